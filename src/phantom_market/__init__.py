@@ -1,0 +1,40 @@
+"""Dynamic pricing that holds up among AI shopping agents: a Brax market, learners and evidence.
+
+Names load on first use, so that reading stored runs imports neither JAX nor Brax.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from phantom_market._public import *  # noqa: F403
+
+__version__ = "0.1.0"
+
+_NAMES = {
+    "errors": ("InputError", "Interrupted", "RunFailed"),
+    "market.params": ("Market", "make_market"),
+    "market.behaviour": ("Behaviour",),
+    "populations": ("Ranges",),
+    "env": ("MarketEnv",),
+    "randomize": ("make_randomizer", "sample_markets"),
+    "policy": ("Policy",),
+    "baselines": ("baseline",),
+    "learners.trained": ("load_policy",),
+    "training.api": ("train",),
+    "files.runs": ("load_run",),
+}
+_MODULES = {name: module for module, names in _NAMES.items() for name in names}
+__all__ = sorted(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

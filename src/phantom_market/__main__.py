@@ -1,0 +1,6 @@
+"""`python -m phantom_market` is `phantom`."""
+
+from phantom_market.cli.main import run_as_program
+
+if __name__ == "__main__":
+    run_as_program()

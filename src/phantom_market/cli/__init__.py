@@ -1,0 +1,5 @@
+"""The `phantom` command."""
+
+from phantom_market.cli.main import main
+
+__all__ = ["main"]

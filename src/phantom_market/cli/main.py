@@ -1,0 +1,68 @@
+"""From the words on the command line to an exit status."""
+
+from __future__ import annotations
+
+import os
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+
+from phantom_market.cli import commands
+from phantom_market.cli.parser import parse
+from phantom_market.console import printable, say
+from phantom_market.errors import InputError, RunFailed, suggest
+from phantom_market.signals import catching_signals, quit_on_second_interrupt
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    """Runs `phantom WORDS`. Returns 0 when done, 1 on failure, 2 on bad input, and 128 + a stopping signal."""
+    return exit_status(lambda: _dispatch(list(sys.argv[1:] if words is None else words)))
+
+
+def run_as_program(words: Sequence[str] | None = None) -> None:
+    """`main`, for a process that does nothing else."""
+    quit_on_second_interrupt()
+    sys.exit(main(words))
+
+
+def exit_status(work: Callable[[], int | None]) -> int:
+    try:
+        with catching_signals(at_once=True):
+            return work() or 0
+    except InputError as error:
+        return _complain(f"error: {error}", 2)
+    except RunFailed as error:
+        if error.__cause__ and os.environ.get("PHANTOM_TRACEBACK"):
+            traceback.print_exception(error.__cause__)
+        return _complain(f"error: {error}", 1)
+    except KeyboardInterrupt as error:
+        return _complain(str(error) or "Stopped.", 128 + getattr(error, "signal", 2))
+
+
+def _complain(message: str, status: int) -> int:
+    print(printable(message), file=sys.stderr, flush=True)
+    return status
+
+
+def _dispatch(words: list[str]) -> int | None:
+    if words[:1] == ["--version"]:
+        from phantom_market import __version__
+
+        say(f"phantom-market {__version__}")
+        return 0
+    name = next((name for name in commands.COMMANDS if name.split() == words[: len(name.split())]), None)
+    if name is None:
+        asked = " ".join(word for word in words[:2] if not word.startswith("-"))
+        if asked and not {"-h", "--help"} & set(words):
+            asked = asked if any(known.startswith(f"{words[0]} ") for known in commands.COMMANDS) else words[0]
+            raise InputError(f"{asked!r} is not a command. {suggest(asked, commands.COMMANDS)}")
+        rows = [f"  {name:<15}{(make.__doc__ or '').strip()}" for name, make in commands.COMMANDS.items()]
+        say("\n".join(["usage: phantom COMMAND [flags]", "", *rows, "", "Each command has its own --help."]))
+        return 0 if {"-h", "--help"} & set(words) else 2
+    make, rest = commands.COMMANDS[name], words[len(name.split()) :]
+    command = make()
+    if name == "submit":
+        cut = rest.index("--") if "--" in rest else len(rest)
+        return command.run(rest[cut + 1 :], parse(name, make.__doc__ or "", command, rest[:cut])[1])
+    operands, options = parse(name, make.__doc__ or "", command, rest)
+    return command.run(*operands, options)

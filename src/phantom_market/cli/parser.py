@@ -1,0 +1,93 @@
+"""Flags from option tables. argparse only splits the words: the options' own rules check the values."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import re
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from phantom_market.errors import InputError
+from phantom_market.options.defaults import CPU
+from phantom_market.options.spec import Option, Options, check_options, read_config
+from phantom_market.values import Choice, switch, table
+
+# Flags that may be given several times, and what a flag means when it has no value.
+_REPEATABLE = ("vary",)
+_BARE = {"jitter": "1"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Command:
+    """`run` takes the operand, if the command has one, and the options that were given."""
+
+    options: Options
+    run: Any
+    operand: tuple[str, str] | None = None
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message[0].upper()}{message[1:]}. See: {self.prog} --help")
+
+
+def parse(name: str, about: str, command: Command, words: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
+    """The operand, and the options from `--config` with the flags on top."""
+    parser = _Parser(f"phantom {name}", f"%(prog)s {command.operand[0] + ' ' if command.operand else ''}[flags]", about)
+    parser.allow_abbrev = False
+    parser.epilog = "Flags take - or _, counts take 3e6, lists take commas, and a switch takes true, false or --no_NAME."
+    if command.operand:
+        parser.add_argument("operand", metavar=command.operand[0], help=command.operand[1])
+    parser.add_argument("--config", metavar="FILE", help="options from a TOML file or a run's JSON; flags override them")
+    groups: dict[str, Any] = {"options": parser}
+    for option_name, option in command.options.items():
+        if option.rule is not table:
+            if option.group not in groups:
+                groups[option.group] = parser.add_argument_group(option.group)
+            _add(groups[option.group], option_name, option)
+
+    parsed, unknown = parser.parse_known_args(_normalised(words, command.options))
+    if unknown:
+        if (misspelt := next((word for word in unknown if word.startswith("--")), None)) is not None:
+            check_options({misspelt[2:].partition("=")[0]: None}, command.options)
+        raise InputError(f"{unknown[0]!r} belongs to no flag. Write a list with commas and no spaces, or see --help.")
+    given = {key: value for key, value in vars(parsed).items() if value is not None}
+    operands = [given.pop("operand")] if command.operand else []
+    from_file = read_config(given.pop("config")) if "config" in given else {}
+    if "behaviour" in given:
+        from_file.pop("kernels", None)
+    return operands, from_file | given
+
+
+def _add(group: Any, name: str, option: Option) -> None:
+    default = option.default if option.default is not None else CPU["ppo"].get(name)
+    shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
+    note = "" if shown in (None, False, "") else f" ({'default' if option.default is not None else 'ppo on a CPU'}: {shown})"
+    metavar = "|".join(option.rule.words) if isinstance(option.rule, Choice) else "" if option.rule is switch else "X"
+    action = "append" if name in _REPEATABLE else "store"
+    group.add_argument(f"--{name}", action=action, metavar=metavar or "\b", help=(option.help + note).replace("%", "%%"))
+
+
+def _normalised(words: Sequence[str], options: Options) -> list[str]:
+    """Every known flag as `--name=value`, which settles both spellings, switches and negative numbers."""
+    result, rest = [], list(words)
+    while rest:
+        word = rest.pop(0)
+        name, equals, value = word.partition("=")
+        name = name[2:].replace("-", "_") if word.startswith("--") else ""
+        negated = name.removeprefix("no_")
+        if name not in options and negated in options and options[negated].rule is switch and not equals:
+            name, equals, value = negated, "=", "false"
+        if name in options and not equals:
+            following = rest[0] if rest else "--"
+            if options[name].rule is switch:
+                value = rest.pop(0) if re.fullmatch(r"(?i)true|false|yes|no|on|off|0|1", following) else "true"
+            elif not following.startswith("--"):
+                value = rest.pop(0)
+            elif name in _BARE:
+                value = _BARE[name]
+            else:
+                raise InputError(f"--{name} has no value, but it needs one: {options[name].help}.")
+        result.append(f"--{name}={value}" if name in options else word)
+    return result

@@ -1,0 +1,64 @@
+"""What a person sees while work goes on: a progress bar in a terminal, and plain lines elsewhere."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import sys
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+
+
+def printable(text: str) -> str:
+    """Users' names stay text: a control character in one cannot drive the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text)
+
+
+def say(text: str = "") -> None:
+    # A reader that has gone, as after `| head`, must not end a run.
+    with contextlib.suppress(BrokenPipeError):
+        print(printable(text), flush=True)
+
+
+def warn(text: str) -> None:
+    with contextlib.suppress(BrokenPipeError):
+        print(f"warning: {printable(text)}", file=sys.stderr, flush=True)
+
+
+def speaker(quiet: bool) -> Callable[[str], None]:
+    return (lambda _: None) if quiet else say
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}" if minutes >= 60 else f"{minutes}:{seconds:02d}"
+
+
+def counted(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'' if n == 1 else 's'}"
+
+
+def wrapped(label: str, words: Sequence[str]) -> str:
+    return textwrap.fill(" ".join(words), 100, initial_indent=label, subsequent_indent=" " * len(label))
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Aligned columns, the first to the left and the others to the right."""
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    return "\n".join(
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in (header, *rows)
+    )
+
+
+@contextlib.contextmanager
+def progress_bar(total: float, note: str, quiet: bool = False) -> Iterator[Callable[[float, str], None]]:
+    """Yields `update(done, note)`. Lines printed meanwhile go above the bar."""
+    if quiet or not sys.stdout.isatty():
+        yield lambda done, note: None
+        return
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+    columns = BarColumn(), TaskProgressColumn(), TextColumn("{task.description}", markup=False)
+    with Progress(*columns, transient=True, refresh_per_second=2) as bar:
+        task = bar.add_task(note, total=total)
+        yield lambda done, note: bar.update(task, completed=done, description=note)

@@ -1,0 +1,123 @@
+"""Pickles of built-in types and NumPy arrays, and a loader that admits nothing else."""
+
+from __future__ import annotations
+
+import io
+import math
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from phantom_market.errors import InputError
+from phantom_market.files.io import StrPath, check_format, input_file, write_bytes
+from phantom_market.market.layout import OBSERVATION_VERSION
+
+
+class Forbidden(InputError):
+    """The pickle names something that could run code."""
+
+
+class _Stored:
+    """Takes the place of a NumPy object while loading, so that a file's bytes never reach NumPy's own
+    unpickling, which trusts them."""
+
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+        self.state: Any = None
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
+class _Dtype(_Stored):
+    def build(self) -> np.dtype:
+        dtype = np.dtype(str(self.arguments[0]))
+        if dtype.kind not in "biufcSU":
+            raise Forbidden(f"an array of type {dtype}")
+        return dtype.newbyteorder(self.state[1]) if self.state[1] in "<>" else dtype
+
+
+class _Array(_Stored):
+    def build(self) -> np.ndarray:
+        _, shape, dtype, is_fortran, data = self.state
+        return _from_bytes(data, dtype, shape, "F" if is_fortran else "C")
+
+
+class _Buffer(_Stored):
+    def build(self) -> np.ndarray:
+        return _from_bytes(*self.arguments[:4])
+
+
+class _Scalar(_Stored):
+    def build(self) -> Any:
+        return _from_bytes(self.arguments[1], self.arguments[0], (), "C")[()]
+
+
+def _from_bytes(data: bytes, dtype: _Dtype, shape: tuple[int, ...], order: Any) -> np.ndarray:
+    kind = dtype.build()
+    return np.frombuffer(data, kind, math.prod(shape)).reshape(shape, order=order).copy()
+
+
+_ADMITTED: dict[tuple[str, str], Callable[..., Any]] = {
+    ("numpy", "dtype"): _Dtype,
+    ("numpy", "ndarray"): _Stored,
+    **{(f"numpy.{core}.multiarray", "_reconstruct"): _Array for core in ("core", "_core")},
+    **{(f"numpy.{core}.multiarray", "scalar"): _Scalar for core in ("core", "_core")},
+    **{(f"numpy.{core}.numeric", "_frombuffer"): _Buffer for core in ("core", "_core")},
+}
+
+
+class _PlainUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) not in _ADMITTED:
+            raise Forbidden(f"{module}.{name}")
+        return _ADMITTED[module, name]
+
+
+def _built(data: Any) -> Any:
+    if isinstance(data, dict):
+        return {key: _built(value) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return type(data)(_built(value) for value in data)
+    return data.build() if isinstance(data, _Dtype | _Array | _Buffer | _Scalar) else data
+
+
+def loads(data: bytes) -> Any:
+    return _built(_PlainUnpickler(io.BytesIO(data)).load())
+
+
+def dumps(data: Any) -> bytes:
+    return pickle.dumps(data, protocol=4)
+
+
+def write_pickle(path: StrPath, data: dict[str, Any]) -> None:
+    write_bytes(path, dumps(data))
+
+
+def read_policy_file(path: StrPath) -> dict[str, Any]:
+    """A run's `.pkl` or one of its checkpoints. Nothing in the file is ever executed."""
+    raw = input_file(path, "policy file").read_bytes()
+    try:
+        data = loads(raw)
+    except Forbidden as error:
+        raise Forbidden(
+            f"{path} holds {error}, but only built-in types and NumPy arrays are admitted; none of it was run. "
+            "Use a .pkl written by phantom train."
+        ) from None
+    except Exception as error:  # Unpickling damaged bytes can raise nearly anything.
+        raise InputError(f"{path} is cut short or is not a pickle. Use a whole .pkl written by phantom train.") from error
+    if isinstance(data, dict) and "format" in data:
+        check_format(data["format"], path)
+        if isinstance(data.get("params"), dict) and isinstance(data.get("config"), dict):
+            return data
+    raise InputError(f"{path} is a pickle, but not of a run: it needs format, params and config. Use a run's .pkl.")
+
+
+def check_observation_version(record: dict[str, Any], source: StrPath) -> None:
+    if (version := record.get("observation_version")) != OBSERVATION_VERSION:
+        raise InputError(
+            f"{source} was made for observation version {version}, but this release has version "
+            f"{OBSERVATION_VERSION}. Use the release that wrote it, or make it again."
+        )

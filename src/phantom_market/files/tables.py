@@ -1,0 +1,192 @@
+"""The one table reader: CSV as people save it, Excel, Parquet and JSON lines, through Polars."""
+
+from __future__ import annotations
+
+import codecs
+import csv
+import dataclasses
+import io
+import re
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import polars as pl
+
+from phantom_market.errors import InputError, require
+from phantom_market.files.io import StrPath, decode, input_file
+
+_SEPARATORS = (",", ";", "\t", "|")
+_HEAD_ROWS = 200
+
+
+def plain_name(name: str) -> str:
+    """A column's name without its letter case, spacing, punctuation or a unit in brackets."""
+    return re.sub(r"[\W_]+", "", re.sub(r"(?<=\S)\s*[(\[].*[)\]]\s*$", "", name).casefold())
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """A file's rows, less the empty ones.
+
+    frame: blank cells are null, and cells read from text are still text.
+    lines: each row's number as an editor or a spreadsheet shows it.
+    separator: a text file's, or "" for the other kinds.
+    """
+
+    path: Path
+    frame: pl.DataFrame
+    lines: pl.Series
+    separator: str = ""
+
+    def place(self, row: int, column: str) -> str:
+        return f"{self.path}, row {self.lines[int(row)]}, column {column}"
+
+    def find(self, *names: str) -> str | None:
+        """The column with the first of `names` that the table has, in any spelling."""
+        columns = {plain_name(column): column for column in self.frame.columns}
+        exact = (name for name in names[:1] if name in self.frame.columns)
+        return next(exact, None) or next((columns[key] for key in map(plain_name, names) if key in columns), None)
+
+    def need(self, flag: str, given: str | None, usual: Sequence[str] = ()) -> str:
+        """The column that `flag` names, or else one with a usual name."""
+        if (found := self.find(*([given] if given else usual))) is None:
+            wanted = f"no column {given!r}" if given else f"no column named {', '.join(usual[:3])} or the like"
+            raise InputError(
+                f"{self.path} has {wanted}. Its columns are: {', '.join(self.frame.columns)}. Name one with {flag}."
+            )
+        return found
+
+
+def read_table(path: StrPath, what: str, known: Collection[str] = ()) -> Table:
+    """`known` holds column names to expect, which help to tell the header from a title above it."""
+    path, expected = input_file(path, what), {plain_name(name) for name in known}
+    with path.open("rb") as file:
+        head = file.read(2**16)
+    try:
+        if head.startswith(b"PAR1"):
+            return _tidy(path, pl.read_parquet(path, glob=False), first_line=1)
+        if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            return _read_workbook(path, expected)
+        source = _as_utf8(path, head)
+        if decode(head).lstrip().startswith("{"):
+            return _tidy(path, pl.read_ndjson(source, infer_schema_length=None), first_line=1)
+        return _read_separated(path, source, expected)
+    except (pl.exceptions.PolarsError, csv.Error) as error:
+        reason = str(error).strip().splitlines()[0][:200]
+        raise InputError(
+            f"The {what} {path} cannot be read as a table: {reason}. Check it for a line that is cut short or "
+            "a quote that is not closed, or save it again as CSV."
+        ) from error
+
+
+def _as_utf8(path: Path, head: bytes) -> Path | bytes:
+    """The file itself if Polars can read it where it lies, or else its text as clean UTF-8."""
+    if b"\0" not in head and not head.startswith(codecs.BOM_UTF8) and not re.search(rb"\r(?!\n|$)", head):
+        decoder = codecs.getincrementaldecoder("utf-8")()
+        try:
+            with path.open("rb") as file:
+                while block := file.read(2**24):
+                    decoder.decode(block)
+                decoder.decode(b"", final=True)
+            return path
+        except UnicodeDecodeError:
+            pass
+    return re.sub(r"\r+\n?", "\n", decode(path.read_bytes())).rstrip("\x1a").encode()
+
+
+def _read_separated(path: Path, source: Path | bytes, expected: set[str]) -> Table:
+    with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
+        lines = [line.decode() for _ in range(_HEAD_ROWS) if (line := file.readline(2**22))]
+
+    def reading(separator: str) -> tuple[tuple[float, ...], str, int, list[str]]:
+        rows = [next(csv.reader([line.rstrip("\r\n")], delimiter=separator, skipinitialspace=True), []) for line in lines]
+        at = _header_row(path, rows, expected)
+        body = [row for row in rows[at + 1 :] if any(row)]
+        fitting = sum(len(row) == len(rows[at]) for row in body) / max(len(body), 1)
+        return (_matches(rows[at], expected), len(rows[at]) > 1, fitting, len(rows[at])), separator, at, rows[at]
+
+    _, separator, at, header = max(map(reading, _SEPARATORS), key=lambda found: found[0])
+    if not any(line.strip() for line in lines[at + 1 :]) and len(lines) < _HEAD_ROWS:
+        raise InputError(f"{path} has a header and no rows, but at least one row is needed. Add the data.")
+    body = _read_body(source, separator, sum(len(line.encode()) for line in lines[: at + 1]), len(header) + 1)
+    return _named(path, body, [*header, ""], at + 2, separator)
+
+
+def _read_body(source: Path | bytes, separator: str, offset: int, width: int) -> pl.DataFrame:
+    """Everything after the header, as text, with a spare column that catches cells beyond the last."""
+    data = source if isinstance(source, bytes) else source.read_bytes()
+    header = separator.join(map(str, range(width))).encode() + b"\n"
+    body = b"".join([header, memoryview(data)[offset:]])
+    del data
+    if separator.encode() + b' "' in body[: 2**16]:  # Typed by hand, with a space before a quoted cell.
+        body = body.replace(separator.encode() + b' "', separator.encode() + b'"')
+    return pl.read_csv(body, separator=separator, infer_schema=False, truncate_ragged_lines=True)
+
+
+def _read_workbook(path: Path, expected: set[str]) -> Table:
+    fastexcel = require("fastexcel", "excel")
+    try:
+        book = fastexcel.read_excel(path)
+        sheets = [
+            book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string").to_polars() for name in book.sheet_names
+        ]
+    except fastexcel.FastExcelError as error:
+        raise InputError(f"{path} is not a workbook that can be read. Save it again as .xlsx or CSV.") from error
+
+    def reading(sheet: pl.DataFrame) -> tuple[int, pl.DataFrame, int, list[str]]:
+        rows = [[cell or "" for cell in row] for row in sheet.head(_HEAD_ROWS).rows()]
+        at = _header_row(path, rows, expected)
+        return _matches(rows[at], expected), sheet, at, rows[at]
+
+    filled = [sheet for sheet in sheets if sheet.height] or sheets[:1]
+    _, sheet, at, header = max(map(reading, filled), key=lambda found: found[0])
+    return _named(path, sheet.slice(at + 1), header, at + 2, "")
+
+
+def _matches(row: Sequence[str], expected: set[str]) -> int:
+    return sum(plain_name(cell).rstrip("0123456789") in expected or plain_name(cell) in expected for cell in row)
+
+
+def _header_row(path: Path, rows: list[list[str]], expected: set[str]) -> int:
+    """The first row with the most expected names, or else the first that is as full as the rows usually are."""
+    widths = [0 if row and row[0].startswith("#") and len(row[0]) > 1 else sum(bool(c.strip()) for c in row) for row in rows]
+    if not any(widths):
+        raise InputError(f"{path} is empty, but a header and at least one row are needed. Add the data.")
+    matches = [_matches(row, expected) if width else 0 for row, width in zip(rows, widths, strict=True)]
+    if max(matches):
+        return matches.index(max(matches))
+    filled = sorted(width for width in widths if width)
+    return next(index for index, width in enumerate(widths) if width >= filled[len(filled) // 2])
+
+
+def _named(path: Path, body: pl.DataFrame, header: list[str], first_line: int, separator: str) -> Table:
+    """Gives `body` its header. A column without a name is dropped if it is empty or only counts the rows."""
+    table = _tidy(path, body, first_line)
+    names: dict[str, str] = {}
+    for index, (column, name) in enumerate(zip(body.columns, (name.strip() for name in header), strict=True)):
+        if name:
+            if twin := next((other for other in names.values() if other.casefold() == name.casefold()), None):
+                raise InputError(f"{path} has two columns named {twin!r}, but names must differ. Rename or drop one.")
+            names[column] = name
+        elif index and (filled := table.frame[column].is_not_null().arg_true()).len():
+            raise InputError(
+                f"{path}, row {table.lines[filled[0]]}: {table.frame[column][filled[0]]!r} is in column {index + 1}, "
+                f"which has no name. Name that column, or put quotes round a cell that holds {separator or 'a'!r}."
+            )
+    frame = table.frame.select(pl.col(column).alias(name) for column, name in names.items())
+    # Exports that were joined together repeat their header.
+    is_header = frame.select(pl.all_horizontal(frame[name].eq_missing(name) for name in frame.columns)).to_series()
+    if is_header.any():
+        return Table(path, frame.filter(~is_header), table.lines.filter(~is_header), separator)
+    return Table(path, frame, table.lines, separator)
+
+
+def _tidy(path: Path, frame: pl.DataFrame, first_line: int) -> Table:
+    for name in [name for name, dtype in frame.schema.items() if dtype in (pl.String, pl.Categorical, pl.Enum)]:
+        stripped = frame[name].cast(pl.String).str.strip_chars()
+        frame = frame.with_columns(pl.when(stripped != "").then(stripped).alias(name))
+    lines = pl.int_range(first_line, first_line + frame.height, dtype=pl.UInt32, eager=True)
+    is_filled = frame.select(pl.any_horizontal(pl.all().is_not_null())).to_series() if frame.width else lines < 0
+    if not is_filled.any():
+        raise InputError(f"{path} has no rows, but at least one is needed. Add the data.")
+    return Table(path, frame, lines) if is_filled.all() else Table(path, frame.filter(is_filled), lines.filter(is_filled))

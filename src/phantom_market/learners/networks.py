@@ -1,0 +1,125 @@
+"""The networks that every learner builds on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+
+from phantom_market.learners.trained import Spec
+from phantom_market.market.observation import split_observation
+
+Activation = Callable[[jax.Array], jax.Array]
+_HEADS = 2
+# A small last layer starts every policy near "keep the prices".
+_SMALL = nn.initializers.normal(0.01)
+
+
+class Attention(nn.Module):
+    """Products attend to each other. Nothing marks their places, so any number and order will do."""
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        """(batch, P, width) to the same shape."""
+        width = x.shape[-1]
+        depth = max(1, width // (2 * _HEADS))
+        mixed = nn.Dense(3 * _HEADS * depth)(x).reshape(*x.shape[:2], 3, _HEADS, depth)
+        query, key, value = jnp.transpose(mixed, (2, 0, 3, 1, 4))
+        weights = jax.nn.softmax(query @ jnp.swapaxes(key, -1, -2) * depth**-0.5)
+        gathered = jnp.swapaxes(weights @ value, 1, 2).reshape(*x.shape[:2], -1)
+        return x + nn.Dense(width, kernel_init=_SMALL)(gathered)
+
+
+class ProductNet(nn.Module):
+    """One small network that every product runs, on its own features and the shop's."""
+
+    hidden: tuple[int, ...]
+    outputs: int
+    activation: Activation
+    attend: bool = False
+    layer_norm: bool = False
+
+    @nn.compact
+    def __call__(self, products: jax.Array, shop: jax.Array) -> jax.Array:
+        """(..., P, F) and (..., G) to (..., P, outputs)."""
+        n_products, width = products.shape[-2], self.hidden[0]
+        # The shop's part of the first layer is computed once, not once for each product.
+        own = nn.Dense(width)(products.reshape(-1, products.shape[-1])).reshape(-1, n_products, width)
+        x = self._finish(own + nn.Dense(width, use_bias=False)(shop.reshape(-1, shop.shape[-1]))[:, None])
+        if self.attend:
+            x = Attention()(x)
+        x = x.reshape(-1, width)
+        for size in self.hidden[1:]:
+            x = self._finish(nn.Dense(size)(x))
+        return nn.Dense(self.outputs, kernel_init=_SMALL)(x).reshape(*products.shape[:-1], self.outputs)
+
+    def _finish(self, x: jax.Array) -> jax.Array:
+        x = self.activation(x)
+        return nn.LayerNorm()(x) if self.layer_norm else x
+
+
+class ShopValue(nn.Module):
+    """A value from the mean of the products' features and the shop's."""
+
+    hidden: tuple[int, ...]
+    activation: Activation
+
+    @nn.compact
+    def __call__(self, products: jax.Array, shop: jax.Array) -> jax.Array:
+        """(..., P, F) and (..., G) to (..., 1)."""
+        x = jnp.concatenate([products.mean(axis=-2), shop], axis=-1)
+        for size in self.hidden:
+            x = self.activation(nn.Dense(size)(x))
+        return nn.Dense(1)(x)
+
+
+class Network:
+    """A Flax module as `init(key, obs)` and `apply(params, obs)` on flat observations, at a precision."""
+
+    def __init__(self, spec: Spec, module: nn.Module, finish: Callable[[jax.Array], jax.Array]) -> None:
+        self._spec, self._module, self._finish = spec, module, finish
+
+    def init(self, key: jax.Array, obs: jax.Array) -> Any:
+        # Compiled as one program, which is much quicker than one for each initialiser.
+        return jax.jit(self._module.init)(key, *self._inputs(obs))
+
+    def apply(self, params: Any, obs: jax.Array) -> jax.Array:
+        return self._finish(in_precision(self._spec.precision, self._module, params, *self._inputs(obs)))
+
+    def _inputs(self, obs: jax.Array) -> tuple[jax.Array, ...]:
+        return (obs,) if self._spec.network == "mlp" else split_observation(obs)
+
+
+def in_precision(precision: str, module: nn.Module, params: Any, *inputs: jax.Array) -> jax.Array:
+    """Mixed precision: weights and outputs are float32, and what lies between is `precision`."""
+    params, inputs = jax.tree.map(lambda x: x.astype(precision), (params, inputs))
+    return jnp.asarray(module.apply(params, *inputs), jnp.float32)
+
+
+def action_network(spec: Spec, outputs: int) -> Network:
+    """Observations (..., size) to (..., action_size, outputs)."""
+    activation = getattr(nn, spec.activation)
+    if spec.network == "mlp":
+        actions = spec.settings.action_size(spec.n_products)
+        module = _brax_mlp((*spec.hidden, outputs * actions), activation)
+        return Network(spec, module, lambda y: jnp.swapaxes(y.reshape(*y.shape[:-1], outputs, actions), -1, -2))
+    module = ProductNet(spec.hidden, outputs, activation, attend=spec.network == "attention")
+    return Network(spec, module, lambda y: y.mean(axis=-2, keepdims=True) if spec.settings.action == "uniform" else y)
+
+
+def value_network(spec: Spec) -> Network:
+    """Observations (..., size) to values (...)."""
+    activation = getattr(nn, spec.activation)
+    is_flat = spec.network == "mlp"
+    module = _brax_mlp((*spec.value_hidden, 1), activation) if is_flat else ShopValue(spec.value_hidden, activation)
+    return Network(spec, module, lambda y: y[..., 0])
+
+
+def _brax_mlp(sizes: tuple[int, ...], activation: Activation) -> nn.Module:
+    from phantom_market import shim  # noqa: F401  # isort: skip  (Brax is slow to load, and only mlp needs it.)
+    from brax.training.networks import MLP
+
+    return MLP(layer_sizes=sizes, activation=activation)

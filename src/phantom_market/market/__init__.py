@@ -1,0 +1,1 @@
+"""The market model. Nothing in this package imports Brax."""

@@ -1,0 +1,46 @@
+"""What the evaluator asks of a policy, and what it shows one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+from flax import struct
+
+from phantom_market.market.economics import Traffic
+from phantom_market.market.observation import Catalogue
+from phantom_market.market.settings import Settings
+
+
+class View(NamedTuple):
+    """What one shop knows before it moves its prices. `traffic` is the last step's, at `prices`."""
+
+    obs: jax.Array
+    prices: jax.Array
+    catalogue: Catalogue
+    traffic: Traffic
+
+
+class Policy(struct.PyTreeNode):
+    """A pytree, so that new weights compile nothing. Both methods see one shop and run under `vmap`."""
+
+    # Only for a ceiling to measure against: the memory starts as the oracle's prices.
+    knows_oracle: ClassVar[bool] = False
+
+    def start(self, settings: Settings, view: View) -> Any:
+        """The memory that an episode starts with: any pytree."""
+        return ()
+
+    def act(self, settings: Settings, memory: Any, view: View, key: jax.Array) -> tuple[jax.Array, Any]:
+        """The action and the next memory."""
+        raise NotImplementedError
+
+
+class FunctionPolicy(Policy):
+    """Any JAX function from one observation to its action."""
+
+    function: Callable[[jax.Array], jax.Array] = struct.field(pytree_node=False)
+
+    def act(self, settings: Settings, memory: Any, view: View, key: jax.Array) -> tuple[jax.Array, Any]:
+        return self.function(view.obs), memory

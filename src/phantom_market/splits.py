@@ -1,0 +1,125 @@
+"""Which markets a run trains, tunes and reports on."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from phantom_market.errors import InputError
+from phantom_market.files.markets import Entry, as_columns, products_of
+from phantom_market.market.fields import FIELDS, complete_fields
+from phantom_market.market.settings import Settings
+from phantom_market.options.config import Config
+from phantom_market.populations import SPLITS, TEST_MARKETS, Columns, check_pins, draw_columns, named_fields, stack_fields
+
+_WORDS = {"train": "training", "validation": "validation", "heldout": "held-out"}
+_FEWEST_TO_SPLIT = 5
+_JITTERED_MARKETS = 1000
+# The standard error of a log valuation or log cv, where a file has no fit to take it from.
+_ASSUMED_ERROR = 0.1
+
+
+class Split(NamedTuple):
+    """`label` says plainly what these markets are."""
+
+    columns: Columns
+    label: str
+    names: list[str] | None = None
+
+
+def judging(config: Config) -> tuple[dict[str, Any], Settings]:
+    """The pins and the settings of the validation and held-out markets."""
+    if config.eval_with is None:
+        return config.pins, config.settings
+    pins = {name: value for name, value in config.eval_with.items() if name in FIELDS}
+    others = {name: value for name, value in config.eval_with.items() if name not in FIELDS}
+    return pins, dataclasses.replace(config.settings, **others)
+
+
+def check_splits(config: Config) -> None:
+    """Refuses, without drawing anything, pins that would make a drawn market invalid."""
+    if not config.markets:
+        for pins in (config.pins if config.mode == "scaling" else {}, judging(config)[0]):
+            check_pins(pins, config.ranges, lambda name: f"--{name}")
+
+
+def drawn_split(config: Config, split: str, n: int = TEST_MARKETS) -> Split:
+    if split != "train":
+        columns = draw_columns(n, 0, split, config.ranges, judging(config)[0], config.n_products)
+    elif config.mode == "scaling":
+        columns = draw_columns(config.n_markets, config.seed, split, config.ranges, config.pins, config.n_products)
+    else:
+        fields = complete_fields(named_fields(config.mode) | config.pins, config.n_products)
+        return Split(stack_fields([fields]), "training markets", [config.mode.removeprefix("test:")])
+    return Split(columns, f"{_WORDS[split]} markets")
+
+
+def sized_to_file(config: Config, entries: list[Entry]) -> Config:
+    """`config` with the numbers of markets and products that its markets file gives."""
+    n_products, available = products_of(entries, config.n_products), len(_divide(config, entries)["train"])
+    if config.n_products not in (None, n_products):
+        raise InputError(f"--n_products is {config.n_products}, but {config.markets} has {n_products}. Leave it out.")
+    n_markets = config.n_markets or (max(available, _JITTERED_MARKETS) if config.jitter else available)
+    if n_markets > available and not config.jitter:
+        raise InputError(
+            f"--n_markets is {n_markets}, but {config.markets} has {available} to train on. "
+            "Leave it out, or add --jitter 1 to draw more markets around those."
+        )
+    return dataclasses.replace(config, n_products=n_products, n_markets=n_markets)
+
+
+def file_split(config: Config, entries: list[Entry], split: str) -> Split:
+    parts = _divide(config, entries)
+    chosen = parts[split] or parts["train"][: config.n_markets][:TEST_MARKETS]
+    pins = config.pins if split == "train" else judging(config)[0]
+    columns, names = as_columns(chosen, pins, config.n_products), [entry.name for entry in chosen]
+    if split == "train":
+        n, label = config.n_markets, f"training markets from {config.markets}"
+    elif parts[split]:
+        return Split(columns, f"{_WORDS[split]} markets from {config.markets}", names)
+    elif config.jitter:
+        n, label = TEST_MARKETS, f"fresh draws around the training markets of {config.markets} (none was held out)"
+    else:
+        return Split(columns, f"training markets of {config.markets} on new random numbers (none was held out)", names)
+
+    rows = np.arange(n) % len(chosen)
+    columns = {name: column[rows] for name, column in columns.items()}
+    if config.jitter:
+        rng = np.random.default_rng([SPLITS.index(split), config.seed if split == "train" else 0, 2])
+        moved = _jittered(columns, chosen, config.jitter, rng)
+        columns |= {name: column for name, column in moved.items() if name not in pins}
+    return Split(columns, label, [names[row] for row in rows])
+
+
+def _divide(config: Config, entries: list[Entry]) -> dict[str, list[Entry]]:
+    """The same split for every seed. With too few markets, none is held out."""
+    n = len(entries)
+    share = min(TEST_MARKETS, max(1, int(config.holdout * n))) if config.holdout and n >= _FEWEST_TO_SPLIT else 0
+    order = np.random.default_rng(0).permutation(n)
+    parts = {"heldout": sorted(order[:share]), "validation": sorted(order[share : 2 * share]), "train": order[2 * share :]}
+    return {split: [entries[index] for index in indices] for split, indices in parts.items()}
+
+
+def _jittered(columns: Columns, entries: list[Entry], scale: float, rng: np.random.Generator) -> Columns:
+    """Valuations and their cvs, redrawn from each fit's sampling distribution."""
+    n, n_products = columns["valuation"].shape
+
+    def noted(name: str, default: float, low: float, high: float) -> np.ndarray:
+        notes = np.full((len(entries), n_products), default)
+        for row, entry in zip(notes, entries, strict=True):
+            try:
+                values = np.atleast_1d(np.array(entry.fit.get(name, []), float))
+                row[: len(values)] = np.nan_to_num(values, nan=default)
+            except (TypeError, ValueError):
+                raise InputError(f"{entry.place}: fit.{name} must hold a number for each product. Fit again.") from None
+        return notes.clip(low, high)[np.arange(n) % len(entries)]
+
+    first, second = np.moveaxis(rng.standard_normal((n, n_products, 2)).clip(-3, 3), -1, 0)
+    correlation = noted("valuation_cv_correlation", 0.0, -1, 1)
+    second = correlation * first + np.sqrt(1 - correlation**2) * second
+    return {
+        name: (columns[name] * np.exp(scale * noted(f"log_{name}_se", _ASSUMED_ERROR, 0, 0.5) * draw)).astype(np.float32)
+        for name, draw in (("valuation", first), ("valuation_cv", second))
+    }
