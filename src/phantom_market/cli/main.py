@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import os
 import sys
-import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from phantom_market.cli import commands
 from phantom_market.cli.parser import parse
-from phantom_market.console import printable, say
-from phantom_market.errors import InputError, RunFailed, suggest
-from phantom_market.signals import catching_signals, quit_on_second_interrupt
+from phantom_market.console import say
+from phantom_market.errors import InputError, suggest
+from phantom_market.exits import exit_status
+from phantom_market.signals import watch_signals
 
 
 def main(words: Sequence[str] | None = None) -> int:
@@ -21,27 +20,8 @@ def main(words: Sequence[str] | None = None) -> int:
 
 def run_as_program(words: Sequence[str] | None = None) -> None:
     """`main`, for a process that does nothing else."""
-    quit_on_second_interrupt()
+    watch_signals()
     sys.exit(main(words))
-
-
-def exit_status(work: Callable[[], int | None]) -> int:
-    try:
-        with catching_signals(at_once=True):
-            return work() or 0
-    except InputError as error:
-        return _complain(f"error: {error}", 2)
-    except RunFailed as error:
-        if error.__cause__ and os.environ.get("PHANTOM_TRACEBACK"):
-            traceback.print_exception(error.__cause__)
-        return _complain(f"error: {error}", 1)
-    except KeyboardInterrupt as error:
-        return _complain(str(error) or "Stopped.", 128 + getattr(error, "signal", 2))
-
-
-def _complain(message: str, status: int) -> int:
-    print(printable(message), file=sys.stderr, flush=True)
-    return status
 
 
 def _dispatch(words: list[str]) -> int | None:

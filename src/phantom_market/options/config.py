@@ -180,3 +180,5 @@ WORLD_OPTIONS = {
     **RANGE_OPTIONS,
 }
 TRAIN_OPTIONS = _OWN | WORLD_OPTIONS
+# How a trained policy acts, which an evaluation may change.
+ACTING_OPTIONS: dict[str, Option] = {}

@@ -79,6 +79,12 @@ def read_config(path: StrPath) -> dict[str, Any]:
 # What belongs to one start of one run, rather than to the experiment.
 NOT_REPEATED = ("tag", "out", "resume", "overwrite", "quiet", "coordinator", "num_processes", "process_id")
 
+# What changes how a run is kept and watched, but not what it learns.
+BOOKKEEPING = (
+    *NOT_REPEATED,
+    *("num_evals", "checkpoint_minutes", "keep", "tracker", "project", "entity", "compile_cache", "smoke"),
+)
+
 
 def assignments(name: str, raw: Any) -> dict[str, str]:
     """A table, or the text `a=1,b=2`. Commas that no name follows stay in the value: `a=1,2,b=3`."""

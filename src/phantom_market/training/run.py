@@ -61,18 +61,22 @@ def run(request: Request, platform: str, devices: int) -> dict[str, Any]:
         with console.progress_bar(plan.end, "compiling", quiet) as show, catching_signals() as stop:
             last = start if request.checkpoint else None
             session = Session(config, plan, files, sets, history, extras, stopwatch, stop, show, last)
+
+            def save_and_explain() -> str:
+                session.abort("interrupted")
+                step = session.last.step if session.last else 0
+                return f"Stopped and saved at step {step:,}. To go on, run:\n  {_resume_command(request)}"
+
             try:
-                stop.at_once = jax.process_count() == 1
+                if jax.process_count() == 1:  # Several hosts must stop together, at the end of an epoch.
+                    stop.at_once, stop.rescue = True, save_and_explain
                 session.open()
                 if plan.epochs:
                     job = Job(config, plan, sets["train"], start, session.report)
                     learners.training(config.algo).train(job)
                 document = session.finish()
             except KeyboardInterrupt as error:
-                session.abort("interrupted")
-                step = session.last.step if session.last else 0
-                message = f"Stopped and saved at step {step:,}. To go on, run:\n  {_resume_command(request)}"
-                raise Interrupted(getattr(error, "signal", 2), message) from None
+                raise Interrupted(getattr(error, "signal", 2), save_and_explain()) from None
             except Exception as error:
                 machine.abandon_hosts()
                 reason = str(error) if isinstance(error, RunFailed) else f"{type(error).__name__}: {error}"

@@ -134,7 +134,7 @@ class Session:
                 self._save_checkpoint()
                 self._write_log("running")
         self.stopwatch.book("save_seconds")
-        if signal:
+        if signal := signal or (self.stop.signal if jax.process_count() == 1 else 0):
             raise Interrupted(signal)
         # Until an epoch has ended there is nothing to lose, and much compiling to wait for.
         self.stop.at_once = not trained and jax.process_count() == 1

@@ -1,0 +1,59 @@
+"""The market's own speed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from benchmarks import plain_walk
+from benchmarks.harness import Figure, best_times
+from phantom_market import MarketEnv, make_market, sample_markets
+from phantom_market.market.settings import Settings
+from phantom_market.market_sets import MarketSet, solve
+from phantom_market.population_env import PopulationEnv, make_shard
+
+ENVS, STEPS = 1024, 200
+
+
+def stepper(step: Callable[[Any, jax.Array], Any], state: Any) -> Callable[[], Any]:
+    """A call that takes `STEPS` steps. Actions depend on the observation, so that nothing is optimised away."""
+
+    def one_step(state: Any, _: None) -> tuple[Any, Any]:
+        following = step(state, 0.05 * jnp.sin(100 * state.obs[:, :10]))
+        return following, (following.reward, following.metrics)
+
+    run = jax.jit(lambda state: jax.lax.scan(one_step, state, length=STEPS))
+    return lambda: jax.block_until_ready(run(state))
+
+
+def population(n: int) -> MarketSet:
+    return solve(Settings(), sample_markets(n), "training markets")
+
+
+def figures() -> Iterator[Figure]:
+    env, keys = MarketEnv(), jax.random.split(jax.random.PRNGKey(0), ENVS)
+    stepping = stepper(jax.vmap(env.step), jax.jit(jax.vmap(env.reset))(keys))
+    seconds, walking = best_times(stepping, lambda: plain_walk.steps_per_second(2000, repeats=1), repeats=10)
+    ours, plain = ENVS * STEPS / seconds, 2000 / walking
+    yield Figure("1,024 environments / plain Python", ours / plain, f"{ours:,.0f} and {plain:,.0f} steps/s", at_least=30)
+
+    def population_stepper(n: int) -> Callable[[], Any]:
+        markets = population(n)
+        shops = PopulationEnv(Settings(), markets)
+        return stepper(shops.step, jax.jit(shops.start, static_argnums=2)(make_shard(markets), keys[0], ENVS))
+
+    few, many = best_times(population_stepper(100), population_stepper(100_000))
+    yield Figure("a step with 100,000 markets / with 100", many / few, f"{ENVS * STEPS / few:,.0f} steps/s", at_most=1.2)
+
+    small, large = best_times(lambda: population(10_240), lambda: population(102_400), repeats=2)
+    detail = f"{large / 102_400 * 1e6:.0f} microseconds a market"
+    yield Figure("building 102,400 markets / 10,240, per market", large / small / 10, detail, at_most=1.1)
+
+    reset, step = jax.jit(env.reset), jax.jit(env.step)
+    for seed, market in enumerate([make_market(), make_market(alpha=0.7, valuation=80), sample_markets(1).take(0)]):
+        step(step(reset(jax.random.PRNGKey(seed), market), jnp.zeros(10)), jnp.zeros(10))
+    compiled = reset._cache_size() + step._cache_size() - 2  # type: ignore[attr-defined]
+    yield Figure("new compilations for two more markets and seeds", compiled, at_most=0)

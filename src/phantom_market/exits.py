@@ -1,0 +1,31 @@
+"""How a process ends: one message, and the exit status that goes with it."""
+
+from __future__ import annotations
+
+import os
+import sys
+import traceback
+from collections.abc import Callable
+
+from phantom_market.console import printable
+from phantom_market.errors import InputError, RunFailed
+from phantom_market.signals import catching_signals
+
+
+def exit_status(work: Callable[[], int | None]) -> int:
+    try:
+        with catching_signals(at_once=True):
+            return work() or 0
+    except InputError as error:
+        return _complain(f"error: {error}", 2)
+    except RunFailed as error:
+        if error.__cause__ and os.environ.get("PHANTOM_TRACEBACK"):
+            traceback.print_exception(error.__cause__)
+        return _complain(f"error: {error}", 1)
+    except KeyboardInterrupt as error:
+        return _complain(str(error) or "Stopped.", 128 + getattr(error, "signal", 2))
+
+
+def _complain(message: str, status: int) -> int:
+    print(printable(message), file=sys.stderr, flush=True)
+    return status

@@ -1,0 +1,1 @@
+"""Evaluations, and studies of many runs: sweeps, benchmarks and searches."""

@@ -1,0 +1,88 @@
+"""Where a study's runs execute. Wherever that is, their files appear in the study's folder as they go."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, Protocol
+
+from phantom_market.errors import InputError
+from phantom_market.experiments.worker import Worker
+from phantom_market.options.spec import Option, flag
+from phantom_market.values import Number, choice, count, text
+
+_GROUP = "executor"
+EXECUTOR_OPTIONS = {
+    "executor": Option(choice("local", "ray"), "where the runs execute", "local", _GROUP),
+    "max_parallel": Option(count(1, 10_000), "most runs at once (default: 1 locally, what fits on Ray)", None, _GROUP),
+    "threads": Option(count(1, 1024), "threads for each run (default: its share of the cores)", None, _GROUP),
+    "retries": Option(count(0, 100), "times that a run whose process died is started again", 2, _GROUP),
+    "address": Option(text, "a Ray cluster's host:port, or auto (default: a private Ray on loopback)", None, _GROUP),
+    "worker_cpus": Option(Number(0, 4096, above=True), "CPUs that each run asks Ray for (default: 1)", None, _GROUP),
+    "gpus_per_task": Option(Number(0, 64), "GPUs that each run asks Ray for", None, _GROUP),
+    "tpus_per_task": Option(count(0, 64), "TPU chips that each run asks Ray for", None, _GROUP),
+}
+_RAY_ONLY = ("address", "worker_cpus", "gpus_per_task", "tpus_per_task")
+
+
+class Exit(NamedTuple):
+    """A run's process has ended. A negative `status` means that it was killed or lost."""
+
+    tag: str
+    status: int
+    output: str
+
+
+class Pool(Protocol):
+    slots: int
+
+    def start(self, options: Mapping[str, Any]) -> None:
+        """Starts a run. `options` include its `tag` and `out`."""
+
+    def poll(self) -> list[Exit]:
+        """The runs that have ended since the last call."""
+
+    def stop(self, tag: str) -> None:
+        """Asks a run to save and end."""
+
+
+class LocalPool:
+    def __init__(self, slots: int, threads: int | None) -> None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        self.slots, self._threads = slots, threads or (max(1, cores // slots) if slots > 1 else None)
+        self._workers: dict[str, Worker] = {}
+
+    def start(self, options: Mapping[str, Any]) -> None:
+        # Runs side by side must not each take most of a GPU's memory.
+        sharing = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} if self.slots > 1 else {}
+        self._workers[options["tag"]] = Worker(options, self._threads, sharing)
+
+    def poll(self) -> list[Exit]:
+        ended = [(tag, status) for tag, worker in self._workers.items() if (status := worker.process.poll()) is not None]
+        return [Exit(tag, status, self._workers.pop(tag).close()) for tag, status in ended]
+
+    def stop(self, tag: str) -> None:
+        self._workers[tag].process.terminate()
+
+    def close(self) -> None:
+        while self._workers:
+            self._workers.popitem()[1].close()
+
+
+def check_executor(options: Mapping[str, Any]) -> None:
+    if options["executor"] != "ray" and (given := [name for name in _RAY_ONLY if options[name] is not None]):
+        raise InputError(f"{flag(given[0])} is {options[given[0]]}, but only Ray uses it. Add --executor ray.")
+
+
+@contextlib.contextmanager
+def open_pool(options: Mapping[str, Any]) -> Iterator[Pool]:
+    """`options` holds every one of `EXECUTOR_OPTIONS`."""
+    if options["executor"] == "ray":
+        from phantom_market.cluster.pool import open_ray_pool
+
+        with open_ray_pool(options) as pool:
+            yield pool
+    else:
+        with contextlib.closing(LocalPool(options["max_parallel"] or 1, options["threads"])) as local:
+            yield local

@@ -1,0 +1,215 @@
+"""Many runs in one folder: skipping the finished ones, retrying the lost ones, and showing progress."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from phantom_market import console
+from phantom_market.errors import InputError, Interrupted
+from phantom_market.experiments.pools import EXECUTOR_OPTIONS, Exit, Pool, check_executor, open_pool
+from phantom_market.files.io import output_folder, plain, read_json
+from phantom_market.files.runs import RunFiles, hold
+from phantom_market.options.config import TRAIN_OPTIONS
+from phantom_market.options.spec import BOOKKEEPING, Option, flag
+from phantom_market.signals import catching_signals
+from phantom_market.training.prepare import Request, configure, preflight
+from phantom_market.values import switch, text
+
+_POLL_SECONDS, _STOP_SECONDS = 0.2, 15.0
+
+# `train`'s options, less those that a study sets for each run.
+RUN_OPTIONS = {
+    name: option
+    for name, option in TRAIN_OPTIONS.items()
+    if name not in ("out", "quiet", "resume", "overwrite", "coordinator", "num_processes", "process_id")
+}
+
+
+def study_options(out: str) -> dict[str, Option]:
+    return {
+        "out": Option(text, "folder for the runs and the results", out),
+        "overwrite": Option(switch, "train again the runs that the folder has", False),
+        "resume": Option(switch, "has no effect: a study always goes on from what its folder has", False),
+        "quiet": TRAIN_OPTIONS["quiet"],
+        **EXECUTOR_OPTIONS,
+    }
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    """`status` is `finished`, `failed` or `pruned`. `run` is the run's log, if it got as far as one."""
+
+    tag: str
+    status: str
+    run: dict[str, Any] | None
+    error: str | None = None
+
+
+@dataclasses.dataclass
+class Study:
+    """`options` holds every one of `study_options`."""
+
+    options: Mapping[str, Any]
+
+    def __post_init__(self) -> None:
+        check_executor(self.options)
+        self.out: Path = output_folder(self.options["out"])
+        self.say = console.speaker(self.options["quiet"])
+
+    def files(self, tag: str) -> RunFiles:
+        return RunFiles(self.out, tag)
+
+    @contextlib.contextmanager
+    def locked(self, result: str, kind: str) -> Iterator[None]:
+        """Holds the folder, whose file `result` must not belong to another kind of study."""
+        with hold(self.out / "checkpoints" / ".study.lock", f"a study in {self.out}", "--out"):
+            found = kind
+            with contextlib.suppress(InputError, AttributeError):
+                found = read_json(self.out / result, "result").get("kind", "another study")
+            if found != kind and not self.options["overwrite"]:
+                raise InputError(f"{self.out / result} is from {found}, and would be lost. Choose another --out.")
+            yield
+
+    def check(self, runs: Sequence[Mapping[str, Any]]) -> None:
+        """Refuses, before anything is trained, a bad run or one whose tag has other settings already."""
+        for options in runs:
+            preflight(options)
+            files = self.files(options["tag"])
+            if self.options["overwrite"] or (stored := files.read_log()) is None:
+                continue
+            before = stored["config"]
+            config, inputs = configure(Request(dict(options)), before["platform"], before["devices"])
+            now = plain(config.to_dict()) | inputs.fingerprints
+            before = before | stored.get("fingerprints", {})
+            for name in {**before, **now}:
+                if name not in (*BOOKKEEPING, "behaviour") and before.get(name) != now.get(name):
+                    raise InputError(
+                        f"{files.log} was trained with {flag(name)} {before.get(name)}, but this study has "
+                        f"{now.get(name)}, and the two must not mix. Choose another --out, or add --overwrite."
+                    )
+
+    def run_all(self, runs: Sequence[Mapping[str, Any]]) -> dict[str, Outcome]:
+        """Brings every run to its end, and returns the outcomes by tag, in the order given."""
+        outcomes, waiting = {}, []
+        for options in runs:
+            files = self.files(options["tag"])
+            if self.options["overwrite"]:
+                with files.locked():
+                    files.clear()
+            if (stored := files.read_log()) and stored["status"] == "finished" and files.policy.exists():
+                outcomes[files.tag] = Outcome(files.tag, "finished", stored)
+            else:
+                waiting.append(options)
+        self.say(f"{console.counted(len(runs), 'run')} in {self.out}: skipping {len(outcomes)} finished, {len(waiting)} to train")
+        if waiting:
+            queue = iter(waiting)
+            self.drive(lambda: next(queue, None), lambda end: outcomes.update({end.tag: end}), len(runs), len(outcomes))
+        return {options["tag"]: outcomes[options["tag"]] for options in runs}
+
+    def drive(
+        self,
+        next_run: Callable[[], Mapping[str, Any] | None],
+        on_end: Callable[[Outcome], None],
+        total: int,
+        done: int = 0,
+        is_hopeless: Callable[[str, dict[str, Any]], bool] = lambda tag, run: False,
+    ) -> None:
+        """Keeps the pool full until `next_run` has no more. `is_hopeless` sees each log as it grows."""
+        active: dict[str, _Active] = {}
+        begun, done_before = time.monotonic(), done
+        with (
+            open_pool(self.options) as pool,
+            console.progress_bar(total, "starting", self.options["quiet"]) as show,
+            catching_signals() as stop,
+        ):
+            while not stop.signal:
+                while len(active) < pool.slots and (options := next_run()):
+                    active[options["tag"]] = _Active(self._placed(options))
+                    pool.start(active[options["tag"]].options)
+                if not active:
+                    return
+                time.sleep(_POLL_SECONDS)
+                for tag, run in active.items():
+                    if (log := run.news(self.files(tag))) and log["status"] == "running" and is_hopeless(tag, log):
+                        run.is_pruned = True
+                        pool.stop(tag)
+                for ended in pool.poll():
+                    if outcome := self._settle(pool, ended, active[ended.tag]):
+                        del active[ended.tag]
+                        done += 1
+                        self.say(f"[{done}/{total}] {console.duration(time.monotonic() - begun)}  {_verdict(outcome)}")
+                        on_end(outcome)
+                progress = done + sum(run.progress for run in active.values())
+                pace = (time.monotonic() - begun) / (progress - done_before) if progress > done_before else None
+                show(progress, f"{done}/{total} runs" + (f", {console.duration((total - progress) * pace)} left" if pace else ""))
+            _wind_down(pool, set(active))
+            raise Interrupted(stop.signal, "Stopped. Finished runs are kept, and the same command goes on from here.")
+
+    def _placed(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        cache = os.environ.get("JAX_COMPILATION_CACHE_DIR") or str(self.out / "checkpoints" / ".compiled")
+        return {"compile_cache": cache, **options, "out": str(self.out), "resume": True, "quiet": True}
+
+    def _settle(self, pool: Pool, ended: Exit, run: _Active) -> Outcome | None:
+        """The run's outcome, or None if it was started again."""
+        log = self.files(ended.tag).read_log()
+        if ended.status == 0 and log and log["status"] == "finished":
+            for line in ended.output.splitlines():
+                if line.startswith("warning: "):
+                    console.warn(f"{ended.tag}: {line.removeprefix('warning: ')}")
+            return Outcome(ended.tag, "finished", log)
+        if run.is_pruned:
+            return Outcome(ended.tag, "pruned", log)
+        # A run that reported its own failure would only fail again.
+        was_lost = ended.status not in (1, 2)
+        if was_lost and run.retries < self.options["retries"]:
+            run.retries += 1
+            console.warn(f"The process of {ended.tag} died; it goes on from its last checkpoint (retry {run.retries}).")
+            pool.start(run.options)
+            return None
+        last_line = (ended.output.splitlines() or [""])[-1].removeprefix("error: ")
+        error = f"Its process died {console.counted(run.retries + 1, 'time')}. {last_line}" if was_lost else last_line
+        return Outcome(ended.tag, "failed", log, error.strip())
+
+
+@dataclasses.dataclass
+class _Active:
+    options: dict[str, Any]
+    retries: int = 0
+    is_pruned: bool = False
+    progress: float = 0.0
+    _stamp: int = 0
+
+    def news(self, files: RunFiles) -> dict[str, Any] | None:
+        """The run's log, if it has changed and has a row."""
+        stamp = files.log.stat().st_mtime_ns if files.log.exists() else 0
+        is_new, self._stamp = stamp != self._stamp, stamp
+        if not is_new or self.is_pruned or not (log := files.read_log()) or not log["log"]:
+            return None
+        self.progress = min(1.0, log["log"][-1]["step"] / log["config"]["steps"])
+        return log
+
+
+def _wind_down(pool: Pool, tags: set[str]) -> None:
+    for tag in tags:
+        pool.stop(tag)
+    deadline = time.monotonic() + _STOP_SECONDS
+    while tags and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+        tags -= {ended.tag for ended in pool.poll()}
+
+
+def _verdict(outcome: Outcome) -> str:
+    if outcome.status == "finished" and outcome.run:
+        final = outcome.run["final"]
+        return f"{outcome.tag}  validation {final['validation']['mean']:.3f}, held-out {final['heldout']['mean']:.3f}"
+    return f"{outcome.tag}  {outcome.status}" + (f": {outcome.error}" if outcome.error else "")
+
+
+def failures(outcomes: Mapping[str, Outcome]) -> list[dict[str, Any]]:
+    return [{"tag": tag, "error": outcome.error} for tag, outcome in outcomes.items() if outcome.status == "failed"]

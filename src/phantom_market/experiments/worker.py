@@ -1,0 +1,74 @@
+"""One run of a study, in a process of its own: `python -m phantom_market.experiments.worker`.
+
+Local and Ray executors both start this, so a run gives the same numbers under either, and a crash
+takes nothing else with it. The options come on standard input, and the process ends when that
+closes, so no run outlives whoever started it.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+from phantom_market.files.io import to_json
+
+_THREAD_SETTINGS = ("PJRT_NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS")
+
+
+class Worker:
+    """The starting side. `threads` caps XLA's and NumPy's pools."""
+
+    def __init__(self, options: Mapping[str, Any], threads: int | None, environment: Mapping[str, str] = {}) -> None:
+        limits = dict.fromkeys(_THREAD_SETTINGS, str(threads)) if threads else {}
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115  (It lives as long as the process.)
+        self.process = subprocess.Popen(
+            # Without -P, the checkout's own env.py or train.py could shadow a library's module.
+            [sys.executable, "-P", "-m", __name__],
+            stdin=subprocess.PIPE,
+            stdout=self._output,
+            stderr=subprocess.STDOUT,
+            env={**os.environ, **limits, **environment},
+            start_new_session=True,  # A Ctrl-C reaches the study, which stops its runs in order.
+        )
+        assert self.process.stdin is not None
+        self.process.stdin.write(to_json(dict(options), indent=None).encode() + b"\n")
+        self.process.stdin.flush()
+
+    def close(self) -> str:
+        """Ends the process if it still runs, and returns the end of what it printed."""
+        assert self.process.stdin is not None
+        self.process.kill()
+        self.process.wait()
+        self.process.stdin.close()
+        with self._output as output:
+            output.seek(0)
+            return output.read().decode(errors="replace").strip()[-2000:]
+
+
+def main() -> None:
+    from phantom_market.exits import exit_status
+    from phantom_market.signals import watch_signals
+    from phantom_market.training.api import train
+
+    options = json.loads(sys.stdin.buffer.readline())
+
+    def end_with_parent() -> None:
+        os.read(0, 1)
+        os._exit(143)
+
+    def work() -> None:
+        train(**options)
+
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    watch_signals()
+    sys.exit(exit_status(work))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,120 @@
+"""Finished runs, grouped by their settings into scaling curves."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from phantom_market.options.spec import BOOKKEEPING
+from phantom_market.results.stats import ONE_SEED_NOTE, generalisation_gap, paired_difference, summarise, with_interval
+
+Run = dict[str, Any]
+# A gain in score smaller than this is not worth ten times the markets.
+NEGLIGIBLE = 0.005
+
+
+def settings_of(run: Run) -> dict[str, Any]:
+    """Everything but the seed and the population's size. Only runs that agree on all of it are pooled."""
+    apart = (*BOOKKEEPING, "seed", "n_markets", "devices", "behaviour")
+    settings = {name: value for name, value in run["config"].items() if name not in apart}
+    changed = [change for resume in run.get("resumes", []) for change in resume["changed"].items() if change[0] not in apart]
+    return settings | {
+        **{f"{name} (contents)": value for name, value in run.get("fingerprints", {}).items()},
+        "observation version": run.get("versions", {}).get("observation"),
+        "changed on resume": changed or None,
+    }
+
+
+def group_runs(runs: Iterable[Run]) -> list[tuple[str, list[Run]]]:
+    """Runs of equal settings, the largest group first, each labelled by how it differs from that one."""
+    groups: defaultdict[str, list[Run]] = defaultdict(list)
+    for run in runs:
+        groups[json.dumps(settings_of(run), sort_keys=True)].append(run)
+    ordered = sorted(groups.values(), key=lambda group: (group[0]["config"]["mode"] != "scaling", -len(group)))
+    return [(_label(settings_of(group[0]), settings_of(ordered[0][0])), group) for group in ordered]
+
+
+def _label(settings: dict[str, Any], reference: dict[str, Any]) -> str:
+    differing = [name for name in {**reference, **settings} if settings.get(name) != reference.get(name)]
+    if "algo" in differing:
+        differing = [name for name in differing if name != "algo" and name in settings and name in reference][:2]
+    words = [f"{name}={'other' if isinstance(settings.get(name), dict) else settings.get(name)}" for name in differing[:4]]
+    return ", ".join([settings["algo"], *words, *["..."] * (len(differing) > 4)])
+
+
+def scaling_points(runs: Sequence[Run]) -> list[dict[str, Any]]:
+    """One point for each population size, from finished runs of equal settings. A seed counts once."""
+    by_size: defaultdict[int, dict[int, Run]] = defaultdict(dict)
+    for run in runs:
+        by_size[run["config"]["n_markets"]].setdefault(run["config"]["seed"], run)
+
+    def scores(n_markets: int, split: str, seeds: Iterable[int]) -> list[list[float]]:
+        return [by_size[n_markets][seed]["final"]["scores"][split] for seed in seeds]
+
+    points, smaller = [], None
+    for n_markets in sorted(by_size):
+        seeds = sorted(by_size[n_markets])
+        heldout, train = scores(n_markets, "heldout", seeds), scores(n_markets, "train", seeds)
+        point = {
+            "n_markets": n_markets,
+            "seeds": seeds,
+            "tags": [by_size[n_markets][seed]["config"]["tag"] for seed in seeds],
+            "heldout": summarise(heldout),
+            "train": summarise(train, shared_markets=False),
+            "gap": generalisation_gap(train, heldout),
+        }
+        if smaller and (common := [seed for seed in seeds if seed in by_size[smaller]]):
+            gain = paired_difference(scores(n_markets, "heldout", common), scores(smaller, "heldout", common))
+            point["gain"] = {"over": smaller, **gain}
+        points.append(point)
+        smaller = n_markets
+    return points
+
+
+def finding(points: Sequence[dict[str, Any]]) -> str:
+    """What a curve says, in a sentence or two."""
+
+    def at(point: dict[str, Any]) -> str:
+        return f"{with_interval(point['heldout'])} with {point['n_markets']:,}"
+
+    first, best = points[0], max(points, key=lambda point: point["heldout"]["mean"])
+    noun = "training market" + "s" * (first["n_markets"] != 1)
+    if len(points) == 1:
+        return f"The held-out score is {at(first)} {noun}."
+    enough = next(point for point in points if point["heldout"]["mean"] >= best["heldout"]["mean"] - NEGLIGIBLE)
+    if enough is first:
+        return f"More markets do not help: the held-out score is {at(first)} {noun}, and {at(points[-1])}."
+    rise = f"The held-out score goes from {at(first)} {noun} to {at(enough)}"
+    if enough is points[-1]:
+        return f"{rise}, the most that were tried."
+    return f"{rise}, and there the curve flattens: it is {at(points[-1])}."
+
+
+def interval_note(points: Sequence[dict[str, Any]]) -> str:
+    is_thin = any(len(point["seeds"]) == 1 for point in points)
+    return "Intervals are 95%. " + (ONE_SEED_NOTE if is_thin else "They are over seeds and markets.")
+
+
+def scaling_table(points: Sequence[dict[str, Any]]) -> tuple[list[str], list[list[str]]]:
+    header = ["markets", "seeds", "held-out", "IQM", "p10", "training", "gap", "gain on the row above"]
+    return header, [
+        [
+            f"{point['n_markets']:,}",
+            str(len(point["seeds"])),
+            with_interval(point["heldout"]),
+            *(f"{point['heldout'][name]:.3f}" for name in ("iqm", "p10")),
+            f"{point['train']['mean']:.3f}",
+            with_interval(point["gap"], signed=True),
+            with_interval(point["gain"], signed=True) if "gain" in point else "",
+        ]
+        for point in points
+    ]
+
+
+def specialists_table(rows: Sequence[dict[str, Any]]) -> tuple[list[str], list[list[str]]]:
+    return ["market", "generalist", "specialist", "generalist less specialist"], [
+        [row["market"], *(with_interval(row[k]) for k in ("generalist", "specialist")), with_interval(row["difference"], True)]
+        for row in rows
+    ]
