@@ -89,6 +89,7 @@ class PopulationEnv(Env):
 
     `reward` is what the learner is paid, as a share of the oracle's objective: the `sampled`
     objective, its `expected` value, or that `shaped` by a potential for the given `discounting`.
+    `info["takings"]` (envs, 2) sums the sampled reward and counts the steps, whatever is paid.
     With `per_product`, `info` also holds `product_reward` (envs, P) and `final_obs`, the
     observation before any reset.
     """
@@ -115,8 +116,9 @@ class PopulationEnv(Env):
         episodes = episodes._replace(steps=jnp.asarray(head_starts(n_envs, self.settings.episode_length)))
         obs, zeros = self._observe(episodes.shop), jnp.zeros(n_envs, jnp.float32)
         info = {"key": key, "shard": shard, "truncation": zeros, "episode_done": zeros, "episode_metrics": {}}
+        info["takings"] = jnp.zeros((n_envs, 2), jnp.float32)
         if self.per_product:
-            info |= {"product_reward": jnp.zeros_like(episodes.worth), "final_obs": obs, "sampled_reward": zeros}
+            info |= {"product_reward": jnp.zeros_like(episodes.worth), "final_obs": obs}
         return State(episodes, obs, zeros, zeros, {}, info)
 
     def step(self, state: State, action: jax.Array) -> State:
@@ -150,10 +152,10 @@ class PopulationEnv(Env):
             "shard": shard._replace(cursor=cursor, seen=seen),
             "truncation": truncated.astype(jnp.float32),
             "episode_done": ended,
+            "takings": state.info["takings"] + jnp.stack([sampled.sum(axis=-1), jnp.ones_like(ended)], axis=-1),
         }
         if self.per_product:
-            final_obs = self._observe(step.state)
-            info |= {"product_reward": reward, "final_obs": final_obs, "sampled_reward": sampled.sum(axis=-1)}
+            info |= {"product_reward": reward, "final_obs": self._observe(step.state)}
         return state.replace(
             pipeline_state=following,
             obs=self._observe(following.shop),

@@ -14,6 +14,10 @@ if TYPE_CHECKING:
 BASELINES = {
     "static": ("rules", "Static"),
     "informed": ("rules", "Informed"),
+    "surge": ("rules", "Surge"),
+    "linear": ("rules", "Linear"),
+    "thompson": ("posterior", "Thompson"),
+    "bayes": ("posterior", "Bayes"),
 }
 
 

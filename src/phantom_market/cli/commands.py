@@ -46,6 +46,23 @@ def _sweep() -> Command:
     return Command(SWEEP_OPTIONS, lambda options: _refuse_failures(sweep(**options)))
 
 
+def _collect() -> Command:
+    """Log a policy's transitions, for train --algo fmq."""
+    from phantom_market.experiments.collecting import COLLECT_OPTIONS, collect
+
+    def run(policy: str, options: dict[str, Any]) -> None:
+        dataset = collect(policy, **_with_out(options, "logs.npz"))
+        say(f"Wrote {len(dataset):,} transitions to {options['out']}. Their mean reward is {dataset.rewards.mean():.3f}.")
+
+    return Command(COLLECT_OPTIONS, run, ("POLICY", "a .pkl, or baseline:<name>"))
+
+
+def _with_out(options: dict[str, Any], default: str) -> dict[str, Any]:
+    """A Python call may write nothing, but a command's result is its file."""
+    options.setdefault("out", default)
+    return options
+
+
 def _take(options: dict[str, Any], own: dict[str, Option]) -> dict[str, Any]:
     """Removes from `options` those that only say how to print."""
     return with_defaults({name: options.pop(name) for name in own if name in options}, own)
@@ -61,4 +78,5 @@ COMMANDS: dict[str, Callable[[], Command]] = {
     "train": _train,
     "evaluate": _evaluate,
     "sweep": _sweep,
+    "collect": _collect,
 }

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from phantom_market.errors import InputError
 from phantom_market.experiments.worker import Worker
+from phantom_market.options.sizes import host_memory
 from phantom_market.options.spec import Option, flag
 from phantom_market.values import Number, choice, count, text
 
+_PROCESS_BYTES = 1.5 * 2**30  # JAX, Brax and the compiler, before any array.
 _GROUP = "executor"
 EXECUTOR_OPTIONS = {
     "executor": Option(choice("local", "ray"), "where the runs execute", "local", _GROUP),
-    "max_parallel": Option(count(1, 10_000), "most runs at once (default: 1 locally, what fits on Ray)", None, _GROUP),
-    "threads": Option(count(1, 1024), "threads for each run (default: its share of the cores)", None, _GROUP),
+    "max_parallel": Option(count(1, 10_000), "most runs at once (default: as many as fit)", None, _GROUP),
+    "threads": Option(count(1, 1024), "threads for each run (default: 1 on a CPU, or --worker_cpus)", None, _GROUP),
     "retries": Option(count(0, 100), "times that a run whose process died is started again", 2, _GROUP),
     "address": Option(text, "a Ray cluster's host:port, or auto (default: a private Ray on loopback)", None, _GROUP),
     "worker_cpus": Option(Number(0, 4096, above=True), "CPUs that each run asks Ray for (default: 1)", None, _GROUP),
@@ -48,15 +51,14 @@ class Pool(Protocol):
 
 
 class LocalPool:
-    def __init__(self, slots: int, threads: int | None) -> None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self.slots, self._threads = slots, threads or (max(1, cores // slots) if slots > 1 else None)
+    def __init__(self, slots: int) -> None:
+        self.slots = slots
         self._workers: dict[str, Worker] = {}
 
     def start(self, options: Mapping[str, Any]) -> None:
         # Runs side by side must not each take most of a GPU's memory.
         sharing = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} if self.slots > 1 else {}
-        self._workers[options["tag"]] = Worker(options, self._threads, sharing)
+        self._workers[options["tag"]] = Worker(options, sharing)
 
     def poll(self) -> list[Exit]:
         ended = [(tag, status) for tag, worker in self._workers.items() if (status := worker.process.poll()) is not None]
@@ -75,14 +77,33 @@ def check_executor(options: Mapping[str, Any]) -> None:
         raise InputError(f"{flag(given[0])} is {options[given[0]]}, but only Ray uses it. Add --executor ray.")
 
 
+def threads_per_run(options: Mapping[str, Any]) -> int | None:
+    """One thread for each of several runs is quicker than all for one, and gives the same numbers on any executor."""
+    on_accelerator = options["gpus_per_task"] or options["tpus_per_task"] if options["executor"] == "ray" else _has_accelerator()
+    return options["threads"] or (None if on_accelerator else max(1, int(options["worker_cpus"] or 1)))
+
+
+def _has_accelerator() -> bool:
+    """Judged by JAX's plugins, since starting JAX here would take the device from the runs."""
+    is_installed = any(importlib.util.find_spec(plugin) for plugin in ("jax_plugins", "libtpu"))
+    return is_installed and os.environ.get("JAX_PLATFORMS") != "cpu"
+
+
+def _local_slots(options: Mapping[str, Any], run_bytes: float) -> int:
+    if _has_accelerator():
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, min(cores // (threads_per_run(options) or 1), int(host_memory() // (_PROCESS_BYTES + run_bytes))))
+
+
 @contextlib.contextmanager
-def open_pool(options: Mapping[str, Any]) -> Iterator[Pool]:
-    """`options` holds every one of `EXECUTOR_OPTIONS`."""
+def open_pool(options: Mapping[str, Any], run_bytes: float = 0.0) -> Iterator[Pool]:
+    """`options` holds every one of `EXECUTOR_OPTIONS`. `run_bytes` is what the largest run needs."""
     if options["executor"] == "ray":
         from phantom_market.cluster.pool import open_ray_pool
 
         with open_ray_pool(options) as pool:
             yield pool
     else:
-        with contextlib.closing(LocalPool(options["max_parallel"] or 1, options["threads"])) as local:
+        with contextlib.closing(LocalPool(options["max_parallel"] or _local_slots(options, run_bytes))) as local:
             yield local

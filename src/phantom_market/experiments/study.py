@@ -12,10 +12,11 @@ from typing import Any
 
 from phantom_market import console
 from phantom_market.errors import InputError, Interrupted
-from phantom_market.experiments.pools import EXECUTOR_OPTIONS, Exit, Pool, check_executor, open_pool
+from phantom_market.experiments.pools import EXECUTOR_OPTIONS, Exit, Pool, check_executor, open_pool, threads_per_run
 from phantom_market.files.io import output_folder, plain, read_json
 from phantom_market.files.runs import RunFiles, hold
 from phantom_market.options.config import TRAIN_OPTIONS
+from phantom_market.options.sizes import memory_needs
 from phantom_market.options.spec import BOOKKEEPING, Option, flag
 from phantom_market.signals import catching_signals
 from phantom_market.training.prepare import Request, configure, preflight
@@ -27,7 +28,7 @@ _POLL_SECONDS, _STOP_SECONDS = 0.2, 15.0
 RUN_OPTIONS = {
     name: option
     for name, option in TRAIN_OPTIONS.items()
-    if name not in ("out", "quiet", "resume", "overwrite", "coordinator", "num_processes", "process_id")
+    if name not in ("out", "quiet", "resume", "overwrite", "threads", "coordinator", "num_processes", "process_id")
 }
 
 
@@ -61,6 +62,7 @@ class Study:
         check_executor(self.options)
         self.out: Path = output_folder(self.options["out"])
         self.say = console.speaker(self.options["quiet"])
+        self._run_bytes = 0.0
 
     def files(self, tag: str) -> RunFiles:
         return RunFiles(self.out, tag)
@@ -79,7 +81,7 @@ class Study:
     def check(self, runs: Sequence[Mapping[str, Any]]) -> None:
         """Refuses, before anything is trained, a bad run or one whose tag has other settings already."""
         for options in runs:
-            preflight(options)
+            self._run_bytes = max(self._run_bytes, sum(memory_needs(preflight(options)).values()))
             files = self.files(options["tag"])
             if self.options["overwrite"] or (stored := files.read_log()) is None:
                 continue
@@ -124,7 +126,7 @@ class Study:
         active: dict[str, _Active] = {}
         begun, done_before = time.monotonic(), done
         with (
-            open_pool(self.options) as pool,
+            open_pool(self.options, self._run_bytes) as pool,
             console.progress_bar(total, "starting", self.options["quiet"]) as show,
             catching_signals() as stop,
         ):
@@ -153,7 +155,8 @@ class Study:
 
     def _placed(self, options: Mapping[str, Any]) -> dict[str, Any]:
         cache = os.environ.get("JAX_COMPILATION_CACHE_DIR") or str(self.out / "checkpoints" / ".compiled")
-        return {"compile_cache": cache, **options, "out": str(self.out), "resume": True, "quiet": True}
+        placement = {"out": str(self.out), "threads": threads_per_run(self.options), "resume": True, "quiet": True}
+        return {"compile_cache": cache, **options, **placement}
 
     def _settle(self, pool: Pool, ended: Exit, run: _Active) -> Outcome | None:
         """The run's outcome, or None if it was started again."""

@@ -18,14 +18,14 @@ from typing import Any
 
 from phantom_market.files.io import to_json
 
-_THREAD_SETTINGS = ("PJRT_NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS")
+_THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS")
 
 
 class Worker:
-    """The starting side. `threads` caps XLA's and NumPy's pools."""
+    """The starting side. The option `threads` also caps NumPy's and Polars' pools."""
 
-    def __init__(self, options: Mapping[str, Any], threads: int | None, environment: Mapping[str, str] = {}) -> None:
-        limits = dict.fromkeys(_THREAD_SETTINGS, str(threads)) if threads else {}
+    def __init__(self, options: Mapping[str, Any], environment: Mapping[str, str] = {}) -> None:
+        limits = dict.fromkeys(_THREAD_SETTINGS, str(options["threads"])) if options.get("threads") else {}
         self._output = tempfile.TemporaryFile()  # noqa: SIM115  (It lives as long as the process.)
         self.process = subprocess.Popen(
             # Without -P, the checkout's own env.py or train.py could shadow a library's module.

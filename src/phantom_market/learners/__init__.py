@@ -11,6 +11,7 @@ _MODULES = {
     "a2c": ("ppo", "actor"),
     "dqn": ("dqn", "action_values"),
     "qtable": ("qtable", "action_values"),
+    "fmq": ("fmq.loop", "fmq.model"),
 }
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from brax.envs.base import State
 from numpy.typing import NDArray
 
+from phantom_market.files.datasets import Dataset
 from phantom_market.market_sets import MarketSet
 from phantom_market.options.config import Config
 from phantom_market.options.sizes import Plan
@@ -47,6 +48,8 @@ class Job:
     population: MarketSet
     start: Snapshot | None
     report: Callable[[Snapshot], None]
+    dataset: Dataset | None = None
+    _takings: NDArray = dataclasses.field(default_factory=lambda: np.zeros(2))
 
     @property
     def devices(self) -> list[Any]:
@@ -95,4 +98,8 @@ class Job:
             seen[indices] |= rows[: len(indices)]
         params, state = jax.tree.map(lambda replicas: np.array(replicas[0]), (params, state))
         means = {name: float(np.mean(values)) for name, values in diagnostics.items()}
+        earned, played = np.asarray(env_state.info["takings"], float).sum(axis=(0, 1)) - self._takings
+        self._takings[:] += earned, played
+        if played:
+            means["online_score"] = float(earned / played)
         return Snapshot(step, params, state, cursors.tolist(), seen, means)

@@ -32,6 +32,14 @@ class Spec:
     precision: str
     normalize_observations: bool
     bins: int
+    action_clip: float
+    selector: str
+    n_candidates: int
+    beam_width: int
+    beam_branches: int
+    beam_rounds: int
+    beam_snr: float
+    beam_eta: float
     n_products: int
     settings: Settings
 

@@ -37,6 +37,11 @@ def address_rule(name: str, raw: Any) -> str:
     return str(raw)
 
 
+def selector_rule(name: str, raw: Any) -> str:
+    word = str(raw).lower().replace("-", "_")
+    return choice("one_step", "best_of_n", "beam")(name, "beam" if word == "qgbs" else word)
+
+
 def _in(group: str) -> Any:
     def option(rule: Rule, help: str, default: Any = None) -> Any:
         return dataclasses.field(default=default, metadata={"option": Option(rule, help, default, group)})
@@ -56,7 +61,7 @@ class Config:
     tag: str = _run(rules.tag, "the run's name; made from the mode, size and seed unless given")
     out: str = _run(text, "folder for the results", "runs")
     seed: int = _run(rules.SEED, "seed of the training markets and the learner", 0)
-    steps: int = _run(count(), "market steps to train for")
+    steps: int = _run(count(), "market steps to train for (for FMQ, updates in both phases together)")
     smoke: bool = _run(switch, "a tiny run that proves the loop", False)
     resume: bool = _run(switch, "go on from the newest checkpoint, or start if there is none", False)
     overwrite: bool = _run(switch, "replace an earlier run of this tag", False)
@@ -110,6 +115,35 @@ class Config:
     exploration_fraction: float = _values(SHARE, "share of the run over which that chance falls")
     bins: int = _values(count(2, 100_000), "bins for each feature of the Q-table")
 
+    dataset: str = _fmq(text, "the .npz of logged transitions, from `phantom collect`")
+    offline_steps: int = _fmq(count(0, 2**30), "updates on the dataset alone")
+    online_steps: int = _fmq(count(0, 2**30), "updates online, each after one step in every environment")
+    actor_lr: float = _fmq(_RATE, "the actor's learning rate")
+    critic_lr: float = _fmq(_RATE, "the critics' learning rate")
+    tau: float = _fmq(Number(0, 1, above=True), "Polyak rate of the target critics")
+    action_clip: float = _fmq(Number(0, 1, above=True), "bound on each coordinate of an action")
+    distillation_type: str = _fmq(choice("mf", "lsd", "psd"), "Eulerian, Lagrangian or progressive self-distillation")
+    warmup_steps: int = _fmq(count(0, 2**30), "updates before self-distillation starts")
+    anneal_end_step: int = _fmq(count(0, 2**30), "update from which jumps have their full length")
+    sigma_sq: float = _fmq(POSITIVE, "the trust region's radius is sigma_sq / (2 * fmq_alpha)")
+    fmq_alpha: float = _fmq(POSITIVE, "see --sigma_sq")
+    eta_override: float = _fmq(NOT_NEGATIVE, "the radius itself, in place of that ratio")
+    normalize_grad: bool = _fmq(switch, "step along the critic's gradient at unit length")
+    grad_at_online: bool = _fmq(switch, "take that gradient at the live action, not the anchor's")
+    adaptive_eta: bool = _fmq(switch, "shrink the radius where the critics disagree")
+    eta_beta: float = _fmq(NOT_NEGATIVE, "how strongly")
+    diag_weight: float = _fmq(NOT_NEGATIVE, "weight of flow matching online")
+    esd_weight: float = _fmq(NOT_NEGATIVE, "weight of self-distillation online")
+    esd_warmup_steps: int = _fmq(count(0, 2**30), "--warmup_steps for that term")
+    esd_anneal_end_step: int = _fmq(count(0, 2**30), "--anneal_end_step for that term")
+    selector: str = _fmq(selector_rule, "how to act in evaluations: one_step, best_of_n or beam")
+    n_candidates: int = _fmq(count(1, 1024), "N of best_of_n")
+    beam_width: int = _fmq(count(1, 64), "members of the beam")
+    beam_branches: int = _fmq(count(1, 64), "branches from each member")
+    beam_rounds: int = _fmq(count(0, 64), "rounds of branching")
+    beam_snr: float = _fmq(POSITIVE, "signal-to-noise ratio of a branch")
+    beam_eta: float = _fmq(NOT_NEGATIVE, "gradient step after each round")
+
     num_evals: int = _saving(count(1, 100_000), "evaluations, each with a log row and a checkpoint", 10)
     eval_episodes: int = _saving(count(1, 1000), "episodes in each market for the final score", 4)
     checkpoint_minutes: float = _saving(POSITIVE, "longest time between checkpoints", 10.0)
@@ -120,6 +154,7 @@ class Config:
 
     platform: str = _machine(choice("cpu", "gpu", "tpu"), "force a kind of device")
     devices: int = _machine(count(1, 4096), "devices to use on each host (default: all)")
+    threads: int = _machine(count(1, 1024), "CPU threads (default: all cores); their number affects the last digits")
     coordinator: str = _machine(address_rule, "host:port of process 0, or auto to detect a TPU pod or Slurm")
     num_processes: int = _machine(count(1, 100_000), "hosts in the run")
     process_id: int = _machine(count(0, 99_999), "this host's index, from 0")
@@ -181,4 +216,4 @@ WORLD_OPTIONS = {
 }
 TRAIN_OPTIONS = _OWN | WORLD_OPTIONS
 # How a trained policy acts, which an evaluation may change.
-ACTING_OPTIONS: dict[str, Option] = {}
+ACTING_OPTIONS = {name: _OWN[name] for name in _OWN if name in ("selector", "n_candidates") or name.startswith("beam_")}

@@ -70,6 +70,45 @@ CPU: dict[str, dict[str, Any]] = {
         "discounting": 0.7,
         "bins": 6,
     },
+    "fmq": {
+        **_NETWORK,
+        "activation": "gelu",
+        "value_hidden": (32, 32),
+        "steps": None,
+        "dataset": None,
+        "offline_steps": 8_000,
+        "online_steps": 12_000,
+        "num_envs": 32,
+        "batch_size": 128,
+        "actor_lr": 0.001,
+        "critic_lr": 0.001,
+        "discounting": 0.7,
+        "tau": 0.02,
+        "buffer_size": 200_000,
+        "learning_starts": 256,
+        "action_clip": 1.0,
+        "distillation_type": "mf",
+        "warmup_steps": 500,
+        "anneal_end_step": 3_000,
+        "sigma_sq": 3.0,
+        "fmq_alpha": 1.0,
+        "eta_override": None,
+        "normalize_grad": True,
+        "grad_at_online": False,
+        "adaptive_eta": True,
+        "eta_beta": 0.3,
+        "diag_weight": 0.0,
+        "esd_weight": 0.0,
+        "esd_warmup_steps": 0,
+        "esd_anneal_end_step": 5_000,
+        "selector": "best_of_n",
+        "n_candidates": 32,
+        "beam_width": 4,
+        "beam_branches": 4,
+        "beam_rounds": 1,
+        "beam_snr": 1.5,
+        "beam_eta": 0.3,
+    },
 }
 ALGORITHMS = tuple(CPU)
 # Options that belong to some learners only.
@@ -81,11 +120,13 @@ ACCELERATOR: dict[str, dict[str, Any]] = {
     "a2c": {"steps": 100_000_000, "num_envs": 4096, "learning_rate": 0.001},
     "dqn": {"steps": 20_000_000, "num_envs": 1024, "batch_size": 2048, "train_freq": 512, "buffer_size": 500_000},
     "qtable": {"steps": 100_000_000, "num_envs": 4096},
+    "fmq": {"offline_steps": 50_000, "online_steps": 50_000, "num_envs": 128, "batch_size": 1024},
 }
 MLP_ON_CPU = {"hidden": (64, 64), "learning_rate": 0.001}
 MLP_ON_ACCELERATOR = {"hidden": (256, 256, 128), "value_hidden": (256, 256, 128), "learning_rate": 0.0003}
 
 SMOKE = {"steps": 40_960, "num_envs": 128, "batch_size": 32, "num_minibatches": 4, "num_evals": 2, "eval_episodes": 1}
+SMOKE_FMQ = {"offline_steps": 100, "online_steps": 100, "num_envs": 16, "n_candidates": 4, "warmup_steps": 20}
 
 # The action modes that each learner can use, its default first.
 ACTIONS = {
@@ -93,6 +134,7 @@ ACTIONS = {
     "a2c": ("continuous", "levels", "uniform"),
     "dqn": ("levels", "uniform"),
     "qtable": ("levels", "uniform"),
+    "fmq": ("continuous",),
 }
 
 
@@ -100,5 +142,5 @@ def learner_defaults(algo: str, platform: str, network: str | None, smoke: bool)
     defaults = CPU[algo] | ({} if platform == "cpu" else ACCELERATOR[algo])
     changes = (MLP_ON_CPU if platform == "cpu" else MLP_ON_ACCELERATOR) if network == "mlp" else {}
     if smoke:
-        changes = changes | SMOKE
+        changes = changes | SMOKE | (SMOKE_FMQ if algo == "fmq" else {})
     return defaults | {name: value for name, value in changes.items() if name in defaults or name not in LEARNER_OPTIONS}

@@ -39,6 +39,8 @@ def resolve(
         options["reward"] = "expected"
     options |= given
 
+    if algo == "fmq":
+        _settle_phases(options, given, is_resumed="offline_steps" in inherited)
     if "markets" in options:
         options.setdefault("holdout", 0.15)
     else:
@@ -47,6 +49,21 @@ def resolve(
         options["n_products"] = count_products(pins, chosen.get("n_products")) or DEFAULT_PRODUCTS
     fit_sizes(options, given, devices * hosts)
     return Config.from_dict(options)
+
+
+def _settle_phases(options: dict[str, Any], given: Mapping[str, Any], is_resumed: bool) -> None:
+    """FMQ's `steps` is the sum of its phases. If it is given, the phases that are not give way."""
+    offline, online = options["offline_steps"], options["online_steps"]
+    if steps := given.get("steps"):
+        if "offline_steps" not in given and not is_resumed:
+            offline = steps - online if "online_steps" in given else steps * offline // (offline + online)
+        if "online_steps" not in given:
+            online = steps - offline
+    if min(offline, online) < 0 or offline + online != (steps or offline + online):
+        raise InputError(f"--steps is {steps}, but it must be --offline_steps plus --online_steps. Leave it out.")
+    if not offline + online:
+        raise InputError("--offline_steps and --online_steps are both 0, so nothing would be trained. Raise one.")
+    options |= {"offline_steps": offline, "online_steps": online, "steps": offline + online}
 
 
 def with_kernels(given: dict[str, Any]) -> dict[str, Any]:

@@ -71,6 +71,8 @@ def round_steps(config: Config) -> int:
     """The steps that a learner takes between two looks at its schedule: its smallest unit of work."""
     if config.algo == "ppo":
         return config.batch_size * config.num_minibatches * config.unroll_length
+    if config.algo == "fmq":
+        return 1
     if config.algo == "dqn":
         return round_up(config.train_freq, config.num_envs)
     return config.num_envs * (config.unroll_length or 1)
@@ -79,6 +81,8 @@ def round_steps(config: Config) -> int:
 def plan_steps(config: Config, start: int = 0) -> Plan:
     """Rounds the steps up to whole rounds, and by at most 1% more to get equal epochs."""
     unit = round_steps(config)
+    if config.algo == "fmq":  # Its epochs vary in length, so it ends on the very step.
+        return Plan(start, unit, 1, max(0, config.steps - start))
     total = -(-config.steps // unit)
     longest = max(1, min(_EPOCH_STEPS[config.platform] // unit, total // config.num_evals))
     rounds = next(n for n in range(longest, 0, -1) if round_up(total, n) <= 1.01 * total)
@@ -87,7 +91,7 @@ def plan_steps(config: Config, start: int = 0) -> Plan:
 
 def market_steps(config: Config, steps: int) -> int:
     """The steps taken in markets by the time that a run has done `steps` of its own."""
-    return steps
+    return max(0, steps - config.offline_steps) * config.num_envs if config.algo == "fmq" else steps
 
 
 def memory_needs(config: Config) -> dict[str, float]:

@@ -82,7 +82,7 @@ NOT_REPEATED = ("tag", "out", "resume", "overwrite", "quiet", "coordinator", "nu
 # What changes how a run is kept and watched, but not what it learns.
 BOOKKEEPING = (
     *NOT_REPEATED,
-    *("num_evals", "checkpoint_minutes", "keep", "tracker", "project", "entity", "compile_cache", "smoke"),
+    *("num_evals", "checkpoint_minutes", "keep", "tracker", "project", "entity", "compile_cache", "threads", "smoke"),
 )
 
 

@@ -13,7 +13,7 @@ from phantom_market.options.resolve import resolve, with_kernels
 from phantom_market.options.spec import check_options
 from phantom_market.training.prepare import Request, claim
 
-_HOST_OPTIONS = ("coordinator", "num_processes", "process_id", "compile_cache")
+_HOST_OPTIONS = ("coordinator", "num_processes", "process_id", "compile_cache", "threads")
 
 
 def train(**options: Any) -> dict[str, Any]:

@@ -24,6 +24,8 @@ _JOIN_SECONDS, _HEARTBEAT_SECONDS = 300, 30
 
 def start_jax(config: Config, platform: str | None, devices: int | None) -> tuple[str, int]:
     """Joins the other hosts, if any, and returns the platform and how many local devices to use."""
+    if config.threads:
+        os.environ["PJRT_NPROC"] = str(config.threads)  # XLA reads this when it first runs something.
     if config.compile_cache:
         jax.config.update("jax_compilation_cache_dir", config.compile_cache)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)

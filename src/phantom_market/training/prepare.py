@@ -10,6 +10,7 @@ from typing import Any
 
 from phantom_market.console import warn
 from phantom_market.errors import InputError
+from phantom_market.files.datasets import Dataset, load_dataset
 from phantom_market.files.io import output_folder
 from phantom_market.files.markets import Entry, as_columns, fingerprint, read_markets
 from phantom_market.files.pickles import check_observation_version, read_policy_file
@@ -43,27 +44,37 @@ class Inputs:
     """What a run reads from the user's files."""
 
     entries: list[Entry] | None
+    dataset: Dataset | None
     fingerprints: dict[str, str]
 
 
-def read_inputs(markets: str | None) -> Inputs:
-    entries = read_markets(markets) if markets else None
-    return Inputs(entries, {"markets": fingerprint(entries)} if entries else {})
+def read_inputs(markets: str | None, dataset: str | None) -> Inputs:
+    entries, logged = read_markets(markets) if markets else None, load_dataset(dataset) if dataset else None
+    fingerprints = {"markets": entries and fingerprint(entries), "dataset": logged and logged.fingerprint()}
+    return Inputs(entries, logged, {name: str(value) for name, value in fingerprints.items() if value})
 
 
 def configure(request: Request, platform: str = "cpu", devices: int = 1, hosts: int = 1) -> tuple[Config, Inputs]:
     """The whole config for these devices, checked as far as is possible without JAX."""
     config = resolve(request.given, platform, devices, hosts, request.inherited)
-    inputs = read_inputs(config.markets)
+    if config.algo == "fmq" and not config.dataset:
+        raise InputError("--algo fmq learns from logs, so it needs --dataset FILE. Make one with phantom collect.")
+    inputs = read_inputs(config.markets, config.dataset)
+    if inputs.dataset and not config.markets and "n_products" not in request.given:
+        given = request.given | {"n_products": inputs.dataset.n_products}
+        config = resolve(given, platform, devices, hosts, request.inherited)
     if request.checkpoint:
         resume.check_fingerprints(request.checkpoint["fingerprints"], inputs.fingerprints, config.tag)
+        resume.check_phases(request.checkpoint, config)
     if inputs.entries:
         config = sized_to_file(config, inputs.entries)
         as_columns(inputs.entries, config.pins, config.n_products)
     elif config.mode != "scaling":
         drawn_split(config, "train")
     check_splits(config)
-    check_memory(memory_needs(config))
+    if inputs.dataset:
+        inputs.dataset.check_fits(config.n_products, config.settings)
+    check_memory(memory_needs(config) | {"the rows of --dataset": 2.0 * inputs.dataset.nbytes if inputs.dataset else 0.0})
     check_trackers(config)
     return config, inputs
 
@@ -106,7 +117,7 @@ def _find_earlier(request: Request, files: RunFiles) -> None:
     if log and log["status"] == "finished":
         asked = resolve(request.given, inherited=resume.inherited_options(log["config"], request.given))
         if asked.steps <= log["final"]["steps"]:
-            found = read_inputs(request.given.get("markets")).fingerprints
+            found = read_inputs(request.given.get("markets"), request.given.get("dataset")).fingerprints
             resume.check_fingerprints(log.get("fingerprints", {}), found, files.tag)
             request.finished = log
             return

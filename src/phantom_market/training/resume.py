@@ -29,7 +29,7 @@ _MARKETS = (
     "seed",
     *(name for name, option in TRAIN_OPTIONS.items() if option.group.startswith(_MARKET_GROUPS) and name not in _PATHS),
 )
-_OF_THIS_START = (*NOT_REPEATED, "platform", "devices", "compile_cache")
+_OF_THIS_START = (*NOT_REPEATED, "platform", "devices", "threads", "compile_cache")
 
 
 def inherited_options(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
@@ -52,6 +52,16 @@ def check_fingerprints(stored: Mapping[str, str], found: Mapping[str, str], tag:
                 f"The file of {flag(name)} has the fingerprint {now}, but the run {tag!r} was trained on "
                 f"{stored.get(name, 'no file')}. Restore the file, or start a new run with another --tag and --init_from."
             )
+
+
+def check_phases(record: Mapping[str, Any], config: Config) -> None:
+    """FMQ's offline phase can change only while the run is still in it."""
+    step, before = record["step"], record["config"].get("offline_steps")
+    if config.offline_steps != before and step > min(before, config.offline_steps):
+        raise InputError(
+            f"--offline_steps is {config.offline_steps}, but the run has {before} and is at step {step}, so that "
+            "phase can no longer end there. Leave the flag out, and extend the run with --online_steps."
+        )
 
 
 def shape_options(source: Mapping[str, Any], given: Mapping[str, Any], path: str) -> dict[str, Any]:

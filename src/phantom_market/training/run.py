@@ -72,7 +72,7 @@ def run(request: Request, platform: str, devices: int) -> dict[str, Any]:
                     stop.at_once, stop.rescue = True, save_and_explain
                 session.open()
                 if plan.epochs:
-                    job = Job(config, plan, sets["train"], start, session.report)
+                    job = Job(config, plan, sets["train"], start, session.report, inputs.dataset)
                     learners.training(config.algo).train(job)
                 document = session.finish()
             except KeyboardInterrupt as error:

@@ -33,7 +33,7 @@ from phantom_market.training.stopwatch import Stopwatch
 from phantom_market.training.trackers import Trackers
 
 # Figures for which a row takes the newest value rather than the mean.
-_LATEST = ("learning_rate", "epsilon", "skipped_updates", "bad_actions", "market_steps", "online_regret")
+_LATEST = ("learning_rate", "epsilon", "skipped_updates", "bad_actions", "market_steps")
 HEADER = f"{'step':>14}  {'time':>7}  {'steps/s':>9}  {'held-out':>8}  {'validation':>10}  {'training':>8}"
 
 
@@ -125,7 +125,8 @@ class Session:
             self._since_row.append((trained, seconds, snapshot.diagnostics))
             self._show(snapshot.step, trained / max(seconds, 1e-9))
         evaluations_done = (step * self.config.num_evals // self.plan.end for step in (before, snapshot.step))
-        is_due = len(set(evaluations_done)) > 1 and snapshot.step < self.plan.end
+        ends_a_phase = trained and snapshot.step == self.config.offline_steps
+        is_due = (len(set(evaluations_done)) > 1 or ends_a_phase) and snapshot.step < self.plan.end
         if self._is_writer and is_due and not signal:
             self._evaluate(snapshot, is_final=False)
         elif trained or not self.last:

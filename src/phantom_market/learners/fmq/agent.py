@@ -1,0 +1,146 @@
+"""`FMQ`: the learner as an object, for callers who run the shop themselves."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import serialization
+from numpy.typing import ArrayLike
+
+from phantom_market.errors import InputError, RunFailed
+from phantom_market.files.datasets import Dataset, load_dataset
+from phantom_market.files.io import FORMAT, StrPath, output_file, plain
+from phantom_market.files.pickles import check_observation_version, read_policy_file, write_pickle
+from phantom_market.learners.fmq import updates
+from phantom_market.learners.replay import Replay, Transition
+from phantom_market.learners.trained import Spec, TrainedPolicy
+from phantom_market.market.layout import OBSERVATION_VERSION
+from phantom_market.options.resolve import resolve
+from phantom_market.values import count
+
+_MOST_SKIPPED_IN_A_ROW = 100
+
+
+class FMQ:
+    """`train_offline()`, then `freeze_anchor()`, then `act` and `store_and_update` for each step.
+
+    `options` are FMQ's flags of `phantom train`. `checkpoint` is a `.pkl` of an FMQ run to go on
+    from, whose options hold unless given.
+    """
+
+    def __init__(self, dataset: Dataset | StrPath, checkpoint: StrPath | None = None, **options: Any) -> None:
+        dataset = dataset if isinstance(dataset, Dataset) else load_dataset(dataset)
+        record = read_policy_file(checkpoint) if checkpoint else None
+        if record:
+            check_observation_version(record, str(checkpoint))
+            if record["config"].get("algo") != "fmq":
+                raise InputError(f"{checkpoint} is a {record['config'].get('algo')} run, but it must be FMQ's. Use one.")
+        given = {"algo": "fmq", "n_products": dataset.n_products, **options}
+        self.config = config = resolve(given, inherited=record and record["config"])
+        dataset.check_fits(config.n_products, config.settings)
+
+        self.params = record["params"] if record else updates.fresh_params(config, dataset, config.seed)
+        self.state = updates.fresh_state(self.params)
+        self._is_frozen = False
+        if record:
+            self.state = serialization.from_state_dict(self.state, record["learner"]["state"])
+            self._is_frozen = record.get("is_frozen", record["step"] > record["config"]["offline_steps"])
+        self._logged = jax.device_put(updates.logged_rows(config, dataset))
+        self._replay = Replay.empty(self._logged, config.buffer_size)
+        self._key = jax.random.fold_in(jax.random.PRNGKey(config.seed), self.state["k"])
+        self._skipped_in_a_row = 0
+
+        def update(is_online: bool, params: Any, state: Any, logged: Transition, replay: Any, key: jax.Array) -> Any:
+            batch_key, update_key = jax.random.split(key)
+            batch = updates.mixed_batch(logged, replay, batch_key, config.batch_size)
+            return updates.update(config, params, state, batch, update_key, is_online)
+
+        def offline(params: Any, state: Any, logged: Transition, keys: jax.Array) -> Any:
+            def one(both: Any, key: jax.Array) -> Any:
+                *both, figures = update(False, both[0], both[1], logged, None, key)
+                return tuple(both), figures
+
+            return jax.lax.scan(one, (params, state), keys)
+
+        self._offline, self._online = jax.jit(offline), jax.jit(functools.partial(update, True))
+        self._explore = jax.jit(functools.partial(updates.explore, config))
+        self._store = jax.jit(Replay.add, donate_argnums=0)
+
+    def train_offline(self, steps: int | None = None) -> dict[str, float]:
+        """`steps` updates on the dataset, `offline_steps` unless given. Returns the last hundred's mean figures."""
+        steps = count(0)("steps", self.config.offline_steps if steps is None else steps)
+        if not steps:
+            return {}
+        skipped = int(self.state["skipped_updates"])
+        keys = jax.random.split(self._next_key(), steps)
+        (self.params, self.state), figures = self._offline(self.params, self.state, self._logged, keys)
+        if (skipped := int(self.state["skipped_updates"]) - skipped) > max(steps / 2, 1):
+            raise RunFailed(f"{skipped} of {steps} updates had a loss that was not finite. Try lower learning rates.")
+        return {name: float(values[-100:].mean()) for name, values in figures.items()}
+
+    def freeze_anchor(self) -> None:
+        """Copies the actor into the anchor, which online updates stay near and never change."""
+        self.state, self._is_frozen = updates.freeze_anchor(self.params, self.state), True
+
+    def act(self, obs: ArrayLike) -> jax.Array:
+        """One-step actions from fresh noise, for one observation or (rows, size). `policy` acts without exploring."""
+        action, bad_actions = self._explore(self.params, jnp.atleast_2d(jnp.asarray(obs)), self._next_key())
+        self.state = self.state | {"bad_actions": self.state["bad_actions"] + bad_actions}
+        return action.reshape(*np.shape(obs)[:-1], -1)
+
+    def store_and_update(
+        self,
+        obs: ArrayLike,
+        action: ArrayLike,
+        reward: ArrayLike,
+        next_obs: ArrayLike,
+        terminated: ArrayLike = False,
+        product_rewards: ArrayLike | None = None,
+    ) -> dict[str, float]:
+        """Stores one transition or a batch and, once `learning_starts` are stored, updates. Returns the figures.
+
+        `next_obs` is from before any reset, and a time limit is not `terminated`. Where the dataset
+        has `product_rewards` and this call has none, the reward is shared equally.
+        """
+        if not self._is_frozen:
+            raise InputError("Online updates stay near the anchor, but there is none yet. Call freeze_anchor() first.")
+        rewards, clip = np.atleast_1d(reward), self.config.action_clip
+        ended = np.broadcast_to(terminated, rewards.shape)
+        parts = None if product_rewards is None else np.atleast_2d(product_rewards)
+        actions = np.clip(np.atleast_2d(action), -clip, clip)
+        checked = Dataset(np.atleast_2d(obs), actions, rewards, np.atleast_2d(next_obs), ended, np.zeros_like(ended), parts)
+        checked.check_fits(self.config.n_products, self.config.settings)
+        rows, width = updates.logged_rows(self.config, checked), self._logged.reward.shape[-1]
+        if rows.reward.shape[-1] != width:
+            rows = rows._replace(reward=jnp.repeat(checked.rewards[:, None], width, axis=1))
+        self._replay = self._store(self._replay, rows)
+        if self._replay.filled < min(self.config.learning_starts, self.config.buffer_size):
+            return {}
+        skipped = int(self.state["skipped_updates"])
+        self.params, self.state, figures = self._online(self.params, self.state, self._logged, self._replay, self._next_key())
+        self._skipped_in_a_row = self._skipped_in_a_row + 1 if self.state["skipped_updates"] > skipped else 0
+        if self._skipped_in_a_row >= _MOST_SKIPPED_IN_A_ROW:
+            raise RunFailed(f"{self._skipped_in_a_row} updates in a row had a loss that was not finite. Try lower rates.")
+        return {name: float(value) for name, value in figures.items()}
+
+    @property
+    def policy(self) -> TrainedPolicy:
+        """The policy as it is now, acting by `selector`."""
+        return TrainedPolicy(self.params, Spec.of(self.config))
+
+    def save(self, path: StrPath, overwrite: bool = False) -> None:
+        """Writes a `.pkl` that `load_policy`, `evaluate`, `--init_from` and `checkpoint=` open."""
+        params, state = (jax.device_get(serialization.to_state_dict(tree)) for tree in (self.params, self.state))
+        config = self.config
+        record = {"format": FORMAT, "params": params, "mode": config.mode, "n_markets": config.n_markets}
+        record |= {"seed": config.seed, "hidden": config.hidden, "config": plain(config.to_dict())}
+        record |= {"observation_version": OBSERVATION_VERSION, "step": int(state["k"]), "is_frozen": self._is_frozen}
+        write_pickle(output_file(path, overwrite), record | {"learner": {"state": state}})
+
+    def _next_key(self) -> jax.Array:
+        self._key, key = jax.random.split(self._key)
+        return key
