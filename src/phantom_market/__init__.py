@@ -25,6 +25,16 @@ _NAMES = {
     "learners.trained": ("load_policy",),
     "training.api": ("train",),
     "files.runs": ("load_run",),
+    "files.datasets": ("Dataset", "load_dataset"),
+    "learners.fmq.agent": ("FMQ",),
+    "experiments.evaluation": ("evaluate",),
+    "experiments.sweeps": ("sweep",),
+    "experiments.benchmarking": ("benchmark",),
+    "experiments.searching": ("search",),
+    "experiments.collecting": ("collect",),
+    "cluster.submission": ("submit",),
+    "cluster.jobs": ("Jobs",),
+    "results.page": ("report",),
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names}
 __all__ = sorted(_MODULES)

@@ -6,8 +6,9 @@ import os
 import sys
 import traceback
 from collections.abc import Callable
+from typing import Any
 
-from phantom_market.console import printable
+from phantom_market.console import counted, printable
 from phantom_market.errors import InputError, RunFailed
 from phantom_market.signals import catching_signals
 
@@ -29,3 +30,10 @@ def exit_status(work: Callable[[], int | None]) -> int:
 def _complain(message: str, status: int) -> int:
     print(printable(message), file=sys.stderr, flush=True)
     return status
+
+
+def refuse_failures(result: dict[str, Any]) -> None:
+    """A study carries on past a failed run, but its command must not end as if all were well."""
+    if failed := result["failed"]:
+        lines = [f"  {run['tag']}: {run['error']}" for run in failed]
+        raise RunFailed("\n".join([f"{counted(len(failed), 'run')} failed; the others' results are written.", *lines]))

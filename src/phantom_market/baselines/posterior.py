@@ -75,8 +75,7 @@ class _Posterior(Policy):
 
     prior_place: float = 0.55
     prior_spread: float = 0.13
-    sharpness: float = 1.0
-    markup: float = 1.0
+    sharpness: float = 1.4
 
     def start(self, settings: Settings, view: View) -> Evidence:
         return Evidence(jnp.zeros((len(_SHARES), len(_CVS), len(view.prices), len(_PLACES))), jnp.zeros(len(_SHARES)))
@@ -89,7 +88,7 @@ class _Posterior(Policy):
 class Thompson(_Posterior):
     """Each product has a posterior of its own, and is priced for one draw from it."""
 
-    sharpness: float = 4.0
+    sharpness: float = 8.0
 
     def act(self, settings: Settings, memory: Evidence, view: View, key: jax.Array) -> tuple[jax.Array, Evidence]:
         memory = _updated(settings, memory, view)
@@ -99,13 +98,13 @@ class Thompson(_Posterior):
         cell = jnp.minimum((jnp.cumsum(chances, axis=-1) < draw).sum(axis=-1), chances.shape[-1] - 1)
         _, cv, place = jnp.unravel_index(cell, (len(_SHARES), len(_CVS), len(_PLACES)))
         valuation = _valuations(view, jnp.asarray(_PLACES)[place, None])[:, 0]
-        return walk_to(settings, view, self.markup * _best_prices(view, valuation, jnp.asarray(_CVS)[cv])), memory
+        return walk_to(settings, view, _best_prices(view, valuation, jnp.asarray(_CVS)[cv])), memory
 
 
 class Bayes(_Posterior):
     """One posterior for the shop, in which products' places lie within `product_spread` of a common one. Greedy."""
 
-    product_spread: float = 0.055
+    product_spread: float = 0.04
 
     def act(self, settings: Settings, memory: Evidence, view: View, key: jax.Array) -> tuple[jax.Array, Evidence]:
         memory = _updated(settings, memory, view)
@@ -124,4 +123,4 @@ class Bayes(_Posterior):
         centre = jnp.sum(chances * log_values, axis=-1)
         doubt = jnp.sum(chances * (log_values - centre[:, None]) ** 2, axis=-1)
         cv = jnp.sqrt(shop.sum(axis=(0, 2)) @ _CVS**2 + doubt)
-        return walk_to(settings, view, self.markup * _best_prices(view, jnp.exp(centre), cv)), memory
+        return walk_to(settings, view, _best_prices(view, jnp.exp(centre), cv)), memory

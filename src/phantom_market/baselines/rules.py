@@ -46,10 +46,10 @@ class Surge(Policy):
     `pooling` mixes in the whole shop's signal.
     """
 
-    high: float = 0.7
-    low: float = 0.2
-    memory: float = 0.5
-    pooling: float = 0.5
+    high: float = 0.8
+    low: float = 0.15
+    memory: float = 0.65
+    pooling: float = 0.25
 
     def start(self, settings: Settings, view: View) -> Traffic:
         return view.traffic
@@ -76,14 +76,13 @@ class Linear(Policy):
     """Fits each product's demand as a line in its price, and moves to the best price on that line.
 
     Until prices have varied, the slope leans on a prior elasticity, worth `prior_visits` visits.
-    `dither` keeps them varying, and `pace` is the share of the way that one step goes.
+    Below `least_demand` the price just falls. `pace` is the share of the way that one step goes.
     """
 
-    memory: float = 0.85
+    memory: float = 0.92
     prior_elasticity: float = 1.5
-    prior_visits: float = 1.0
-    least_demand: float = 0.1
-    dither: float = 0.02
+    prior_visits: float = 3.0
+    least_demand: float = 0.15
     pace: float = 0.5
 
     def start(self, settings: Settings, view: View) -> _Regression:
@@ -95,10 +94,9 @@ class Linear(Policy):
         sums = _Regression(*(self.memory * old + visits * new for old, new in zip(memory, (1, x, y, x * x, x * y), strict=True)))
         n = jnp.maximum(sums.n, 1e-6)
         mean_x, mean_y = jnp.where(sums.n > 0, sums.x / n, x), sums.y / n
-        # Weak demand has a steep prior slope, which sends the price down.
         prior_slope, prior_weight = -self.prior_elasticity * 0.4 / mean_x, self.prior_visits * mean_x**2
         slope = (sums.xy - n * mean_x * mean_y + prior_weight * prior_slope) / (sums.xx - sums.n * mean_x**2 + prior_weight)
         choke = mean_x - jnp.maximum(mean_y, 0) / jnp.minimum(slope, 0.05 * prior_slope)
         best = jnp.where(mean_y < self.least_demand, 0.5 * view.prices, 0.5 * (view.catalogue.unit_cost + choke * unit))
-        factors = (best / view.prices) ** self.pace * jnp.exp(self.dither * jax.random.normal(key, x.shape))
+        factors = (best / view.prices) ** self.pace
         return action_towards(settings, jnp.where(sums.n > 0, factors, 1.0), view.obs), sums

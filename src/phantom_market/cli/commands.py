@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from phantom_market.cli.parser import Command
+from phantom_market.cli.parser import Command, parse
 from phantom_market.console import counted, say
-from phantom_market.errors import RunFailed
+from phantom_market.errors import InputError, RunFailed
+from phantom_market.exits import refuse_failures
 from phantom_market.files.io import to_json
 from phantom_market.options.spec import Option, with_defaults
-from phantom_market.values import switch
+from phantom_market.values import choice, switch, text
 
 _JSON = {"json": Option(switch, "print JSON, and nothing else", False)}
 
@@ -43,7 +44,79 @@ def _sweep() -> Command:
     """Train on populations of several sizes, and find how many markets are enough."""
     from phantom_market.experiments.sweeps import SWEEP_OPTIONS, sweep
 
-    return Command(SWEEP_OPTIONS, lambda options: _refuse_failures(sweep(**options)))
+    return Command(SWEEP_OPTIONS, lambda options: refuse_failures(sweep(**options)))
+
+
+def _benchmark() -> Command:
+    """Compare rules and learners as the agents' share grows."""
+    from phantom_market.experiments.benchmarking import BENCHMARK_OPTIONS, benchmark
+
+    return Command(BENCHMARK_OPTIONS, lambda options: refuse_failures(benchmark(**options)))
+
+
+def _search() -> Command:
+    """Search settings, with Optuna or a W&B sweep."""
+    from phantom_market.experiments.searching import SEARCH_OPTIONS, search
+
+    return Command(SEARCH_OPTIONS, lambda options: refuse_failures(search(**options)))
+
+
+def _report() -> Command:
+    """Write one self-contained HTML page about a folder of results."""
+    from phantom_market.results.page import REPORT_OPTIONS, report
+
+    def run(folder: str, options: dict[str, Any]) -> None:
+        say(f"Wrote {report(folder, **options)}")
+
+    return Command(REPORT_OPTIONS, run, ("DIR", "a folder of runs (default: runs)"), default_operand="runs")
+
+
+def _submit() -> Command:
+    """Run a command as a Ray job: phantom submit [flags] -- train --seed 1"""
+    from phantom_market.cluster.submission import COMMAND_OPTIONS, SUBMIT_OPTIONS, submit
+
+    def run(words: list[str], flags: dict[str, Any]) -> int:
+        if not words:
+            raise InputError("There is nothing to submit. Put the command after --, as in: phantom submit -- train")
+        # Flags alone are train's, as they are for train.py.
+        name, rest = ("train", words) if words[0].startswith("-") else (words[0], words[1:])
+        name = choice(*COMMAND_OPTIONS)("The command to submit", name)
+        operands, options = parse(name, "", COMMANDS[name](), rest)
+        return _job_status(submit(name, options, *operands, **flags))
+
+    return Command(SUBMIT_OPTIONS, run, takes_rest=True)
+
+
+def _job(action: str, about: str) -> Callable[[], Command]:
+    def make() -> Command:
+        from phantom_market.cluster.jobs import Jobs
+        from phantom_market.cluster.submission import SUBMIT_OPTIONS
+
+        fetching = {"out": Option(text, "the folder (default: the job's --out)"), "overwrite": Option(switch, "replace files")}
+        known = {"address": SUBMIT_OPTIONS["address"], **({"status": _JSON, "fetch": fetching}.get(action, {}))}
+
+        def run(submission_id: str, options: dict[str, Any]) -> None:
+            options = with_defaults(options, known)
+            jobs = Jobs(options.pop("address"))
+            if action == "logs":
+                say(jobs.logs(submission_id))
+            elif action == "fetch":
+                paths = jobs.fetch(submission_id, **options)
+                say("\n".join([f"Fetched {counted(len(paths), 'file')}", *(f"  {path}" for path in paths[:20])]))
+            else:
+                status = getattr(jobs, action)(submission_id)
+                say(to_json(status) if options.get("json") else f"{submission_id}: {status['status']}. {status['message']}")
+
+        return Command(known, run, ("ID", "the job's submission id"))
+
+    make.__doc__ = about
+    return make
+
+
+def _job_status(status: dict[str, Any]) -> int:
+    if status["status"] == "failed" and status["exit_status"] not in (1, 2):
+        raise RunFailed(f"The job failed: {status['message']}")
+    return {"failed": status["exit_status"], "stopped": 143}.get(status["status"], 0)
 
 
 def _collect() -> Command:
@@ -68,15 +141,17 @@ def _take(options: dict[str, Any], own: dict[str, Option]) -> dict[str, Any]:
     return with_defaults({name: options.pop(name) for name in own if name in options}, own)
 
 
-def _refuse_failures(result: dict[str, Any]) -> None:
-    if failed := result["failed"]:
-        lines = [f"  {run['tag']}: {run['error']}" for run in failed]
-        raise RunFailed("\n".join([f"{counted(len(failed), 'run')} failed; the others' results are written.", *lines]))
-
-
 COMMANDS: dict[str, Callable[[], Command]] = {
     "train": _train,
     "evaluate": _evaluate,
     "sweep": _sweep,
+    "report": _report,
+    "benchmark": _benchmark,
+    "search": _search,
+    "submit": _submit,
+    "job status": _job("status", "Say how a submitted job stands."),
+    "job logs": _job("logs", "Print its log."),
+    "job stop": _job("stop", "Stop it, keeping what it has written."),
+    "job fetch": _job("fetch", "Copy its results here."),
     "collect": _collect,
 }

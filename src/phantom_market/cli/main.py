@@ -41,7 +41,7 @@ def _dispatch(words: list[str]) -> int | None:
         return 0 if {"-h", "--help"} & set(words) else 2
     make, rest = commands.COMMANDS[name], words[len(name.split()) :]
     command = make()
-    if name == "submit":
+    if command.takes_rest:
         cut = rest.index("--") if "--" in rest else len(rest)
         return command.run(rest[cut + 1 :], parse(name, make.__doc__ or "", command, rest[:cut])[1])
     operands, options = parse(name, make.__doc__ or "", command, rest)

@@ -20,11 +20,13 @@ _BARE = {"jitter": "1"}
 
 @dataclasses.dataclass(frozen=True)
 class Command:
-    """`run` takes the operand, if the command has one, and the options that were given."""
+    """`run` takes the operand, or with `takes_rest` the words after `--`, and the options that were given."""
 
     options: Options
     run: Any
     operand: tuple[str, str] | None = None
+    default_operand: str | None = None
+    takes_rest: bool = False
 
 
 class _Parser(argparse.ArgumentParser):
@@ -38,7 +40,8 @@ def parse(name: str, about: str, command: Command, words: Sequence[str]) -> tupl
     parser.allow_abbrev = False
     parser.epilog = "Flags take - or _, counts take 3e6, lists take commas, and a switch takes true, false or --no_NAME."
     if command.operand:
-        parser.add_argument("operand", metavar=command.operand[0], help=command.operand[1])
+        optional: dict[str, Any] = {"nargs": "?", "default": command.default_operand} if command.default_operand else {}
+        parser.add_argument("operand", **optional, metavar=command.operand[0], help=command.operand[1])
     parser.add_argument("--config", metavar="FILE", help="options from a TOML file or a run's JSON; flags override them")
     groups: dict[str, Any] = {"options": parser}
     for option_name, option in command.options.items():

@@ -108,6 +108,12 @@ def evaluate(policy: Any, **options: Any) -> dict[str, Any]:
     return plain(document)
 
 
+def score_markets(policy: Any, markets: str, episodes: int, seed: int = 0, **world: Any) -> dict[str, NDArray]:
+    """The figures behind `evaluate`, each (markets, episodes), for studies that pair and pool them."""
+    subject = find_subject(policy)
+    return _Trial(subject.load(), None, episodes, seed).play(*choose_markets(subject, markets, None, world))[1]
+
+
 @dataclasses.dataclass(frozen=True)
 class _Trial:
     policy: Any
@@ -115,18 +121,20 @@ class _Trial:
     episodes: int
     seed: int
 
-    def run(self, split: Split, settings: Settings) -> tuple[MarketSet, dict[str, NDArray], dict[str, Any]]:
+    def play(self, split: Split, settings: Settings) -> tuple[MarketSet, dict[str, NDArray]]:
         from phantom_market.market.params import Market
         from phantom_market.market_sets import solve
         from phantom_market.rollouts import play
 
         markets = solve(settings, Market(**split.columns), split.label, split.names)
-        results = play(own_settings(self.policy, settings), self.policy, markets, self.episodes, self.seed)
+        return markets, play(own_settings(self.policy, settings), self.policy, markets, self.episodes, self.seed)
+
+    def run(self, split: Split, settings: Settings) -> tuple[MarketSet, dict[str, NDArray], dict[str, Any]]:
+        markets, results = self.play(split, settings)
         scores = _units(results["score"])
         summary = {"score": summarise(scores), **{name: results[name].mean() for name in _FIGURES}}
         if self.rival:
-            rival = self.rival.load()
-            theirs = _units(play(own_settings(rival, settings), rival, markets, self.episodes, self.seed)["score"])
+            theirs = _units(dataclasses.replace(self, policy=self.rival.load()).play(split, settings)[1]["score"])
             difference = paired_difference(scores, theirs)
             summary["against"] = {"policy": self.rival.name, "score": summarise(theirs), "difference": difference}
         return markets, results, summary

@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
 
-from phantom_market.errors import InputError
+from phantom_market.errors import InputError, missing_extra
 from phantom_market.experiments.worker import Worker
 from phantom_market.options.sizes import host_memory
 from phantom_market.options.spec import Option, flag
@@ -29,10 +29,19 @@ EXECUTOR_OPTIONS = {
 _RAY_ONLY = ("address", "worker_cpus", "gpus_per_task", "tpus_per_task")
 
 
+class Launch(NamedTuple):
+    """A process to start: `train`'s options, with `tag` and `out`. `name` is the tag, unless several share a run."""
+
+    name: str
+    options: Mapping[str, Any]
+    environment: Mapping[str, str] = {}
+    node: str | None = None
+
+
 class Exit(NamedTuple):
     """A run's process has ended. A negative `status` means that it was killed or lost."""
 
-    tag: str
+    name: str
     status: int
     output: str
 
@@ -40,13 +49,12 @@ class Exit(NamedTuple):
 class Pool(Protocol):
     slots: int
 
-    def start(self, options: Mapping[str, Any]) -> None:
-        """Starts a run. `options` include its `tag` and `out`."""
+    def start(self, launch: Launch) -> None: ...
 
     def poll(self) -> list[Exit]:
         """The runs that have ended since the last call."""
 
-    def stop(self, tag: str) -> None:
+    def stop(self, name: str) -> None:
         """Asks a run to save and end."""
 
 
@@ -55,17 +63,17 @@ class LocalPool:
         self.slots = slots
         self._workers: dict[str, Worker] = {}
 
-    def start(self, options: Mapping[str, Any]) -> None:
+    def start(self, launch: Launch) -> None:
         # Runs side by side must not each take most of a GPU's memory.
         sharing = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} if self.slots > 1 else {}
-        self._workers[options["tag"]] = Worker(options, sharing)
+        self._workers[launch.name] = Worker(launch.options, {**sharing, **launch.environment})
 
     def poll(self) -> list[Exit]:
         ended = [(tag, status) for tag, worker in self._workers.items() if (status := worker.process.poll()) is not None]
         return [Exit(tag, status, self._workers.pop(tag).close()) for tag, status in ended]
 
-    def stop(self, tag: str) -> None:
-        self._workers[tag].process.terminate()
+    def stop(self, name: str) -> None:
+        self._workers[name].process.terminate()
 
     def close(self) -> None:
         while self._workers:
@@ -75,6 +83,8 @@ class LocalPool:
 def check_executor(options: Mapping[str, Any]) -> None:
     if options["executor"] != "ray" and (given := [name for name in _RAY_ONLY if options[name] is not None]):
         raise InputError(f"{flag(given[0])} is {options[given[0]]}, but only Ray uses it. Add --executor ray.")
+    if options["executor"] == "ray" and importlib.util.find_spec("ray") is None:
+        raise missing_extra("ray", "ray")
 
 
 def threads_per_run(options: Mapping[str, Any]) -> int | None:
@@ -105,5 +115,5 @@ def open_pool(options: Mapping[str, Any], run_bytes: float = 0.0) -> Iterator[Po
         with open_ray_pool(options) as pool:
             yield pool
     else:
-        with contextlib.closing(LocalPool(options["max_parallel"] or _local_slots(options, run_bytes))) as local:
+        with contextlib.closing(LocalPool(options["max_parallel"] or options.get("agents_per_node") or _local_slots(options, run_bytes))) as local:
             yield local

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import itertools
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,14 +13,15 @@ from typing import Any
 
 from phantom_market import console
 from phantom_market.errors import InputError, Interrupted
-from phantom_market.experiments.pools import EXECUTOR_OPTIONS, Exit, Pool, check_executor, open_pool, threads_per_run
+from phantom_market.experiments.pools import EXECUTOR_OPTIONS, Exit, Launch, Pool, check_executor, open_pool, threads_per_run
 from phantom_market.files.io import output_folder, plain, read_json
 from phantom_market.files.runs import RunFiles, hold
 from phantom_market.options.config import TRAIN_OPTIONS
+from phantom_market.options.resolve import with_kernels
 from phantom_market.options.sizes import memory_needs
 from phantom_market.options.spec import BOOKKEEPING, Option, flag
 from phantom_market.signals import catching_signals
-from phantom_market.training.prepare import Request, configure, preflight
+from phantom_market.training.prepare import preflight
 from phantom_market.values import switch, text
 
 _POLL_SECONDS, _STOP_SECONDS = 0.2, 15.0
@@ -81,12 +83,12 @@ class Study:
     def check(self, runs: Sequence[Mapping[str, Any]]) -> None:
         """Refuses, before anything is trained, a bad run or one whose tag has other settings already."""
         for options in runs:
-            self._run_bytes = max(self._run_bytes, sum(memory_needs(preflight(options)).values()))
+            self._run_bytes = max(self._run_bytes, sum(memory_needs(preflight(options)[0]).values()))
             files = self.files(options["tag"])
             if self.options["overwrite"] or (stored := files.read_log()) is None:
                 continue
             before = stored["config"]
-            config, inputs = configure(Request(dict(options)), before["platform"], before["devices"])
+            config, inputs = preflight(options, before["platform"], before["devices"])
             now = plain(config.to_dict()) | inputs.fingerprints
             before = before | stored.get("fingerprints", {})
             for name in {**before, **now}:
@@ -96,10 +98,13 @@ class Study:
                         f"{now.get(name)}, and the two must not mix. Choose another --out, or add --overwrite."
                     )
 
-    def run_all(self, runs: Sequence[Mapping[str, Any]]) -> dict[str, Outcome]:
-        """Brings every run to its end, and returns the outcomes by tag, in the order given."""
+    def run_all(self, runs: Sequence[Mapping[str, Any]], nodes: Sequence[str] = ()) -> dict[str, Outcome]:
+        """Brings every run to its end, and returns the outcomes by tag, in the order given.
+
+        `nodes` names the Ray node that each run should be on, if that matters.
+        """
         outcomes, waiting = {}, []
-        for options in runs:
+        for options, node in itertools.zip_longest(runs, nodes):
             files = self.files(options["tag"])
             if self.options["overwrite"]:
                 with files.locked():
@@ -107,7 +112,7 @@ class Study:
             if (stored := files.read_log()) and stored["status"] == "finished" and files.policy.exists():
                 outcomes[files.tag] = Outcome(files.tag, "finished", stored)
             else:
-                waiting.append(options)
+                waiting.append(Launch(options["tag"], options, node=node))
         self.say(f"{console.counted(len(runs), 'run')} in {self.out}: skipping {len(outcomes)} finished, {len(waiting)} to train")
         if waiting:
             queue = iter(waiting)
@@ -116,10 +121,11 @@ class Study:
 
     def drive(
         self,
-        next_run: Callable[[], Mapping[str, Any] | None],
+        next_run: Callable[[], Launch | None],
         on_end: Callable[[Outcome], None],
         total: int,
         done: int = 0,
+        on_tick: Callable[[], None] = lambda: None,
         is_hopeless: Callable[[str, dict[str, Any]], bool] = lambda tag, run: False,
     ) -> None:
         """Keeps the pool full until `next_run` has no more. `is_hopeless` sees each log as it grows."""
@@ -131,58 +137,63 @@ class Study:
             catching_signals() as stop,
         ):
             while not stop.signal:
-                while len(active) < pool.slots and (options := next_run()):
-                    active[options["tag"]] = _Active(self._placed(options))
-                    pool.start(active[options["tag"]].options)
+                while len(active) < pool.slots and (launch := next_run()):
+                    active[launch.name] = _Active(self.placed(launch))
+                    pool.start(active[launch.name].launch)
                 if not active:
                     return
                 time.sleep(_POLL_SECONDS)
+                on_tick()
                 for tag, run in active.items():
                     if (log := run.news(self.files(tag))) and log["status"] == "running" and is_hopeless(tag, log):
                         run.is_pruned = True
                         pool.stop(tag)
                 for ended in pool.poll():
-                    if outcome := self._settle(pool, ended, active[ended.tag]):
-                        del active[ended.tag]
+                    if outcome := self._settle(pool, ended, active[ended.name]):
+                        del active[ended.name]
                         done += 1
                         self.say(f"[{done}/{total}] {console.duration(time.monotonic() - begun)}  {_verdict(outcome)}")
                         on_end(outcome)
                 progress = done + sum(run.progress for run in active.values())
                 pace = (time.monotonic() - begun) / (progress - done_before) if progress > done_before else None
                 show(progress, f"{done}/{total} runs" + (f", {console.duration((total - progress) * pace)} left" if pace else ""))
-            _wind_down(pool, set(active))
+            wind_down(pool, set(active))
             raise Interrupted(stop.signal, "Stopped. Finished runs are kept, and the same command goes on from here.")
 
-    def _placed(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        cache = os.environ.get("JAX_COMPILATION_CACHE_DIR") or str(self.out / "checkpoints" / ".compiled")
-        placement = {"out": str(self.out), "threads": threads_per_run(self.options), "resume": True, "quiet": True}
-        return {"compile_cache": cache, **options, **placement}
+    def placed(self, launch: Launch) -> Launch:
+        """`launch`, with the options that put its run in this study."""
+        # A cache that the user has set up wins, and a cluster's nodes each choose their own.
+        is_chosen = "JAX_COMPILATION_CACHE_DIR" in os.environ or self.options["address"]
+        cache = None if is_chosen else str((self.out / "checkpoints" / ".compiled").absolute())
+        placement = {"out": str(self.out), "threads": threads_per_run(self.options)}
+        defaults = {"compile_cache": cache, "resume": True, "quiet": True}
+        return launch._replace(options=defaults | with_kernels(dict(launch.options)) | placement)
 
     def _settle(self, pool: Pool, ended: Exit, run: _Active) -> Outcome | None:
         """The run's outcome, or None if it was started again."""
-        log = self.files(ended.tag).read_log()
+        log = self.files(ended.name).read_log()
         if ended.status == 0 and log and log["status"] == "finished":
             for line in ended.output.splitlines():
                 if line.startswith("warning: "):
-                    console.warn(f"{ended.tag}: {line.removeprefix('warning: ')}")
-            return Outcome(ended.tag, "finished", log)
+                    console.warn(f"{ended.name}: {line.removeprefix('warning: ')}")
+            return Outcome(ended.name, "finished", log)
         if run.is_pruned:
-            return Outcome(ended.tag, "pruned", log)
+            return Outcome(ended.name, "pruned", log)
         # A run that reported its own failure would only fail again.
         was_lost = ended.status not in (1, 2)
         if was_lost and run.retries < self.options["retries"]:
             run.retries += 1
-            console.warn(f"The process of {ended.tag} died; it goes on from its last checkpoint (retry {run.retries}).")
-            pool.start(run.options)
+            console.warn(f"The process of {ended.name} died; it goes on from its last checkpoint (retry {run.retries}).")
+            pool.start(run.launch)
             return None
         last_line = (ended.output.splitlines() or [""])[-1].removeprefix("error: ")
         error = f"Its process died {console.counted(run.retries + 1, 'time')}. {last_line}" if was_lost else last_line
-        return Outcome(ended.tag, "failed", log, error.strip())
+        return Outcome(ended.name, "failed", log, error.strip())
 
 
 @dataclasses.dataclass
 class _Active:
-    options: dict[str, Any]
+    launch: Launch
     retries: int = 0
     is_pruned: bool = False
     progress: float = 0.0
@@ -198,13 +209,13 @@ class _Active:
         return log
 
 
-def _wind_down(pool: Pool, tags: set[str]) -> None:
+def wind_down(pool: Pool, tags: set[str]) -> None:
     for tag in tags:
         pool.stop(tag)
     deadline = time.monotonic() + _STOP_SECONDS
     while tags and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
-        tags -= {ended.tag for ended in pool.poll()}
+        tags -= {ended.name for ended in pool.poll()}
 
 
 def _verdict(outcome: Outcome) -> str:

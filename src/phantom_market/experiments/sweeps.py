@@ -7,8 +7,8 @@ from typing import Any
 
 from phantom_market import console
 from phantom_market.errors import InputError
+from phantom_market.experiments.evaluation import score_markets
 from phantom_market.experiments.study import RUN_OPTIONS, Outcome, Study, failures, study_options
-from phantom_market.experiments.subjects import choose_markets, find_subject
 from phantom_market.files.io import FORMAT, plain, write_json
 from phantom_market.market.fields import FIELDS, MAX_MARKETS, NAMED_MARKETS
 from phantom_market.options.spec import Option, split_options
@@ -77,15 +77,10 @@ def _compare_specialists(
     study: Study, own: Mapping[str, Any], shared: Mapping[str, Any], outcomes: Mapping[str, Outcome]
 ) -> list[dict[str, Any]]:
     """The largest population's policies against each named market's own, on the same episodes."""
-    from phantom_market.market.params import Market
-    from phantom_market.market_sets import solve
-    from phantom_market.rollouts import play
+    pins = {name: value for name, value in shared.items() if name in FIELDS}
 
     def scores(run_tag: str, market: str) -> Any:
-        subject = find_subject(study.files(run_tag).policy)
-        split, settings = choose_markets(subject, market, None, {k: v for k, v in shared.items() if k in FIELDS})
-        markets = solve(settings, Market(**split.columns), split.label, split.names)
-        return play(settings, subject.load(), markets, _SPECIALIST_EPISODES)["score"][0]
+        return score_markets(study.files(run_tag).policy, market, _SPECIALIST_EPISODES, **pins)["score"][0]
 
     rows, n_markets = [], max(own["n_markets"])
     for market in NAMED_MARKETS:

@@ -16,17 +16,17 @@ import threading
 from collections.abc import Mapping
 from typing import Any
 
-from phantom_market.files.io import to_json
+from phantom_market.files.io import shipped_files, to_json
 
 _THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS")
 
 
 class Worker:
-    """The starting side. The option `threads` also caps NumPy's and Polars' pools."""
+    """The starting side. The option `threads` also caps NumPy's and Polars' pools. `files` says where named files lie."""
 
-    def __init__(self, options: Mapping[str, Any], environment: Mapping[str, str] = {}) -> None:
+    def __init__(self, options: Mapping[str, Any], environment: Mapping[str, str], files: Mapping[str, str] = {}) -> None:
         limits = dict.fromkeys(_THREAD_SETTINGS, str(options["threads"])) if options.get("threads") else {}
-        self._output = tempfile.TemporaryFile()  # noqa: SIM115  (It lives as long as the process.)
+        self._output = tempfile.NamedTemporaryFile()  # noqa: SIM115  (It lives as long as the process.)
         self.process = subprocess.Popen(
             # Without -P, the checkout's own env.py or train.py could shadow a library's module.
             [sys.executable, "-P", "-m", __name__],
@@ -37,8 +37,13 @@ class Worker:
             start_new_session=True,  # A Ctrl-C reaches the study, which stops its runs in order.
         )
         assert self.process.stdin is not None
-        self.process.stdin.write(to_json(dict(options), indent=None).encode() + b"\n")
+        self.process.stdin.write(to_json([dict(options), dict(files or shipped_files)], indent=None).encode() + b"\n")
         self.process.stdin.flush()
+
+    def output(self) -> str:
+        """All that it has printed so far."""
+        with open(self._output.name, "rb") as file:
+            return file.read().decode(errors="replace")
 
     def close(self) -> str:
         """Ends the process if it still runs, and returns the end of what it printed."""
@@ -46,9 +51,8 @@ class Worker:
         self.process.kill()
         self.process.wait()
         self.process.stdin.close()
-        with self._output as output:
-            output.seek(0)
-            return output.read().decode(errors="replace").strip()[-2000:]
+        with self._output:
+            return self.output().strip()[-2000:]
 
 
 def main() -> None:
@@ -56,7 +60,8 @@ def main() -> None:
     from phantom_market.signals import watch_signals
     from phantom_market.training.api import train
 
-    options = json.loads(sys.stdin.buffer.readline())
+    options, files = json.loads(sys.stdin.buffer.readline())
+    shipped_files.update(files)
 
     def end_with_parent() -> None:
         os.read(0, 1)

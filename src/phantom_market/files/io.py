@@ -18,6 +18,9 @@ MAX_INPUT_BYTES = 2 * 1024**3
 
 StrPath = str | os.PathLike[str]
 
+# On a cluster's node: where each file that the user named has been put. Runs keep the user's own paths.
+shipped_files: dict[str, str] = {}
+
 
 @contextlib.contextmanager
 def replacing(path: StrPath) -> Iterator[Path]:
@@ -75,7 +78,7 @@ def plain(data: Any) -> Any:
 
 def input_file(path: StrPath, what: str) -> Path:
     """`path`, once it is known to be a readable file within the size limit."""
-    path = Path(path)
+    path = Path(shipped_files.get(os.fspath(path), path))
     if not os.path.isfile(path):
         problem = "is a folder" if os.path.isdir(path) else "does not exist"
         raise InputError(f"The {what} {path} {problem}. Give the path of a file.")

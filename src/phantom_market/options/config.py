@@ -149,7 +149,7 @@ class Config:
     checkpoint_minutes: float = _saving(POSITIVE, "longest time between checkpoints", 10.0)
     keep: int = _saving(count(1), "newest checkpoints to keep, beside the best", 5)
     tracker: tuple[str, ...] = _saving(ListOf(choice("tensorboard", "wandb"), True, True), "tensorboard,wandb", ())
-    project: str = _saving(text, "W&B project", "phantom-market")
+    project: str = _saving(text, "W&B project (default: WANDB_PROJECT, or phantom-market)")
     entity: str = _saving(text, "W&B user or team")
 
     platform: str = _machine(choice("cpu", "gpu", "tpu"), "force a kind of device")

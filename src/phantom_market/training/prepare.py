@@ -11,7 +11,7 @@ from typing import Any
 from phantom_market.console import warn
 from phantom_market.errors import InputError
 from phantom_market.files.datasets import Dataset, load_dataset
-from phantom_market.files.io import output_folder
+from phantom_market.files.io import StrPath, input_file, output_folder
 from phantom_market.files.markets import Entry, as_columns, fingerprint, read_markets
 from phantom_market.files.pickles import check_observation_version, read_policy_file
 from phantom_market.files.runs import RunFiles, claim_new_tag
@@ -79,9 +79,12 @@ def configure(request: Request, platform: str = "cpu", devices: int = 1, hosts: 
     return config, inputs
 
 
-def preflight(given: Mapping[str, Any]) -> Config:
-    """Refuses options that no machine could run, quickly and without touching anything."""
-    return configure(Request(dict(given)), given.get("platform", "cpu"), given.get("devices", 1))[0]
+def preflight(given: Mapping[str, Any], platform: str = "cpu", devices: int = 1) -> tuple[Config, Inputs]:
+    """What a new run of these options would be, without touching anything."""
+    request = Request(dict(given))
+    if "init_from" in given:
+        _find_weights(request, Path(given.get("out", Config.out)))
+    return configure(request, given.get("platform", platform), given.get("devices", devices))
 
 
 def claim(stack: contextlib.ExitStack, given: dict[str, Any]) -> Request:
@@ -138,11 +141,22 @@ def _find_earlier(request: Request, files: RunFiles) -> None:
         request.checkpoint = record
 
 
-def _find_weights(request: Request, out: Path) -> None:
+def weights_file(source: str, out: StrPath) -> StrPath:
     """`--init_from` takes a `.pkl`, the run's `.json`, or the tag of a run in `--out`."""
-    source = request.given["init_from"]
-    stem = source.removesuffix(".json")
-    path = next((p for p in (Path(f"{stem}.pkl"), out / f"{source}.pkl") if p.is_file()), Path(source))
+    guesses = Path(f"{source.removesuffix('.json')}.pkl"), Path(out) / f"{source}.pkl"
+    return next((path for path in guesses if path.is_file()), source)
+
+
+def named_files(options: Mapping[str, Any]) -> dict[str, Path]:
+    """The files that a run reads, under the names that its options give them."""
+    found = {options[name]: input_file(options[name], f"{name} file") for name in ("markets", "dataset") if options.get(name)}
+    if source := options.get("init_from"):
+        found[source] = input_file(weights_file(source, options.get("out", Config.out)), "policy file")
+    return found
+
+
+def _find_weights(request: Request, out: Path) -> None:
+    path = weights_file(request.given["init_from"], out)
     record = read_policy_file(path)
     check_observation_version(record, path)
     request.inherited = resume.shape_options(record["config"], request.given, str(path)) | request.inherited

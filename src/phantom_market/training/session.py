@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import importlib.metadata
 import math
+import os
 import platform
 import sys
 import time
@@ -41,7 +42,7 @@ HEADER = f"{'step':>14}  {'time':>7}  {'steps/s':>9}  {'held-out':>8}  {'validat
 class History:
     """What a checkpoint carries beside the learner, so that it alone is enough to go on."""
 
-    run_id: str = dataclasses.field(default_factory=lambda: uuid.uuid4().hex[:16])
+    run_id: str = dataclasses.field(default_factory=lambda: os.environ.get("WANDB_RUN_ID") or uuid.uuid4().hex[:16])
     log: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     resumes: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     seconds: dict[str, float] = dataclasses.field(default_factory=dict)

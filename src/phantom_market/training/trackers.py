@@ -57,7 +57,7 @@ class WeightsAndBiases:
         wandb = import_wandb()
         self._artifact = artifact_name(config.tag)
         self._run = wandb.init(
-            project=config.project,
+            project=wandb_project(config.project),
             entity=config.entity,
             name=config.tag,
             id=run_id,
@@ -90,6 +90,10 @@ def import_wandb() -> Any:
     return wandb
 
 
+def wandb_project(given: str | None) -> str:
+    return given or os.environ.get("WANDB_PROJECT") or "phantom-market"
+
+
 def artifact_name(tag: str) -> str:
     """W&B allows few characters in a name; the hash keeps tags apart that differ in the others."""
     return f"{re.sub(r'[^A-Za-z0-9_.-]', '-', tag)[:80]}-{hashlib.sha256(tag.encode()).hexdigest()[:8]}"
@@ -105,7 +109,7 @@ def fetch_checkpoint(config: Config) -> dict[str, Any] | None:
     """The newest checkpoint of this tag that W&B holds, if the run uses W&B and it can be reached."""
     if "wandb" not in config.tracker or os.environ.get("WANDB_MODE", "online").lower() != "online":
         return None
-    name = "/".join(filter(None, [config.entity, config.project, f"{artifact_name(config.tag)}:latest"]))
+    name = "/".join(filter(None, [config.entity, wandb_project(config.project), f"{artifact_name(config.tag)}:latest"]))
     with tempfile.TemporaryDirectory() as folder:
         try:
             import_wandb().Api(timeout=20).artifact(name).download(folder)

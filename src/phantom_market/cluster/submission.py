@@ -1,0 +1,156 @@
+"""`submit`: a command, checked here and then run on a Ray cluster with the code and files that it needs."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import shutil
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import phantom_market
+from phantom_market.cluster.connection import IN_JOB
+from phantom_market.cluster.environment import forwarded_settings, read_env_file
+from phantom_market.cluster.jobs import DEFAULT_ADDRESS, Jobs, pinned_requirements, submission_id_rule
+from phantom_market.console import counted, speaker
+from phantom_market.errors import InputError, Interrupted
+from phantom_market.experiments.benchmarking import BENCHMARK_OPTIONS
+from phantom_market.experiments.evaluation import EVALUATE_OPTIONS
+from phantom_market.experiments.pools import EXECUTOR_OPTIONS
+from phantom_market.experiments.searching import SEARCH_OPTIONS
+from phantom_market.experiments.space import read_space
+from phantom_market.experiments.sweeps import SWEEP_OPTIONS
+from phantom_market.files.io import input_file, write_json
+from phantom_market.options.config import TRAIN_OPTIONS
+from phantom_market.options.resolve import with_kernels
+from phantom_market.options.spec import Option, as_command, check_options, flag, with_defaults
+from phantom_market.training.prepare import default_tag, named_files, preflight
+from phantom_market.values import SEED, choice, count, switch, text
+
+COMMAND_OPTIONS = {
+    "train": TRAIN_OPTIONS,
+    "sweep": SWEEP_OPTIONS,
+    "benchmark": BENCHMARK_OPTIONS,
+    "search": SEARCH_OPTIONS,
+    "evaluate": EVALUATE_OPTIONS,
+}
+_RESOURCES = ("worker_cpus", "gpus_per_task", "tpus_per_task", "threads", "max_parallel", "retries")
+SUBMIT_OPTIONS = {
+    "address": Option(text, f"the cluster's dashboard (default: RAY_API_SERVER_ADDRESS, or {DEFAULT_ADDRESS})"),
+    "submission_id": Option(submission_id_rule, "the job's id; made up unless given"),
+    "no_wait": Option(switch, "return once the job is submitted", False),
+    "no_install": Option(switch, "the nodes have the dependencies already", False),
+    "env_file": Option(text, "variables for the job (default: .env, if there is one)"),
+    "dry_run": Option(switch, "show what would be sent, and send nothing", False),
+    "num_nodes": Option(count(1, 10_000), "nodes that must be there; for train, one run on each"),
+    "base_seed": Option(SEED, "node i trains with this seed plus i (default: train's --seed)"),
+    "sync_jax": Option(switch, "train one run across the nodes instead", False),
+    "quiet": Option(switch, "print nothing", False),
+    **{name: EXECUTOR_OPTIONS[name] for name in _RESOURCES},
+}
+
+
+def submit(command: str, options: Mapping[str, Any] | None = None, policy: str | None = None, **flags: Any) -> dict[str, Any]:
+    """Runs `phantom <command>` with `options` as a Ray job. `policy` is for `evaluate`.
+
+    `flags` are those of `phantom submit`. Unless `no_wait`, it streams the log and fetches the
+    results. Returns the job's status, as `Jobs.status` does.
+    """
+    own, say = with_defaults(flags, SUBMIT_OPTIONS), speaker(bool(flags.get("quiet")))
+    command = choice(*COMMAND_OPTIONS)("The command to submit", command)
+    submission_id = own["submission_id"] or f"phantom-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+    options = with_kernels(check_options(options or {}, COMMAND_OPTIONS[command]))
+    _check(command, options, own)
+    files = _files_named(command, options, policy)
+    env_file = own["env_file"] or (".env" if os.path.isfile(".env") else None)
+    if env_file and any(path.samefile(input_file(env_file, "env file")) for path in files.values()):
+        raise InputError(f"The command names {env_file} as an input, but that file is never uploaded. Name another.")
+    from_file = read_env_file(env_file) if env_file else {}
+    variables = forwarded_settings() | from_file
+    requirements = [] if own["no_install"] else pinned_requirements(_extras(command, options, own))
+
+    shown = {name: value for name, value in options.items() if name != "kernels"}
+    if own["dry_run"]:
+        say(f"Job          {submission_id}, to {own['address'] or DEFAULT_ADDRESS}")
+        say(f"Command      {as_command(command, shown)}" + (f" (policy: {policy})" if policy else ""))
+        say(f"Files        {', '.join(['the phantom_market package', *files])}")
+        say(f"Installs     {' '.join(requirements) or 'nothing'}")
+        say(f"Environment  {' '.join(f'{name}=***' for name in variables) or 'nothing'}")
+        return {"submission_id": submission_id, "status": "dry_run", "exit_status": 0, "message": ""}
+
+    jobs = Jobs(own["address"])
+    if jobs.exists(submission_id):
+        raise InputError(f"--submission_id is {submission_id!r}, but {jobs.address} has such a job. Choose another id.")
+    out = options.pop("out", None) or str(Path("runs", submission_id, "evaluation.json" * (command == "evaluate")))
+    if command == "evaluate":
+        options["out"], out = Path(out).name, str(Path(out).parent)
+    plan = {name: own[name] for name in ("num_nodes", "base_seed", "sync_jax", *_RESOURCES)}
+    job = {"submission_id": submission_id, "command": command, "policy": policy, "options": options, "plan": plan}
+    with tempfile.TemporaryDirectory() as folder:
+        _stage(Path(folder), job, files)
+        # Ray gives a job three seconds to stop unless told otherwise, and a run may need ten to save.
+        internal = {IN_JOB: "1", "RAY_JOB_STOP_WAIT_TIME_S": "30", "PYTHONUNBUFFERED": "1"}
+        runtime_env = {"working_dir": folder, "env_vars": variables | internal, **({"pip": requirements} if requirements else {})}
+        # The arguments travel in job.json, so no shell ever sees them.
+        hidden = ",".join(name for name in variables if name in from_file or "KEY" in name)
+        jobs.start(submission_id, "python -m phantom_market.cluster.entry", runtime_env, out=out, hidden=hidden)
+
+    later = f"phantom job status|logs|stop|fetch {submission_id} --address {jobs.address}"
+    say(f"Submitted {submission_id}. At any time: {later}")
+    if own["no_wait"]:
+        return jobs.status(submission_id)
+    try:
+        status = jobs.wait(submission_id, stream=not own["quiet"])
+    except KeyboardInterrupt as error:
+        raise Interrupted(getattr(error, "signal", 2), f"Stopped watching. The job goes on: {later}") from None
+    fetched = jobs.fetch(submission_id, overwrite=bool(options.get("overwrite")))
+    say(f"The job has {status['status']}. Fetched {counted(len(fetched), 'file')} into {out}")
+    return status
+
+
+def _check(command: str, options: dict[str, Any], own: Mapping[str, Any]) -> None:
+    for name in ("sync_jax", "base_seed"):
+        if own[name] not in (None, False) and (command != "train" or not own["num_nodes"]):
+            raise InputError(f"{flag(name)} is for train on several nodes. Add --num_nodes, and submit train.")
+    for name in ("address", "coordinator", "num_processes", "process_id"):
+        if name in options:
+            raise InputError(f"{flag(name)} is {options[name]}, but the job sets that itself. Leave it out of the command.")
+    if command == "train":
+        options.setdefault("tag", default_tag(preflight(options)[0]))
+
+
+def _files_named(command: str, options: Mapping[str, Any], policy: str | None) -> dict[str, Path]:
+    if command == "evaluate":
+        named = [name for name in (policy, options.get("against")) if name and not name.startswith("baseline:")]
+        named += [name for name in [options.get("markets", "")] if os.path.isfile(name)]
+        return {name: input_file(name, "file") for name in named}
+    files = named_files(options)
+    if space := options.get("space") or (options.get("kind") if str(options.get("kind")).endswith(".toml") else None):
+        fixed = read_space(space).fixed
+        files |= named_files(fixed) | {name: input_file(name, "file") for name in (space, fixed.get("behaviour")) if name}
+    return files
+
+
+def _extras(command: str, options: Mapping[str, Any], own: Mapping[str, Any]) -> list[str]:
+    wanted = {
+        "search": command == "search",
+        "wandb": "sweep_id" in options,
+        "cuda": own["gpus_per_task"] or options.get("gpus_per_task"),
+        "tpu": own["tpus_per_task"] or options.get("tpus_per_task"),
+        "excel": str(options.get("markets")).lower().endswith((".xlsx", ".xls")),
+    }
+    return [*options.get("tracker", ()), *(extra for extra, is_wanted in wanted.items() if is_wanted)]
+
+
+def _stage(folder: Path, job: dict[str, Any], files: Mapping[str, Path]) -> None:
+    """All that is uploaded: the package, the named files, and the job's description."""
+    package = Path(phantom_market.__file__).parent
+    shutil.copytree(package, folder / package.name, ignore=shutil.ignore_patterns("__pycache__", ".*"))
+    places = {given: f"inputs/{index}/input{path.suffix}" for index, (given, path) in enumerate(files.items())}
+    for given, place in places.items():
+        (folder / place).parent.mkdir(parents=True)
+        shutil.copyfile(files[given], folder / place)
+    write_json(folder / "job.json", job | {"files": places})
