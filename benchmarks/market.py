@@ -38,7 +38,9 @@ def figures() -> Iterator[Figure]:
     stepping = stepper(jax.vmap(env.step), jax.jit(jax.vmap(env.reset))(keys))
     seconds, walking = best_times(stepping, lambda: plain_walk.steps_per_second(2000, repeats=1), repeats=10)
     ours, plain = ENVS * STEPS / seconds, 2000 / walking
-    yield Figure("1,024 environments / plain Python", ours / plain, f"{ours:,.0f} and {plain:,.0f} steps/s", at_least=30)
+    yield Figure(
+        "1,024 environments / plain Python", ours / plain, f"{ours:,.0f} and {plain:,.0f} steps/s", at_least=30
+    )
 
     def population_stepper(n: int) -> Callable[[], Any]:
         markets = population(n)
@@ -46,7 +48,9 @@ def figures() -> Iterator[Figure]:
         return stepper(shops.step, jax.jit(shops.start, static_argnums=2)(make_shard(markets), keys[0], ENVS))
 
     few, many = best_times(population_stepper(100), population_stepper(100_000))
-    yield Figure("a step with 100,000 markets / with 100", many / few, f"{ENVS * STEPS / few:,.0f} steps/s", at_most=1.2)
+    yield Figure(
+        "a step with 100,000 markets / with 100", many / few, f"{ENVS * STEPS / few:,.0f} steps/s", at_most=1.2
+    )
 
     small, large = best_times(lambda: population(10_240), lambda: population(102_400), repeats=2)
     detail = f"{large / 102_400 * 1e6:.0f} microseconds a market"

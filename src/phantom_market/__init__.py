@@ -6,10 +6,7 @@ Names load on first use, so that reading stored runs imports neither JAX nor Bra
 from __future__ import annotations
 
 import importlib
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from phantom_market._public import *  # noqa: F403
+from typing import Any
 
 __version__ = "0.1.0"
 
@@ -19,6 +16,7 @@ _NAMES = {
     "market.behaviour": ("Behaviour",),
     "populations": ("Ranges",),
     "env": ("MarketEnv",),
+    "gym": ("MarketGymEnv", "MarketVectorEnv"),
     "randomize": ("make_randomizer", "sample_markets"),
     "policy": ("Policy",),
     "baselines": ("baseline",),
@@ -34,10 +32,15 @@ _NAMES = {
     "experiments.collecting": ("collect",),
     "cluster.submission": ("submit",),
     "cluster.jobs": ("Jobs",),
+    "fitting.sales": ("fit_sales",),
+    "fitting.kernels": ("fit_behaviour",),
+    "fitting.auditing": ("audit",),
+    "fitting.simulation": ("simulate",),
     "results.page": ("report",),
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names}
-__all__ = sorted(_MODULES)
+# The Gymnasium adapters need an extra, so `import *` leaves them out.
+__all__ = sorted(name for name, module in _MODULES.items() if module != "gym")
 
 
 def __getattr__(name: str) -> Any:
@@ -47,4 +50,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*_MODULES, "__version__"]

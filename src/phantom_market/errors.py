@@ -42,6 +42,5 @@ def require(module: str, extra: str) -> ModuleType:
 
 def missing_extra(module: str, extra: str) -> InputError:
     return InputError(
-        f"This needs {module}, which is not installed. In a checkout of phantom-market, "
-        f'run: pip install ".[{extra}]"'
+        f'This needs {module}, which is not installed. In a checkout of phantom-market, run: pip install ".[{extra}]"'
     )

@@ -91,7 +91,7 @@ class PopulationEnv(Env):
     objective, its `expected` value, or that `shaped` by a potential for the given `discounting`.
     `info["takings"]` (envs, 2) sums the sampled reward and counts the steps, whatever is paid.
     With `per_product`, `info` also holds `product_reward` (envs, P) and `final_obs`, the
-    observation before any reset.
+    observation before any reset. With `stagger`, the first episodes are cut short (see `head_starts`).
     """
 
     def __init__(
@@ -101,8 +101,9 @@ class PopulationEnv(Env):
         reward: str = "sampled",
         discounting: float = 0.9,
         per_product: bool = False,
+        stagger: bool = True,
     ) -> None:
-        self.settings, self.population = settings, population
+        self.settings, self.population, self.stagger = settings, population, stagger
         self.reward, self.discounting, self.per_product = reward, discounting, per_product
 
     def reset(self, rng: jax.Array) -> State:
@@ -113,7 +114,8 @@ class PopulationEnv(Env):
         """`reset` with the markets as an argument, which keeps them out of the compiled code."""
         key, start_key = jax.random.split(key)
         shard, episodes = self._begin(shard, jnp.ones(n_envs, bool), start_key)
-        episodes = episodes._replace(steps=jnp.asarray(head_starts(n_envs, self.settings.episode_length)))
+        if self.stagger:
+            episodes = episodes._replace(steps=jnp.asarray(head_starts(n_envs, self.settings.episode_length)))
         obs, zeros = self._observe(episodes.shop), jnp.zeros(n_envs, jnp.float32)
         info = {"key": key, "shard": shard, "truncation": zeros, "episode_done": zeros, "episode_metrics": {}}
         info["takings"] = jnp.zeros((n_envs, 2), jnp.float32)

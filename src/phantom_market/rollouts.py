@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from phantom_market.market import dynamics
 from phantom_market.market.dynamics import ShopState
-from phantom_market.market.economics import Traffic
+from phantom_market.market.economics import Traffic, expected_books
 from phantom_market.market.oracle import Oracle
 from phantom_market.market.params import Market
 from phantom_market.market.settings import Settings
@@ -87,7 +87,9 @@ def _episodes(settings: Settings, policy: Policy, seed: Any, *rows: Any) -> dict
     return jax.vmap(functools.partial(_episode, settings, policy, seed))(*rows)
 
 
-def play(settings: Settings, policy: Policy, markets: MarketSet, episodes: int = 1, seed: int = 0) -> dict[str, NDArray]:
+def play(
+    settings: Settings, policy: Policy, markets: MarketSet, episodes: int = 1, seed: int = 0
+) -> dict[str, NDArray]:
     """`score`, `ep_len`, `FLOWS` and `LEVELS`, each (markets, episodes).
 
     An episode's random numbers depend only on (seed, market's index, episode's index).
@@ -115,3 +117,14 @@ def trace(settings: Settings, policy: Policy, markets: MarketSet, index: int = 0
     first = begin(settings, policy, market, oracle, start_key)
     prices, alive = jax.device_get(jax.lax.scan(one_step, first, jnp.arange(settings.episode_length))[1])
     return np.concatenate([np.asarray(first.shop.prices)[None], prices[alive]])
+
+
+def steady_scores(settings: Settings, markets: MarketSet, prices: NDArray) -> NDArray:
+    """(markets,): the expected score of holding each of the price vectors (markets, P, Q) in turn, moving for free."""
+
+    def objective(market: Market, held: jax.Array) -> jax.Array:
+        held = jnp.clip(held, market.price_low, market.price_high)
+        return expected_books(settings, market, held, held).metrics["objective"]
+
+    objectives = jax.jit(jax.vmap(jax.vmap(objective, (None, 1))))(markets.markets, prices)
+    return np.asarray(objectives).mean(axis=1) / markets.oracle.objective

@@ -12,7 +12,15 @@ from phantom_market.files.markets import Entry, as_columns, products_of
 from phantom_market.market.fields import FIELDS, complete_fields
 from phantom_market.market.settings import Settings
 from phantom_market.options.config import Config
-from phantom_market.populations import SPLITS, TEST_MARKETS, Columns, check_pins, draw_columns, named_fields, stack_fields
+from phantom_market.populations import (
+    SPLITS,
+    TEST_MARKETS,
+    Columns,
+    check_pins,
+    draw_columns,
+    named_fields,
+    stack_fields,
+)
 
 _WORDS = {"train": "training", "validation": "validation", "heldout": "held-out"}
 _FEWEST_TO_SPLIT = 5
@@ -22,11 +30,12 @@ _ASSUMED_ERROR = 0.1
 
 
 class Split(NamedTuple):
-    """`label` says plainly what these markets are."""
+    """`label` says plainly what these markets are. `history` (n, P, Q) holds quantiles of a fitted shop's own prices."""
 
     columns: Columns
     label: str
     names: list[str] | None = None
+    history: np.ndarray | None = None
 
 
 def judging(config: Config) -> tuple[dict[str, Any], Settings]:
@@ -78,7 +87,7 @@ def file_split(config: Config, entries: list[Entry], split: str) -> Split:
     if split == "train":
         n, label = config.n_markets, f"training markets from {config.markets}"
     elif parts[split]:
-        return Split(columns, f"{_WORDS[split]} markets from {config.markets}", names)
+        return Split(columns, f"{_WORDS[split]} markets from {config.markets}", names, price_history(chosen, columns))
     elif config.jitter:
         n, label = TEST_MARKETS, f"fresh draws around the training markets of {config.markets} (none was held out)"
     else:
@@ -93,12 +102,25 @@ def file_split(config: Config, entries: list[Entry], split: str) -> Split:
     return Split(columns, label, [names[row] for row in rows])
 
 
+def price_history(entries: list[Entry], columns: Columns) -> np.ndarray | None:
+    """None unless every market was fitted to sales, and has all the products."""
+    try:
+        history = np.array([entry.fit["price_quantiles"] for entry in entries], np.float32)
+    except (KeyError, TypeError, ValueError):
+        return None
+    return history if history.shape[:-1] == columns["valuation"].shape and np.isfinite(history).all() else None
+
+
 def _divide(config: Config, entries: list[Entry]) -> dict[str, list[Entry]]:
     """The same split for every seed. With too few markets, none is held out."""
     n = len(entries)
     share = min(TEST_MARKETS, max(1, int(config.holdout * n))) if config.holdout and n >= _FEWEST_TO_SPLIT else 0
     order = np.random.default_rng(0).permutation(n)
-    parts = {"heldout": sorted(order[:share]), "validation": sorted(order[share : 2 * share]), "train": order[2 * share :]}
+    parts = {
+        "heldout": sorted(order[:share]),
+        "validation": sorted(order[share : 2 * share]),
+        "train": order[2 * share :],
+    }
     return {split: [entries[index] for index in indices] for split, indices in parts.items()}
 
 
@@ -120,6 +142,8 @@ def _jittered(columns: Columns, entries: list[Entry], scale: float, rng: np.rand
     correlation = noted("valuation_cv_correlation", 0.0, -1, 1)
     second = correlation * first + np.sqrt(1 - correlation**2) * second
     return {
-        name: (columns[name] * np.exp(scale * noted(f"log_{name}_se", _ASSUMED_ERROR, 0, 0.5) * draw)).astype(np.float32)
+        name: (columns[name] * np.exp(scale * noted(f"log_{name}_se", _ASSUMED_ERROR, 0, 0.5) * draw)).astype(
+            np.float32
+        )
         for name, draw in (("valuation", first), ("valuation_cv", second))
     }

@@ -37,7 +37,11 @@ def _noise(settings: Settings) -> tuple[float, float, float]:
     chances = np.stack([tables.keep, 1 - tables.keep], axis=-1).reshape(4, -1) / tables.slots
     rates = signals(settings, Traffic(*np.moveaxis(tables.outcomes.reshape(4, -1, 4), -1, 0)), 0.0)
     interest, agents = ((chances * x**2).sum(-1) - (chances * x).sum(-1) ** 2 for x in (rates.interest, rates.agents))
-    return max(float(interest[0]), 0.01), max(float(interest[1] - interest[0]), 0.0) + 0.5, max(float(agents.mean()), 0.01)
+    return (
+        max(float(interest[0]), 0.01),
+        max(float(interest[1] - interest[0]), 0.0) + 0.5,
+        max(float(agents.mean()), 0.01),
+    )
 
 
 def _valuations(view: View, places: jax.Array | np.ndarray) -> jax.Array:

@@ -91,11 +91,15 @@ class Linear(Policy):
     def act(self, settings: Settings, memory: _Regression, view: View, key: jax.Array) -> tuple[jax.Array, _Regression]:
         visits, unit = view.traffic.visits, view.catalogue.price_low
         x, y = view.prices / unit, signals(settings, view.traffic, 1e-6).interest
-        sums = _Regression(*(self.memory * old + visits * new for old, new in zip(memory, (1, x, y, x * x, x * y), strict=True)))
+        sums = _Regression(
+            *(self.memory * old + visits * new for old, new in zip(memory, (1, x, y, x * x, x * y), strict=True))
+        )
         n = jnp.maximum(sums.n, 1e-6)
         mean_x, mean_y = jnp.where(sums.n > 0, sums.x / n, x), sums.y / n
         prior_slope, prior_weight = -self.prior_elasticity * 0.4 / mean_x, self.prior_visits * mean_x**2
-        slope = (sums.xy - n * mean_x * mean_y + prior_weight * prior_slope) / (sums.xx - sums.n * mean_x**2 + prior_weight)
+        slope = (sums.xy - n * mean_x * mean_y + prior_weight * prior_slope) / (
+            sums.xx - sums.n * mean_x**2 + prior_weight
+        )
         choke = mean_x - jnp.maximum(mean_y, 0) / jnp.minimum(slope, 0.05 * prior_slope)
         best = jnp.where(mean_y < self.least_demand, 0.5 * view.prices, 0.5 * (view.catalogue.unit_cost + choke * unit))
         factors = (best / view.prices) ** self.pace

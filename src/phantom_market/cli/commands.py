@@ -6,13 +6,14 @@ from collections.abc import Callable
 from typing import Any
 
 from phantom_market.cli.parser import Command, parse
-from phantom_market.console import counted, say
+from phantom_market.console import counted, say, warn
 from phantom_market.errors import InputError, RunFailed
 from phantom_market.exits import refuse_failures
 from phantom_market.files.io import to_json
 from phantom_market.options.spec import Option, with_defaults
 from phantom_market.values import choice, switch, text
 
+_EVENT_LOG = "FILE", "an event log: CSV, Excel, JSON lines or Parquet"
 _JSON = {"json": Option(switch, "print JSON, and nothing else", False)}
 
 
@@ -92,7 +93,10 @@ def _job(action: str, about: str) -> Callable[[], Command]:
         from phantom_market.cluster.jobs import Jobs
         from phantom_market.cluster.submission import SUBMIT_OPTIONS
 
-        fetching = {"out": Option(text, "the folder (default: the job's --out)"), "overwrite": Option(switch, "replace files")}
+        fetching = {
+            "out": Option(text, "the folder (default: the job's --out)"),
+            "overwrite": Option(switch, "replace files"),
+        }
         known = {"address": SUBMIT_OPTIONS["address"], **({"status": _JSON, "fetch": fetching}.get(action, {}))}
 
         def run(submission_id: str, options: dict[str, Any]) -> None:
@@ -105,7 +109,11 @@ def _job(action: str, about: str) -> Callable[[], Command]:
                 say("\n".join([f"Fetched {counted(len(paths), 'file')}", *(f"  {path}" for path in paths[:20])]))
             else:
                 status = getattr(jobs, action)(submission_id)
-                say(to_json(status) if options.get("json") else f"{submission_id}: {status['status']}. {status['message']}")
+                say(
+                    to_json(status)
+                    if options.get("json")
+                    else f"{submission_id}: {status['status']}. {status['message']}"
+                )
 
         return Command(known, run, ("ID", "the job's submission id"))
 
@@ -125,9 +133,61 @@ def _collect() -> Command:
 
     def run(policy: str, options: dict[str, Any]) -> None:
         dataset = collect(policy, **_with_out(options, "logs.npz"))
-        say(f"Wrote {len(dataset):,} transitions to {options['out']}. Their mean reward is {dataset.rewards.mean():.3f}.")
+        say(
+            f"Wrote {len(dataset):,} transitions to {options['out']}. Their mean reward is {dataset.rewards.mean():.3f}."
+        )
 
     return Command(COLLECT_OPTIONS, run, ("POLICY", "a .pkl, or baseline:<name>"))
+
+
+def _simulate() -> Command:
+    """Write an event log from the plain simulator."""
+    from phantom_market.fitting.simulation import SIMULATE_OPTIONS, shop_of, simulate, willing_chances
+
+    def run(options: dict[str, Any]) -> None:
+        log = simulate(**_with_out(options, "events.csv"))
+        fields, prices = shop_of(options)
+        people, agents = willing_chances(fields, prices) @ fields["popularity"]
+        say(f"Wrote {log.height:,} events of {log['sessionId'].n_unique():,} sessions to {options['out']}.")
+        say(f"At these prices, fit behaviour's --willing_share is {people:.4g},{agents:.4g}")
+
+    return Command(SIMULATE_OPTIONS, run)
+
+
+def _fit_sales() -> Command:
+    """Fit markets to a sales export."""
+    from phantom_market.fitting.sales import SALES_OPTIONS, describe, fit_sales
+
+    def run(path: str, options: dict[str, Any]) -> None:
+        document = fit_sales(path, **_with_out(options, "markets.json"))
+        say(f"{describe(document)}\nWrote {options['out']} and {document['fit']['plot']}")
+
+    return Command(SALES_OPTIONS, run, ("FILE", "rows of market, product, price and units: CSV, Excel or Parquet"))
+
+
+def _fit_behaviour() -> Command:
+    """Fit the session kernels to a click log."""
+    from phantom_market.fitting.kernels import BEHAVIOUR_OPTIONS, describe, fit_behaviour
+
+    def run(path: str, options: dict[str, Any]) -> None:
+        document = fit_behaviour(path, **_with_out(options, "behaviour.json"))
+        say(f"{describe(document)}\nWrote {options['out']}, for --behaviour.")
+
+    return Command(BEHAVIOUR_OPTIONS, run, _EVENT_LOG)
+
+
+def _audit() -> Command:
+    """Estimate the agents' share of a click log."""
+    from phantom_market.fitting.auditing import AUDIT_OPTIONS, audit, describe
+
+    def run(path: str, options: dict[str, Any]) -> None:
+        as_json = _take(options, _JSON)["json"]
+        result = audit(path, **options)
+        say(to_json(result) if as_json else describe(result))
+        if result["warning"]:
+            warn(result["warning"])
+
+    return Command(_JSON | AUDIT_OPTIONS, run, _EVENT_LOG)
 
 
 def _with_out(options: dict[str, Any], default: str) -> dict[str, Any]:
@@ -154,4 +214,8 @@ COMMANDS: dict[str, Callable[[], Command]] = {
     "job stop": _job("stop", "Stop it, keeping what it has written."),
     "job fetch": _job("fetch", "Copy its results here."),
     "collect": _collect,
+    "simulate": _simulate,
+    "fit sales": _fit_sales,
+    "fit behaviour": _fit_behaviour,
+    "audit": _audit,
 }

@@ -38,11 +38,15 @@ def parse(name: str, about: str, command: Command, words: Sequence[str]) -> tupl
     """The operand, and the options from `--config` with the flags on top."""
     parser = _Parser(f"phantom {name}", f"%(prog)s {command.operand[0] + ' ' if command.operand else ''}[flags]", about)
     parser.allow_abbrev = False
-    parser.epilog = "Flags take - or _, counts take 3e6, lists take commas, and a switch takes true, false or --no_NAME."
+    parser.epilog = (
+        "Flags take - or _, counts take 3e6, lists take commas, and a switch takes true, false or --no_NAME."
+    )
     if command.operand:
         optional: dict[str, Any] = {"nargs": "?", "default": command.default_operand} if command.default_operand else {}
         parser.add_argument("operand", **optional, metavar=command.operand[0], help=command.operand[1])
-    parser.add_argument("--config", metavar="FILE", help="options from a TOML file or a run's JSON; flags override them")
+    parser.add_argument(
+        "--config", metavar="FILE", help="options from a TOML file or a run's JSON; flags override them"
+    )
     groups: dict[str, Any] = {"options": parser}
     for option_name, option in command.options.items():
         if option.rule is not table:
@@ -66,10 +70,16 @@ def parse(name: str, about: str, command: Command, words: Sequence[str]) -> tupl
 def _add(group: Any, name: str, option: Option) -> None:
     default = option.default if option.default is not None else CPU["ppo"].get(name)
     shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
-    note = "" if shown in (None, False, "") else f" ({'default' if option.default is not None else 'ppo on a CPU'}: {shown})"
+    note = (
+        ""
+        if shown in (None, False, "")
+        else f" ({'default' if option.default is not None else 'ppo on a CPU'}: {shown})"
+    )
     metavar = "|".join(option.rule.words) if isinstance(option.rule, Choice) else "" if option.rule is switch else "X"
     action = "append" if name in _REPEATABLE else "store"
-    group.add_argument(f"--{name}", action=action, metavar=metavar or "\b", help=(option.help + note).replace("%", "%%"))
+    group.add_argument(
+        f"--{name}", action=action, metavar=metavar or "\b", help=(option.help + note).replace("%", "%%")
+    )
 
 
 def _normalised(words: Sequence[str], options: Options) -> list[str]:

@@ -64,10 +64,14 @@ def _train_across(ray: Any, study: Study, options: Mapping[str, Any], nodes: lis
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     host = next(node["NodeManagerAddress"] for node in ray.nodes() if node["NodeID"] == nodes[0])
-    on_first = ray.remote(_free_port).options(num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(nodes[0], False))
+    on_first = ray.remote(_free_port).options(
+        num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(nodes[0], False)
+    )
     for attempt in range(study.options["retries"] + 1):
         group = {"coordinator": f"{host}:{ray.get(on_first.remote(host))}", "num_processes": len(nodes)}
-        launches = [Launch(f"process {i}", {**options, **group, "process_id": i}, node=node) for i, node in enumerate(nodes)]
+        launches = [
+            Launch(f"process {i}", {**options, **group, "process_id": i}, node=node) for i, node in enumerate(nodes)
+        ]
         ended = _run_group(study, launches)
         if all(end.status == 0 for end in ended):
             return

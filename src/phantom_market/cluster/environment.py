@@ -23,7 +23,11 @@ _SHORTEST_SECRET = 6
 
 
 def forwarded_settings() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name.startswith(_FORWARDED) and name not in _LOCAL and value}
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith(_FORWARDED) and name not in _LOCAL and value
+    }
 
 
 def read_env_file(path: StrPath) -> dict[str, str]:

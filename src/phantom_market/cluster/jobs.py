@@ -98,7 +98,12 @@ class Jobs:
         message = hide((info.message or "").partition("\n")[0], self._secrets(info))
         message = message.partition(", last available logs")[0]
         status = info.status.value.lower()
-        return {"submission_id": submission_id, "status": status, "exit_status": info.driver_exit_code, "message": message}
+        return {
+            "submission_id": submission_id,
+            "status": status,
+            "exit_status": info.driver_exit_code,
+            "message": message,
+        }
 
     def logs(self, submission_id: str) -> str:
         secrets = self._secrets(self._info(submission_id))

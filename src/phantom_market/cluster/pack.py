@@ -20,7 +20,9 @@ def pack(folder: Path) -> bytes:
         for path in sorted(folder.rglob("*")):
             parts = path.relative_to(folder).parts
             # A finished run's .pkl holds all that its numbered checkpoints do, and datasets can be made again.
-            is_spare = parts[0] == "datasets" or (path.name.startswith("step_") and (folder / f"{path.parent.name}.pkl").exists())
+            is_spare = parts[0] == "datasets" or (
+                path.name.startswith("step_") and (folder / f"{path.parent.name}.pkl").exists()
+            )
             if path.is_file() and not is_spare and not any(part.startswith(".") for part in parts):
                 archive.writestr("/".join(parts), path.read_bytes())
     return buffer.getvalue()

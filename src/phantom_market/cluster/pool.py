@@ -103,14 +103,19 @@ class RayPool:
 
     def _earlier(self, launch: Launch) -> dict[str, bytes]:
         files = _files_of(launch)
-        paths = [files.log, files.policy, files.best, *files.checkpoints()[-2:]] if not launch.options.get("process_id") else []
+        paths = (
+            [files.log, files.policy, files.best, *files.checkpoints()[-2:]]
+            if not launch.options.get("process_id")
+            else []
+        )
         return {path.relative_to(files.out).as_posix(): path.read_bytes() for path in paths if path.exists()}
 
     def _shipped(self, launch: Launch) -> dict[str, Any]:
         """Each input file goes into Ray's store once, however many runs read it."""
         named = named_files(launch.options)
         self._inputs = {
-            given: self._inputs.get(given) or self._ray.put((given, path.name, path.read_bytes())) for given, path in named.items()
+            given: self._inputs.get(given) or self._ray.put((given, path.name, path.read_bytes()))
+            for given, path in named.items()
         }
         return {f"input_{index}": reference for index, reference in enumerate(self._inputs.values())}
 

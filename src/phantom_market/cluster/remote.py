@@ -25,7 +25,11 @@ class RemoteRun:
     """It holds the run's resources, and the worker ends when it does. No disk is shared with the driver."""
 
     def start(
-        self, options: dict[str, Any], environment: dict[str, str], earlier: Mapping[str, bytes], **inputs: tuple[str, str, bytes]
+        self,
+        options: dict[str, Any],
+        environment: dict[str, str],
+        earlier: Mapping[str, bytes],
+        **inputs: tuple[str, str, bytes],
     ) -> None:
         """`earlier` holds the run's files so far. Each of `inputs` is (the user's path, a file name, its content)."""
         self._folder = Path(tempfile.mkdtemp(prefix="phantom-run-"))
@@ -63,7 +67,11 @@ class RemoteRun:
     def _written(self, is_over: bool) -> list[Path]:
         """The log first, so that it is never newer than the checkpoints that go with it."""
         trackers = ("tensorboard/**/*", "wandb/offline-run-*/**/*") if is_over else ()
-        found = [path for pattern in ("*.json", "*.pkl", "checkpoints/*/*.pkl", *trackers) for path in self._out.glob(pattern)]
+        found = [
+            path
+            for pattern in ("*.json", "*.pkl", "checkpoints/*/*.pkl", *trackers)
+            for path in self._out.glob(pattern)
+        ]
         return [path for path in found if path.is_file()]
 
 

@@ -53,7 +53,9 @@ SUBMIT_OPTIONS = {
 }
 
 
-def submit(command: str, options: Mapping[str, Any] | None = None, policy: str | None = None, **flags: Any) -> dict[str, Any]:
+def submit(
+    command: str, options: Mapping[str, Any] | None = None, policy: str | None = None, **flags: Any
+) -> dict[str, Any]:
     """Runs `phantom <command>` with `options` as a Ray job. `policy` is for `evaluate`.
 
     `flags` are those of `phantom submit`. Unless `no_wait`, it streams the log and fetches the
@@ -93,7 +95,11 @@ def submit(command: str, options: Mapping[str, Any] | None = None, policy: str |
         _stage(Path(folder), job, files)
         # Ray gives a job three seconds to stop unless told otherwise, and a run may need ten to save.
         internal = {IN_JOB: "1", "RAY_JOB_STOP_WAIT_TIME_S": "30", "PYTHONUNBUFFERED": "1"}
-        runtime_env = {"working_dir": folder, "env_vars": variables | internal, **({"pip": requirements} if requirements else {})}
+        runtime_env = {
+            "working_dir": folder,
+            "env_vars": variables | internal,
+            **({"pip": requirements} if requirements else {}),
+        }
         # The arguments travel in job.json, so no shell ever sees them.
         hidden = ",".join(name for name in variables if name in from_file or "KEY" in name)
         jobs.start(submission_id, "python -m phantom_market.cluster.entry", runtime_env, out=out, hidden=hidden)
@@ -117,7 +123,9 @@ def _check(command: str, options: dict[str, Any], own: Mapping[str, Any]) -> Non
             raise InputError(f"{flag(name)} is for train on several nodes. Add --num_nodes, and submit train.")
     for name in ("address", "coordinator", "num_processes", "process_id"):
         if name in options:
-            raise InputError(f"{flag(name)} is {options[name]}, but the job sets that itself. Leave it out of the command.")
+            raise InputError(
+                f"{flag(name)} is {options[name]}, but the job sets that itself. Leave it out of the command."
+            )
     if command == "train":
         options.setdefault("tag", default_tag(preflight(options)[0]))
 
@@ -130,7 +138,9 @@ def _files_named(command: str, options: Mapping[str, Any], policy: str | None) -
     files = named_files(options)
     if space := options.get("space") or (options.get("kind") if str(options.get("kind")).endswith(".toml") else None):
         fixed = read_space(space).fixed
-        files |= named_files(fixed) | {name: input_file(name, "file") for name in (space, fixed.get("behaviour")) if name}
+        files |= named_files(fixed) | {
+            name: input_file(name, "file") for name in (space, fixed.get("behaviour")) if name
+        }
     return files
 
 

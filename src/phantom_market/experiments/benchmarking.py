@@ -44,12 +44,26 @@ OWN_OPTIONS = {
     "seeds": Option(ListOf(SEED, True), "seeds of the training and of the test episodes", (0, 1, 2)),
     "episodes": Option(count(1, 10_000), "episodes in each held-out market", 12),
     "compare_robust": Option(switch, "train with the adversary, without it, and once over all the shares", False),
-    "robust_radius": Option(SHARE, f"the adversary's reach in training (default: {_ROBUST_RADIUS} when comparing, or 0)"),
+    "robust_radius": Option(
+        SHARE, f"the adversary's reach in training (default: {_ROBUST_RADIUS} when comparing, or 0)"
+    ),
     "robust_points": Option(SETTING_RULES["robust_points"][0], "shares that the adversary chooses from", 7),
     "train_alpha": Option(SHARE, "train at this one share, and test at all of them"),
     **study_options("runs/benchmark"),
 }
-_SET_HERE = ("algo", "seed", "tag", "mode", "markets", "holdout", "jitter", "alpha", "alpha_range", "robust_radius_range", "eval_with")
+_SET_HERE = (
+    "algo",
+    "seed",
+    "tag",
+    "mode",
+    "markets",
+    "holdout",
+    "jitter",
+    "alpha",
+    "alpha_range",
+    "robust_radius_range",
+    "eval_with",
+)
 _PASSED = {name: option for name, option in RUN_OPTIONS.items() if name not in (*_SET_HERE, *OWN_OPTIONS)}
 BENCHMARK_OPTIONS = OWN_OPTIONS | _PASSED
 
@@ -98,7 +112,8 @@ def benchmark(**options: Any) -> dict[str, Any]:
             "format": FORMAT,
             "kind": "benchmark",
             "options": {name: own[name] for name in OWN_OPTIONS if name not in study_options("")} | shared,
-            "note": "Intervals are 95%. " + ("They are over seeds and markets." if len(own["seeds"]) > 1 else ONE_SEED_NOTE),
+            "note": "Intervals are 95%. "
+            + ("They are over seeds and markets." if len(own["seeds"]) > 1 else ONE_SEED_NOTE),
             **_results(study, own, shared, policies),
             "failed": failures(outcomes),
         }
@@ -114,7 +129,9 @@ def _check(own: Mapping[str, Any], shared: Mapping[str, Any]) -> None:
     learners = [tier for tier in own["tiers"] if tier in ALGORITHMS]
     for name in shared:
         if learners and not any(applies_to(algo, name) for algo in learners):
-            raise InputError(f"{flag(name)} is {shared[name]}, but no tier ({', '.join(own['tiers'])}) uses it. Leave it out.")
+            raise InputError(
+                f"{flag(name)} is {shared[name]}, but no tier ({', '.join(own['tiers'])}) uses it. Leave it out."
+            )
     if own["compare_robust"] and not (own["robust_radius"] and own["robust_points"] > 1):
         raise InputError(
             f"--robust_radius is {own['robust_radius']:g} and --robust_points {own['robust_points']}, but "
@@ -145,8 +162,12 @@ def _surge_logs(study: Study, run: Mapping[str, Any]) -> str:
     return str(path)
 
 
-def _results(study: Study, own: Mapping[str, Any], shared: Mapping[str, Any], policies: Mapping[Cell, Any]) -> dict[str, Any]:
-    world = {name: value for name, value in shared.items() if name in WORLD_OPTIONS} | {"robust_points": own["robust_points"]}
+def _results(
+    study: Study, own: Mapping[str, Any], shared: Mapping[str, Any], policies: Mapping[Cell, Any]
+) -> dict[str, Any]:
+    world = {name: value for name, value in shared.items() if name in WORLD_OPTIONS} | {
+        "robust_points": own["robust_points"]
+    }
     played: dict[tuple[Any, float, int], dict[str, Any]] = {}
     scores: defaultdict[tuple[str, float, str], dict[int, Any]] = defaultdict(dict)
     rows: dict[str, list[dict[str, Any]]] = {"rows": [], "all_alphas": []}
@@ -172,7 +193,13 @@ def _results(study: Study, own: Mapping[str, Any], shared: Mapping[str, Any], po
         return {"effect": paired_difference([treated[seed] for seed in seeds], [control[seed] for seed in seeds])}
 
     cells = [
-        {"tier": tier, "alpha": alpha, "arm": arm, "score": summarise(list(by_seed.values())), **effect(tier, alpha, arm)}
+        {
+            "tier": tier,
+            "alpha": alpha,
+            "arm": arm,
+            "score": summarise(list(by_seed.values())),
+            **effect(tier, alpha, arm),
+        }
         for (tier, alpha, arm), by_seed in scores.items()
     ]
     return {**rows, "cells": cells}

@@ -78,7 +78,9 @@ def evaluate(policy: Any, **options: Any) -> dict[str, Any]:
     is_split = own["markets"].lower().replace("-", "") in SPLITS
     episodes = own["episodes"] or (subject.options.get("eval_episodes", 4) if is_split else max(4, 256 // n_markets))
     if n_markets * episodes > _MOST_EPISODES:
-        raise InputError(f"That is {n_markets * episodes:,} episodes, but the limit is {_MOST_EPISODES:,}. Lower --episodes.")
+        raise InputError(
+            f"That is {n_markets * episodes:,} episodes, but the limit is {_MOST_EPISODES:,}. Lower --episodes."
+        )
     if (own["trace"] or 0) >= n_markets:
         raise InputError(f"--trace is {own['trace']}, but the markets are numbered 0 to {n_markets - 1}. Pick one.")
 
@@ -95,7 +97,9 @@ def evaluate(policy: Any, **options: Any) -> dict[str, Any]:
         **summary,
     }
     if cells:
-        document["vary"] = [{"set": cell, **trial.run(*found)[2]} for cell, found in zip(cells, chosen[1:], strict=True)]
+        document["vary"] = [
+            {"set": cell, **trial.run(*found)[2]} for cell, found in zip(cells, chosen[1:], strict=True)
+        ]
     if own["trace"] is not None:
         document["trace"] = trial.trace(markets, chosen[0][1], own["trace"])
     means = {name: values.mean(axis=1).tolist() for name, values in results.items()}
@@ -133,6 +137,10 @@ class _Trial:
         markets, results = self.play(split, settings)
         scores = _units(results["score"])
         summary = {"score": summarise(scores), **{name: results[name].mean() for name in _FIGURES}}
+        if split.history is not None:
+            from phantom_market.rollouts import steady_scores
+
+            summary["historical"] = summarise(steady_scores(settings, markets, split.history))
         if self.rival:
             theirs = _units(dataclasses.replace(self, policy=self.rival.load()).play(split, settings)[1]["score"])
             difference = paired_difference(scores, theirs)
@@ -164,12 +172,18 @@ def describe(document: dict[str, Any], most_markets: int = 20) -> str:
     parts = [
         f"{document['policy']} on {document['on']}, {console.counted(document['episodes'], 'episode')} each. "
         "Money is per step.",
-        console.table(["", *header, "IQM", "p10"], [["all", *figures(document), f"{score['iqm']:.3f}", f"{score['p10']:.3f}"]]),
+        console.table(
+            ["", *header, "IQM", "p10"], [["all", *figures(document), f"{score['iqm']:.3f}", f"{score['p10']:.3f}"]]
+        ),
     ]
     if rival := document.get("against"):
         parts.append(
             f"{rival['policy']} scores {with_interval(rival['score'])}. "
             f"The paired difference is {with_interval(rival['difference'], signed=True)}."
+        )
+    if "historical" in document:
+        parts.append(
+            f"Within the fitted model, the shop's historical prices score {with_interval(document['historical'])}."
         )
     if "vary" in document:
         rows = [[" ".join(f"{k}={v}" for k, v in cell["set"].items()), *figures(cell)] for cell in document["vary"]]

@@ -48,7 +48,9 @@ class Noisy(Policy):
         return jnp.clip(noisy, -1.0, 1.0), memory
 
 
-def _episode(settings: Settings, policy: Policy, seed: int, market: Market, oracle: Any, number: Any) -> dict[str, jax.Array]:
+def _episode(
+    settings: Settings, policy: Policy, seed: int, market: Market, oracle: Any, number: Any
+) -> dict[str, jax.Array]:
     start_key, steps_key = episode_keys(seed, number, 0, _STREAM)
 
     def one_step(now: Moment, clock: jax.Array) -> tuple[Moment, dict[str, jax.Array]]:
@@ -71,7 +73,10 @@ def _episode(settings: Settings, policy: Policy, seed: int, market: Market, orac
 def log_episodes(settings: Settings, policy: Policy, split: Split, episodes: int, noise: float, seed: int) -> Dataset:
     """Episode i is in market i modulo their number."""
     markets = solve(settings, Market(**split.columns), split.label, split.names)
-    noisy, settings = Noisy(policy, noise, own_settings(policy, settings)), dataclasses.replace(settings, action="continuous")
+    noisy, settings = (
+        Noisy(policy, noise, own_settings(policy, settings)),
+        dataclasses.replace(settings, action="continuous"),
+    )
     compiled = jax.jit(jax.vmap(functools.partial(_episode, settings, noisy, seed)))
 
     def chunk(numbers: NDArray) -> dict[str, jax.Array]:

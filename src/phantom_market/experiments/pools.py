@@ -69,7 +69,9 @@ class LocalPool:
         self._workers[launch.name] = Worker(launch.options, {**sharing, **launch.environment})
 
     def poll(self) -> list[Exit]:
-        ended = [(tag, status) for tag, worker in self._workers.items() if (status := worker.process.poll()) is not None]
+        ended = [
+            (tag, status) for tag, worker in self._workers.items() if (status := worker.process.poll()) is not None
+        ]
         return [Exit(tag, status, self._workers.pop(tag).close()) for tag, status in ended]
 
     def stop(self, name: str) -> None:
@@ -89,7 +91,9 @@ def check_executor(options: Mapping[str, Any]) -> None:
 
 def threads_per_run(options: Mapping[str, Any]) -> int | None:
     """One thread for each of several runs is quicker than all for one, and gives the same numbers on any executor."""
-    on_accelerator = options["gpus_per_task"] or options["tpus_per_task"] if options["executor"] == "ray" else _has_accelerator()
+    on_accelerator = (
+        options["gpus_per_task"] or options["tpus_per_task"] if options["executor"] == "ray" else _has_accelerator()
+    )
     return options["threads"] or (None if on_accelerator else max(1, int(options["worker_cpus"] or 1)))
 
 
@@ -115,5 +119,7 @@ def open_pool(options: Mapping[str, Any], run_bytes: float = 0.0) -> Iterator[Po
         with open_ray_pool(options) as pool:
             yield pool
     else:
-        with contextlib.closing(LocalPool(options["max_parallel"] or options.get("agents_per_node") or _local_slots(options, run_bytes))) as local:
+        with contextlib.closing(
+            LocalPool(options["max_parallel"] or options.get("agents_per_node") or _local_slots(options, run_bytes))
+        ) as local:
             yield local

@@ -30,7 +30,9 @@ from phantom_market.values import SEED, ListOf, choice, count, switch, text
 _ROBUST_RADIUS = 0.2
 
 OWN_OPTIONS = {
-    "kind": Option(lambda name, raw: raw if str(raw).endswith(".toml") else choice(*KINDS)(name, raw), ", ".join(KINDS)),
+    "kind": Option(
+        lambda name, raw: raw if str(raw).endswith(".toml") else choice(*KINDS)(name, raw), ", ".join(KINDS)
+    ),
     "profile": Option(choice("robust_revenue"), "a variant of --kind train"),
     "space": Option(text, "your own search space, a TOML file"),
     "method": Option(METHOD, "how trials are chosen (default: the space's)"),
@@ -70,7 +72,9 @@ def search(**options: Any) -> dict[str, Any]:
         trials = Trials(journal, space, method, space.fixed.get("seed", 0))
         fixed = {name: value for name, value in space.fixed.items() if name not in BOOKKEEPING}
         definition = dataclasses.asdict(space) | {"method": method, "sweep_id": own["sweep_id"], "fixed": fixed}
-        trials.check_same({name: value for name, value in definition.items() if name not in ("about", "run_cap")}, study.out)
+        trials.check_same(
+            {name: value for name, value in definition.items() if name not in ("about", "run_cap")}, study.out
+        )
         agents = wandb_sweeps.Agents(own["sweep_id"], space) if own["sweep_id"] else None
         runner = _Search(study, space, trials, trials.limit(run_cap), agents)
         runner.run()
@@ -94,7 +98,9 @@ def _space_of(own: Mapping[str, Any], shared: Mapping[str, Any]) -> Space:
     tiers = {space.tier_of(params) for params in _first_trials(space)}
     for name in shared:
         if not any(applies_to(tier, name) for tier in tiers - BASELINES.keys()) and name not in WORLD_OPTIONS:
-            raise InputError(f"{flag(name)} is {shared[name]}, but no trial ({', '.join(tiers)}) would use it. Leave it out.")
+            raise InputError(
+                f"{flag(name)} is {shared[name]}, but no trial ({', '.join(tiers)}) would use it. Leave it out."
+            )
     return space
 
 
@@ -189,18 +195,27 @@ class _Search:
             score_markets(f"baseline:{tier}" if tier in BASELINES else policy, split, episodes, **world | pins)
             for pins in self.space.judgings(params)
         ]
-        means = {name: np.mean([result[name].mean(axis=1) for result in results], axis=0) for name in ("score", "revenue")}
-        return means | {"revenue": means["revenue"] * fixed.get("episode_length", WORLD_OPTIONS["episode_length"].default)}
+        means = {
+            name: np.mean([result[name].mean(axis=1) for result in results], axis=0) for name in ("score", "revenue")
+        }
+        return means | {
+            "revenue": means["revenue"] * fixed.get("episode_length", WORLD_OPTIONS["episode_length"].default)
+        }
 
     def results(self) -> dict[str, Any]:
         records = [{"tag": _tag(record["number"]), **record} for record in self.trials.records()]
         finished = [record for record in records if record["status"] == "finished"]
-        failed = [{"tag": record["tag"], "error": record.get("error")} for record in records if record["status"] == "failed"]
+        failed = [
+            {"tag": record["tag"], "error": record.get("error")} for record in records if record["status"] == "failed"
+        ]
         results = {"trials": records, "importance": importance.importances(finished), "best": None, "failed": failed}
         if finished:
             best = max(finished, key=lambda record: record["value"])
             heldout = self._figures(best["number"], best["params"], "heldout")
-            results["best"] = best | {"heldout": summarise(heldout["score"]), "heldout_revenue": heldout["revenue"].mean()}
+            results["best"] = best | {
+                "heldout": summarise(heldout["score"]),
+                "heldout_revenue": heldout["revenue"].mean(),
+            }
             if self.study.options["compare_best"]:
                 results["compare_best"] = self._compare(best["params"], failed)
         return results
@@ -222,7 +237,9 @@ class _Search:
         seeds = [seed for seed in seeds if all(outcomes[f"{stem}_{arm}_s{seed}"].status == "finished" for arm in radii)]
         if not seeds:
             return None
-        scores = {arm: [self._figures(f"{stem}_{arm}_s{seed}", params, "heldout")["score"] for seed in seeds] for arm in radii}
+        scores = {
+            arm: [self._figures(f"{stem}_{arm}_s{seed}", params, "heldout")["score"] for seed in seeds] for arm in radii
+        }
         return {
             "robust_radius": radii["robust"],
             "seeds": seeds,

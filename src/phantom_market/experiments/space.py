@@ -58,7 +58,9 @@ class Parameter:
         shares = [i / (self.points - 1) for i in range(self.points)]
         ratio, width = self.high / self.low if self.log else 1.0, self.high - self.low
         found = [self.low * ratio**share if self.log else self.low + width * share for share in shares]
-        return tuple(dict.fromkeys(round(x) if self.whole else min(max(float(f"{x:.6g}"), self.low), self.high) for x in found))
+        return tuple(
+            dict.fromkeys(round(x) if self.whole else min(max(float(f"{x:.6g}"), self.low), self.high) for x in found)
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,7 +84,9 @@ class Space:
         if not {"algo", "tier"} & parameters.keys():
             parameters = {name: p for name, p in parameters.items() if applies_to(fixed.get("algo", "ppo"), name)}
         if not parameters:
-            raise InputError(f"The flags fix every parameter ({', '.join(self.parameters)}). Leave one out to search it.")
+            raise InputError(
+                f"The flags fix every parameter ({', '.join(self.parameters)}). Leave one out to search it."
+            )
         return dataclasses.replace(self, fixed=fixed, parameters=parameters)
 
     def grid_size(self) -> int:
@@ -158,7 +162,9 @@ def _parameter(name: str, spec: Any) -> Parameter:
     name = name.replace("-", "_")
     rule = SEARCHABLE[name].rule
     if name in (*WORLD_OPTIONS, "markets", "holdout") and name not in (*FIELDS, *JUDGING_SETTINGS, *ACTION_SETTINGS):
-        raise InputError(f"{name} would change the test markets too, so trials could not be compared. Move it to [fixed].")
+        raise InputError(
+            f"{name} would change the test markets too, so trials could not be compared. Move it to [fixed]."
+        )
     values = spec.get("values") if isinstance(spec, dict) and len(spec) == 1 else spec
     if isinstance(values, list) and values:
         # Optuna and W&B take only plain choices, so a list of layers travels as text.
@@ -168,10 +174,14 @@ def _parameter(name: str, spec: Any) -> Parameter:
         return Parameter(values=tuple(dict.fromkeys(values)))
     number = getattr(rule, "item", rule) if name in FIELDS else rule
     if not (isinstance(spec, dict) and {"low", "high"} <= spec.keys() <= {"low", "high", "log", "points"}):
-        raise InputError(f"{name} is {spec!r}, but a parameter is a list of values or {{low = ..., high = ..., log = true}}.")
+        raise InputError(
+            f"{name} is {spec!r}, but a parameter is a list of values or {{low = ..., high = ..., log = true}}."
+        )
     if not isinstance(number, Number):
         raise InputError(f"{name} has a range, but it is not a number. Give a list of values.")
     low, high, log = number(name, spec["low"]), number(name, spec["high"]), switch("log", spec.get("log", False))
     if low >= high or (log and low <= 0):
-        raise InputError(f"{name} is {low:g} to {high:g}, but low must be below high, and above 0 with log. Change them.")
+        raise InputError(
+            f"{name} is {low:g} to {high:g}, but low must be below high, and above 0 with log. Change them."
+        )
     return Parameter((), low, high, log, number.whole, count(2, 1000)("points", spec.get("points", 3)))

@@ -13,7 +13,15 @@ from typing import Any
 
 from phantom_market import console
 from phantom_market.errors import InputError, Interrupted
-from phantom_market.experiments.pools import EXECUTOR_OPTIONS, Exit, Launch, Pool, check_executor, open_pool, threads_per_run
+from phantom_market.experiments.pools import (
+    EXECUTOR_OPTIONS,
+    Exit,
+    Launch,
+    Pool,
+    check_executor,
+    open_pool,
+    threads_per_run,
+)
 from phantom_market.files.io import output_folder, plain, read_json
 from phantom_market.files.runs import RunFiles, hold
 from phantom_market.options.config import TRAIN_OPTIONS
@@ -113,7 +121,9 @@ class Study:
                 outcomes[files.tag] = Outcome(files.tag, "finished", stored)
             else:
                 waiting.append(Launch(options["tag"], options, node=node))
-        self.say(f"{console.counted(len(runs), 'run')} in {self.out}: skipping {len(outcomes)} finished, {len(waiting)} to train")
+        self.say(
+            f"{console.counted(len(runs), 'run')} in {self.out}: skipping {len(outcomes)} finished, {len(waiting)} to train"
+        )
         if waiting:
             queue = iter(waiting)
             self.drive(lambda: next(queue, None), lambda end: outcomes.update({end.tag: end}), len(runs), len(outcomes))
@@ -156,7 +166,10 @@ class Study:
                         on_end(outcome)
                 progress = done + sum(run.progress for run in active.values())
                 pace = (time.monotonic() - begun) / (progress - done_before) if progress > done_before else None
-                show(progress, f"{done}/{total} runs" + (f", {console.duration((total - progress) * pace)} left" if pace else ""))
+                show(
+                    progress,
+                    f"{done}/{total} runs" + (f", {console.duration((total - progress) * pace)} left" if pace else ""),
+                )
             wind_down(pool, set(active))
             raise Interrupted(stop.signal, "Stopped. Finished runs are kept, and the same command goes on from here.")
 
@@ -183,7 +196,9 @@ class Study:
         was_lost = ended.status not in (1, 2)
         if was_lost and run.retries < self.options["retries"]:
             run.retries += 1
-            console.warn(f"The process of {ended.name} died; it goes on from its last checkpoint (retry {run.retries}).")
+            console.warn(
+                f"The process of {ended.name} died; it goes on from its last checkpoint (retry {run.retries})."
+            )
             pool.start(run.launch)
             return None
         last_line = (ended.output.splitlines() or [""])[-1].removeprefix("error: ")

@@ -26,7 +26,7 @@ from phantom_market.options.resolve import with_kernels
 from phantom_market.options.sizes import check_memory
 from phantom_market.options.spec import flag
 from phantom_market.populations import SPLITS, TEST_MARKETS, stack_fields
-from phantom_market.splits import Split, check_splits, drawn_split, file_split, judging
+from phantom_market.splits import Split, check_splits, drawn_split, file_split, judging, price_history
 from phantom_market.values import choice
 
 if TYPE_CHECKING:
@@ -54,7 +54,9 @@ class Subject:
         from phantom_market.policy import FunctionPolicy, Policy
 
         if self.record:
-            return policy_of(self.record, dataclasses.replace(stored_config(self.record, self.name), **changes), self.name)
+            return policy_of(
+                self.record, dataclasses.replace(stored_config(self.record, self.name), **changes), self.name
+            )
         if isinstance(self.source, str):
             return baseline(self.source)
         return self.source if isinstance(self.source, Policy) else FunctionPolicy(self.source)
@@ -113,7 +115,9 @@ def choose_markets(
         raise InputError(f"--markets is {markets!r}, but that is no split, named market or file. {hint}")
     entries = read_markets(markets)[:n_markets]
     columns = as_columns(entries, pins, products_of(entries, n_products))
-    return Split(columns, f"markets from {markets}", [entry.name for entry in entries]), settings
+    return Split(
+        columns, f"markets from {markets}", [entry.name for entry in entries], price_history(entries, columns)
+    ), settings
 
 
 def _split_of(subject: Subject, config: Config, split: str, n_markets: int | None, pins: dict[str, Any]) -> Split:
@@ -125,7 +129,7 @@ def _split_of(subject: Subject, config: Config, split: str, n_markets: int | Non
     if split == "train":
         return file_split(config, read_markets(config.markets), split)
     assert subject.record is not None
-    columns, label, names = Split(**subject.record["test_markets"][split])
+    columns, label, names, history = Split(**subject.record["test_markets"][split])
     if (found := columns["valuation"].shape[1]) != config.n_products:
         raise InputError(f"--n_products is {config.n_products}, but the {label} have {found}. Leave it out.")
     rows = range(len(columns["alpha"]))[:n_markets]
@@ -133,4 +137,9 @@ def _split_of(subject: Subject, config: Config, split: str, n_markets: int | Non
         shaped = [{name: np.asarray(column[row]).tolist() for name, column in columns.items()} for row in rows]
         pinned = stack_fields([complete_fields(fields | pins) for fields in shaped])
         columns = columns | {name: pinned[name] for name in pins}
-    return Split({name: column[: len(rows)] for name, column in columns.items()}, label, names and names[: len(rows)])
+    return Split(
+        {name: column[: len(rows)] for name, column in columns.items()},
+        label,
+        names and names[: len(rows)],
+        None if history is None else history[: len(rows)],
+    )

@@ -68,7 +68,9 @@ def sweep(**options: Any) -> dict[str, Any]:
         }
         write_json(study.out / "summary.json", summary)
     tables = [scaling_table(points), *([specialists_table(summary["specialists"])] if special else [])]
-    study.say("\n\n".join(["", *(console.table(*table) for table in tables), f"{summary['finding']}\n{summary['note']}"]))
+    study.say(
+        "\n\n".join(["", *(console.table(*table) for table in tables), f"{summary['finding']}\n{summary['note']}"])
+    )
     study.say(f"Wrote {study.out / 'summary.json'}. For the plots: phantom report {study.out}")
     return plain(summary)
 

@@ -69,7 +69,11 @@ class Trials:
         samplers, space = self._optuna.samplers, self._space
         # A seed for each trial, so that a search that starts again does not repeat its first draws.
         seed = (self._seed * 100_003 + trial.number) % 2**32
-        sampler = samplers.TPESampler(seed=seed, n_startup_trials=6) if self._method == "bayes" else samplers.RandomSampler(seed)
+        sampler = (
+            samplers.TPESampler(seed=seed, n_startup_trials=6)
+            if self._method == "bayes"
+            else samplers.RandomSampler(seed)
+        )
         params: dict[str, Any] = {}
         with warnings.catch_warnings(action="ignore", category=self._optuna.exceptions.ExperimentalWarning):
             if chosen := proposed or (self._grid and self._grid[trial.number]):
@@ -91,7 +95,9 @@ class Trials:
         states = self._optuna.trial.TrialState
         if error:
             trial.set_user_attr("error", error)
-        self._study.tell(trial, value, {"finished": states.COMPLETE, "pruned": states.PRUNED, "failed": states.FAIL}[status])
+        self._study.tell(
+            trial, value, {"finished": states.COMPLETE, "pruned": states.PRUNED, "failed": states.FAIL}[status]
+        )
 
     def records(self) -> list[dict[str, Any]]:
         statuses = {"COMPLETE": "finished", "PRUNED": "pruned", "FAIL": "failed"}

@@ -47,7 +47,9 @@ def create_sweep(space: Space, method: str, run_cap: int | None) -> str:
     """Returns the id for `--sweep_id`."""
     project, entity = wandb_project(space.fixed.get("project")), space.fixed.get("entity")
     with _asking_wandb("create the sweep") as wandb:
-        return "/".join(filter(None, [entity, project, wandb.sweep(sweep_config(space, method, run_cap), entity, project)]))
+        return "/".join(
+            filter(None, [entity, project, wandb.sweep(sweep_config(space, method, run_cap), entity, project)])
+        )
 
 
 class Agents:
@@ -76,13 +78,17 @@ class Agents:
             with _asking_wandb(f"give a trial of the sweep {self.sweep}"):
                 if not self._idle:
                     owners = {"project": self.project, "entity": self.entity}
-                    agent = self._requests._register_agent(self._api, socket.gethostname(), sweep_id=self.sweep, **owners)
+                    agent = self._requests._register_agent(
+                        self._api, socket.gethostname(), sweep_id=self.sweep, **owners
+                    )
                     self._idle.append(agent["id"])
                 commands = self._requests._agent_heartbeat(self._api, self._idle[-1], {}, {})
             for command in commands:
                 if command["type"] in ("run", "resume"):
                     self._busy[command["run_id"]] = self._idle.pop()
-                    return command["run_id"], self._checked({name: arg["value"] for name, arg in command["args"].items()})
+                    return command["run_id"], self._checked(
+                        {name: arg["value"] for name, arg in command["args"].items()}
+                    )
                 self._is_over = self._is_over or command["type"] == "exit"
             if self._busy:  # Runs under way must be watched; there will be another chance to ask.
                 self._beaten_at = time.monotonic()

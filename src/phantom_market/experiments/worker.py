@@ -24,7 +24,9 @@ _THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
 class Worker:
     """The starting side. The option `threads` also caps NumPy's and Polars' pools. `files` says where named files lie."""
 
-    def __init__(self, options: Mapping[str, Any], environment: Mapping[str, str], files: Mapping[str, str] = {}) -> None:
+    def __init__(
+        self, options: Mapping[str, Any], environment: Mapping[str, str], files: Mapping[str, str] = {}
+    ) -> None:
         limits = dict.fromkeys(_THREAD_SETTINGS, str(options["threads"])) if options.get("threads") else {}
         self._output = tempfile.NamedTemporaryFile()  # noqa: SIM115  (It lives as long as the process.)
         self.process = subprocess.Popen(

@@ -105,13 +105,20 @@ def _check_shapes(arrays: Mapping[str, NDArray]) -> None:
     actions = arrays["actions"]
     if not actions.size or not arrays["observations"].size:
         name = "observations" if actions.size else "actions"
-        raise InputError(f"The dataset is empty: {name} has no rows, but at least one is needed. Collect some episodes.")
+        raise InputError(
+            f"The dataset is empty: {name} has no rows, but at least one is needed. Collect some episodes."
+        )
     if actions.ndim != 2:
         raise InputError(f"The array actions has shape {actions.shape}, but it must be (rows, products). Reshape it.")
     counts = [len(array) for name, array in arrays.items() if array.ndim and name != "action_scale"]
     n, n_products = max(counts, key=counts.count), actions.shape[1]
     states, per_product = (n, observation_size(n_products)), (n, n_products)
-    shapes = {"observations": states, "next_observations": states, "actions": per_product, "product_rewards": per_product}
+    shapes = {
+        "observations": states,
+        "next_observations": states,
+        "actions": per_product,
+        "product_rewards": per_product,
+    }
     for name, array in arrays.items():
         wanted = (2,) if name == "action_scale" else shapes.get(name, (n,))
         if array.shape != wanted:

@@ -44,7 +44,9 @@ def read_markets(path: StrPath) -> list[Entry]:
         is_json = path.suffix.lower() == ".json" or decode(file.read(200)).lstrip()[:1] in ("{", "[")
     rows = _json_rows(path) if is_json else _table_rows(path)
     if not 1 <= len(rows) <= MAX_MARKETS:
-        raise InputError(f"{path} has {len(rows):,} markets, but it must have 1 to {MAX_MARKETS:,}. Add or remove some.")
+        raise InputError(
+            f"{path} has {len(rows):,} markets, but it must have 1 to {MAX_MARKETS:,}. Add or remove some."
+        )
     return [_entry(index, place, row) for index, (place, row) in enumerate(rows)]
 
 

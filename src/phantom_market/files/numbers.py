@@ -70,7 +70,9 @@ def _marks(readings: pl.DataFrame) -> set[str]:
     return {mark for mark, other in pairs if (readings[mark].is_not_null() & readings[other].is_null()).any()}
 
 
-def _read_written(table: Table, column: str, decimal: str | None, missing: tuple[str, ...], percent: float) -> pl.Series:
+def _read_written(
+    table: Table, column: str, decimal: str | None, missing: tuple[str, ...], percent: float
+) -> pl.Series:
     cells = table.frame[column].cast(pl.String)
     readings = _readings(cells).filter(~pl.col("cell").str.to_lowercase().is_in(missing))
     point, comma = pl.col("point"), pl.col("comma")
@@ -98,8 +100,12 @@ def _read_written(table: Table, column: str, decimal: str | None, missing: tuple
             "Write it without a thousands mark, or with other than three decimals",
         )
     value = pl.coalesce(comma, point) if marks == {"comma"} else pl.coalesce(point, comma)
-    settled = readings.select("cell", value=value * pl.when(pl.col("cell").str.contains("%")).then(percent).otherwise(1))
-    return cells.replace_strict(settled["cell"], settled["value"], default=None, return_dtype=pl.Float64).cast(pl.Float64)
+    settled = readings.select(
+        "cell", value=value * pl.when(pl.col("cell").str.contains("%")).then(percent).otherwise(1)
+    )
+    return cells.replace_strict(settled["cell"], settled["value"], default=None, return_dtype=pl.Float64).cast(
+        pl.Float64
+    )
 
 
 def _among(cells: pl.Series, readings: pl.DataFrame) -> pl.Series:

@@ -107,7 +107,9 @@ def read_policy_file(path: StrPath) -> dict[str, Any]:
             "Use a .pkl written by phantom train."
         ) from None
     except Exception as error:  # Unpickling damaged bytes can raise nearly anything.
-        raise InputError(f"{path} is cut short or is not a pickle. Use a whole .pkl written by phantom train.") from error
+        raise InputError(
+            f"{path} is cut short or is not a pickle. Use a whole .pkl written by phantom train."
+        ) from error
     if isinstance(data, dict) and "format" in data:
         check_format(data["format"], path)
         if isinstance(data.get("params"), dict) and isinstance(data.get("config"), dict):

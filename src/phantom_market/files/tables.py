@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import codecs
+import contextlib
 import csv
 import dataclasses
 import io
+import json
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -68,8 +71,8 @@ def read_table(path: StrPath, what: str, known: Collection[str] = ()) -> Table:
         if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
             return _read_workbook(path, expected)
         source = _as_utf8(path, head)
-        if decode(head).lstrip().startswith("{"):
-            return _tidy(path, pl.read_ndjson(source, infer_schema_length=None), first_line=1)
+        if re.match(r"\s*(\[\s*)?\{", decode(head)) or path.suffix.lower() in (".jsonl", ".ndjson"):
+            return _tidy(path, _read_json(source), first_line=1)
         return _read_separated(path, source, expected)
     except (pl.exceptions.PolarsError, csv.Error) as error:
         reason = str(error).strip().splitlines()[0][:200]
@@ -94,12 +97,47 @@ def _as_utf8(path: Path, head: bytes) -> Path | bytes:
     return re.sub(r"\r+\n?", "\n", decode(path.read_bytes())).rstrip("\x1a").encode()
 
 
+def _read_json(source: Path | bytes) -> pl.DataFrame:
+    """JSON lines, or one list of objects. A line that is no object is kept whole, for the caller to count."""
+    with contextlib.suppress(pl.exceptions.PolarsError):
+        return pl.read_ndjson(source, infer_schema_length=None)
+
+    def parsed(text: str) -> Any:
+        try:
+            return json.loads(text)
+        except json.JSONDecodeError:
+            return None
+
+    def as_text(value: Any) -> Any:
+        """Polars needs one type in a column, which text is sure to give."""
+        if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
+            return [
+                {key: as_text(cell) if not isinstance(cell, list) else None for key, cell in item.items()}
+                for item in value
+            ]
+        return value if value is None or isinstance(value, str) else None if value == [] else json.dumps(value)
+
+    text = (source if isinstance(source, bytes) else source.read_bytes()).decode()
+    rows = (
+        whole
+        if isinstance(whole := parsed(text), list)
+        else [parsed(line) or line.strip() for line in text.split("\n")]
+    )
+    cells = [
+        {k: as_text(v) for k, v in row.items()} if isinstance(row, dict) else {"(not an object)": str(row)}
+        for row in rows
+    ]
+    return pl.from_dicts(cells, infer_schema_length=None, strict=False)
+
+
 def _read_separated(path: Path, source: Path | bytes, expected: set[str]) -> Table:
     with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
         lines = [line.decode() for _ in range(_HEAD_ROWS) if (line := file.readline(2**22))]
 
     def reading(separator: str) -> tuple[tuple[float, ...], str, int, list[str]]:
-        rows = [next(csv.reader([line.rstrip("\r\n")], delimiter=separator, skipinitialspace=True), []) for line in lines]
+        rows = [
+            next(csv.reader([line.rstrip("\r\n")], delimiter=separator, skipinitialspace=True), []) for line in lines
+        ]
         at = _header_row(path, rows, expected)
         body = [row for row in rows[at + 1 :] if any(row)]
         fitting = sum(len(row) == len(rows[at]) for row in body) / max(len(body), 1)
@@ -128,7 +166,8 @@ def _read_workbook(path: Path, expected: set[str]) -> Table:
     try:
         book = fastexcel.read_excel(path)
         sheets = [
-            book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string").to_polars() for name in book.sheet_names
+            book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string").to_polars()
+            for name in book.sheet_names
         ]
     except fastexcel.FastExcelError as error:
         raise InputError(f"{path} is not a workbook that can be read. Save it again as .xlsx or CSV.") from error
@@ -149,7 +188,9 @@ def _matches(row: Sequence[str], expected: set[str]) -> int:
 
 def _header_row(path: Path, rows: list[list[str]], expected: set[str]) -> int:
     """The first row with the most expected names, or else the first that is as full as the rows usually are."""
-    widths = [0 if row and row[0].startswith("#") and len(row[0]) > 1 else sum(bool(c.strip()) for c in row) for row in rows]
+    widths = [
+        0 if row and row[0].startswith("#") and len(row[0]) > 1 else sum(bool(c.strip()) for c in row) for row in rows
+    ]
     if not any(widths):
         raise InputError(f"{path} is empty, but a header and at least one row are needed. Add the data.")
     matches = [_matches(row, expected) if width else 0 for row, width in zip(rows, widths, strict=True)]
@@ -189,4 +230,6 @@ def _tidy(path: Path, frame: pl.DataFrame, first_line: int) -> Table:
     is_filled = frame.select(pl.any_horizontal(pl.all().is_not_null())).to_series() if frame.width else lines < 0
     if not is_filled.any():
         raise InputError(f"{path} has no rows, but at least one is needed. Add the data.")
-    return Table(path, frame, lines) if is_filled.all() else Table(path, frame.filter(is_filled), lines.filter(is_filled))
+    return (
+        Table(path, frame, lines) if is_filled.all() else Table(path, frame.filter(is_filled), lines.filter(is_filled))
+    )

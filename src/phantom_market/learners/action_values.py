@@ -51,7 +51,9 @@ def act(spec: Spec, params: Any, obs: jax.Array, key: jax.Array | None = None) -
 
 def epsilon_at(config: Config, progress: jax.Array) -> jax.Array:
     """`progress` is the share of the run that is done."""
-    left = jnp.maximum(1 - progress / config.exploration_fraction, 0.0) if config.exploration_fraction else 0.0 * progress
+    left = (
+        jnp.maximum(1 - progress / config.exploration_fraction, 0.0) if config.exploration_fraction else 0.0 * progress
+    )
     return config.epsilon_end + (config.epsilon_start - config.epsilon_end) * left
 
 

@@ -18,7 +18,9 @@ from phantom_market.learners.trained import Spec
 from phantom_market.population_env import PopulationEnv
 
 
-def td_loss(weights: Any, target: Any, batch: Transition, spec: Spec, discounting: float) -> tuple[jax.Array, jax.Array]:
+def td_loss(
+    weights: Any, target: Any, batch: Transition, spec: Spec, discounting: float
+) -> tuple[jax.Array, jax.Array]:
     """The Huber loss, and the mean value. The live network picks the next level, and the target values it."""
     next_level = q.best_level(spec, q.level_values(spec, weights, batch.next_obs), batch.next_obs)
     next_value = q.value_of(q.level_values(spec, target, batch.next_obs), next_level)
@@ -65,7 +67,13 @@ def train(job: Job, env: PopulationEnv | None = None) -> None:
         return Replay.empty(transition(env_state, action, env_state, env.action_size), capacity)
 
     network = action_network(spec, config.settings.action_levels)
-    weights = job.start.params["q"] if job.start else network.init(jax.random.PRNGKey(job.seed), jnp.zeros(env.observation_size))
+    weights = (
+        job.start.params["q"]
+        if job.start
+        else network.init(jax.random.PRNGKey(job.seed), jnp.zeros(env.observation_size))
+    )
     state = {"adam": adam_state(weights), "target": weights, "target_age": jnp.zeros((), jnp.int32)}
     env_state = job.start_environments(env)
-    run_rounds(job, Carry(*restored(job, {"q": weights}, state), jax.pmap(empty_replay)(env_state), env_state), one_round)
+    run_rounds(
+        job, Carry(*restored(job, {"q": weights}, state), jax.pmap(empty_replay)(env_state), env_state), one_round
+    )

@@ -40,6 +40,7 @@ class ProductNet(nn.Module):
     outputs: int
     activation: Activation
     attend: bool = False
+    pool: bool = False
     layer_norm: bool = False
 
     @nn.compact
@@ -51,9 +52,11 @@ class ProductNet(nn.Module):
         x = self._finish(own + nn.Dense(width, use_bias=False)(shop.reshape(-1, shop.shape[-1]))[:, None])
         if self.attend:
             x = Attention()(x)
-        x = x.reshape(-1, width)
         for size in self.hidden[1:]:
-            x = self._finish(nn.Dense(size)(x))
+            own = nn.Dense(size)(x.reshape(-1, x.shape[-1])).reshape(-1, n_products, size)
+            # Each product also sees the mean of what all have worked out, at the cost of one more product.
+            x = self._finish(own + nn.Dense(size, use_bias=False)(x.mean(axis=1))[:, None] if self.pool else own)
+        x = x.reshape(-1, x.shape[-1])
         return nn.Dense(self.outputs, kernel_init=_SMALL)(x).reshape(*products.shape[:-1], self.outputs)
 
     def _finish(self, x: jax.Array) -> jax.Array:
@@ -106,7 +109,7 @@ def action_network(spec: Spec, outputs: int) -> Network:
         actions = spec.settings.action_size(spec.n_products)
         module = _brax_mlp((*spec.hidden, outputs * actions), activation)
         return Network(spec, module, lambda y: jnp.swapaxes(y.reshape(*y.shape[:-1], outputs, actions), -1, -2))
-    module = ProductNet(spec.hidden, outputs, activation, attend=spec.network == "attention")
+    module = ProductNet(spec.hidden, outputs, activation, attend=spec.network == "attention", pool=True)
     return Network(spec, module, lambda y: y.mean(axis=-2, keepdims=True) if spec.settings.action == "uniform" else y)
 
 

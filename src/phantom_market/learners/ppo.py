@@ -67,7 +67,11 @@ class FallingRate(float):
 
 def make_networks(spec: Spec, observation_shape: Any, action_size: int, **_: Any) -> PPONetworks:
     """Brax's `network_factory`, once `spec` is bound."""
-    blank, policy, value = np.zeros((1, *np.atleast_1d(observation_shape))), actor.policy_network(spec), value_network(spec)
+    blank, policy, value = (
+        np.zeros((1, *np.atleast_1d(observation_shape))),
+        actor.policy_network(spec),
+        value_network(spec),
+    )
     return PPONetworks(
         FeedForwardNetwork(
             init=lambda key: policy.init(key, jnp.asarray(blank)),
@@ -112,7 +116,12 @@ def brax_arguments(job: Job) -> dict[str, Any]:
 
 def _batching(config: Config) -> dict[str, Any]:
     if config.algo == "a2c":  # PPO with one step on each batch, so that there is nothing to clip.
-        return {"batch_size": config.num_envs, "num_minibatches": 1, "num_updates_per_batch": 1, "clipping_epsilon": 1e9}
+        return {
+            "batch_size": config.num_envs,
+            "num_minibatches": 1,
+            "num_updates_per_batch": 1,
+            "clipping_epsilon": 1e9,
+        }
     names = ("batch_size", "num_minibatches", "num_updates_per_batch", "clipping_epsilon")
     return {name: getattr(config, name) for name in names}
 
@@ -197,13 +206,17 @@ def _restored(job: Job, start: Snapshot, training: Any) -> Any:
         return serialization.from_state_dict(node, start.state["adam"]) if _is_adam(node) and start.state else node
 
     optimizer_state = jax.tree.map(
-        restore, training.optimizer_state, is_leaf=lambda node: _is_adam(node) or isinstance(node, optax.ScaleByScheduleState)
+        restore,
+        training.optimizer_state,
+        is_leaf=lambda node: _is_adam(node) or isinstance(node, optax.ScaleByScheduleState),
     )
     if job.config.target_kl and "learning_rate" in start.state:
         rate = min(float(start.state["learning_rate"]), job.config.learning_rate)
         _adaptive_in(optimizer_state).hyperparams["learning_rate"] = np.float32(rate)
     return training.replace(
         normalizer_params=serialization.from_state_dict(fresh, stored).replace(std_eps=fresh.std_eps),
-        params=serialization.from_state_dict(training.params, {name: start.params[name] for name in ("policy", "value")}),
+        params=serialization.from_state_dict(
+            training.params, {name: start.params[name] for name in ("policy", "value")}
+        ),
         optimizer_state=optimizer_state,
     )

@@ -37,7 +37,9 @@ class Replay(NamedTuple):
         new = jax.tree.map(lambda column: column[-capacity:], new)
         places = (self.position + jnp.arange(len(new.obs))) % capacity
         rows = jax.tree.map(lambda column, values: column.at[places].set(values, unique_indices=True), self.rows, new)
-        return Replay(rows, (self.position + len(new.obs)) % capacity, jnp.minimum(self.filled + len(new.obs), capacity))
+        return Replay(
+            rows, (self.position + len(new.obs)) % capacity, jnp.minimum(self.filled + len(new.obs), capacity)
+        )
 
     def sample(self, key: jax.Array, size: int) -> Transition:
         return take(self.rows, jax.random.randint(key, (size,), 0, self.filled))

@@ -104,5 +104,7 @@ def policy_of(record: dict[str, Any], config: Config, path: StrPath) -> TrainedP
         policy = TrainedPolicy(jax.tree.map(jnp.asarray, record["params"]), Spec.of(config))
         jax.eval_shape(policy, jax.ShapeDtypeStruct((observation_size(config.n_products),), jnp.float32))
     except Exception as error:  # Flax and JAX each have errors of their own for weights that do not fit.
-        raise InputError(f"The params in {path} do not fit its config. Use a .pkl as phantom train wrote it.") from error
+        raise InputError(
+            f"The params in {path} do not fit its config. Use a .pkl as phantom train wrote it."
+        ) from error
     return policy

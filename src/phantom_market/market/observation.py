@@ -132,7 +132,11 @@ def split_observation(obs: jax.Array) -> tuple[jax.Array, jax.Array]:
 def feature(obs: jax.Array, whose: str, name: str) -> jax.Array:
     """One feature by name: (..., P) for `"product"`, (..., 1) for `"shop"`."""
     products, shop = split_observation(obs)
-    return products[..., PRODUCT_FEATURES.index(name)] if whose == "product" else shop[..., SHOP_FEATURES.index(name), None]
+    return (
+        products[..., PRODUCT_FEATURES.index(name)]
+        if whose == "product"
+        else shop[..., SHOP_FEATURES.index(name), None]
+    )
 
 
 def room_to_bounds(obs: jax.Array) -> tuple[jax.Array, jax.Array]:

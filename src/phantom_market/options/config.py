@@ -26,7 +26,9 @@ JUDGING_SETTINGS = ("robust_points", "margin_floor", "margin_floor_patience")
 def judging_rule(name: str, raw: Any) -> dict[str, Any]:
     """Market fields and `JUDGING_SETTINGS`, as a table or as `alpha=0.6,robust_radius=0`."""
     given = assignments(name, raw)
-    settings = {key: SETTING_RULES[key][0](f"{key} in {name}", given.pop(key)) for key in JUDGING_SETTINGS if key in given}
+    settings = {
+        key: SETTING_RULES[key][0](f"{key} in {name}", given.pop(key)) for key in JUDGING_SETTINGS if key in given
+    }
     return check_fields(given, lambda key: f"{key} in {name}") | settings
 
 
@@ -194,14 +196,17 @@ def ranges_from(options: Mapping[str, Any]) -> Ranges:
     return Ranges(**{name: ends for name in RANGE_RULES if (ends := options.get(f"{name}_range"))})
 
 
-_OWN: dict[str, Option] = {field.name: field.metadata["option"] for field in dataclasses.fields(Config) if field.metadata}
+_OWN: dict[str, Option] = {
+    field.name: field.metadata["option"] for field in dataclasses.fields(Config) if field.metadata
+}
 
 FIELD_OPTIONS = {
     name: Option(field.rule, field.meaning, group="market fields (each pins that field in every market)")
     for name, field in FIELDS.items()
 }
 SETTING_OPTIONS = {
-    name: Option(rule, meaning, getattr(Settings, name), "environment") for name, (rule, meaning) in SETTING_RULES.items()
+    name: Option(rule, meaning, getattr(Settings, name), "environment")
+    for name, (rule, meaning) in SETTING_RULES.items()
 }
 RANGE_OPTIONS = {
     f"{name}_range": Option(rule, meaning, getattr(Ranges, name), "ranges of the population, as low,high")

@@ -16,9 +16,9 @@ _ACTOR_CRITIC = {
     "steps": 3_000_000,
     "value_hidden": (64, 64),
     "anneal_lr": True,
-    "discounting": 0.8,
+    "discounting": 0.7,
     "reward": "shaped",
-    "entropy_cost": 0.001,
+    "entropy_cost": 0.003,
     "gae_lambda": 0.9,
     "vf_loss_coefficient": 0.5,
     "reward_scaling": 1.0,
@@ -102,7 +102,7 @@ CPU: dict[str, dict[str, Any]] = {
         "esd_warmup_steps": 0,
         "esd_anneal_end_step": 5_000,
         "selector": "best_of_n",
-        "n_candidates": 32,
+        "n_candidates": 8,
         "beam_width": 4,
         "beam_branches": 4,
         "beam_rounds": 1,
@@ -143,4 +143,6 @@ def learner_defaults(algo: str, platform: str, network: str | None, smoke: bool)
     changes = (MLP_ON_CPU if platform == "cpu" else MLP_ON_ACCELERATOR) if network == "mlp" else {}
     if smoke:
         changes = changes | SMOKE | (SMOKE_FMQ if algo == "fmq" else {})
-    return defaults | {name: value for name, value in changes.items() if name in defaults or name not in LEARNER_OPTIONS}
+    return defaults | {
+        name: value for name, value in changes.items() if name in defaults or name not in LEARNER_OPTIONS
+    }

@@ -107,7 +107,8 @@ def memory_needs(config: Config) -> dict[str, float]:
     needs = {
         "--n_markets or --n_products": 16.0 * config.n_markets * (6 * products + 10),
         "--num_envs or --n_sessions": config.num_envs * (32.0 * config.settings.n_sessions + 6 * obs),
-        "--batch_size, --unroll_length or --n_products": 5.0 * obs * round_steps(config) + 16.0 * per_row * rows_in_batch,
+        "--batch_size, --unroll_length or --n_products": 5.0 * obs * round_steps(config)
+        + 16.0 * per_row * rows_in_batch,
         "--hidden": 32.0 * weights,
     }
     if config.buffer_size:

@@ -34,13 +34,20 @@ def importances(trials: Sequence[dict[str, Any]]) -> dict[str, float]:
 
 
 def described(params: dict[str, Any]) -> str:
-    return " ".join(f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}" for name, value in params.items())
+    return " ".join(
+        f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}" for name, value in params.items()
+    )
 
 
 def trials_table(summary: dict[str, Any], most: int | None = None) -> tuple[list[str], list[list[str]]]:
     ranked = sorted(summary["trials"], key=lambda trial: (trial["status"] != "finished", -(trial["value"] or 0)))
     return ["trial", "status", f"validation {summary['metric']}", "settings"], [
-        [trial["tag"], trial["status"], "" if trial["value"] is None else f"{trial['value']:,.4f}", described(trial["params"])]
+        [
+            trial["tag"],
+            trial["status"],
+            "" if trial["value"] is None else f"{trial['value']:,.4f}",
+            described(trial["params"]),
+        ]
         for trial in ranked[:most]
     ]
 
@@ -57,6 +64,8 @@ def finding(summary: dict[str, Any]) -> str:
     if compared := summary.get("compare_best"):
         sentences.append(
             f"On fresh seeds, training it with the adversary (radius {compared['robust_radius']:.2g}) changes that score "
-            f"by {with_interval(compared['difference'], signed=True)}." + f" {ONE_SEED_NOTE}" * (len(compared["seeds"]) == 1)
+            f"by {with_interval(compared['difference'], signed=True)}."
+            + f" {ONE_SEED_NOTE}"
+            * (len(compared["seeds"]) == 1)
         )
     return " ".join(sentences)

@@ -24,7 +24,9 @@ def series(document: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:
     found: defaultdict[str, dict[float, dict[str, Any]]] = defaultdict(dict)
     for cell in document["cells"]:
         name = cell["tier"] + ("" if cell["tier"] in BASELINES else _SUFFIXES[cell["arm"]])
-        found[name][cell["alpha"]] = cell | {"revenue": statistics.mean(revenues[cell["tier"], cell["alpha"], cell["arm"]])}
+        found[name][cell["alpha"]] = cell | {
+            "revenue": statistics.mean(revenues[cell["tier"], cell["alpha"], cell["arm"]])
+        }
     return {name: [cells[alpha] for alpha in sorted(cells)] for name, cells in found.items()}
 
 
@@ -38,7 +40,13 @@ def tables(document: dict[str, Any]) -> dict[str, tuple[list[str], list[list[str
     found = {"Score": (["score at alpha", *(f"{alpha:g}" for alpha in alphas)], scores)}
     if treated := [name for name, cells in lines.items() if any("effect" in cell for cell in cells)]:
         effects = [
-            [f"{alpha:g}", *(with_interval(e, True) if (e := by_alpha[name].get(alpha, {}).get("effect")) else "" for name in treated)]
+            [
+                f"{alpha:g}",
+                *(
+                    with_interval(e, True) if (e := by_alpha[name].get(alpha, {}).get("effect")) else ""
+                    for name in treated
+                ),
+            ]
             for alpha in alphas
         ]
         found["Score less that of plain training"] = (["less plain, at alpha", *treated], effects)

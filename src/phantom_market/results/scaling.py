@@ -19,7 +19,9 @@ def settings_of(run: Run) -> dict[str, Any]:
     """Everything but the seed and the population's size. Only runs that agree on all of it are pooled."""
     apart = (*BOOKKEEPING, "seed", "n_markets", "devices", "behaviour")
     settings = {name: value for name, value in run["config"].items() if name not in apart}
-    changed = [change for resume in run.get("resumes", []) for change in resume["changed"].items() if change[0] not in apart]
+    changed = [
+        change for resume in run.get("resumes", []) for change in resume["changed"].items() if change[0] not in apart
+    ]
     return settings | {
         **{f"{name} (contents)": value for name, value in run.get("fingerprints", {}).items()},
         "observation version": run.get("versions", {}).get("observation"),
@@ -40,7 +42,9 @@ def _label(settings: dict[str, Any], reference: dict[str, Any]) -> str:
     differing = [name for name in {**reference, **settings} if settings.get(name) != reference.get(name)]
     if "algo" in differing:
         differing = [name for name in differing if name != "algo" and name in settings and name in reference][:2]
-    words = [f"{name}={'other' if isinstance(settings.get(name), dict) else settings.get(name)}" for name in differing[:4]]
+    words = [
+        f"{name}={'other' if isinstance(settings.get(name), dict) else settings.get(name)}" for name in differing[:4]
+    ]
     return ", ".join([settings["algo"], *words, *["..."] * (len(differing) > 4)])
 
 
@@ -115,6 +119,10 @@ def scaling_table(points: Sequence[dict[str, Any]]) -> tuple[list[str], list[lis
 
 def specialists_table(rows: Sequence[dict[str, Any]]) -> tuple[list[str], list[list[str]]]:
     return ["market", "generalist", "specialist", "generalist less specialist"], [
-        [row["market"], *(with_interval(row[k]) for k in ("generalist", "specialist")), with_interval(row["difference"], True)]
+        [
+            row["market"],
+            *(with_interval(row[k]) for k in ("generalist", "specialist")),
+            with_interval(row["difference"], True),
+        ]
         for row in rows
     ]

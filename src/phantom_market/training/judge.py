@@ -17,7 +17,9 @@ from phantom_market.rollouts import play
 from phantom_market.splits import judging
 
 
-def judge(config: Config, sets: Mapping[str, MarketSet], params: Any, is_final: bool) -> tuple[dict[str, Any], dict[str, Any]]:
+def judge(
+    config: Config, sets: Mapping[str, MarketSet], params: Any, is_final: bool
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """The scores for a row of the log and, at the end of a run, for `final`."""
     policy, settings = TrainedPolicy(params, Spec.of(config)), judging(config)[1]
     episodes = config.eval_episodes if is_final else 1

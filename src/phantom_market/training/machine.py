@@ -46,7 +46,11 @@ def start_jax(config: Config, platform: str | None, devices: int | None) -> tupl
         fix = f'Install the extra with pip install ".[{"cuda" if platform == "gpu" else platform}]", or leave it out.'
         raise InputError(
             f"--platform is {platform}, but JAX "
-            + (f"already runs on {found}. Set JAX_PLATFORMS before Python starts." if platform == "cpu" else f"finds none. {fix}")
+            + (
+                f"already runs on {found}. Set JAX_PLATFORMS before Python starts."
+                if platform == "cpu"
+                else f"finds none. {fix}"
+            )
         )
     available = jax.local_device_count()
     if (devices or 0) > available:
@@ -55,7 +59,9 @@ def start_jax(config: Config, platform: str | None, devices: int | None) -> tupl
             f"JAX_NUM_CPU_DEVICES={devices} makes virtual ones."
         )
     if devices not in (None, available) and jax.process_count() > 1:
-        raise InputError(f"--devices is {devices}, but several hosts each use all of theirs ({available}). Leave it out.")
+        raise InputError(
+            f"--devices is {devices}, but several hosts each use all of theirs ({available}). Leave it out."
+        )
     return str(found), devices or available
 
 
@@ -64,7 +70,10 @@ def _join(config: Config) -> None:
         return
     # JAX's own preemption service would take SIGTERM for itself.
     jax.config.update("jax_enable_preemption_service", False)
-    timeouts: dict[str, Any] = {"initialization_timeout": _JOIN_SECONDS, "heartbeat_timeout_seconds": _HEARTBEAT_SECONDS}
+    timeouts: dict[str, Any] = {
+        "initialization_timeout": _JOIN_SECONDS,
+        "heartbeat_timeout_seconds": _HEARTBEAT_SECONDS,
+    }
     try:
         if config.coordinator == "auto":
             jax.distributed.initialize(num_processes=config.num_processes, process_id=config.process_id, **timeouts)

@@ -74,7 +74,9 @@ def configure(request: Request, platform: str = "cpu", devices: int = 1, hosts: 
     check_splits(config)
     if inputs.dataset:
         inputs.dataset.check_fits(config.n_products, config.settings)
-    check_memory(memory_needs(config) | {"the rows of --dataset": 2.0 * inputs.dataset.nbytes if inputs.dataset else 0.0})
+    check_memory(
+        memory_needs(config) | {"the rows of --dataset": 2.0 * inputs.dataset.nbytes if inputs.dataset else 0.0}
+    )
     check_trackers(config)
     return config, inputs
 
@@ -111,7 +113,13 @@ def claim(stack: contextlib.ExitStack, given: dict[str, Any]) -> Request:
 
 def default_tag(config: Config) -> str:
     kind = Path(config.markets).stem.lstrip(".")[:30] if config.markets else config.mode.replace(":", "-")
-    words = ["smoke" * config.smoke, config.algo * (config.algo != "ppo"), kind, f"n{config.n_markets}", f"s{config.seed}"]
+    words = [
+        "smoke" * config.smoke,
+        config.algo * (config.algo != "ppo"),
+        kind,
+        f"n{config.n_markets}",
+        f"s{config.seed}",
+    ]
     return "_".join(filter(None, words))
 
 
@@ -149,7 +157,9 @@ def weights_file(source: str, out: StrPath) -> StrPath:
 
 def named_files(options: Mapping[str, Any]) -> dict[str, Path]:
     """The files that a run reads, under the names that its options give them."""
-    found = {options[name]: input_file(options[name], f"{name} file") for name in ("markets", "dataset") if options.get(name)}
+    found = {
+        options[name]: input_file(options[name], f"{name} file") for name in ("markets", "dataset") if options.get(name)
+    }
     if source := options.get("init_from"):
         found[source] = input_file(weights_file(source, options.get("out", Config.out)), "policy file")
     return found

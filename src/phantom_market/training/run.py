@@ -47,7 +47,7 @@ def run(request: Request, platform: str, devices: int) -> dict[str, Any]:
         }
         sets = {
             split: solve(config.settings if split == "train" else judging(config)[1], Market(**columns), label, names)
-            for split, (columns, label, names) in splits.items()
+            for split, (columns, label, names, _) in splits.items()
         }
         extras: dict[str, Any] = {"fingerprints": inputs.fingerprints}
         if inputs.entries:  # So that `evaluate` finds these markets without the file.

@@ -52,7 +52,9 @@ class History:
 def snapshot_in(record: Mapping[str, Any]) -> Snapshot:
     learner = record["learner"]
     seen = np.unpackbits(learner["seen"], count=record["n_markets"]).astype(bool)
-    return Snapshot(record["step"], record["params"], learner["state"], learner["cursors"], seen, learner["diagnostics"])
+    return Snapshot(
+        record["step"], record["params"], learner["state"], learner["cursors"], seen, learner["diagnostics"]
+    )
 
 
 def versions() -> dict[str, Any]:

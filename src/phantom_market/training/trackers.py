@@ -37,7 +37,9 @@ class TensorBoard:
 
         # Purging hides rows that a killed run wrote beyond the checkpoint that it resumes from.
         folder = RunFiles(Path(config.out).absolute(), config.tag).tensorboard
-        self._writer = SummaryWriter(str(folder), purge_step=step + 1 if step else None, filename_suffix=f".{os.getpid()}")
+        self._writer = SummaryWriter(
+            str(folder), purge_step=step + 1 if step else None, filename_suffix=f".{os.getpid()}"
+        )
 
     def log(self, row: Mapping[str, float]) -> None:
         for name, value in row.items():
@@ -124,7 +126,10 @@ class Trackers:
 
     def __init__(self, config: Config, run_id: str, step: int) -> None:
         self._open: dict[str, Tracker] = {}
-        kinds: dict[str, Callable[[Config, str, int], Tracker]] = {"tensorboard": TensorBoard, "wandb": WeightsAndBiases}
+        kinds: dict[str, Callable[[Config, str, int], Tracker]] = {
+            "tensorboard": TensorBoard,
+            "wandb": WeightsAndBiases,
+        }
         for name in config.tracker:
             try:
                 self._open[name] = kinds[name](config, run_id, step)

@@ -38,7 +38,9 @@ class FMQ:
         if record:
             check_observation_version(record, str(checkpoint))
             if record["config"].get("algo") != "fmq":
-                raise InputError(f"{checkpoint} is a {record['config'].get('algo')} run, but it must be FMQ's. Use one.")
+                raise InputError(
+                    f"{checkpoint} is a {record['config'].get('algo')} run, but it must be FMQ's. Use one."
+                )
         given = {"algo": "fmq", "n_products": dataset.n_products, **options}
         self.config = config = resolve(given, inherited=record and record["config"])
         dataset.check_fits(config.n_products, config.settings)
@@ -112,7 +114,9 @@ class FMQ:
         ended = np.broadcast_to(terminated, rewards.shape)
         parts = None if product_rewards is None else np.atleast_2d(product_rewards)
         actions = np.clip(np.atleast_2d(action), -clip, clip)
-        checked = Dataset(np.atleast_2d(obs), actions, rewards, np.atleast_2d(next_obs), ended, np.zeros_like(ended), parts)
+        checked = Dataset(
+            np.atleast_2d(obs), actions, rewards, np.atleast_2d(next_obs), ended, np.zeros_like(ended), parts
+        )
         checked.check_fits(self.config.n_products, self.config.settings)
         rows, width = updates.logged_rows(self.config, checked), self._logged.reward.shape[-1]
         if rows.reward.shape[-1] != width:
@@ -121,10 +125,14 @@ class FMQ:
         if self._replay.filled < min(self.config.learning_starts, self.config.buffer_size):
             return {}
         skipped = int(self.state["skipped_updates"])
-        self.params, self.state, figures = self._online(self.params, self.state, self._logged, self._replay, self._next_key())
+        self.params, self.state, figures = self._online(
+            self.params, self.state, self._logged, self._replay, self._next_key()
+        )
         self._skipped_in_a_row = self._skipped_in_a_row + 1 if self.state["skipped_updates"] > skipped else 0
         if self._skipped_in_a_row >= _MOST_SKIPPED_IN_A_ROW:
-            raise RunFailed(f"{self._skipped_in_a_row} updates in a row had a loss that was not finite. Try lower rates.")
+            raise RunFailed(
+                f"{self._skipped_in_a_row} updates in a row had a loss that was not finite. Try lower rates."
+            )
         return {name: float(value) for name, value in figures.items()}
 
     @property

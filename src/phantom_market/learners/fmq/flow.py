@@ -51,12 +51,16 @@ def eulerian_residual(u: Field, a: jax.Array, v: jax.Array, r: jax.Array, t: jax
     return average - stop_gradient(v + (t - r) * change)  # Plus, because the derivative is in the start time.
 
 
-def lagrangian_residual(u: Field, a: jax.Array, v: jax.Array, r: jax.Array, t: jax.Array, split: jax.Array) -> jax.Array:
+def lagrangian_residual(
+    u: Field, a: jax.Array, v: jax.Array, r: jax.Array, t: jax.Array, split: jax.Array
+) -> jax.Array:
     landing, speed = jax.jvp(lambda end: jump(u, a, r, end), (t,), (jnp.ones_like(t),))
     return speed - stop_gradient(u(landing, t, t))  # The diagonal teaches, so long jumps get a signal.
 
 
-def progressive_residual(u: Field, a: jax.Array, v: jax.Array, r: jax.Array, t: jax.Array, split: jax.Array) -> jax.Array:
+def progressive_residual(
+    u: Field, a: jax.Array, v: jax.Array, r: jax.Array, t: jax.Array, split: jax.Array
+) -> jax.Array:
     between = r + split * (t - r)
     first = u(a, r, between)
     second = u(a + (between - r) * first, between, t)

@@ -79,7 +79,9 @@ def train(job: Job, env: PopulationEnv | None = None) -> None:
         report(job, step, carry, means | counts | {"market_steps": market_steps(config, step)})
 
 
-def _epoch(one_step: Any, carry: Carry, logged: Transition, key: jax.Array, length: jax.Array) -> tuple[Carry, jax.Array, Any]:
+def _epoch(
+    one_step: Any, carry: Carry, logged: Transition, key: jax.Array, length: jax.Array
+) -> tuple[Carry, jax.Array, Any]:
     """`length` is data, so that a phase can end on any step without compiling again."""
     key, steps_key = jax.random.split(key)
 

@@ -34,7 +34,11 @@ def _inputs(spec: Spec, state: jax.Array, action: jax.Array, *times: jax.Array) 
 
 @functools.partial(jax.jit, static_argnums=0)
 def init_weights(spec: Spec, key: jax.Array) -> dict[str, Any]:
-    state, action, time = jnp.zeros((1, observation_size(spec.n_products))), jnp.zeros((1, spec.n_products)), jnp.zeros((1, 1))
+    state, action, time = (
+        jnp.zeros((1, observation_size(spec.n_products))),
+        jnp.zeros((1, spec.n_products)),
+        jnp.zeros((1, 1)),
+    )
     actor_key, *critic_keys = jax.random.split(key, 3)
     return {
         "actor": _module(spec, False).init(actor_key, *_inputs(spec, state, action, time, time)),
@@ -49,7 +53,8 @@ def standardise(scales: Any, obs: jax.Array) -> jax.Array:
     """By the offline data's constants, which are the same for every product."""
     n_products = products_in(obs.shape[-1]) or 0
     mean, std = (
-        jnp.concatenate([jnp.tile(scales[f"product_{name}"], n_products), scales[f"shop_{name}"]]) for name in ("mean", "std")
+        jnp.concatenate([jnp.tile(scales[f"product_{name}"], n_products), scales[f"shop_{name}"]])
+        for name in ("mean", "std")
     )
     return (obs - mean) / std
 
@@ -66,7 +71,10 @@ def value_parts(spec: Spec, critics: Any, state: jax.Array, action: jax.Array) -
     """(2, rows, parts): each critic's value is the mean of one part for each product, or of one for `mlp`."""
     inputs = _inputs(spec, state, action)
     return jnp.stack(
-        [in_precision(spec.precision, _module(spec, True), critics[name], *inputs)[..., 0] for name in ("first", "second")]
+        [
+            in_precision(spec.precision, _module(spec, True), critics[name], *inputs)[..., 0]
+            for name in ("first", "second")
+        ]
     )
 
 

@@ -27,10 +27,16 @@ def data_scales(dataset: Dataset) -> dict[str, NDArray]:
     """The constants that standardise states and bring rewards to order 1, fixed from the offline data."""
     rows = np.random.default_rng(0).permutation(len(dataset))[: _SCALE_ROWS * 10 // max(10, dataset.n_products)]
     obs = dataset.observations[np.sort(rows)]
-    parts = {"product": obs[:, : -len(SHOP_FEATURES)].reshape(-1, len(PRODUCT_FEATURES)), "shop": obs[:, -len(SHOP_FEATURES) :]}
+    parts = {
+        "product": obs[:, : -len(SHOP_FEATURES)].reshape(-1, len(PRODUCT_FEATURES)),
+        "shop": obs[:, -len(SHOP_FEATURES) :],
+    }
     scales = {"reward": np.sqrt(np.mean(np.square(dataset.rewards, dtype=float))) or 1.0}
     for name, values in parts.items():
-        scales |= {f"{name}_mean": values.mean(axis=0, dtype=float), f"{name}_std": np.sqrt(values.var(axis=0, dtype=float) + 1e-3)}
+        scales |= {
+            f"{name}_mean": values.mean(axis=0, dtype=float),
+            f"{name}_std": np.sqrt(values.var(axis=0, dtype=float) + 1e-3),
+        }
     return {name: np.asarray(value, np.float32) for name, value in scales.items()}
 
 
@@ -87,7 +93,13 @@ def explore(config: Config, params: Tree, obs: jax.Array, key: jax.Array) -> tup
 
 
 def update(
-    config: Config, params: Tree, state: Tree, batch: Transition, key: jax.Array, is_online: bool, axis: str | None = None
+    config: Config,
+    params: Tree,
+    state: Tree,
+    batch: Transition,
+    key: jax.Array,
+    is_online: bool,
+    axis: str | None = None,
 ) -> tuple[Tree, Tree, dict[str, jax.Array]]:
     """One critic step and one actor step. If anything is not finite, both are skipped and the figures are 0."""
     spec, (next_key, guided_key, diagonal_key, distil_key) = Spec.of(config), jax.random.split(key, 4)
@@ -108,14 +120,21 @@ def update(
         u, loss, radius = model.field(spec, actor, states), jnp.zeros(()), jnp.zeros(())
         diagonal, distil, schedule = 1.0, 1.0, (config.warmup_steps, config.anneal_end_step)
         if is_online:
-            anchor, critics = model.field(spec, state["anchor"], states), model.critics_at(spec, params["critics"], states)
-            loss, radius = guidance.trust_region_loss(u, anchor, critics, batch.action, guided_key, trust_region(config))
+            anchor, critics = (
+                model.field(spec, state["anchor"], states),
+                model.critics_at(spec, params["critics"], states),
+            )
+            loss, radius = guidance.trust_region_loss(
+                u, anchor, critics, batch.action, guided_key, trust_region(config)
+            )
             diagonal, distil = config.diag_weight, config.esd_weight
             schedule = config.esd_warmup_steps, config.esd_anneal_end_step
         if diagonal:
             loss += diagonal * flow.diagonal_loss(u, batch.action, diagonal_key)
         if distil:
-            loss += distil * flow.distillation_loss(u, batch.action, distil_key, config.distillation_type, state["k"], *schedule)
+            loss += distil * flow.distillation_loss(
+                u, batch.action, distil_key, config.distillation_type, state["k"], *schedule
+            )
         return loss, radius
 
     (value_loss, mean_q), critic_gradients = jax.value_and_grad(critic_loss, has_aux=True)(params["critics"])
@@ -127,8 +146,13 @@ def update(
 
     moved, adam = dict(params), {}
     for name, rate in (("actor", config.actor_lr), ("critics", config.critic_lr)):
-        moved[name], adam[name] = adam_step(params[name], state["adam"][name], gradients[name], rate, config.max_grad_norm)
-    advanced = state | {"adam": adam, "targets": optax.incremental_update(moved["critics"], state["targets"], config.tau)}
+        moved[name], adam[name] = adam_step(
+            params[name], state["adam"][name], gradients[name], rate, config.max_grad_norm
+        )
+    advanced = state | {
+        "adam": adam,
+        "targets": optax.incremental_update(moved["critics"], state["targets"], config.tau),
+    }
     is_good = jnp.isfinite(jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves((figures, gradients))])).all()
     params, state, figures = optax.tree_utils.tree_where(
         is_good, (moved, advanced, figures), (params, state, jax.tree.map(jnp.zeros_like, figures))

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# uv installs in seconds. pip takes over where only pip is set up to reach the packages.
+install = $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt -e '$(1)' \
+	|| $(BIN)/python -m pip install --quiet -c constraints.txt -e '$(1)'
+
+.PHONY: demo setup test bench
+
+demo: .venv/.product
+	$(BIN)/python train.py --mode scaling --n_markets 100
+	$(BIN)/python analysis/plot_run.py
+
+setup: .venv/.dev
+
+test: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+# Some of them: make bench ONLY="market training"
+bench: .venv/.bench
+	$(BIN)/python -m benchmarks $(ONLY)
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet -c constraints.txt uv
+
+.venv/.product: pyproject.toml constraints.txt | $(BIN)/uv
+	$(call install,.)
+	@touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/uv
+	$(call install,.[dev])
+	@touch $@ .venv/.product
+
+.venv/.bench: .venv/.dev
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[sb3]'
+	@touch $@

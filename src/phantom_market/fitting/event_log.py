@@ -1,0 +1,192 @@
+"""A click log as sessions of transitions, with a count of every row that was not used."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from phantom_market.errors import InputError
+from phantom_market.files.io import StrPath
+from phantom_market.files.tables import Table, plain_name, read_table
+from phantom_market.files.times import read_times
+from phantom_market.market.behaviour import BUYING, END, EVENTS, START
+
+_USUAL_NAMES = {
+    "session": ("sessionId", "session", "visit_id", "sid", "user_session"),
+    "event": ("eventName", "event", "event_type", "type", "action"),
+    "time": ("ts", "timestamp", "time", "event_time", "datetime", "created_at", "date"),
+    "label": ("is_agent", "actor_type", "actor", "is_bot"),
+}
+_LABELS = dict.fromkeys(
+    ("1", "1.0", "true", "t", "yes", "y", "agent", "bot", "ai", "ai_agent", "llm", "wahr", "vrai"), 1
+)
+_LABELS |= dict.fromkeys(
+    ("0", "0.0", "false", "f", "no", "n", "human", "person", "people", "user", "falsch", "faux"), 0
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class EventLog:
+    """n sessions, each from `session_start` to `end` whether or not the log has those.
+
+    ids: (n,). began: (n,), epoch seconds, or None if the log has no dates. is_agent: (n,), 1, 0 or -1 for unknown.
+    session, transition: one entry for each transition: its session, and source * len(EVENTS) + target.
+    """
+
+    ids: pl.Series
+    began: NDArray | None
+    is_agent: NDArray
+    session: NDArray
+    transition: NDArray
+    skipped: dict[str, int]
+    notes: list[str]
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def counts(self, sessions: NDArray) -> NDArray:
+        """(events, events): the transitions of the sessions where `sessions` (n,) is true."""
+        return np.bincount(self.transition[sessions[self.session]], minlength=len(EVENTS) ** 2).reshape(len(EVENTS), -1)
+
+    def totals(self, per_transition: NDArray) -> NDArray:
+        """(n,): each session's sum of `per_transition` (events, events)."""
+        return np.bincount(self.session, per_transition.ravel()[self.transition], len(self))
+
+    @property
+    def took_buying_step(self) -> NDArray:
+        return self.totals(np.tile(np.isin(np.arange(len(EVENTS)), BUYING), (len(EVENTS), 1))) > 0
+
+
+def read_events(path: StrPath, options: Mapping[str, Any], with_labels: bool) -> EventLog:
+    """`options` are `EVENT_OPTIONS`."""
+    known = [name for role, names in _USUAL_NAMES.items() for name in (*names, options.get(role)) if name]
+    table = _flattened(read_table(path, "event log", known))
+    session, event = (table.need(f"--{role}", options[role], _USUAL_NAMES[role]) for role in ("session", "event"))
+    time, label = (
+        table.need(f"--{role}", options[role]) if options.get(role) else table.find(*_USUAL_NAMES[role])
+        for role in ("time", "label")
+    )
+    label = label if with_labels else None
+    names = table.frame[event].cast(pl.String)
+    codes = _event_codes(path, names, options["mapping"] or {})
+    has_session = table.frame[session].is_not_null()
+    skipped = {"no event name": names.null_count(), "no session": int((codes.is_not_null() & ~has_session).sum())}
+    unknown = (
+        names.filter(codes.is_null())
+        .drop_nulls()
+        .alias("name")
+        .value_counts()
+        .sort("count", "name", descending=[True, False])
+    )
+    skipped |= {f"the event {name!r}": n for name, n in unknown.head(10).rows()} | {
+        "other events": int(unknown["count"][10:].sum())
+    }
+
+    keep = codes.is_not_null() & has_session
+    table = Table(
+        table.path, table.frame[list(dict.fromkeys(filter(None, (session, time, label))))], table.lines, table.separator
+    )
+    if not keep.all():
+        table, codes = (
+            dataclasses.replace(table, frame=table.frame.filter(keep), lines=table.lines.filter(keep)),
+            codes.filter(keep),
+        )
+    del names
+    times, has_dates = read_times(table, time, options["date_order"]) if time else (table.lines, False)
+    notes = (
+        []
+        if has_dates
+        else [f"{f'Column {time} holds no dates' if time else 'No column holds times'}, so there is no share per day."]
+    )
+    skipped["no time"] = times.null_count()
+    rows = pl.DataFrame(
+        {"id": table.frame[session], "time": times, "event": codes, "label": _labels(table, label)}
+    ).drop_nulls("time")
+    del table, times
+    if not rows.height:
+        raise InputError(f"{path} has no event with a session and a time. Check --session and --time.")
+    return _sessions(rows, has_dates, {reason: n for reason, n in skipped.items() if n}, notes)
+
+
+def _flattened(table: Table) -> Table:
+    """Where each line holds a session with a list of its events, one row for each event."""
+    nested = [
+        name
+        for name, kind in table.frame.schema.items()
+        if isinstance(kind, pl.List) and isinstance(kind.inner, pl.Struct)
+    ]
+    if not nested:
+        return table
+    column = "events" if "events" in nested else nested[0]
+    rows = table.frame.with_columns(table.lines.alias("\0line")).explode(column, empty_as_null=True)
+    events = rows[column].struct.unnest()
+    for name in rows.columns:
+        if name in events.columns:  # The event's own value goes before its session's.
+            events = events.with_columns(events[name].cast(pl.String).fill_null(rows[name].cast(pl.String)))
+        elif name not in (column, "\0line"):
+            events = events.with_columns(rows[name])
+    return Table(table.path, events, rows["\0line"])
+
+
+def _event_codes(path: StrPath, names: pl.Series, mapping: Mapping[str, str]) -> pl.Series:
+    ours = {plain_name(event): code for code, event in enumerate(EVENTS)}
+    ours |= {plain_name(theirs): EVENTS.index(event) for theirs, event in mapping.items()}
+    found = names.drop_nulls().unique().sort().to_list()
+    codes = {name: ours[plain_name(name)] for name in found if plain_name(name) in ours}
+    if not set(codes.values()) - {START, END}:
+        raise InputError(
+            f"No event in {Path(path)} has a known name. It has: {', '.join(found[:12]) or 'none'}. Map them to "
+            f"{', '.join(EVENTS[1:END])}, as in --mapping {found[0] if found else 'click'}=view_item_page."
+        )
+    return names.replace_strict(codes, default=None, return_dtype=pl.Int8)
+
+
+def _labels(table: Table, column: str | None) -> pl.Series:
+    if column is None:
+        return pl.repeat(None, table.frame.height, dtype=pl.Int8, eager=True)
+    cells = table.frame[column].cast(pl.String)
+    found = {cell: _LABELS.get(cell.lower()) for cell in cells.drop_nulls().unique().to_list()}
+    if bad := [
+        cell for cell, label in found.items() if label is None and cell.lower() not in ("unknown", "na", "n/a", "null")
+    ]:
+        row = cells.is_in(bad).arg_true()[0]
+        raise InputError(
+            f"{table.place(row, column)}: {cells[row]!r} is no label. Use true or false, or agent or human."
+        )
+    return cells.replace_strict(found, default=None, return_dtype=pl.Int8)
+
+
+def _sessions(rows: pl.DataFrame, has_dates: bool, skipped: dict[str, int], notes: list[str]) -> EventLog:
+    # Events at the same instant keep the file's order.
+    rows = rows.with_columns(number=pl.col("id").rank("dense") - 1).sort("number", "time", maintain_order=True)
+    number, event, label = (
+        rows["number"].to_numpy().astype(np.int32),
+        rows["event"].to_numpy(),
+        rows["label"].fill_null(-1).to_numpy(),
+    )
+    starts = np.flatnonzero(np.diff(number, prepend=-1))
+    is_agent, says_person = np.maximum.reduceat(label, starts), np.logical_or.reduceat(label == 0, starts)
+    if torn := int(np.sum((is_agent == 1) & says_person)):
+        notes.append(f"{torn:,} sessions are labelled both ways, and count as unlabelled.")
+    is_agent[(is_agent == 1) & says_person] = -1
+
+    is_inner = (event != START) & (event != END)
+    number, event = number[is_inner], event[is_inner].astype(np.int16)
+    source = np.where(np.diff(number, prepend=-1) != 0, START, np.roll(event, 1))
+    is_last, last = np.diff(number, append=-1) != 0, np.full(len(starts), START, np.int16)
+    last[number[is_last]] = event[is_last]
+    return EventLog(
+        ids=rows["id"].gather(starts),
+        began=rows["time"].gather(starts).to_numpy() if has_dates else None,
+        is_agent=is_agent,
+        session=np.concatenate([number, np.arange(len(starts), dtype=np.int32)]),
+        transition=np.concatenate([source * len(EVENTS) + event, last * len(EVENTS) + END]),
+        skipped=skipped,
+        notes=notes,
+    )

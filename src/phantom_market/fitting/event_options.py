@@ -1,0 +1,33 @@
+"""The options of every command that reads a click log."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from phantom_market.files.io import read_json
+from phantom_market.market.behaviour import EVENTS
+from phantom_market.options.spec import Option, assignments, read_toml
+from phantom_market.values import choice, table, text
+
+
+def mapping_rule(name: str, raw: Any) -> dict[str, str]:
+    """The shop's event names to ours: a table, `clicks=view_item_page,...`, or a JSON or TOML file of one."""
+    if isinstance(raw, os.PathLike) or (isinstance(raw, str) and "=" not in raw):
+        raw = table(name, (read_json if Path(raw).suffix.lower() == ".json" else read_toml)(raw, "mapping file"))
+    return {theirs: choice(*EVENTS)(f"{theirs} in {name}", ours) for theirs, ours in assignments(name, raw).items()}
+
+
+EVENT_OPTIONS = {
+    "mapping": Option(mapping_rule, "your event names to ours, as clicks=view_item_page,... or a JSON or TOML file"),
+    "session": Option(text, "the column of session ids"),
+    "event": Option(text, "the column of event names"),
+    "time": Option(text, "the column of times"),
+    "date_order": Option(choice("dmy", "mdy"), "how to read a date like 01/02/2026"),
+}
+
+
+def skipped_lines(skipped: Mapping[str, int]) -> list[str]:
+    return [f"Skipped {n:,} row{'s' * (n != 1)} with {reason}." for reason, n in skipped.items()]

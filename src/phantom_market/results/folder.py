@@ -1,0 +1,127 @@
+"""What a folder of results holds, and what in it cannot be used."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from phantom_market.errors import InputError
+from phantom_market.files.io import StrPath, read_json
+from phantom_market.files.runs import is_run
+from phantom_market.options.defaults import LEARNER_OPTIONS
+from phantom_market.options.resolve import resolve
+from phantom_market.options.spec import BOOKKEEPING, as_command
+from phantom_market.results.scaling import Run, group_runs, scaling_points
+
+_KINDS = ("sweep", "benchmark", "search", "evaluation")
+# What a run, a study or a report leaves beside its JSON.
+_COMPANIONS = (".pkl", ".html", ".png", ".svg", ".journal")
+
+
+@dataclasses.dataclass
+class Folder:
+    """runs: the finished ones, by file name. documents: studies and evaluations, by file name."""
+
+    path: Path
+    runs: dict[str, Run] = dataclasses.field(default_factory=dict)
+    documents: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    left_out: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    def of_kind(self, kind: str) -> dict[str, dict[str, Any]]:
+        return {name: document for name, document in self.documents.items() if document["kind"] == kind}
+
+
+def read_folder(path: StrPath) -> Folder:
+    folder = Folder(Path(path))
+    if not folder.path.is_dir():
+        raise InputError(f"{path} is not a folder. Give the --out of a run or a study.")
+    for file in sorted(folder.path.iterdir()):
+        if file.name.startswith(".") or file.is_dir() or file.suffix in _COMPANIONS or file.name == "benchmark.csv":
+            continue
+        try:
+            data = read_json(file, "file") if file.suffix == ".json" else None
+        except InputError as error:
+            folder.left_out[file.name] = "torn, or not valid JSON" if error.__cause__ else str(error)
+            continue
+        if is_run(data):
+            if problem := _problem_with(data):
+                folder.left_out[file.name] = problem
+            else:
+                folder.runs[file.name] = data
+        elif isinstance(data, dict) and data.get("kind") in _KINDS:
+            folder.documents[file.name] = data
+        else:
+            folder.left_out[file.name] = "not a run or a result"
+    return folder
+
+
+def _problem_with(run: Run) -> str | None:
+    if run["status"] != "finished":
+        return f"{run['status']}, not finished" + (f": {run['error']}" if run.get("error") else "")
+    try:
+        final, config = run["final"], run["config"]
+        numbers = [*final["scores"]["heldout"], *final["scores"]["train"], *final["heldout"]["ci95"], final["steps"]]
+        numbers += [
+            final["train"]["mean"],
+            final["static"]["mean"],
+            config["n_markets"],
+            config["seed"],
+            run["log"][-1]["t"],
+        ]
+        numbers += [row[name] for row in run["log"] for name in ("step", "score", "train_score")]
+        is_whole = all(isinstance(x, int | float) for x in numbers) and {"tag", "mode", "algo"} <= config.keys()
+    except (KeyError, TypeError, IndexError):
+        is_whole = False
+    return None if is_whole else "a finished run whose log lacks its scores"
+
+
+def scaling_curves(runs: Iterable[Run]) -> dict[str, list[dict[str, Any]]]:
+    """`scaling_points` for each group of runs that trained on a population."""
+    return {
+        label: scaling_points(group) for label, group in group_runs(runs) if group[0]["config"]["mode"] == "scaling"
+    }
+
+
+def curves_by_size(runs: Iterable[Run]) -> dict[str, list[Run]]:
+    """Runs that differ only by their seed, under a label for a legend."""
+    groups, found = group_runs(runs), {}
+    for label, group in groups:
+        for size in sorted({run["config"]["n_markets"] for run in group}):
+            name = f"{size:,} market{'s' * (size != 1)}" + f" ({label})" * (len(groups) > 1)
+            found[name] = [run for run in group if run["config"]["n_markets"] == size]
+    return found
+
+
+def repeat_command(run: Run, file: StrPath) -> str:
+    """The `phantom train` command that repeats a run, with what differs from the defaults for its device."""
+    config = run["config"]
+    if "kernels" in config and "behaviour" not in config:
+        return as_command("train", {"config": str(file)})
+    main = {name: config[name] for name in ("mode", "n_markets", "seed") if name != "mode" or "markets" not in config}
+    basis = {
+        name: config[name]
+        for name in ("algo", "network", "smoke")
+        if config.get(name) not in (None, False, "ppo", "shared")
+    }
+    try:
+        usual = resolve(basis, config["platform"], config["devices"]).to_dict()
+    except (InputError, KeyError):
+        return as_command("train", {"config": str(file)})
+    usual = {name: list(value) if isinstance(value, tuple) else value for name, value in usual.items()}
+    skipped = {*BOOKKEEPING, "kernels"} - {"threads"}
+    changed = {name: value for name, value in config.items() if name not in skipped and value != usual.get(name)}
+    if changed.keys() & {
+        "num_envs",
+        "batch_size",
+        "num_minibatches",
+    }:  # One of these given alone would move the others.
+        changed |= {
+            name: config[name]
+            for name in LEARNER_OPTIONS & {"num_envs", "batch_size", "num_minibatches"}
+            if name in config
+        }
+    device = {"platform": config["platform"]} if config["platform"] != "cpu" else {}
+    device |= {"devices": config["devices"]} if config["devices"] > 1 else {}
+    return as_command("train", main | basis | dict(sorted(changed.items())) | device)

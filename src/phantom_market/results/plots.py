@@ -1,0 +1,311 @@
+"""Plots from stored results. Lines differ by marker and dash as well as colour, so they read in greyscale."""
+
+from __future__ import annotations
+
+import io
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, NullLocator
+
+from phantom_market.errors import InputError
+from phantom_market.files.io import StrPath, write_bytes
+from phantom_market.results import robustness
+
+Run = dict[str, Any]
+SCORE = "score (share of the oracle's objective)"
+_COLOURS = ("#003f7f", "#d55e00", "#007a5a", "#8a4f9e", "#555555", "#b8860b", "#3d9bd6")
+_MARKERS = "os^DvPX<>*h"
+_DASHES = ("-", "--", "-.", ":")
+_MOST_LINES = 12
+
+
+def plain_text(text: Any, longest: int = 60) -> str:
+    """A user's name as a label: never maths, never hidden by a leading underscore, and of bounded length."""
+    words = " ".join("".join(c if c.isprintable() else " " for c in str(text)).split())
+    words = words if len(words) <= longest else words[: longest - 3] + "..."
+    return (" " * words.startswith("_") + words).replace("$", r"\$")
+
+
+def style(index: int) -> dict[str, Any]:
+    colour, marker, dash = (options[index % len(options)] for options in (_COLOURS, _MARKERS, _DASHES))
+    return {"color": colour, "marker": marker, "linestyle": dash, "markersize": 4.5, "linewidth": 1.5}
+
+
+def panels(n: int = 1, columns: int = 2, height: float = 3.8) -> tuple[Figure, list[Axes]]:
+    columns = min(columns, n)
+    rows = math.ceil(n / columns)
+    figure = Figure(figsize=(7 if columns == 1 else 9.5, height * rows), layout="constrained")
+    axes = [figure.add_subplot(rows, columns, index + 1) for index in range(n)]
+    for ax in axes:
+        ax.spines[["top", "right"]].set_visible(False)
+        ax.grid(color="0.9")
+        ax.set_axisbelow(True)
+    return figure, axes
+
+
+def render(figure: Figure, kind: str) -> bytes:
+    buffer = io.BytesIO()
+    with matplotlib.rc_context({"svg.hashsalt": "phantom"}):
+        figure.savefig(buffer, format=kind, dpi=130, metadata={"Date": None} if kind == "svg" else None)
+    return buffer.getvalue()
+
+
+def kind_of(path: StrPath) -> str:
+    if (kind := Path(path).suffix.lower().lstrip(".")) not in ("png", "svg"):
+        raise InputError(f"The plot's file is {path}, but it must end in .png or .svg. Change its ending.")
+    return kind
+
+
+def save(figure: Figure, path: StrPath) -> Path:
+    write_bytes(path, render(figure, kind_of(path)))
+    return Path(path)
+
+
+def _band(ax: Axes, x: Sequence[float], summaries: Sequence[Any], label: str, index: int, **changes: Any) -> None:
+    look, (low, high) = style(index) | changes, np.array([summary["ci95"] for summary in summaries]).T
+    ax.plot(x, [summary["mean"] for summary in summaries], label=label, **look)
+    if len(x) > 1:
+        ax.fill_between(x, low, high, color=look["color"], alpha=0.16, linewidth=0)
+    else:
+        ax.vlines(x, low, high, color=look["color"])
+
+
+def scaling_curve(curves: Mapping[str, Sequence[dict[str, Any]]]) -> Figure:
+    """`curves` holds `scaling_points` for each group of runs."""
+    figure, (ax,) = panels()
+    for index, (name, points) in enumerate(list(curves.items())[:_MOST_LINES]):
+        x, prefix = [point["n_markets"] for point in points], f"{plain_text(name)}: " * (len(curves) > 1)
+        _band(ax, x, [point["heldout"] for point in points], f"{prefix}held-out markets", index, linestyle="-")
+        colour = {"color": _COLOURS[1]} if len(curves) == 1 else {}
+        training = [point["train"] for point in points]
+        _band(ax, x, training, f"{prefix}training markets", index, linestyle="--", markerfacecolor="white", **colour)
+    sizes = sorted({point["n_markets"] for points in curves.values() for point in points})
+    ax.set(
+        xscale="log", xlabel="markets trained on", ylabel=SCORE, title="Score by training markets, with 95% intervals"
+    )
+    ax.set_xticks(sizes, [f"{size:,}" for size in sizes])
+    ax.xaxis.set_minor_locator(NullLocator())
+    ax.legend(frameon=False, loc="lower right")
+    return figure
+
+
+def _mark_online_phase(ax: Axes, runs: Sequence[Run]) -> None:
+    for step in {run["config"]["offline_steps"] for run in runs if run["config"].get("online_steps")}:
+        ax.axvline(step, color="0.3", linestyle=":", linewidth=1.2)
+        ax.annotate(
+            "online phase", (step, 0.5), (4, 0), ("data", "axes fraction"), "offset points", fontsize=8, color="0.3"
+        )
+
+
+def _steps_axis(ax: Axes, runs: Sequence[Run]) -> None:
+    kinds = {"updates" if run["config"]["algo"] == "fmq" else "market steps" for run in runs}
+    ax.set_xlabel(" or ".join(sorted(kinds)))
+    ax.xaxis.set_major_formatter(EngFormatter(sep=""))
+    _mark_online_phase(ax, runs)
+
+
+def run_curves(run: Run) -> Figure:
+    """One run: its scores, and the learner's own figures."""
+    log = run["log"]
+    if not log:
+        raise InputError(f"The run {run['config']['tag']!r} has no rows to plot yet. Wait for its first evaluation.")
+    titles = {
+        "online_score": "score while exploring",
+        "value_loss": "value loss",
+        "entropy": "entropy",
+        "approx_kl": "KL per update",
+        "explained_variance": "explained variance",
+        "policy_loss": "policy loss",
+        "mean_q": "mean Q",
+        "epsilon": "epsilon",
+        "mean_eta": "trust-region radius",
+        "sps": "steps per second",
+    }
+    shown = [name for name in titles if any(name in row for row in log)][:5]
+    figure, axes = panels(1 + len(shown), height=2.7)
+    steps = [row["step"] for row in log]
+    for index, (name, label) in enumerate({"score": "held-out", "train_score": "training"}.items()):
+        axes[0].plot(steps, [row[name] for row in log], label=f"{label} markets", **style(index))
+    axes[0].set_ylabel("score")
+    axes[0].legend(frameon=False)
+    for ax, name in zip(axes[1:], shown, strict=True):
+        ax.plot(steps, [row.get(name, math.nan) for row in log], **style(0))
+        ax.set_ylabel(titles[name])
+    for ax in axes:
+        _steps_axis(ax, [run])
+    final = run["final"]
+    result = (
+        f": held-out score {final['heldout']['mean']:.3f}, static prices {final['static']['mean']:.3f}" if final else ""
+    )
+    figure.suptitle(plain_text(run["config"]["tag"]) + result)
+    return figure
+
+
+def learning_curves(groups: Mapping[str, Sequence[Run]]) -> Figure:
+    """Each group's mean held-out score, and the range over its seeds."""
+    figure, (ax,) = panels()
+    shown = list(groups.items())[:_MOST_LINES]
+    for index, (name, runs) in enumerate(shown):
+        steps = [row["step"] for row in runs[0]["log"]]
+        scores = np.array(
+            [np.interp(steps, *np.array([(r["step"], r["score"]) for r in run["log"]]).T) for run in runs]
+        )
+        ax.plot(steps, scores.mean(axis=0), label=plain_text(name, 40), **style(index))
+        ax.fill_between(
+            steps, scores.min(axis=0), scores.max(axis=0), color=style(index)["color"], alpha=0.14, linewidth=0
+        )
+    _steps_axis(ax, [run for _, runs in shown for run in runs])
+    cut = f" (the first {len(shown)} of {len(groups)})" * (len(shown) < len(groups))
+    ax.set(ylabel="held-out score", title=f"Learning curves, with the range over seeds{cut}")
+    figure.legend(
+        frameon=False, loc="outside lower center", ncols=min(len(shown), 4 if max(map(len, groups)) < 18 else 2)
+    )
+    return figure
+
+
+def varied_scores(evaluation: dict[str, Any]) -> Figure:
+    """An evaluation with `--vary`: a map for two fields, such as alpha and the radius, and a line for one."""
+    cells = evaluation.get("vary") or []
+    names = list(cells[0]["set"]) if cells else []
+    if len(names) not in (1, 2):
+        raise InputError(
+            f"The evaluation varies {len(names)} fields, but a plot takes one or two. Evaluate with "
+            "--vary alpha=0,0.4,0.8 --vary robust_radius=0,0.2."
+        )
+    figure, (ax,) = panels()
+    ticks = [list(dict.fromkeys(cell["set"][name] for cell in cells)) for name in names]
+    ax.set(xlabel=names[0], title=f"Score of {plain_text(Path(evaluation['policy']).name)}")
+    ax.set_xticks(range(len(ticks[0])), [plain_text(tick) for tick in ticks[0]])
+    if len(names) == 1:
+        _band(ax, range(len(cells)), [cell["score"] for cell in cells], "", 0)
+        ax.set_ylabel(SCORE)
+        return figure
+    scores = np.array([cell["score"]["mean"] for cell in cells]).reshape(len(ticks[0]), -1).T
+    image = ax.imshow(scores, origin="lower", aspect="auto", cmap="cividis")
+    for (row, column), score in np.ndenumerate(scores):
+        ax.text(
+            column,
+            row,
+            f"{score:.3f}",
+            ha="center",
+            va="center",
+            color="black" if image.norm(score) > 0.55 else "white",
+        )
+    ax.set_yticks(range(len(ticks[1])), [plain_text(tick) for tick in ticks[1]])
+    ax.set_ylabel(names[1])
+    ax.grid(False)
+    figure.colorbar(image, label="score")
+    return figure
+
+
+def specialists(rows: Sequence[dict[str, Any]]) -> Figure:
+    """The `specialists` of a sweep's summary."""
+    if not rows:
+        raise InputError("The sweep has no specialists to plot. Run it again with --specialists.")
+    figure, (ax,) = panels()
+    labels = {
+        "generalist": f"generalist ({rows[0]['n_markets']:,} markets)",
+        "specialist": "trained on that market alone",
+    }
+    for index, (side, label) in enumerate(labels.items()):
+        means, ends = np.array([row[side]["mean"] for row in rows]), np.array([row[side]["ci95"] for row in rows])
+        places = np.arange(len(rows)) + 0.24 * index - 0.12
+        ax.errorbar(
+            means, places, xerr=np.abs(ends.T - means), label=label, capsize=3, **style(index) | {"linestyle": ""}
+        )
+    ax.set_yticks(range(len(rows)), [plain_text(row["market"]) for row in rows])
+    ax.invert_yaxis()
+    ax.set(xlabel=SCORE, title="Generalist against specialists, with 95% intervals")
+    figure.legend(frameon=False, loc="outside lower center", ncols=2)
+    return figure
+
+
+def episode(evaluation: dict[str, Any], most: int = 6) -> Figure:
+    """An evaluation with `--trace`: each product's price beside the oracle's."""
+    if not (trace := evaluation.get("trace")):
+        raise InputError("The evaluation holds no episode. Evaluate with --trace 0.")
+    prices = np.array(trace["prices"])
+    figure, axes = panels(min(most, prices.shape[1]), columns=3, height=2.5)
+    for product, ax in enumerate(axes):
+        ax.plot(prices[:, product], color=_COLOURS[0], label="policy")
+        ax.axhline(trace["oracle_prices"][product], color=_COLOURS[1], linestyle="--", label="oracle")
+        ax.set(xlabel="step", ylabel="price", title=f"product {product + 1} of {prices.shape[1]}")
+    axes[0].legend(frameon=False)
+    figure.suptitle(
+        f"One episode of {plain_text(Path(evaluation['policy']).name)} in market {plain_text(trace['market'])}"
+    )
+    return figure
+
+
+def benchmark_curves(document: dict[str, Any], figure_name: str = "score") -> Figure:
+    """`score` or `revenue` against alpha, for each tier."""
+    figure, (ax,) = panels(height=4.6)
+    for index, (name, cells) in enumerate(robustness.series(document).items()):
+        alphas = [cell["alpha"] for cell in cells]
+        if figure_name == "score":
+            _band(ax, alphas, [cell["score"] for cell in cells], name, index)
+        else:
+            ax.plot(alphas, [cell["revenue"] for cell in cells], label=name, **style(index))
+    ylabel = SCORE if figure_name == "score" else "revenue per step"
+    ax.set(xlabel="agents' share (alpha)", ylabel=ylabel, title=f"{figure_name.capitalize()} as agents arrive")
+    figure.legend(frameon=False, loc="outside right center")
+    return figure
+
+
+def robust_effects(document: dict[str, Any]) -> Figure:
+    figure, (ax,) = panels()
+    lines = {name: [cell for cell in cells if "effect" in cell] for name, cells in robustness.series(document).items()}
+    for index, (name, cells) in enumerate(item for item in lines.items() if item[1]):
+        _band(ax, [cell["alpha"] for cell in cells], [cell["effect"] for cell in cells], name, index)
+    ax.axhline(0, color="black", linewidth=0.8)
+    ax.set(
+        xlabel="agents' share (alpha)",
+        ylabel="score less that of plain training",
+        title="Paired effects, with 95% intervals",
+    )
+    figure.legend(frameon=False, loc="outside right center")
+    return figure
+
+
+def search_trials(summary: dict[str, Any]) -> Figure:
+    """The finished trials against each setting, the most important first."""
+    trials = [trial for trial in summary["trials"] if trial["status"] == "finished"]
+    names = list(dict.fromkeys([*summary["importance"], *(name for trial in trials for name in trial["params"])]))[:6]
+    figure, axes = panels(len(names), columns=3, height=2.9)
+    for ax, name in zip(axes, names, strict=True):
+        points = [(trial["params"][name], trial["value"]) for trial in trials if name in trial["params"]]
+        x = [
+            value if isinstance(value, float | int) and not isinstance(value, bool) else plain_text(value, 12)
+            for value, _ in points
+        ]
+        ax.plot(x, [value for _, value in points], **style(0) | {"linestyle": ""}, alpha=0.8)
+        if not isinstance(x[0], str) and min(x) > 0 and max(x) > 20 * min(x):  # type: ignore[operator]
+            ax.set_xscale("log")
+        share = summary["importance"].get(name)
+        ax.set(xlabel=name, ylabel=f"validation {summary['metric']}")
+        ax.set_title(
+            "too few trials to tell" if share is None else f"explains {share:.0%} of the variance", fontsize=10
+        )
+    return figure
+
+
+def demand_curves(examples: Sequence[dict[str, Any]]) -> Figure:
+    """Each example has a `title`, the data's `prices` and `units`, and the fitted `curve` over a `grid` of prices."""
+    figure, axes = panels(len(examples), columns=3, height=2.7)
+    for ax, example in zip(axes, examples, strict=True):
+        ax.plot(
+            example["prices"], example["units"], ".", color="0.55", markersize=4, label="sales, at average controls"
+        )
+        ax.plot(example["grid"], example["curve"], color=_COLOURS[0], linewidth=2, label="fitted demand")
+        ax.set(xlabel="price", ylabel="units", ylim=(0, None))
+        ax.set_title(plain_text(example["title"], 32), fontsize=10)
+    figure.legend(*axes[0].get_legend_handles_labels(), frameon=False, loc="outside lower center", ncols=2)
+    figure.suptitle("Demand in the largest series (market / product)")
+    return figure

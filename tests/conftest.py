@@ -1,0 +1,36 @@
+"""Tests reach nothing but loopback, and share one cache of compiled code."""
+
+import atexit
+import os
+import shutil
+import tempfile
+
+import pytest
+
+# Set before JAX is imported, and inherited by xdist's workers and by every process that a test starts.
+if "PHANTOM_TEST_HOME" not in os.environ:
+    home = tempfile.mkdtemp(prefix="pm-")
+    atexit.register(shutil.rmtree, home, ignore_errors=True)
+    for name in [name for name in os.environ if name.startswith(("WANDB_", "RAY_"))]:
+        del os.environ[name]
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ.update(
+        PHANTOM_TEST_HOME=home,
+        JAX_PLATFORMS="cpu",
+        JAX_COMPILATION_CACHE_DIR=f"{home}/compiled",
+        JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0",
+        XLA_FLAGS="--xla_backend_optimization_level=0",  # Compiling, not running, is what takes the time here.
+        PJRT_NPROC="1",
+        WANDB_MODE="offline",
+        WANDB_ERROR_REPORTING="false",
+        WANDB_BASE_URL="http://127.0.0.1:9",
+        **{f"WANDB_{kind}_DIR": f"{home}/wandb-{kind}" for kind in ("CACHE", "CONFIG", "DATA", "ARTIFACT")},
+        RAY_USAGE_STATS_ENABLED="0",
+        RAY_USAGE_STATS_REPORT_URL="http://127.0.0.1:9",
+        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+    )
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
