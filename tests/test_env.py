@@ -33,7 +33,7 @@ def test_a_new_market_or_seed_reuses_the_compiled_reset_and_step():
     reset, step = jax.jit(env.reset), jax.jit(env.step)
     for key, market in zip(KEYS, [make_market(), make_market(valuation=90), sample_markets(3).take(2)], strict=False):
         state = step(step(reset(key, market), jnp.zeros(10)), jnp.zeros(10))
-        assert state.pipeline_state.oracle_objective == pytest.approx(MarketEnv(market).oracle()[1], rel=1e-4)
+        assert state.pipeline_state.oracle_objective == pytest.approx(float(MarketEnv(market).oracle()[1]), rel=1e-4)
     assert (reset._cache_size(), step._cache_size()) == (1, 1)
 
 
@@ -64,10 +64,18 @@ def test_stock_ppo_trains_on_the_randomizer():
     env = MarketEnv(**WORLD)
     with pytest.warns(UserWarning, match="Only 8 of 20 markets"):
         _, _, metrics = train.train(
-            env, 320, episode_length=20, num_envs=8, num_eval_envs=8, batch_size=4, num_minibatches=2,
+            env,
+            320,
+            episode_length=20,
+            num_envs=8,
+            num_eval_envs=8,
+            batch_size=4,
+            num_minibatches=2,
             randomization_fn=make_randomizer(env, n_markets=20),
-            network_factory=functools.partial(networks.make_ppo_networks, policy_hidden_layer_sizes=(8,), value_hidden_layer_sizes=(8,)),
-        )  # fmt: skip
+            network_factory=functools.partial(
+                networks.make_ppo_networks, policy_hidden_layer_sizes=(8,), value_hidden_layer_sizes=(8,)
+            ),
+        )
     assert np.isfinite(metrics["eval/episode_reward"])
     assert metrics["eval/episode_revenue"] > 0
 

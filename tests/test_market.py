@@ -43,7 +43,7 @@ def test_golden_steps_and_oracles(case):
     )
     prices, objective = env.oracle()
     assert objective == pytest.approx(case["oracle"]["objective"], rel=5e-3)
-    assert env.expected_step(prices)["objective"] == pytest.approx(objective, rel=1e-4)
+    assert env.expected_step(prices)["objective"] == pytest.approx(float(objective), rel=1e-4)
 
 
 def test_golden_session_means():
@@ -121,11 +121,19 @@ def test_the_oracle_matches_a_numerical_search_on_odd_markets():
         low = np.exp(rng.uniform(-3, 5, 2))
         high = low * np.exp(rng.uniform(0.3, 7, 2))
         market = make_market(
-            alpha=rng.uniform(), robust_radius=rng.uniform(0, 0.6), price_low=low, price_high=high,
-            unit_cost=low * rng.uniform(0.5, 1.2, 2), valuation=low * (high / low) ** rng.uniform(0.2, 1.1, 2),
-            valuation_cv=np.exp(rng.uniform(-5, 0.5, 2)), popularity=rng.uniform(size=2), agent_discount=np.exp(rng.uniform(-1, 2)),
-            agent_quotes=rng.integers(3), lambda_coi=rng.uniform(0, 1.5), profit_weight=rng.uniform(),
-        )  # fmt: skip
+            alpha=rng.uniform(),
+            robust_radius=rng.uniform(0, 0.6),
+            price_low=low,
+            price_high=high,
+            unit_cost=low * rng.uniform(0.5, 1.2, 2),
+            valuation=low * (high / low) ** rng.uniform(0.2, 1.1, 2),
+            valuation_cv=np.exp(rng.uniform(-5, 0.5, 2)),
+            popularity=rng.uniform(size=2),
+            agent_discount=np.exp(rng.uniform(-1, 2)),
+            agent_quotes=rng.integers(3),
+            lambda_coi=rng.uniform(0, 1.5),
+            profit_weight=rng.uniform(),
+        )
         grid = np.stack(np.meshgrid(*np.linspace(np.log(low), np.log(high), 300).T), -1).reshape(-1, 2)
         found = optimize.minimize(
             lambda x, market=market: -float(objectives(market, np.exp(x)[None])[0]),

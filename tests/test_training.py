@@ -91,7 +91,8 @@ def test_the_stored_config_repeats_the_run_bit_for_bit(trained):
     pm.train(**run["config"] | {"out": "again", "tracker": ()})
     assert same(read_policy_file("again/base.pkl")["params"], read_policy_file(trained / "base.pkl")["params"])
     assert repeat_command(run, "base.json") == (
-        "phantom train --mode scaling --n_markets 300 --seed 0 --smoke --episode_length 20 --n_products 3 --n_sessions 30"
+        "phantom train --mode scaling --n_markets 300 --seed 0 --smoke --episode_length 20 --n_products 3 "
+        "--n_sessions 30"
     )
 
 

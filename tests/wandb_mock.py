@@ -161,12 +161,28 @@ class Service:
         page = {"pageInfo": {"__typename": "PageInfo", "hasNextPage": False, "endCursor": None}}
         files = page | {"edges": [{"node": file | {"directUrl": file["url"]}}]}
         artifact = {
-            "__typename": "Artifact", "id": newest, "artifactSequence": collection, "versionIndex": len(self.artifacts) - 1,
-            "artifactType": {"name": "checkpoint"}, "description": None, "metadata": "{}", "ttlDurationSeconds": -2,
-            "ttlIsInherited": False, "tags": [], "historyStep": None, "state": "COMMITTED", "size": 1, "digest": given["digest"],
-            "commitHash": "c", "fileCount": 1, "createdAt": "2026-01-01T00:00:00", "updatedAt": None, "aliases": [], "files": files,
+            "__typename": "Artifact",
+            "id": newest,
+            "artifactSequence": collection,
+            "versionIndex": len(self.artifacts) - 1,
+            "artifactType": {"name": "checkpoint"},
+            "description": None,
+            "metadata": "{}",
+            "ttlDurationSeconds": -2,
+            "ttlIsInherited": False,
+            "tags": [],
+            "historyStep": None,
+            "state": "COMMITTED",
+            "size": 1,
+            "digest": given["digest"],
+            "commitHash": "c",
+            "fileCount": 1,
+            "createdAt": "2026-01-01T00:00:00",
+            "updatedAt": None,
+            "aliases": [],
+            "files": files,
             "currentManifest": {"file": {"directUrl": f"{self.url}/files/manifest-{newest}"}},
-        }  # fmt: skip
+        }
         member = {
             "__typename": "ArtifactCollectionMembership",
             "id": "m",

@@ -29,7 +29,7 @@ def _prepare(market: Market | None, settings: dict[str, Any]) -> tuple[MarketEnv
     """From one market or a population: a Brax environment for its settings, and the markets with their oracles."""
     is_population = market is not None and np.ndim(market.alpha) > 0
     env = MarketEnv(market.take(0) if market is not None and is_population else market, **settings)
-    markets = market if is_population else jax.tree.map(lambda field: field[None], env.sys)
+    markets: Any = market if is_population else jax.tree.map(lambda field: field[None], env.sys)
     return env, solve(env.settings, jax.vmap(Market.canonical)(markets), "markets")
 
 
@@ -53,7 +53,7 @@ _action_mask = jax.jit(action_mask, static_argnums=0)
 
 
 class MarketGymEnv(gymnasium.Env):
-    """One shop. `market` is a `Market`, or a population from which each reset draws one; `settings` are `MarketEnv`'s."""
+    """One shop. `market` is a `Market`, or a population that each reset draws from; `settings` are `MarketEnv`'s."""
 
     def __init__(self, market: Market | None = None, render_mode: None = None, **settings: Any) -> None:
         self._env, self._markets = _prepare(market, settings)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,7 +15,6 @@ from phantom_market.market.oracle import Oracle, find_oracle, has_buyers
 from phantom_market.market.params import Market
 from phantom_market.market.settings import Settings
 
-T = TypeVar("T")
 CHUNK = 512
 
 
@@ -72,7 +71,7 @@ def _find_oracles(settings: Settings, markets: Market) -> Oracle:
     return jax.vmap(functools.partial(find_oracle, settings))(markets)
 
 
-def in_chunks(compute: Callable[[Any], T], n: int, size: int) -> T:
-    """`compute(rows)` over `range(n)`, always `size` rows at a time: one compilation, and flat memory."""
+def in_chunks(compute: Callable[[Any], Any], n: int, size: int) -> Any:
+    """`compute(rows)` over `range(n)`, always `size` rows at a time, as NumPy: one compilation, flat memory."""
     parts = [jax.device_get(compute(np.arange(start, start + size) % n)) for start in range(0, n, size)]
     return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:n], *parts)

@@ -27,7 +27,7 @@ SPLITS = ("train", "validation", "heldout")
 TEST_MARKETS = 512
 
 # Each field of n markets: float32 (n,), or (n, P) for a per-product field.
-Columns = dict[str, NDArray]
+Columns = dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -30,7 +30,7 @@ _ASSUMED_ERROR = 0.1
 
 
 class Split(NamedTuple):
-    """`label` says plainly what these markets are. `history` (n, P, Q) holds quantiles of a fitted shop's own prices."""
+    """`label` says plainly what these markets are. `history` (n, P, Q): quantiles of a fitted shop's prices."""
 
     columns: Columns
     label: str
@@ -45,6 +45,11 @@ def judging(config: Config) -> tuple[dict[str, Any], Settings]:
     pins = {name: value for name, value in config.eval_with.items() if name in FIELDS}
     others = {name: value for name, value in config.eval_with.items() if name not in FIELDS}
     return pins, dataclasses.replace(config.settings, **others)
+
+
+def repeats_for(n_markets: int) -> int:
+    """Few markets get this many times the episodes, so that their score is as steady as a whole split's."""
+    return max(1, TEST_MARKETS // n_markets)
 
 
 def check_splits(config: Config) -> None:
@@ -116,7 +121,7 @@ def _divide(config: Config, entries: list[Entry]) -> dict[str, list[Entry]]:
     n = len(entries)
     share = min(TEST_MARKETS, max(1, int(config.holdout * n))) if config.holdout and n >= _FEWEST_TO_SPLIT else 0
     order = np.random.default_rng(0).permutation(n)
-    parts = {
+    parts: dict[str, Any] = {
         "heldout": sorted(order[:share]),
         "validation": sorted(order[share : 2 * share]),
         "train": order[2 * share :],

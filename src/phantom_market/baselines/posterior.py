@@ -53,7 +53,7 @@ def _updated(settings: Settings, evidence: Evidence, view: View) -> Evidence:
     """Adds the last step, by a quasi-likelihood whose variance grows with the mean, as a weight's does."""
     floor, growth, agent_noise = _noise(settings)
     visits = view.traffic.visits[:, None]
-    willing = share_above(view.prices[:, None], _valuations(view, _PLACES), _CVS[:, None, None])
+    willing = share_above(view.prices[:, None], _valuations(view, _PLACES), jnp.asarray(_CVS)[:, None, None])
     shares = _SHARES[:, None, None, None]
     mean = (1 - shares) * willing + 0.08 * shares + floor / growth
     seen = signals(settings, view.traffic, 1e-6).interest[:, None] + floor / growth

@@ -92,7 +92,10 @@ class Linear(Policy):
         visits, unit = view.traffic.visits, view.catalogue.price_low
         x, y = view.prices / unit, signals(settings, view.traffic, 1e-6).interest
         sums = _Regression(
-            *(self.memory * old + visits * new for old, new in zip(memory, (1, x, y, x * x, x * y), strict=True))
+            *(
+                self.memory * old + visits * new
+                for old, new in zip(memory, (jnp.ones_like(x), x, y, x * x, x * y), strict=True)
+            )
         )
         n = jnp.maximum(sums.n, 1e-6)
         mean_x, mean_y = jnp.where(sums.n > 0, sums.x / n, x), sums.y / n

@@ -134,7 +134,8 @@ def _collect() -> Command:
     def run(policy: str, options: dict[str, Any]) -> None:
         dataset = collect(policy, **_with_out(options, "logs.npz"))
         say(
-            f"Wrote {len(dataset):,} transitions to {options['out']}. Their mean reward is {dataset.rewards.mean():.3f}."
+            f"Wrote {len(dataset):,} transitions to {options['out']}. Their mean reward is "
+            f"{dataset.rewards.mean():.3f}."
         )
 
     return Command(COLLECT_OPTIONS, run, ("POLICY", "a .pkl, or baseline:<name>"))

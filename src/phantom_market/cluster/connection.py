@@ -6,6 +6,7 @@ import contextlib
 import logging
 import os
 import signal
+import site
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -67,7 +68,7 @@ def _starting(stack: contextlib.ExitStack) -> dict[str, Any]:
     home = stack.enter_context(tempfile.TemporaryDirectory(prefix="ray-", ignore_cleanup_errors=True))
     Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     # With that home, Python would no longer find packages that were installed with --user.
-    user_base = os.environ.get("PYTHONUSERBASE") or __import__("site").getuserbase()
+    user_base = os.environ.get("PYTHONUSERBASE") or site.getuserbase()
     return {
         "address": "local",
         "include_dashboard": False,
@@ -103,7 +104,8 @@ def _check_answers(target: str) -> None:
             grpc.channel_ready_future(channel).result(timeout=ANSWER_SECONDS)
         except grpc.FutureTimeoutError:
             raise InputError(
-                f"No Ray answers at {target} within {ANSWER_SECONDS} seconds. Check --address, and that `ray start --head` "
+                f"No Ray answers at {target} within {ANSWER_SECONDS} seconds. Check --address, and that "
+                "`ray start --head` "
                 "has run there."
             ) from None
 

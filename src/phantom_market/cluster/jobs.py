@@ -52,7 +52,7 @@ def pinned_requirements(extras: Iterable[str]) -> list[str]:
 
 
 class Jobs:
-    """The jobs of the cluster whose dashboard is at `address` (default: `RAY_API_SERVER_ADDRESS`, or this machine's)."""
+    """The jobs of the dashboard at `address` (default: `RAY_API_SERVER_ADDRESS`, or this machine's)."""
 
     def __init__(self, address: str | None = None) -> None:
         address = address or os.environ.get("RAY_API_SERVER_ADDRESS") or DEFAULT_ADDRESS

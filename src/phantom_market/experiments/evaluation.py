@@ -13,12 +13,12 @@ from phantom_market.experiments.subjects import Subject, choose_markets, find_su
 from phantom_market.files.io import FORMAT, output_file, plain, write_json
 from phantom_market.market.fields import MAX_MARKETS
 from phantom_market.market.settings import Settings
-from phantom_market.options.config import ACTING_OPTIONS, FIELD_OPTIONS, SETTING_OPTIONS, WORLD_OPTIONS
+from phantom_market.options.config import ACTING_OPTIONS, FIELD_OPTIONS, SETTING_OPTIONS, WORLD_OPTIONS, Config
 from phantom_market.options.resolve import applies_to
 from phantom_market.options.spec import Option, assignments, flag, split_options
-from phantom_market.populations import SPLITS
+from phantom_market.populations import TEST_MARKETS
 from phantom_market.results.stats import ONE_SEED_NOTE, paired_difference, summarise, with_interval
-from phantom_market.splits import Split
+from phantom_market.splits import Split, repeats_for
 from phantom_market.values import SEED, ListOf, count, switch, text
 
 if TYPE_CHECKING:
@@ -75,8 +75,8 @@ def evaluate(policy: Any, **options: Any) -> dict[str, Any]:
     cells = [dict(zip(varied, values, strict=True)) for values in itertools.product(*varied.values())] if varied else []
     chosen = [choose_markets(subject, own["markets"], own["n_markets"], world | cell) for cell in [{}, *cells]]
     n_markets = len(chosen[0][0].columns["alpha"])
-    is_split = own["markets"].lower().replace("-", "") in SPLITS
-    episodes = own["episodes"] or (subject.options.get("eval_episodes", 4) if is_split else max(4, 256 // n_markets))
+    # The first markets of a split get the episodes that they would get in the whole.
+    episodes = own["episodes"] or _usual_episodes(subject, TEST_MARKETS if own["n_markets"] else n_markets)
     if n_markets * episodes > _MOST_EPISODES:
         raise InputError(
             f"That is {n_markets * episodes:,} episodes, but the limit is {_MOST_EPISODES:,}. Lower --episodes."
@@ -112,10 +112,19 @@ def evaluate(policy: Any, **options: Any) -> dict[str, Any]:
     return plain(document)
 
 
-def score_markets(policy: Any, markets: str, episodes: int, seed: int = 0, **world: Any) -> dict[str, NDArray]:
+def score_markets(
+    policy: Any, markets: str, episodes: int | None = None, seed: int = 0, **world: Any
+) -> dict[str, NDArray]:
     """The figures behind `evaluate`, each (markets, episodes), for studies that pair and pool them."""
     subject = find_subject(policy)
-    return _Trial(subject.load(), None, episodes, seed).play(*choose_markets(subject, markets, None, world))[1]
+    split, settings = choose_markets(subject, markets, None, world)
+    episodes = episodes or _usual_episodes(subject, len(split.columns["alpha"]))
+    return _Trial(subject.load(), None, episodes, seed).play(split, settings)[1]
+
+
+def _usual_episodes(subject: Subject, n_markets: int) -> int:
+    """As many as a run's own final score has, so that the two agree."""
+    return int(subject.options.get("eval_episodes", Config.eval_episodes)) * repeats_for(n_markets)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -190,7 +190,7 @@ class _Search:
         tier, policy = self.space.tier_of(params), self.study.files(run if isinstance(run, str) else _tag(run)).policy
         fixed = self.space.fixed
         world = {name: value for name, value in fixed.items() if name in WORLD_OPTIONS} if tier in BASELINES else {}
-        episodes = fixed.get("eval_episodes", 1 if fixed.get("smoke") else 4)
+        episodes = fixed.get("eval_episodes", 1 if fixed.get("smoke") else 4) if tier in BASELINES else None
         results = [
             score_markets(f"baseline:{tier}" if tier in BASELINES else policy, split, episodes, **world | pins)
             for pins in self.space.judgings(params)

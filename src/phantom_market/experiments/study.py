@@ -122,7 +122,8 @@ class Study:
             else:
                 waiting.append(Launch(options["tag"], options, node=node))
         self.say(
-            f"{console.counted(len(runs), 'run')} in {self.out}: skipping {len(outcomes)} finished, {len(waiting)} to train"
+            f"{console.counted(len(runs), 'run')} in {self.out}: skipping {len(outcomes)} finished, "
+            f"{len(waiting)} to train"
         )
         if waiting:
             queue = iter(waiting)

@@ -56,7 +56,7 @@ def sweep(**options: Any) -> dict[str, Any]:
         outcomes = study.run_all(general + special)
         finished = [outcomes[run["tag"]] for run in general if outcomes[run["tag"]].status == "finished"]
         points = scaling_points([outcome.run for outcome in finished if outcome.run])
-        summary = {
+        summary: dict[str, Any] = {
             "format": FORMAT,
             "kind": "sweep",
             "options": {name: own[name] for name in ("n_markets", "seeds", "specialists", "tag")} | shared,

@@ -63,7 +63,7 @@ class Agents:
         *owners, self.sweep = sweep_id.split("/")
         self.project = owners[-1] if owners else wandb_project(space.fixed.get("project"))
         self.entity = owners[0] if len(owners) > 1 else space.fixed.get("entity")
-        self._space, self._is_over, self._beaten_at = space, False, 0.0
+        self._space, self._is_over, self._beaten_at, self._ask_again_at = space, False, 0.0, 0.0
         self._idle: list[str] = []
         self._busy: dict[str, str] = {}
         with _asking_wandb("be reached") as wandb:
@@ -74,7 +74,7 @@ class Agents:
     def propose(self) -> tuple[str, dict[str, Any]] | None:
         """The next trial's W&B run id and parameters, or None if the sweep has none to give."""
         deadline = time.monotonic() + _PATIENCE_SECONDS
-        while not self._is_over and time.monotonic() - self._beaten_at * bool(self._busy and self._idle) > 1:
+        while not self._is_over and (not self._busy or time.monotonic() >= self._ask_again_at):
             with _asking_wandb(f"give a trial of the sweep {self.sweep}"):
                 if not self._idle:
                     owners = {"project": self.project, "entity": self.entity}
@@ -91,7 +91,7 @@ class Agents:
                     )
                 self._is_over = self._is_over or command["type"] == "exit"
             if self._busy:  # Runs under way must be watched; there will be another chance to ask.
-                self._beaten_at = time.monotonic()
+                self._ask_again_at = time.monotonic() + _HEARTBEAT_SECONDS
                 return None
             if time.monotonic() > deadline:
                 raise RunFailed(f"The sweep {self.sweep} has given no trial for two minutes. See whether it is paused.")
@@ -110,7 +110,6 @@ class Agents:
     def release(self, run_id: str) -> None:
         if run_id in self._busy:
             self._idle.append(self._busy.pop(run_id))
-            self._beaten_at = 0.0
 
     def run_settings(self, run_id: str) -> tuple[dict[str, Any], dict[str, str]]:
         """The options and the environment that make a run report to its place in the sweep."""

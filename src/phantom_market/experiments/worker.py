@@ -22,7 +22,7 @@ _THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
 
 
 class Worker:
-    """The starting side. The option `threads` also caps NumPy's and Polars' pools. `files` says where named files lie."""
+    """The starting side. `files` says where named files lie. The option `threads` caps NumPy's pool too."""
 
     def __init__(
         self, options: Mapping[str, Any], environment: Mapping[str, str], files: Mapping[str, str] = {}

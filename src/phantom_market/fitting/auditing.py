@@ -48,7 +48,7 @@ def audit(path: StrPath, **options: Any) -> dict[str, Any]:
     kernels = class_kernels(load_behaviour(own["behaviour"]))
     log = read_events(path, own, with_labels=False)
     likelihoods, pattern = _patterns(log, kernels)
-    is_possible = likelihoods.any(axis=1)[pattern]
+    is_possible = (likelihoods.max(axis=1) > 0)[pattern]
 
     def estimate(sessions: NDArray) -> Any:
         found, counts = np.unique(pattern[sessions], return_counts=True)

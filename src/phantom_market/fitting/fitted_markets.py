@@ -72,7 +72,7 @@ def fit_series(sales: Sales) -> Fitted:
         .select(
             "series",
             pl.col("price") / pl.col("median_price"),
-            *(pl.col(name) / (sales.rows[name].std() or 1.0) for name in names),  # type: ignore[operator]
+            *(pl.col(name) / (sales.rows[name].std() or 1.0) for name in names),
             "units",
         )
         .with_columns(pl.col(name) - pl.col(name).mean().over("series") for name in names)

@@ -59,7 +59,7 @@ def fit_behaviour(path: StrPath, **options: Any) -> dict[str, Any]:
         notes.append(f"{unlabelled:,} sessions have no label, and are not used.")
 
     shares, buyers = own["willing_share"] or (1.0, 1.0), log.took_buying_step
-    is_seen = log.counts(labels >= 0).any(axis=0)
+    is_seen = log.counts(labels >= 0).sum(axis=0) > 0
     kernels, sessions = {}, {}
     for index, actor in enumerate(ACTORS):
         own_sessions = labels == index

@@ -64,7 +64,8 @@ def describe(document: Mapping[str, Any], most: int = 30) -> str:
         f"Fitted {console.counted(notes['series'], 'demand curve')} in {console.counted(len(markets), 'market')} "
         f"from {console.counted(notes['rows'], 'row')} ({columns}).",
         *(
-            f"Not used: {console.counted(found['rows'], 'row')} with {reason}, the first being row {found['first_row']}."
+            f"Not used: {console.counted(found['rows'], 'row')} with {reason}, the first being row "
+            f"{found['first_row']}."
             for reason, found in notes["not_used"].items()
         ),
         *notes["notes"],

@@ -107,9 +107,8 @@ def read_sales(path: StrPath, options: Mapping[str, Any]) -> Sales:
     if not (units[is_used] > 0).any():
         counts = "".join(f" {found['rows']:,} rows have {reason}." for reason, found in not_used.items())
         raise InputError(f"{path} has no row with a sale at a positive price.{counts} Check --price and --units.")
-    if "cost" in columns or "margin_percent" in columns:
-        if lacking := int((~(cost > 0) & is_used).sum()):
-            notes.append(f"{lacking:,} rows have no positive cost. They count for demand, but not for the cost.")
+    if columns.keys() & {"cost", "margin_percent"} and (lacking := int((~(cost > 0) & is_used).sum())):
+        notes.append(f"{lacking:,} rows have no positive cost. They count for demand, but not for the cost.")
 
     ordered = {
         role: sorted(values.filter(is_used).unique().to_list(), key=natural_key) for role, values in names.items()

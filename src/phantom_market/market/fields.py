@@ -84,7 +84,7 @@ def complete_fields(given: Mapping[str, Any], n_products: Any = None) -> dict[st
     """Every field of one valid market: a float, or a tuple of P floats for a per-product field."""
     checked = check_fields(given)
     n = count_products(checked, n_products) or DEFAULT_PRODUCTS
-    fields = {name: checked.get(name, field.default) for name, field in FIELDS.items()}
+    fields: dict[str, Any] = {name: checked.get(name, field.default) for name, field in FIELDS.items()}
     if fields["unit_cost"] is None:
         fields["unit_cost"] = fields["price_low"]
     for name in PER_PRODUCT:

@@ -95,11 +95,13 @@ def _check_learner(algo: str, given: Mapping[str, Any]) -> None:
         if not applies_to(algo, name):
             users = " or ".join(other for other in CPU if name in CPU[other])
             raise InputError(
-                f"{flag(name)} is {given[name]}, but --algo {algo} would ignore it. Leave it out, or use --algo {users}."
+                f"{flag(name)} is {given[name]}, but --algo {algo} would ignore it. Leave it out, or use "
+                f"--algo {users}."
             )
     if given.get("action", ACTIONS[algo][0]) not in ACTIONS[algo]:
         raise InputError(
-            f"--action is {given['action']}, but --algo {algo} cannot use it. Use --action {' or '.join(ACTIONS[algo])}."
+            f"--action is {given['action']}, but --algo {algo} cannot use it. Use --action "
+            f"{' or '.join(ACTIONS[algo])}."
         )
     if algo == "qtable" and given.get("learning_rate", 0) > 1:
         raise InputError(f"--learning_rate is {given['learning_rate']:g}, but a Q-table's is at most 1. Try 0.1.")

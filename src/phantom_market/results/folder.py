@@ -41,7 +41,7 @@ def read_folder(path: StrPath) -> Folder:
         if file.name.startswith(".") or file.is_dir() or file.suffix in _COMPANIONS or file.name == "benchmark.csv":
             continue
         try:
-            data = read_json(file, "file") if file.suffix == ".json" else None
+            data: Any = read_json(file, "file") if file.suffix == ".json" else None
         except InputError as error:
             folder.left_out[file.name] = "torn, or not valid JSON" if error.__cause__ else str(error)
             continue

@@ -63,7 +63,8 @@ def finding(summary: dict[str, Any]) -> str:
         sentences.append(f"The setting that matters most is {name}.")
     if compared := summary.get("compare_best"):
         sentences.append(
-            f"On fresh seeds, training it with the adversary (radius {compared['robust_radius']:.2g}) changes that score "
+            f"On fresh seeds, training it with the adversary (radius {compared['robust_radius']:.2g}) "
+            "changes that score "
             f"by {with_interval(compared['difference'], signed=True)}."
             + f" {ONE_SEED_NOTE}"
             * (len(compared["seeds"]) == 1)

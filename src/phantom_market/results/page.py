@@ -107,9 +107,9 @@ def report(folder: StrPath = "runs", **options: Any) -> Path:
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>phantom-market: {escape(found.path.resolve().name)}</title><style>{_STYLE}</style></head>
 <body><h1>Pricing among AI shopping agents</h1>
-<p class="note">{escape(counted(len(found.runs), "finished run"))} in {escape(found.path.resolve().name)}. A score is a policy's
-objective as a share of the oracle's, which knows the market and holds the best constant prices. Held-out markets are
-ones that the policy never trained on. Brackets give 95% intervals.</p>
+<p class="note">{escape(counted(len(found.runs), "finished run"))} in {escape(found.path.resolve().name)}.
+A score is a policy's objective as a share of the oracle's, which knows the market and holds the best constant prices.
+Held-out markets are ones that the policy never trained on. Brackets give 95% intervals.</p>
 <p class="finding">{escape(lead)}</p>
 {chr(10).join(body)}
 </body></html>

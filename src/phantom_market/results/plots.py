@@ -33,9 +33,9 @@ def plain_text(text: Any, longest: int = 60) -> str:
     return (" " * words.startswith("_") + words).replace("$", r"\$")
 
 
-def style(index: int) -> dict[str, Any]:
+def style(index: int, **changes: Any) -> dict[str, Any]:
     colour, marker, dash = (options[index % len(options)] for options in (_COLOURS, _MARKERS, _DASHES))
-    return {"color": colour, "marker": marker, "linestyle": dash, "markersize": 4.5, "linewidth": 1.5}
+    return {"color": colour, "marker": marker, "linestyle": dash, "markersize": 4.5, "linewidth": 1.5} | changes
 
 
 def panels(n: int = 1, columns: int = 2, height: float = 3.8) -> tuple[Figure, list[Axes]]:
@@ -69,7 +69,7 @@ def save(figure: Figure, path: StrPath) -> Path:
 
 
 def _band(ax: Axes, x: Sequence[float], summaries: Sequence[Any], label: str, index: int, **changes: Any) -> None:
-    look, (low, high) = style(index) | changes, np.array([summary["ci95"] for summary in summaries]).T
+    look, (low, high) = style(index, **changes), np.array([summary["ci95"] for summary in summaries]).T
     ax.plot(x, [summary["mean"] for summary in summaries], label=label, **look)
     if len(x) > 1:
         ax.fill_between(x, low, high, color=look["color"], alpha=0.16, linewidth=0)
@@ -196,7 +196,7 @@ def varied_scores(evaluation: dict[str, Any]) -> Figure:
             f"{score:.3f}",
             ha="center",
             va="center",
-            color="black" if image.norm(score) > 0.55 else "white",
+            color="black" if score > scores.min() + 0.55 * np.ptp(scores) else "white",
         )
     ax.set_yticks(range(len(ticks[1])), [plain_text(tick) for tick in ticks[1]])
     ax.set_ylabel(names[1])
@@ -217,9 +217,7 @@ def specialists(rows: Sequence[dict[str, Any]]) -> Figure:
     for index, (side, label) in enumerate(labels.items()):
         means, ends = np.array([row[side]["mean"] for row in rows]), np.array([row[side]["ci95"] for row in rows])
         places = np.arange(len(rows)) + 0.24 * index - 0.12
-        ax.errorbar(
-            means, places, xerr=np.abs(ends.T - means), label=label, capsize=3, **style(index) | {"linestyle": ""}
-        )
+        ax.errorbar(means, places, xerr=np.abs(ends.T - means), label=label, capsize=3, **style(index, linestyle=""))
     ax.set_yticks(range(len(rows)), [plain_text(row["market"]) for row in rows])
     ax.invert_yaxis()
     ax.set(xlabel=SCORE, title="Generalist against specialists, with 95% intervals")
@@ -285,7 +283,7 @@ def search_trials(summary: dict[str, Any]) -> Figure:
             value if isinstance(value, float | int) and not isinstance(value, bool) else plain_text(value, 12)
             for value, _ in points
         ]
-        ax.plot(x, [value for _, value in points], **style(0) | {"linestyle": ""}, alpha=0.8)
+        ax.plot(x, [value for _, value in points], **style(0, linestyle=""), alpha=0.8)
         if not isinstance(x[0], str) and min(x) > 0 and max(x) > 20 * min(x):  # type: ignore[operator]
             ax.set_xscale("log")
         share = summary["importance"].get(name)

@@ -64,7 +64,8 @@ def finding(document: dict[str, Any]) -> str:
         if effects := [cell["effect"] for cell in cells if "effect" in cell and cell["arm"] == "robust"]:
             helps, hurts = sum(e["ci95"][0] > 0 for e in effects), sum(e["ci95"][1] < 0 for e in effects)
             sentences.append(
-                f"Robust training changes {cells[0]['tier']}'s score by {statistics.mean(e['mean'] for e in effects):+.3f} "
+                f"Robust training changes {cells[0]['tier']}'s score by "
+                f"{statistics.mean(e['mean'] for e in effects):+.3f} "
                 f"on average: it clearly helps at {helps} of {len(effects)} shares and clearly hurts at {hurts}."
             )
     return " ".join(sentences)

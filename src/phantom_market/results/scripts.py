@@ -27,7 +27,7 @@ def run_script(
     arguments = parser.parse_args()
 
     def work() -> None:
-        source = arguments.source or (find and find())
+        source: Path = find() if find and not arguments.source else arguments.source
         beside = (
             source / f"{name}.png" if source.is_dir() else source.with_name(f"{source.stem}{name and '_'}{name}.png")
         )

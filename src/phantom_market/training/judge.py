@@ -6,15 +6,17 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from phantom_market.baselines import baseline
 from phantom_market.learners.trained import Spec, TrainedPolicy
 from phantom_market.market_sets import MarketSet
 from phantom_market.options.config import Config
+from phantom_market.policy import Policy
 from phantom_market.populations import TEST_MARKETS
 from phantom_market.results.stats import summarise
 from phantom_market.rollouts import play
-from phantom_market.splits import judging
+from phantom_market.splits import judging, repeats_for
 
 
 def judge(
@@ -23,11 +25,12 @@ def judge(
     """The scores for a row of the log and, at the end of a run, for `final`."""
     policy, settings = TrainedPolicy(params, Spec.of(config)), judging(config)[1]
     episodes = config.eval_episodes if is_final else 1
-    trained_on = sets["train"].first(TEST_MARKETS)
-    heldout, validation = (play(settings, policy, sets[split], episodes) for split in ("heldout", "validation"))
-    # Few markets get more episodes each, so that this score is as steady as the others.
-    train = play(config.settings, policy, trained_on, episodes * (TEST_MARKETS // len(trained_on)))
 
+    def played(policy: Policy, split: str) -> dict[str, NDArray]:
+        markets, rules = sets[split].first(TEST_MARKETS), config.settings if split == "train" else settings
+        return play(rules, policy, markets, episodes * repeats_for(len(markets)))
+
+    heldout, validation, train = (played(policy, split) for split in ("heldout", "validation", "train"))
     length = settings.episode_length
     row = {
         "score": heldout["score"].mean(),
@@ -41,7 +44,7 @@ def judge(
     row = {name: float(value) for name, value in row.items()}
     if not is_final or not np.isfinite(list(row.values())).all():
         return row, {}
-    static = play(settings, baseline("static"), sets["heldout"], episodes)
+    static = played(baseline("static"), "heldout")
     results = {"heldout": heldout, "validation": validation, "train": train, "static": static}
     scores = {name: result["score"].mean(axis=1) for name, result in results.items()}
     return row, {

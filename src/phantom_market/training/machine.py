@@ -28,9 +28,12 @@ def start_jax(config: Config, platform: str | None, devices: int | None) -> tupl
         os.environ["PJRT_NPROC"] = str(config.threads)  # XLA reads this when it first runs something.
     if config.compile_cache:
         jax.config.update("jax_compilation_cache_dir", config.compile_cache)
-    if jax.config.jax_compilation_cache_dir and "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+    if (
+        jax.config.values["jax_compilation_cache_dir"]
+        and "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ
+    ):
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
-    before = jax.config.jax_platforms
+    before = jax.config.values["jax_platforms"]
     if platform:
         jax.config.update("jax_platforms", {"cpu": "cpu", "gpu": "cuda,cpu", "tpu": "tpu,cpu"}[platform])
     if config.coordinator:

@@ -50,7 +50,8 @@ def check_fingerprints(stored: Mapping[str, str], found: Mapping[str, str], tag:
         if now != stored.get(name):
             raise InputError(
                 f"The file of {flag(name)} has the fingerprint {now}, but the run {tag!r} was trained on "
-                f"{stored.get(name, 'no file')}. Restore the file, or start a new run with another --tag and --init_from."
+                f"{stored.get(name, 'no file')}. Restore the file, or start a new run with another --tag "
+                "and --init_from."
             )
 
 

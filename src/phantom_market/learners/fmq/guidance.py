@@ -34,7 +34,9 @@ def twin_targets(reward: jax.Array, terminated: jax.Array, next_values: jax.Arra
     A value is the mean of its parts. The critic with the lower value gives all parts of a row.
     """
     totals = next_values.mean(axis=-1, keepdims=True)
-    return td_targets(reward, terminated, jnp.where(totals[0] <= totals[1], *next_values), discounting)
+    return td_targets(
+        reward, terminated, jnp.where(totals[0] <= totals[1], next_values[0], next_values[1]), discounting
+    )
 
 
 def unit_rows(gradient: jax.Array) -> jax.Array:

@@ -69,7 +69,7 @@ def train(job: Job, env: PopulationEnv | None = None) -> None:
         carry, key, sums = epochs[is_online](carry, logged, key, device_put_replicated(np.int32(length), job.devices))
         step, after = step + length, _counters(carry)
         tried, skipped = (after[name] - before[name] for name in ("k", "skipped_updates"))
-        if skipped > max(tried / 2, 1) or skipped == tried == length and before["skipped_updates"]:
+        if skipped > max(tried / 2, 1) or (skipped == tried == length and before["skipped_updates"]):
             raise RunFailed(
                 f"{skipped} of the {tried} updates before step {step:,} had a loss that was not finite. The last good "
                 "weights are saved. Try a lower --actor_lr and --critic_lr."

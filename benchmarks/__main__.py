@@ -1,0 +1,36 @@
+"""`python -m benchmarks [GROUP ...]`. Run nothing else meanwhile."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import subprocess
+import sys
+
+GROUPS = {
+    "market": ("market", "figures"),
+    "training": ("training", "figures"),
+    "default_run": ("training", "default_run_figures"),
+    "studies": ("studies", "figures"),
+    "ray": ("studies", "ray_figures"),
+    "fmq": ("data", "fmq_figures"),
+    "fits": ("data", "fit_figures"),
+    "sb3": ("sb3", "figures"),
+}
+
+
+def main(names: list[str]) -> int:
+    if unknown := [name for name in names if name not in GROUPS]:
+        print(f"{unknown[0]!r} is not a group. Use some of: {', '.join(GROUPS)}.", file=sys.stderr)
+        return 2
+    if len(names) != 1:  # Each group gets a process of its own, so that none inherits another's compiled code.
+        return max(subprocess.call([sys.executable, "-m", "benchmarks", name]) for name in names or GROUPS)
+    os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
+    module, function = GROUPS[names[0]]
+    for figure in getattr(importlib.import_module(f"benchmarks.{module}"), function)():
+        print(figure, flush=True)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

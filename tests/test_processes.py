@@ -1,0 +1,165 @@
+"""Real processes: signals, kills, locks, several devices and several hosts."""
+
+import itertools
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, TINY_FLAGS, free_port, phantom, rows_in, start, strict_json, wait_for
+
+from phantom_market import load_policy
+from phantom_market.files.pickles import read_policy_file
+
+LOG = Path("runs/r.json")
+RUN = ["train", *TINY_FLAGS, "--tag", "r", "--resume"]
+# Dies in the middle of its nth write, with half of the bytes on disk.
+KILLED_WHILE_WRITING = """
+import os, signal, sys
+from phantom_market.cli.main import run_as_program
+left, fsync = int(sys.argv[1]), os.fsync
+def dying(descriptor):
+    global left
+    if (left := left - 1) == 0:
+        os.ftruncate(descriptor, os.fstat(descriptor).st_size // 2)
+        os.kill(os.getpid(), signal.SIGKILL)
+    fsync(descriptor)
+os.fsync = dying
+run_as_program(sys.argv[2:])
+"""
+
+
+def killed_while_writing(nth, *words):
+    done = subprocess.run(
+        [sys.executable, "-c", KILLED_WHILE_WRITING, str(nth), *words], capture_output=True, text=True
+    )
+    assert done.returncode == -signal.SIGKILL, done.stderr
+
+
+def assert_goes_on_from(earlier):
+    rows = rows_in(LOG)
+    assert rows[: len(earlier)] == earlier
+    assert all(a["step"] < b["step"] and a["t"] < b["t"] for a, b in itertools.pairwise(rows))
+    return rows
+
+
+def test_a_run_survives_every_kind_of_stop():
+    words, rows = [*RUN, "--steps", "256000", "--num_evals", "20", "--n_markets", "5000"], []
+
+    process = start(*words)
+    wait_for(LOG.exists, process)  # It is compiling now.
+    assert "Another process is writing the run 'r'" in phantom(*words).stderr
+    process.terminate()
+    assert "--resume" in process.communicate()[0]
+    assert (process.returncode, strict_json(LOG)["status"]) == (143, "interrupted")
+
+    for number, status in [(signal.SIGINT, 130), (signal.SIGKILL, -9), (signal.SIGTERM, 143)]:
+        process = start(*words)
+        wait_for(lambda rows=rows: len(rows_in(LOG)) > len(rows), process)
+        process.send_signal(number)
+        output = process.communicate()[0]
+        assert (process.returncode, strict_json(LOG)["status"]) == (status, "running" if status < 0 else "interrupted")
+        rows = assert_goes_on_from(rows)
+        assert load_policy("runs/r.pkl")
+    resume = shlex.split(output.splitlines()[-1])[1:]
+
+    killed_while_writing(2, *words)
+    assert list(Path("runs").rglob("*.partial"))
+    rows = assert_goes_on_from(rows)
+
+    assert phantom(*resume).returncode == 0
+    assert_goes_on_from(rows)
+    final = strict_json(LOG)["final"]
+    assert (final["steps"], final["markets_seen"]) == (256_000, 5000)
+    assert final["heldout"]["mean"] > 0.6
+    assert not list(Path("runs").rglob("*.partial"))
+
+
+def test_a_second_ctrl_c_quits_at_once_even_inside_a_long_call():
+    code = """
+import ctypes, signal
+from phantom_market.signals import catching_signals, watch_signals
+watch_signals()
+with catching_signals():
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    print(flush=True)
+    ctypes.CDLL(None).sleep(600)
+"""
+    process = subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE)
+    process.stdout.readline()
+    process.send_signal(signal.SIGINT)
+    with pytest.raises(subprocess.TimeoutExpired):
+        process.wait(0.5)
+    process.send_signal(signal.SIGINT)
+    assert process.wait(60) == 130
+
+
+@pytest.mark.parametrize("algo", ["a2c", "dqn", "qtable"])
+def test_each_learner_resumes_after_a_kill(algo, monkeypatch):
+    words = [*RUN, "--algo", algo, "--num_evals", "4", "--steps", "20480"]
+    # Two devices, so that this covers them for every learner too.
+    monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "2")
+    killed_while_writing(6, *words)
+    earlier = assert_goes_on_from([])
+    assert phantom(*words).returncode == 0
+    run = strict_json(LOG)
+    assert (len(assert_goes_on_from(earlier)), run["config"]["devices"], run["final"]["steps"]) == (4, 2, 20_480)
+    assert run["resumes"][0]["step"] >= earlier[-1]["step"]
+
+
+def test_two_devices_train_on_different_markets():
+    # Ten steps in episodes of nine: each environment sees two markets.
+    words = [*TINY_FLAGS, "--tag", "r", "--n_markets", "1000", "--steps", "1280", "--episode_length", "9"]
+    done = subprocess.run(
+        [sys.executable, ROOT / "train.py", *words],
+        env=os.environ | {"JAX_NUM_CPU_DEVICES": "2"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr  # Brax has checked that the replicas are identical.
+    assert "2 CPU devices" in done.stdout
+    assert "warp" not in done.stdout + done.stderr
+    assert strict_json(LOG)["final"]["markets_seen"] == 2 * 128
+
+
+def hosts(*words):
+    address = f"127.0.0.1:{free_port()}"
+    Path("second").mkdir(exist_ok=True)
+    return [
+        start(*RUN, *words, "--coordinator", address, "--num_processes", 2, "--process_id", i, cwd=folder)
+        for i, folder in enumerate([".", "second"])
+    ]
+
+
+def statuses(processes):
+    try:
+        outputs = [process.communicate(timeout=200)[0] for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    print(*outputs, sep="\n")
+    return [process.returncode for process in processes]
+
+
+def test_two_hosts_stop_fail_and_finish_together():
+    words = ["--steps", "102400", "--num_evals", "20", "--n_markets", "4000"]
+    pair = hosts(*words)
+    wait_for(lambda: rows_in(LOG), pair[0])
+    pair[1].terminate()
+    assert statuses(pair) == [143, 143]
+    rows = assert_goes_on_from([])
+
+    pair = hosts(*words)
+    wait_for(lambda: len(rows_in(LOG)) > len(rows), pair[0])
+    pair[1].kill()
+    assert statuses(pair) == [1, -9]
+    assert strict_json(LOG)["status"] == "failed"
+
+    assert statuses(hosts(*words)) == [0, 0]  # They compare their weights after every epoch.
+    assert_goes_on_from(rows)
+    assert strict_json(LOG)["final"]["markets_seen"] == 4000  # Each host has only half of them.
+    assert len(read_policy_file("runs/r.pkl")["learner"]["cursors"]) == 2
+    assert not list(Path("second").iterdir())

@@ -1,0 +1,205 @@
+"""A real Ray of two nodes, on loopback."""
+
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+import pytest
+from helpers import TINY_FLAGS, free_port, phantom, rows_in, start, strict_json, wait_for
+
+import phantom_market as pm
+from phantom_market.cluster.environment import read_env_file
+from phantom_market.files.pickles import read_policy_file
+
+pytestmark = pytest.mark.xdist_group("ray")
+QUICK = [*TINY_FLAGS, "--algo", "qtable", "--num_evals", "4", "--steps", "20480"]
+SECRET = "hunter2-$(touch pwned)"
+
+
+def marked(mark):
+    """The processes that descend from one started with PHANTOM_TEST_MARK=mark."""
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if process.environ().get("PHANTOM_TEST_MARK") == mark:
+                found.append(process)
+    return found
+
+
+def workers(mark):
+    found = []
+    for process in marked(mark):
+        with contextlib.suppress(psutil.Error):
+            found += [process] * ("phantom_market.experiments.worker" in process.cmdline())
+    return found
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    home = Path(tempfile.mkdtemp(prefix="ray"))
+    (home / "ray_bootstrap_config.yaml").write_text(
+        "provider: {type: local}\n"
+    )  # Or the head asks cloud metadata addresses.
+    programs, port, dashboard = Path(sys.executable).parent, free_port(), free_port()
+    env = os.environ | {
+        "HOME": str(home),
+        "PATH": f"{programs}:{os.environ['PATH']}",
+        "PHANTOM_TEST_MARK": home.name,
+        "SPT_NOENV": "1",
+    }
+    head = [
+        "--head",
+        f"--port={port}",
+        f"--dashboard-port={dashboard}",
+        "--dashboard-host=127.0.0.1",
+        f"--temp-dir={home}/t",
+    ]
+    head.append(f"--ray-client-server-port={free_port()}")
+    try:
+        for role in (head, [f"--address=127.0.0.1:{port}"]):
+            ports = ",".join({str(free_port()) for _ in range(30)})
+            common = [
+                "--num-cpus=1",
+                "--node-ip-address=127.0.0.1",
+                "--object-store-memory=100000000",
+                "--disable-usage-stats",
+            ]
+            common += [f"--dashboard-agent-listen-port={free_port()}", f"--worker-port-list={ports}"]
+            subprocess.run(
+                [programs / "ray", "start", *role, *common], env=env, check=True, stdout=subprocess.DEVNULL, cwd=home
+            )
+        yield {"gcs": f"127.0.0.1:{port}", "jobs": ["--address", f"http://127.0.0.1:{dashboard}"], "mark": home.name}
+    finally:
+        for process in marked(home.name):
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        shutil.rmtree(home, ignore_errors=True)
+
+
+def test_a_private_ray_gives_the_local_scores_and_ctrl_c_leaves_nothing_behind(tmp_path):
+    words, env = (
+        ["sweep", *QUICK, "--n_markets", "3", "--seeds", "0,1"],
+        os.environ | {"PHANTOM_TEST_MARK": tmp_path.name, "SPT_NOENV": "1"},
+    )
+    assert phantom(*words, "--out", "local").returncode == 0
+    process = start(*words, "--out", "ray", "--executor", "ray", "--max_parallel", 1, env=env, start_new_session=True)
+    wait_for(lambda: Path("ray/scaling_n3_s0.pkl").exists() and len(rows_in("ray/scaling_n3_s0.json")) == 4, process)
+    listening = [
+        c.laddr.ip for p in marked(tmp_path.name) if p.is_running() for c in p.net_connections() if c.status == "LISTEN"
+    ]
+    os.killpg(process.pid, signal.SIGINT)
+    output = process.communicate()[0]
+    assert process.returncode == 130, output
+    assert "fork" not in output
+    assert {address.removeprefix("::ffff:") for address in listening} == {"127.0.0.1"}
+    wait_for(lambda: not marked(tmp_path.name), seconds=30)
+    assert strict_json("ray/scaling_n3_s0.json")["final"] == strict_json("local/scaling_n3_s0.json")["final"]
+
+
+def test_a_killed_worker_goes_on_from_its_checkpoint(cluster):
+    Path("m.csv").write_text("valuation\n40\n50\n")
+    words = [
+        "sweep",
+        *QUICK,
+        "--steps",
+        "409600",
+        "--num_evals",
+        20,
+        "--markets",
+        "m.csv",
+        "--n_markets",
+        2,
+        "--seeds",
+        0,
+    ]
+    process = start(*words, "--executor", "ray", "--address", cluster["gcs"])
+    earlier = wait_for(lambda: rows_in("runs/scaling_n2_s0.json"), process)
+    workers(cluster["mark"])[0].parent().kill()  # Ray's own worker, not just the run under it.
+    output = process.communicate()[0]
+    assert process.returncode == 0, output
+    run = strict_json("runs/scaling_n2_s0.json")
+    assert run["resumes"][0]["step"] >= earlier[-1]["step"]
+    assert (run["log"][: len(earlier)], run["config"]["markets"]) == (earlier, "m.csv")
+
+
+def test_a_job_runs_once_on_each_node_with_its_files_and_its_secrets(cluster):
+    name = "my 'markets' $(touch pwned).csv"
+    Path(name).write_text("valuation\n40\n50\n")
+    Path(".env").write_text(f"export SHOP_TOKEN='{SECRET}'\nUNSET=\n")
+    flags = [*cluster["jobs"], "--no_install", "--submission_id", "each", "--num_nodes", 2, "--base_seed", 5]
+    process = start("submit", *flags, "--", "train", *QUICK, "--markets", name, "--tag", "a b", "--out", "here")
+    running = wait_for(lambda: len(found := workers(cluster["mark"])) == 2 and found, process)
+    environments = [worker.environ() for worker in running]
+    assert all(env["SHOP_TOKEN"] == SECRET and "UNSET" not in env for env in environments)
+    assert len({worker.parent().parent().pid for worker in running}) == 2  # Two raylets.
+    assert not any(SECRET in " ".join(p.info["cmdline"] or []) for p in psutil.process_iter(["cmdline"]))
+    assert sorted(path.name for path in Path(running[0].cwd()).iterdir()) == ["inputs", "job.json", "phantom_market"]
+    output = process.communicate()[0]
+    assert process.returncode == 0, output
+    assert "Held-out score" in output
+    assert [strict_json(f"here/a b_s{seed}.json")["config"]["seed"] for seed in (5, 6)] == [5, 6]
+    assert pm.load_policy("here/a b_s5.pkl")
+    assert SECRET not in output
+    assert not any(SECRET.encode() in path.read_bytes() for path in Path("here").rglob("*") if path.is_file())
+
+    again = phantom("submit", *flags, "--", "train")
+    assert (again.returncode, "has such a job" in again.stderr) == (2, True)
+    assert pm.Jobs(cluster["jobs"][1]).status("each")["status"] == "succeeded"
+
+
+def test_one_run_across_the_nodes_can_be_stopped_and_fetched(cluster):
+    flags = [*cluster["jobs"], "--no_install", "--no_wait", "--submission_id", "across", "--num_nodes", 2, "--sync_jax"]
+    assert (
+        phantom("submit", *flags, "--", "train", *QUICK, "--steps", "1e8", "--num_evals", 5000, "--tag", "r").returncode
+        == 0
+    )
+    jobs = pm.Jobs(cluster["jobs"][1])
+    wait_for(
+        lambda: jobs.status("across")["status"] == "failed" or "0:" in jobs.logs("across").partition("training\n")[2]
+    )
+    assert "stopped" in phantom("job", "stop", "across", *cluster["jobs"]).stdout, jobs.logs("across")
+    assert phantom("job", "fetch", "across", *cluster["jobs"]).returncode == 0
+    run = strict_json("runs/across/r.json")
+    assert (run["status"], run["config"]["num_processes"]) == ("interrupted", 2)
+    assert len(read_policy_file("runs/across/r.pkl")["learner"]["cursors"]) == 2
+
+
+def test_resources_that_no_node_has_are_refused(cluster):
+    done = phantom(
+        "submit", *cluster["jobs"], "--no_install", "--gpus_per_task", 8, "--", "benchmark", "--tiers", "qtable"
+    )
+    assert (done.returncode, "no node has that" in done.stdout) == (2, True)
+
+
+def test_an_address_that_does_not_answer_is_refused(monkeypatch):
+    monkeypatch.setattr("phantom_market.cluster.jobs.ANSWER_SECONDS", 1)
+    monkeypatch.setattr("phantom_market.cluster.connection.ANSWER_SECONDS", 1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        for port in (silent.getsockname()[1], free_port()):
+            with pytest.raises(pm.InputError, match="No Ray dashboard answers"):
+                pm.submit("train", address=f"127.0.0.1:{port}")
+            with pytest.raises(pm.InputError, match="No Ray answers"):
+                pm.sweep(executor="ray", address=f"127.0.0.1:{port}")
+
+
+def test_env_files_and_the_dry_run(capsys):
+    Path(".env").write_text(
+        '\ufeff# note\r\nA=b c # why\r\nexport B="x\\"y#z"\r\nC = \'$HOME\'\r\nD=\r\nE=a#b\r\nF= # none\r\n'
+    )
+    assert read_env_file(".env") == {"A": "b c", "B": 'x"y#z', "C": "$HOME", "E": "a#b"}
+    pm.submit("search", dry_run=True)
+    printed = capsys.readouterr().out
+    assert all(word in printed for word in ("A=***", "JAX_PLATFORMS=***", "brax==", "optuna=="))
+    assert "b c" not in printed
+    for line in ("secret-without-a-name", 'A="secret'):
+        Path(".env").write_text(f"\n{line}\n")
+        with pytest.raises(pm.InputError, match="line 2") as refusal:
+            pm.submit("train", dry_run=True)
+        assert line not in str(refusal.value)
