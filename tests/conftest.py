@@ -3,6 +3,7 @@
 import atexit
 import os
 import shutil
+import socket
 import tempfile
 
 import pytest
@@ -14,6 +15,9 @@ if "PHANTOM_TEST_HOME" not in os.environ:
     for name in [name for name in os.environ if name.startswith(("WANDB_", "RAY_"))]:
         del os.environ[name]
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    dead_end = socket.socket()  # A port of our own that refuses every connection.
+    dead_end.bind(("127.0.0.1", 0))
+    nowhere = f"http://127.0.0.1:{dead_end.getsockname()[1]}"
     os.environ.update(
         PHANTOM_TEST_HOME=home,
         JAX_PLATFORMS="cpu",
@@ -23,10 +27,10 @@ if "PHANTOM_TEST_HOME" not in os.environ:
         PJRT_NPROC="1",
         WANDB_MODE="offline",
         WANDB_ERROR_REPORTING="false",
-        WANDB_BASE_URL="http://127.0.0.1:9",
+        WANDB_BASE_URL=nowhere,
         **{f"WANDB_{kind}_DIR": f"{home}/wandb-{kind}" for kind in ("CACHE", "CONFIG", "DATA", "ARTIFACT")},
         RAY_USAGE_STATS_ENABLED="0",
-        RAY_USAGE_STATS_REPORT_URL="http://127.0.0.1:9",
+        RAY_USAGE_STATS_REPORT_URL=nowhere,
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
     )
 

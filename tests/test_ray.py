@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import secrets
 import shutil
 import signal
 import socket
@@ -21,6 +22,17 @@ from phantom_market.files.pickles import read_policy_file
 pytestmark = pytest.mark.xdist_group("ray")
 QUICK = [*TINY_FLAGS, "--algo", "qtable", "--num_evals", "4", "--steps", "20480"]
 SECRET = "hunter2-$(touch pwned)"
+# `ray start` refuses a second node once Ray is held to loopback, so this uses Ray's own test cluster.
+TWO_NODES = """
+import os, sys
+from ray.cluster_utils import Cluster
+cluster, node = Cluster(), dict(num_cpus=1, node_ip_address="127.0.0.1", dashboard_agent_listen_port=0)
+head = dict(gcs_server_port=int(sys.argv[1]), dashboard_port=int(sys.argv[2]), temp_dir=os.path.abspath("t"))
+cluster.add_node(**node, **head, include_dashboard=True, dashboard_host="127.0.0.1")
+cluster.add_node(**node)
+open("ready", "w").close()
+sys.stdin.read()
+"""
 
 
 def marked(mark):
@@ -42,7 +54,14 @@ def workers(mark):
 
 
 @pytest.fixture(scope="module")
-def cluster():
+def token():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
+        yield
+
+
+@pytest.fixture(scope="module")
+def cluster(token):
     home = Path(tempfile.mkdtemp(prefix="ray"))
     (home / "ray_bootstrap_config.yaml").write_text(
         "provider: {type: local}\n"
@@ -54,32 +73,17 @@ def cluster():
         "PHANTOM_TEST_MARK": home.name,
         "SPT_NOENV": "1",
     }
-    head = [
-        "--head",
-        f"--port={port}",
-        f"--dashboard-port={dashboard}",
-        "--dashboard-host=127.0.0.1",
-        f"--temp-dir={home}/t",
-    ]
-    head.append(f"--ray-client-server-port={free_port()}")
+    nodes = subprocess.Popen(
+        [sys.executable, "-c", TWO_NODES, str(port), str(dashboard)], env=env, cwd=home, stdin=subprocess.PIPE
+    )
     try:
-        for role in (head, [f"--address=127.0.0.1:{port}"]):
-            ports = ",".join({str(free_port()) for _ in range(30)})
-            common = [
-                "--num-cpus=1",
-                "--node-ip-address=127.0.0.1",
-                "--object-store-memory=100000000",
-                "--disable-usage-stats",
-            ]
-            common += [f"--dashboard-agent-listen-port={free_port()}", f"--worker-port-list={ports}"]
-            subprocess.run(
-                [programs / "ray", "start", *role, *common], env=env, check=True, stdout=subprocess.DEVNULL, cwd=home
-            )
+        wait_for((home / "ready").exists, nodes)
         yield {"gcs": f"127.0.0.1:{port}", "jobs": ["--address", f"http://127.0.0.1:{dashboard}"], "mark": home.name}
     finally:
         for process in marked(home.name):
             with contextlib.suppress(psutil.Error):
                 process.kill()
+        nodes.communicate()
         shutil.rmtree(home, ignore_errors=True)
 
 
@@ -176,6 +180,11 @@ def test_resources_that_no_node_has_are_refused(cluster):
         "submit", *cluster["jobs"], "--no_install", "--gpus_per_task", 8, "--", "benchmark", "--tiers", "qtable"
     )
     assert (done.returncode, "no node has that" in done.stdout) == (2, True)
+
+
+def test_a_wrong_token_is_named(cluster):
+    done = phantom("job", "status", "x", *cluster["jobs"], env=os.environ | {"RAY_AUTH_TOKEN": "wrong"})
+    assert (done.returncode, "Set RAY_AUTH_TOKEN" in done.stderr) == (2, True), done.stderr
 
 
 def test_an_address_that_does_not_answer_is_refused(monkeypatch):

@@ -87,7 +87,7 @@ def test_a_killed_search_ends_with_exactly_its_cap_and_judges_on_one_objective()
     assert len({run["final"]["static"]["mean"] for run in runs}) == 1
     best = max(runs, key=lambda run: run["final"]["validation"]["mean"])
     assert summary["best"]["tag"] == best["config"]["tag"]
-    assert summary["best"]["heldout"] == pytest.approx(best["final"]["heldout"])
+    assert summary["best"]["heldout"] == best["final"]["heldout"]
     arms = [
         pm.load_run(next(Path("out").glob(f"best_*_{arm}_s7.json")))["final"]["heldout"]["mean"]
         for arm in ("robust", "plain")

@@ -67,7 +67,7 @@ def test_the_pickle_opens_without_jax_and_reloads_to_the_same_score(trained):
         name in printed for name in ("format", "params", "mode", "n_markets", "seed", "hidden", "config", "False")
     )
     run = pm.load_run(trained / "base.json")
-    assert pm.evaluate(trained / "base.pkl")["score"] == pytest.approx(run["final"]["heldout"])
+    assert pm.evaluate(trained / "base.pkl")["score"] == run["final"]["heldout"]
     assert pm.evaluate(trained / "checkpoints/base/best.pkl", markets="validation")["score"]["mean"] == pytest.approx(
         max(row["validation_score"] for row in run["log"])
     )
@@ -229,7 +229,7 @@ def test_a_run_on_a_file_holds_markets_out(trained):
     run = pm.train(**TINY, markets="m.csv", tag="f", num_evals=4)
     Path("m.csv").write_text("valuation\n50\n")
     assert (run["config"]["n_markets"], run["final"]["heldout_on"]) == (14, "3 held-out markets from m.csv")
-    assert pm.evaluate("runs/f.pkl")["score"] == pytest.approx(run["final"]["heldout"])
+    assert pm.evaluate("runs/f.pkl")["score"] == run["final"]["heldout"]
     with pytest.raises(pm.InputError, match="fingerprint"):
         pm.train(tag="f", resume=True, steps=1e5)
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
 import os
+import secrets
 import signal
 import site
 import sys
@@ -56,11 +58,20 @@ def connected(address: str | None) -> Iterator[Any]:
         try:
             with mock.patch.dict(os.environ, _QUIET | options.pop("environment", {})):
                 ray.init(**options, logging_level=logging.ERROR, log_to_driver=False)
+        except ray.exceptions.AuthenticationError as error:
+            raise bad_token(address or "loopback") from error
         except (ConnectionError, ValueError, RuntimeError) as error:
             raise InputError(f"Ray at {address or 'loopback'} cannot be used: {error}") from error
         with contextlib.suppress(ValueError):  # Only the main thread has handlers.
             signal.signal(signal.SIGTERM, on_terminate)
         yield ray
+
+
+def bad_token(address: str) -> InputError:
+    return InputError(
+        f"Ray at {address} needs the cluster's token, and ours is missing or wrong. Set RAY_AUTH_TOKEN to what "
+        "`ray get-auth-token` prints on the head."
+    )
 
 
 def _starting(stack: contextlib.ExitStack) -> dict[str, Any]:
@@ -74,8 +85,17 @@ def _starting(stack: contextlib.ExitStack) -> dict[str, Any]:
         "include_dashboard": False,
         "object_store_memory": 2**28,
         "_node_ip_address": "127.0.0.1",
-        "environment": {"HOME": home, "PYTHONUSERBASE": user_base, **_LOOPBACK},
+        "environment": {"HOME": home, "PYTHONUSERBASE": user_base, **_token(), **_LOOPBACK},
     }
+
+
+@functools.cache
+def _token() -> dict[str, str]:
+    """Ray keeps the first token that a process reads, so every private Ray of ours must have the same one."""
+    if os.environ.keys() & {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"}:
+        return {}
+    users = Path.home() / ".ray" / "auth_token"
+    return {"RAY_AUTH_TOKEN_PATH": str(users)} if users.is_file() else {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
 
 
 def _joining(ray: Any, address: str) -> dict[str, Any]:

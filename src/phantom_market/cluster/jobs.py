@@ -19,7 +19,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from phantom_market.cluster.connection import ANSWER_SECONDS, import_ray, is_loopback
+from phantom_market.cluster.connection import ANSWER_SECONDS, bad_token, import_ray, is_loopback
 from phantom_market.cluster.environment import hide
 from phantom_market.console import say
 from phantom_market.errors import InputError, RunFailed, require
@@ -57,7 +57,7 @@ class Jobs:
     def __init__(self, address: str | None = None) -> None:
         address = address or os.environ.get("RAY_API_SERVER_ADDRESS") or DEFAULT_ADDRESS
         self.address = (address if "://" in address else f"http://{address}").rstrip("/")
-        import_ray(is_loopback(self.address))
+        self._ray = import_ray(is_loopback(self.address))
         requests = require("requests", "ray")
         try:  # Ray's client has no time limit of its own.
             if urllib.parse.urlsplit(self.address).scheme not in ("http", "https"):
@@ -190,6 +190,8 @@ class Jobs:
     def _asking(self, secrets: Iterable[str] = ()) -> Iterator[None]:
         try:
             yield
+        except self._ray.exceptions.AuthenticationError:
+            raise bad_token(self.address) from None
         except (RuntimeError, OSError) as error:
             reason = hide(str(error).strip().splitlines()[-1], secrets)
             raise RunFailed(f"Ray at {self.address} refused or did not answer: {reason}") from None
