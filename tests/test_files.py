@@ -36,6 +36,8 @@ SAVED = {
     "letter case": CLEAN.replace("name,alpha,price_high,valuation_1", "Name, ALPHA ,Price High,Valuation 1").encode(),
     "empty rows": CLEAN.replace("\n", "\n\n,,,,\n").encode(),
     "title": ("Our markets, spring 2026\n\n" + CLEAN).encode(),
+    "totals": (CLEAN + "Total,0.25,1700.5,85.5,115.25\n").encode(),
+    "fenced": f"```csv\n{CLEAN}```\n".encode(),
     "excel hint": ("sep=;\n" + EUROPEAN).encode(),
     "trailing separators": CLEAN.replace("\n", ",,\n").encode(),
     "json": json.dumps(

@@ -175,6 +175,26 @@ def test_one_run_across_the_nodes_can_be_stopped_and_fetched(cluster):
     assert len(read_policy_file("runs/across/r.pkl")["learner"]["cursors"]) == 2
 
 
+def test_a_submitted_search_brings_its_space(cluster):
+    Path("s.toml").write_text("[parameters]\neta_ux = [0.25]\n")
+    done = phantom(
+        "submit",
+        *cluster["jobs"],
+        "--no_install",
+        "--",
+        "search",
+        *QUICK,
+        "--space",
+        "s.toml",
+        "--method",
+        "grid",
+        "--out",
+        "found",
+    )
+    assert done.returncode == 0, done.stdout
+    assert strict_json("found/summary.json")["best"]["params"] == {"eta_ux": 0.25}
+
+
 def test_resources_that_no_node_has_are_refused(cluster):
     done = phantom(
         "submit", *cluster["jobs"], "--no_install", "--gpus_per_task", 8, "--", "benchmark", "--tiers", "qtable"

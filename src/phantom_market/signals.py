@@ -50,7 +50,7 @@ def catching_signals(at_once: bool = False) -> Iterator[Stop]:
         yield stop
         return
     if _active:
-        _active[-1].check()  # Python swallows an exception that a handler raises inside a destructor.
+        stop.signal = _active[-1].signal  # One that was put off, or that a destructor swallowed.
     before = {number: signal.signal(number, stop.catch) for number in numbers}
     _active.append(stop)
     try:

@@ -68,18 +68,16 @@ def parse(name: str, about: str, command: Command, words: Sequence[str]) -> tupl
 
 
 def _add(group: Any, name: str, option: Option) -> None:
-    default = option.default if option.default is not None else CPU["ppo"].get(name)
-    shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
-    note = (
-        ""
-        if shown in (None, False, "")
-        else f" ({'default' if option.default is not None else 'ppo on a CPU'}: {shown})"
+    kind, default = (
+        ("default", option.default) if option.default is not None else ("ppo on a CPU", CPU["ppo"].get(name))
     )
-    metavar = "|".join(option.rule.words) if isinstance(option.rule, Choice) else "" if option.rule is switch else "X"
+    shown = ",".join(map(str, default)) if isinstance(default, tuple) else str(default).lower()
+    note = "" if shown in ("none", "false", "") else f" ({kind}: {shown})"
+    form: dict[str, Any] = {"metavar": "|".join(option.rule.words) if isinstance(option.rule, Choice) else "X"}
+    if option.rule is switch:
+        form = {"nargs": "?", "metavar": "BOOL"}
     action = "append" if name in _REPEATABLE else "store"
-    group.add_argument(
-        f"--{name}", action=action, metavar=metavar or "\b", help=(option.help + note).replace("%", "%%")
-    )
+    group.add_argument(f"--{name}", action=action, help=(option.help + note).replace("%", "%%"), **form)
 
 
 def _normalised(words: Sequence[str], options: Options) -> list[str]:

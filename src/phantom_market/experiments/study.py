@@ -178,7 +178,7 @@ class Study:
         """`launch`, with the options that put its run in this study."""
         # A cache that the user has set up wins, and a cluster's nodes each choose their own.
         is_chosen = "JAX_COMPILATION_CACHE_DIR" in os.environ or self.options["address"]
-        cache = None if is_chosen else str((self.out / "checkpoints" / ".compiled").absolute())
+        cache = None if is_chosen else str(self.out / "checkpoints" / ".compiled")
         placement = {"out": str(self.out), "threads": threads_per_run(self.options)}
         defaults = {"compile_cache": cache, "resume": True, "quiet": True}
         return launch._replace(options=defaults | with_kernels(dict(launch.options)) | placement)

@@ -15,11 +15,13 @@ from typing import Any
 
 import polars as pl
 
+from phantom_market.console import warn
 from phantom_market.errors import InputError, require
 from phantom_market.files.io import StrPath, decode, input_file
 
 _SEPARATORS = (",", ";", "\t", "|")
 _HEAD_ROWS = 200
+_TOTAL = re.compile(r"(?i)(grand )?totals?:?|sum:?|summe:?|gesamt:?")
 
 
 def plain_name(name: str) -> str:
@@ -215,16 +217,20 @@ def _named(path: Path, body: pl.DataFrame, header: list[str], first_line: int, s
                 f"which has no name. Name that column, or put quotes round a cell that holds {separator or 'a'!r}."
             )
     frame = table.frame.select(pl.col(column).alias(name) for column, name in names.items())
-    # Exports that were joined together repeat their header.
-    is_header = frame.select(pl.all_horizontal(frame[name].eq_missing(name) for name in frame.columns)).to_series()
-    if is_header.any():
-        return Table(path, frame.filter(~is_header), table.lines.filter(~is_header), separator)
+    # Exports that were joined together repeat their header, and one pasted from a chat has a fence.
+    is_junk = frame.select(pl.all_horizontal(frame[name].eq_missing(name) for name in frame.columns)).to_series()
+    is_junk |= frame.to_series().eq_missing("```")
+    if frame.height > 1 and _TOTAL.fullmatch(next((cell for cell in frame.row(-1) if cell), "")):
+        warn(f"{path}, row {table.lines[-1]} looks like a row of totals, and is left out.")
+        is_junk = is_junk.scatter(frame.height - 1, True)
+    if is_junk.any():
+        return Table(path, frame.filter(~is_junk), table.lines.filter(~is_junk), separator)
     return Table(path, frame, table.lines, separator)
 
 
 def _tidy(path: Path, frame: pl.DataFrame, first_line: int) -> Table:
     for name in [name for name, dtype in frame.schema.items() if dtype in (pl.String, pl.Categorical, pl.Enum)]:
-        stripped = frame[name].cast(pl.String).str.strip_chars()
+        stripped = frame[name].cast(pl.String).str.strip_chars(" \t\r\n\0\xa0\u200b\ufeff")
         frame = frame.with_columns(pl.when(stripped != "").then(stripped).alias(name))
     lines = pl.int_range(first_line, first_line + frame.height, dtype=pl.UInt32, eager=True)
     is_filled = frame.select(pl.any_horizontal(pl.all().is_not_null())).to_series() if frame.width else lines < 0

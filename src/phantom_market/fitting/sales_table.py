@@ -131,8 +131,8 @@ def read_sales(path: StrPath, options: Mapping[str, Any]) -> Sales:
 def _names(table: Table, column: str | None) -> pl.Series:
     if column is None:
         return pl.repeat("all", table.frame.height, eager=True)
-    values = table.frame[column]
-    return values.cast(pl.String).str.strip_suffix(".0") if values.dtype.is_float() else values.cast(pl.String)
+    # One name however its accents are stored, and 12 for the 12.0 that a spreadsheet makes of it.
+    return table.frame[column].cast(pl.String).str.normalize("NFC").str.replace(r"^(\d+)[.,]0$", "$1")
 
 
 def _costs(

@@ -77,12 +77,22 @@ def read_config(path: StrPath) -> dict[str, Any]:
 
 
 # What belongs to one start of one run, rather than to the experiment.
-NOT_REPEATED = ("tag", "out", "resume", "overwrite", "quiet", "coordinator", "num_processes", "process_id")
+NOT_REPEATED = (
+    "tag",
+    "out",
+    "resume",
+    "overwrite",
+    "quiet",
+    "compile_cache",
+    "coordinator",
+    "num_processes",
+    "process_id",
+)
 
 # What changes how a run is kept and watched, but not what it learns.
 BOOKKEEPING = (
     *NOT_REPEATED,
-    *("num_evals", "checkpoint_minutes", "keep", "tracker", "project", "entity", "compile_cache", "threads", "smoke"),
+    *("num_evals", "checkpoint_minutes", "keep", "tracker", "project", "entity", "threads", "smoke"),
 )
 
 

@@ -11,6 +11,7 @@ from phantom_market.errors import InputError
 from phantom_market.options.config import TRAIN_OPTIONS
 from phantom_market.options.resolve import resolve, with_kernels
 from phantom_market.options.spec import check_options
+from phantom_market.signals import catching_signals
 from phantom_market.training.prepare import Request, claim
 
 _HOST_OPTIONS = ("coordinator", "num_processes", "process_id", "compile_cache", "threads")
@@ -30,6 +31,8 @@ def train(**options: Any) -> dict[str, Any]:
             from phantom_market.training import machine
 
             platform, devices = machine.start_jax(hosts, given.get("platform"), given.get("devices"))
+            if hosts.coordinator:  # From here on the hosts wait for each other, so they must stop together.
+                stack.enter_context(catching_signals())
             request = request or _claim_on_first_host(stack, given)
         if request.finished:
             final = request.finished["final"]
@@ -40,7 +43,11 @@ def train(**options: Any) -> dict[str, Any]:
 
         from phantom_market.training.run import run
 
-        return run(request, platform, devices)
+        try:
+            return run(request, platform, devices)
+        except InputError:
+            machine.abandon_hosts(2)
+            raise
 
 
 def _claim_on_first_host(stack: contextlib.ExitStack, given: dict[str, Any]) -> Request:

@@ -106,10 +106,10 @@ def _keep_collectives_on_loopback() -> None:
     _jax.make_gloo_tcp_collectives = functools.partial(_jax.make_gloo_tcp_collectives, hostname="127.0.0.1")
 
 
-def abandon_hosts() -> None:
+def abandon_hosts(status: int) -> None:
     """After a failure, exit without waiting for the others. They fail in turn when they miss us."""
     if jax.distributed.is_initialized():
-        atexit.register(os._exit, 1)
+        atexit.register(os._exit, status)
 
 
 def from_first_host(value: Any) -> Any:

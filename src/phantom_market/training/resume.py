@@ -29,7 +29,7 @@ _MARKETS = (
     "seed",
     *(name for name, option in TRAIN_OPTIONS.items() if option.group.startswith(_MARKET_GROUPS) and name not in _PATHS),
 )
-_OF_THIS_START = (*NOT_REPEATED, "platform", "devices", "threads", "compile_cache")
+_OF_THIS_START = (*NOT_REPEATED, "platform", "devices", "threads")
 
 
 def inherited_options(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:

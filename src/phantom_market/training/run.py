@@ -70,6 +70,7 @@ def run(request: Request, platform: str, devices: int) -> dict[str, Any]:
             try:
                 if jax.process_count() == 1:  # Several hosts must stop together, at the end of an epoch.
                     stop.at_once, stop.rescue = True, save_and_explain
+                    stop.check()
                 session.open()
                 if plan.epochs:
                     job = Job(config, plan, sets["train"], start, session.report, inputs.dataset)
@@ -78,7 +79,7 @@ def run(request: Request, platform: str, devices: int) -> dict[str, Any]:
             except KeyboardInterrupt as error:
                 raise Interrupted(getattr(error, "signal", 2), save_and_explain()) from None
             except Exception as error:
-                machine.abandon_hosts()
+                machine.abandon_hosts(1)
                 reason = str(error) if isinstance(error, RunFailed) else f"{type(error).__name__}: {error}"
                 session.abort("failed", reason)
                 raise RunFailed(f"The run {config.tag!r} failed. {reason}") from error
