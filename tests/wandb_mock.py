@@ -148,7 +148,7 @@ class Service:
         if not self.artifacts:
             return {"project": {"artifact": None, "artifactCollectionMembership": None}}
         newest, given = f"a{len(self.artifacts)}", self.artifacts[-1]
-        project = {"name": "shop", "entity": {"name": "team"}}
+        project = {"id": "p", "internalId": "p", "name": "shop", "entity": {"name": "team"}}
         collection = {"__typename": "ArtifactSequence", "name": given["artifactCollectionName"], "project": project}
         digest = base64.b64encode(hashlib.md5(self.files[newest]).digest()).decode()
         file = {
