@@ -97,6 +97,25 @@ with catching_signals():
     assert process.wait(60) == 130
 
 
+def test_a_signal_does_not_wait_for_the_compiler():
+    code = """
+import jax, jax.numpy as jnp
+from phantom_market.exits import end_process, exit_status
+def slow(x):
+    for i in range(3000):
+        x = jnp.sort(x * i)
+    return x
+lowered = jax.jit(slow).lower(jnp.ones(9))
+end_process(exit_status(lambda: print(flush=True) or lowered.compile()))
+"""
+    process = subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE)
+    process.stdout.readline()
+    with pytest.raises(subprocess.TimeoutExpired):
+        process.wait(0.3)
+    process.terminate()
+    assert process.wait(100) == 143
+
+
 @pytest.mark.parametrize("algo", ["a2c", "dqn", "qtable"])
 def test_each_learner_resumes_after_a_kill(algo, monkeypatch):
     words = [*RUN, "--algo", algo, "--num_evals", "4", "--steps", "20480"]

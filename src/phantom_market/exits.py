@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import traceback
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from phantom_market.console import counted, printable
 from phantom_market.errors import InputError, RunFailed
@@ -25,6 +26,18 @@ def exit_status(work: Callable[[], int | None]) -> int:
         return _complain(f"error: {error}", 1)
     except KeyboardInterrupt as error:
         return _complain(str(error) or "Stopped.", 128 + getattr(error, "signal", 2))
+
+
+def end_process(status: int) -> NoReturn:
+    """For a process of our own, once its work is saved."""
+    jax = sys.modules.get("jax")
+    # A signal can leave XLA compiling in a thread, which an orderly exit would wait for and then crash into.
+    # Hosts stop between epochs, and must leave in order.
+    if status > 128 and not (hasattr(jax, "distributed") and jax.distributed.is_initialized()):  # type: ignore[union-attr]
+        with contextlib.suppress(OSError):
+            sys.stdout.flush()
+        os._exit(status)
+    sys.exit(status)
 
 
 def _complain(message: str, status: int) -> int:

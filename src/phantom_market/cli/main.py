@@ -9,7 +9,7 @@ from phantom_market.cli import commands
 from phantom_market.cli.parser import parse
 from phantom_market.console import say
 from phantom_market.errors import InputError, suggest
-from phantom_market.exits import exit_status
+from phantom_market.exits import end_process, exit_status
 from phantom_market.signals import watch_signals
 
 
@@ -21,7 +21,7 @@ def main(words: Sequence[str] | None = None) -> int:
 def run_as_program(words: Sequence[str] | None = None) -> None:
     """`main`, for a process that does nothing else."""
     watch_signals()
-    sys.exit(main(words))
+    end_process(main(words))
 
 
 def _dispatch(words: list[str]) -> int | None:

@@ -58,7 +58,7 @@ class Worker:
 
 
 def main() -> None:
-    from phantom_market.exits import exit_status
+    from phantom_market.exits import end_process, exit_status
     from phantom_market.signals import watch_signals
     from phantom_market.training.api import train
 
@@ -74,7 +74,7 @@ def main() -> None:
 
     threading.Thread(target=end_with_parent, daemon=True).start()
     watch_signals()
-    sys.exit(exit_status(work))
+    end_process(exit_status(work))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from phantom_market.console import counted, duration
+from phantom_market.console import duration
 from phantom_market.errors import InputError
 from phantom_market.files.io import StrPath, output_file, write_bytes
 from phantom_market.options.spec import Option, as_command, with_defaults
@@ -107,7 +107,7 @@ def report(folder: StrPath = "runs", **options: Any) -> Path:
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>phantom-market: {escape(found.path.resolve().name)}</title><style>{_STYLE}</style></head>
 <body><h1>Pricing among AI shopping agents</h1>
-<p class="note">{escape(counted(len(found.runs), "finished run"))} in {escape(found.path.resolve().name)}.
+<p class="note">From the folder {escape(found.path.resolve().name)}.
 A score is a policy's objective as a share of the oracle's, which knows the market and holds the best constant prices.
 Held-out markets are ones that the policy never trained on. Brackets give 95% intervals.</p>
 <p class="finding">{escape(lead)}</p>
