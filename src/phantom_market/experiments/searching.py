@@ -208,7 +208,12 @@ class _Search:
         failed = [
             {"tag": record["tag"], "error": record.get("error")} for record in records if record["status"] == "failed"
         ]
-        results = {"trials": records, "importance": importance.importances(finished), "best": None, "failed": failed}
+        results: dict[str, Any] = {
+            "trials": records,
+            "importance": importance.importances(finished),
+            "best": None,
+            "failed": failed,
+        }
         if finished:
             best = max(finished, key=lambda record: record["value"])
             heldout = self._figures(best["number"], best["params"], "heldout")

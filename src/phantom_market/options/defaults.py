@@ -47,7 +47,15 @@ CPU: dict[str, dict[str, Any]] = {
         "clipping_epsilon": 0.3,
         "clipping_epsilon_value": None,
     },
-    "a2c": {**_ACTOR_CRITIC, "num_envs": 256, "unroll_length": 5, "learning_rate": 0.003},
+    "a2c": {
+        **_ACTOR_CRITIC,
+        "num_envs": 256,
+        "unroll_length": 5,
+        # With nothing to clip its steps, a higher rate or a smaller bonus lets the policy saturate its tanh.
+        "learning_rate": 0.001,
+        "entropy_cost": 0.01,
+        "discounting": 0.85,
+    },
     "dqn": {
         **_NETWORK,
         **_EPSILON_GREEDY,
@@ -117,7 +125,7 @@ LEARNER_OPTIONS = {name for defaults in CPU.values() for name in defaults}
 # What changes on a GPU or a TPU. Chosen to fill such a device, and not measured on one.
 ACCELERATOR: dict[str, dict[str, Any]] = {
     "ppo": {"steps": 100_000_000, "num_envs": 4096, "batch_size": 256, "learning_rate": 0.001},
-    "a2c": {"steps": 100_000_000, "num_envs": 4096, "learning_rate": 0.001},
+    "a2c": {"steps": 100_000_000, "num_envs": 4096},
     "dqn": {"steps": 20_000_000, "num_envs": 1024, "batch_size": 2048, "train_freq": 512, "buffer_size": 500_000},
     "qtable": {"steps": 100_000_000, "num_envs": 4096},
     "fmq": {"offline_steps": 50_000, "online_steps": 50_000, "num_envs": 128, "batch_size": 1024},
