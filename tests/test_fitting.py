@@ -59,7 +59,7 @@ def test_overdispersed_sales_with_promotions_get_honest_errors():
     errors = np.log([m["valuation"] for m in markets] / valuations) / [m["fit"]["log_valuation_se"] for m in markets]
     assert (errors.mean(), errors.std()) == pytest.approx((0, 1), abs=0.3)
     np.testing.assert_allclose([m["unit_cost"] for m in markets], 0.4 * valuations, rtol=1e-4)
-    np.testing.assert_allclose([m["popularity"] for m in markets], np.tile(np.arange(1, 6) / 15, (12, 1)), rtol=0.2)
+    np.testing.assert_allclose(np.mean([m["popularity"] for m in markets], axis=0), np.arange(1, 6) / 15, rtol=0.07)
     assert np.median([m["fit"]["dispersion"] for m in markets]) == pytest.approx(0.02, rel=0.15)
 
     median = np.array([m["fit"]["median_price"] for m in markets])

@@ -29,7 +29,7 @@ from ray.cluster_utils import Cluster
 cluster, node = Cluster(), dict(num_cpus=1, node_ip_address="127.0.0.1", dashboard_agent_listen_port=0)
 head = dict(gcs_server_port=int(sys.argv[1]), dashboard_port=int(sys.argv[2]), temp_dir=os.path.abspath("t"))
 cluster.add_node(**node, **head, include_dashboard=True, dashboard_host="127.0.0.1")
-cluster.add_node(**node)
+cluster.add_node(**node, temp_dir=os.path.abspath("u"))  # Or each would clear the other's copy of a job.
 open("ready", "w").close()
 sys.stdin.read()
 """

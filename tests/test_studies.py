@@ -140,7 +140,8 @@ def test_a_malformed_space_is_refused(text, message):
 
 
 @pytest.fixture
-def wandb_service():
+def wandb_service(monkeypatch):
+    monkeypatch.delenv("WANDB_SERVICE", raising=False)  # An earlier test may have left an offline one running.
     with wandb_mock.serving() as service:
         yield service, os.environ | {"WANDB_MODE": "online", "WANDB_BASE_URL": service.url, "WANDB_API_KEY": "k" * 40}
 

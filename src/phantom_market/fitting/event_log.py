@@ -163,8 +163,11 @@ def _labels(table: Table, column: str | None) -> pl.Series:
 
 
 def _sessions(rows: pl.DataFrame, has_dates: bool, skipped: dict[str, int], notes: list[str]) -> EventLog:
+    # Sessions are numbered as they first appear, which needs no sorting of their ids.
+    first = rows.with_row_index("row").select(pl.col("row").first().over("id")).to_series().to_numpy()
+    numbers = (np.cumsum(first == np.arange(len(first)), dtype=np.int32) - 1)[first]
     # Events at the same instant keep the file's order.
-    rows = rows.with_columns(number=pl.col("id").rank("dense") - 1).sort("number", "time", maintain_order=True)
+    rows = rows.with_columns(number=numbers).sort("number", "time", maintain_order=True)
     number, event, label = (
         rows["number"].to_numpy().astype(np.int32),
         rows["event"].to_numpy(),

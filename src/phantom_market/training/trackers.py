@@ -64,7 +64,7 @@ class WeightsAndBiases:
             name=config.tag,
             id=run_id,
             resume="allow",
-            dir=config.out,
+            dir=Path(config.out).absolute(),  # W&B's service may have been started from another folder.
             config=plain(config.to_dict()),
             allow_val_change=True,
             reinit="create_new",
