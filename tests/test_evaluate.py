@@ -1,12 +1,15 @@
+import itertools
 import json
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import WORLD
 
 import phantom_market as pm
+from phantom_market.baselines import BASELINES
 from phantom_market.cli import main
 from phantom_market.market.economics import Traffic
 from phantom_market.market.observation import Catalogue
@@ -28,6 +31,11 @@ def test_the_floor_the_ceiling_and_the_rules_between():
     assert scores == sorted(scores)
     assert scores[1] > 0.6
     assert score("thompson", n_markets=64, episode_length=40, n_products=4) > 0.7
+
+
+def test_no_two_baselines_look_alike_to_jit():
+    structures = [jax.tree.structure(pm.baseline(name)) for name in BASELINES]
+    assert all(first != second for first, second in itertools.combinations(structures, 2))
 
 
 def test_surge_moves_by_a_fifth_up_and_a_tenth_down():

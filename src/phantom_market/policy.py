@@ -28,6 +28,13 @@ class Policy(struct.PyTreeNode):
     # Only for a ceiling to measure against: the memory starts as the oracle's prices.
     knows_oracle: ClassVar[bool] = False
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        # JAX 0.10 takes two dataclasses with equally many fields for one structure, so now and then `jit`
+        # would run one policy's code on another's weights. A static field that holds the class tells them apart.
+        cls.__annotations__ = {**cls.__annotations__, "_class": type}
+        cls._class = struct.field(pytree_node=False, default=cls, kw_only=True, repr=False)  # type: ignore[attr-defined]
+        super().__init_subclass__(**options)
+
     def start(self, settings: Settings, view: View) -> Any:
         """The memory that an episode starts with: any pytree."""
         return ()
