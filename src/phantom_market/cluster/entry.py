@@ -45,7 +45,7 @@ def main() -> None:
             refuse_failures(getattr(phantom_market, job["command"])(**options | placement))
             return
         study = Study(with_defaults(placement | {"overwrite": options.pop("overwrite", None)}, study_options("")))
-        options = {"quiet": False} | options | {"resume": True}
+        options = {"quiet": False} | options
         nodes = nodes[: spread["num_nodes"] or 0]
         first_seed = options.get("seed", 0) if spread["base_seed"] is None else spread["base_seed"]
         if spread["sync_jax"]:

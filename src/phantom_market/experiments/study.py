@@ -180,7 +180,9 @@ class Study:
         is_chosen = "JAX_COMPILATION_CACHE_DIR" in os.environ or self.options["address"]
         cache = None if is_chosen else str(self.out / "checkpoints" / ".compiled")
         placement = {"out": str(self.out), "threads": threads_per_run(self.options)}
-        defaults = {"compile_cache": cache, "resume": True, "quiet": True}
+        # Only from this folder: with no files here, --resume would fetch another study's run of this tag from W&B.
+        placement["resume"] = launch.options.get("resume") or self.files(launch.options["tag"]).exists()
+        defaults = {"compile_cache": cache, "quiet": True}
         return launch._replace(options=defaults | with_kernels(dict(launch.options)) | placement)
 
     def _settle(self, pool: Pool, ended: Exit, run: _Active) -> Outcome | None:
@@ -200,7 +202,7 @@ class Study:
             console.warn(
                 f"The process of {ended.name} died; it goes on from its last checkpoint (retry {run.retries})."
             )
-            pool.start(run.launch)
+            pool.start(self.placed(run.launch))
             return None
         last_line = (ended.output.splitlines() or [""])[-1].removeprefix("error: ")
         error = f"Its process died {console.counted(run.retries + 1, 'time')}. {last_line}" if was_lost else last_line
