@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
 # uv installs in seconds. pip takes over where only pip is set up to reach the packages.
 install = $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt -e '$(1)' \
 	|| $(BIN)/python -m pip install --quiet -c constraints.txt -e '$(1)'
 
-.PHONY: demo setup test bench
+.PHONY: demo setup lint quick test bench
 
 demo: .venv/.product
 	$(BIN)/python train.py --mode scaling --n_markets 100
@@ -12,11 +13,17 @@ demo: .venv/.product
 
 setup: .venv/.dev
 
-test: .venv/.dev
+lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+quick: lint
+	$(PYTEST) -m "not process"
+
+test: lint
+	$(PYTEST)
 
 # Some of them: make bench ONLY="market training"
 bench: .venv/.bench

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from benchmarks import plain_walk
 from benchmarks.harness import Figure, best_times
 from phantom_market import MarketEnv, make_market, sample_markets
-from phantom_market.market.settings import Settings
-from phantom_market.market_sets import MarketSet, solve
-from phantom_market.population_env import PopulationEnv, make_shard
+from phantom_market.envs.batched import PopulationEnv, make_shard
+from phantom_market.populations.solved import MarketSet, solve
+from phantom_market.shop.settings import Settings
 
 ENVS, STEPS = 1024, 200
 

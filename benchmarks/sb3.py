@@ -25,19 +25,20 @@ from torch import nn
 from benchmarks.harness import Figure
 from benchmarks.market import population
 from phantom_market import MarketVectorEnv, sample_markets
-from phantom_market.learners import ppo
-from phantom_market.learners.job import Job, Snapshot
-from phantom_market.learners.trained import Spec, TrainedPolicy
-from phantom_market.market.layout import PRODUCT_FEATURES, SHOP_FEATURES
-from phantom_market.market_sets import solve
-from phantom_market.options.resolve import resolve
-from phantom_market.options.sizes import Plan, plan_steps
-from phantom_market.policy import FunctionPolicy
-from phantom_market.rollouts import play
+from phantom_market.evaluation.rollouts import play
+from phantom_market.learners import LEARNERS
+from phantom_market.learners.base import Plan
+from phantom_market.learners.context import Snapshot, TrainingContext
+from phantom_market.learners.ppo import trainer
+from phantom_market.learners.resolve import resolve
+from phantom_market.learners.trained import PolicySpec, TrainedPolicy
+from phantom_market.policies.base import FunctionPolicy
+from phantom_market.populations.solved import solve
+from phantom_market.shop.layout import PRODUCT_FEATURES, SHOP_FEATURES
 
 GOAL, LEAST_BATCHES, MOST_SECONDS = 0.85, 20, 40.0
 CONFIG = resolve({})
-BATCH = plan_steps(CONFIG).round_steps
+BATCH = LEARNERS["ppo"].plan(CONFIG).round_steps
 
 
 class Race(NamedTuple):
@@ -149,10 +150,10 @@ def race_ours(score: Callable[[Any], float]) -> Race:
 
     def report(snapshot: Snapshot) -> None:
         if snapshot.step:
-            clock.lap(lambda: score(TrainedPolicy(snapshot.params, Spec.of(CONFIG))))
+            clock.lap(lambda: score(TrainedPolicy(snapshot.params, PolicySpec.of(CONFIG))))
 
     with contextlib.suppress(_Finished):
-        ppo.train(Job(CONFIG, Plan(0, BATCH, 1, CONFIG.steps // BATCH), markets, None, report))
+        trainer.train(TrainingContext(CONFIG, Plan(0, BATCH, 1, CONFIG.steps // BATCH), markets, None, report))
     return clock.result()
 
 

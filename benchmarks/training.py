@@ -19,11 +19,11 @@ from brax.envs.base import State
 from benchmarks.harness import Figure, in_fresh_process
 from benchmarks.market import population
 from phantom_market import train
-from phantom_market.learners import ppo
-from phantom_market.learners.job import Job
-from phantom_market.options.resolve import resolve
-from phantom_market.options.sizes import plan_steps
-from phantom_market.population_env import PopulationEnv
+from phantom_market.envs.batched import PopulationEnv
+from phantom_market.learners import LEARNERS
+from phantom_market.learners.context import TrainingContext
+from phantom_market.learners.ppo import trainer
+from phantom_market.learners.resolve import resolve
 from phantom_market.training.trackers import Trackers
 
 
@@ -37,9 +37,9 @@ class IdleEnv(PopulationEnv):
 def epoch_speeds(kind: type[PopulationEnv]) -> list[float]:
     """Steps per second in each epoch after the first, which compiles."""
     config = resolve({"steps": 819_200}, jax.default_backend())
-    plan, markets, times = plan_steps(config), population(100), []
-    job = Job(config, plan, markets, None, lambda _: times.append(time.perf_counter()))
-    ppo.train(job, kind(config.settings, markets, config.reward, config.discounting))
+    plan, markets, times = LEARNERS["ppo"].plan(config), population(100), []
+    context = TrainingContext(config, plan, markets, None, lambda _: times.append(time.perf_counter()))
+    trainer.train(context, kind(config.settings, markets, config.reward, config.discounting))
     return [plan.epoch_steps / (end - start) for start, end in itertools.pairwise(times[1:])]
 
 

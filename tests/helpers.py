@@ -8,7 +8,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from phantom_market.options.spec import as_flags
+from phantom_market.options.option import as_flags
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"

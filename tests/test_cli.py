@@ -11,7 +11,7 @@ from helpers import ROOT, contents, phantom
 import phantom_market
 from phantom_market.cli import commands, main
 from phantom_market.cli.parser import parse
-from phantom_market.options.spec import as_command, check_options
+from phantom_market.options.option import as_command, check_options
 
 BAD = {
     "train --alpha 1.5": "--alpha is 1.5, but it must be a number from 0 to 1",
@@ -55,7 +55,7 @@ BAD = {
     "evaluate baseline:static --markets premum": "Did you mean premium",
     "evaluate baseline:static --vary aplha=0": "Did you mean alpha",
     "evaluate baseline:static --vary alpha=0,2": "alpha in --vary is 2",
-    "evaluate baseline:static --selector beam": "only an FMQ policy",
+    "evaluate baseline:static --selector beam": "only a policy of fmq",
     "evaluate runs/old.pkl": "not a pickle",
     "sweep --seeds 0,0": "repeated",
     "sweep --address 127.0.0.1:1": "Add --executor ray",
@@ -97,7 +97,8 @@ def test_bad_input_gets_one_message_and_status_2(line, message, earlier_run, cap
 def test_help_and_bad_input_never_import_jax(earlier_run):
     code = """
 import contextlib, json, sys
-from phantom_market.cli import commands, main
+from phantom_market.cli import commands
+from phantom_market.cli import main
 for line in [*json.loads(sys.argv[1]), *(name + " --help" for name in commands.COMMANDS)]:
     with contextlib.suppress(SystemExit):
         main(line.split())
@@ -178,5 +179,9 @@ def test_the_entry_points_of_a_checkout():
 def test_the_wheel_holds_the_package_and_its_data():
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", Path.cwd()], cwd=ROOT, check=True)
     names = zipfile.ZipFile(next(Path().glob("*.whl"))).namelist()
-    assert {"phantom_market/py.typed", "phantom_market/experiments/spaces/train.toml"} <= set(names)
+    assert {
+        "phantom_market/py.typed",
+        "phantom_market/studies/shipped_spaces/train.toml",
+        "phantom_market/results/page.html.j2",
+    } <= set(names)
     assert all(name.startswith("phantom_market") for name in names)

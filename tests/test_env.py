@@ -7,10 +7,10 @@ import pytest
 from helpers import WORLD, same
 
 from phantom_market import MarketEnv, Ranges, make_market, make_randomizer, sample_markets
-from phantom_market.market.economics import METRICS
-from phantom_market.market.settings import Settings
-from phantom_market.market_sets import solve
-from phantom_market.population_env import PopulationEnv, make_shard
+from phantom_market.envs.batched import PopulationEnv, make_shard
+from phantom_market.market.books import METRICS
+from phantom_market.populations.solved import solve
+from phantom_market.shop.settings import Settings
 
 from brax import envs  # isort: skip
 from brax.training.agents.ppo import networks, train  # isort: skip

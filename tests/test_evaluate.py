@@ -9,12 +9,11 @@ import pytest
 from helpers import WORLD
 
 import phantom_market as pm
-from phantom_market.baselines import BASELINES
 from phantom_market.cli import main
-from phantom_market.market.economics import Traffic
-from phantom_market.market.observation import Catalogue
-from phantom_market.market.settings import Settings
-from phantom_market.policy import View
+from phantom_market.policies.base import View
+from phantom_market.policies.baselines import BASELINES
+from phantom_market.shop.knowledge import Catalogue, Traffic
+from phantom_market.shop.settings import Settings
 
 
 def score(name, **options):

@@ -11,14 +11,14 @@ import xlsxwriter
 from helpers import FIXTURES, same
 
 import phantom_market as pm
+from phantom_market.evaluation.splits import file_split, sized_to_file
 from phantom_market.files import pickles
 from phantom_market.files.markets import as_columns, fingerprint, products_of, read_markets
 from phantom_market.files.numbers import read_numbers
 from phantom_market.files.runs import claim_new_tag
 from phantom_market.files.tables import read_table
 from phantom_market.files.times import read_times
-from phantom_market.options.resolve import resolve
-from phantom_market.splits import file_split, sized_to_file
+from phantom_market.learners.resolve import resolve
 
 CLEAN = "name,alpha,price_high,valuation_1,valuation_2\nCafé,0.25,1500.5,40.5,60\nb,,200,45,55.25\n"
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
@@ -159,7 +159,7 @@ def test_markets_with_fewer_products_are_filled_with_unvisited_ones():
 def test_a_files_splits_share_no_market_and_jitter_follows_the_fit():
     fit = {"log_valuation_se": [0.2], "log_valuation_cv_se": [0.1], "valuation_cv_correlation": [-0.9]}
     entries = markets_in(json.dumps([{"name": i, "valuation": [50], "fit": fit} for i in range(20)]))
-    config = sized_to_file(resolve({"markets": "m.csv", "jitter": 1, "n_markets": 5000}), entries)
+    config = sized_to_file(resolve(asked := {"markets": "m.csv", "jitter": 1, "n_markets": 5000}), entries, asked)
     train, validation, heldout = (file_split(config, entries, split) for split in ("train", "validation", "heldout"))
     assert sorted(map(int, [*set(train.names), *validation.names, *heldout.names])) == list(range(20))
     assert (heldout.columns["valuation"] == 50).all()
@@ -167,7 +167,7 @@ def test_a_files_splits_share_no_market_and_jitter_follows_the_fit():
     assert [*logs.std(axis=1), np.corrcoef(logs)[0, 1]] == pytest.approx([0.2, 0.1, -0.9], rel=0.05)
     assert (
         "none was held out"
-        in file_split(sized_to_file(resolve({"markets": "m.csv"}), entries[:2]), entries[:2], "heldout").label
+        in file_split(sized_to_file(resolve({"markets": "m.csv"}), entries[:2], {}), entries[:2], "heldout").label
     )
 
 

@@ -10,8 +10,8 @@ import phantom_market as pm
 from phantom_market.files.pickles import read_policy_file
 from phantom_market.learners.fmq import flow, guidance, model, updates
 from phantom_market.learners.replay import Replay, Transition
-from phantom_market.market.layout import observation_size
 from phantom_market.results import plots
+from phantom_market.shop.layout import LAYOUTS
 
 pytestmark = pytest.mark.xdist_group("fmq")
 KEY = jax.random.PRNGKey(0)
@@ -62,7 +62,7 @@ def test_the_curriculum_opens_from_the_diagonal():
 @pytest.mark.parametrize("variant", ["mf", "lsd", "psd"])
 def test_two_modes_survive(variant):
     rng, n = np.random.default_rng(0), 2000
-    obs, never = np.zeros((n, observation_size(1))), np.zeros(n, bool)
+    obs, never = np.zeros((n, LAYOUTS[1].size(1))), np.zeros(n, bool)
     data = pm.Dataset(
         obs, rng.choice([-0.6, 0.6], (n, 1)) + rng.normal(0, 0.05, (n, 1)), np.zeros(n), obs, never, never
     )

@@ -8,19 +8,22 @@ import numpy as np
 import pytest
 
 from phantom_market import MarketEnv, make_market, sample_markets
-from phantom_market.learners import action_values, actor, dqn, ppo, qtable
-from phantom_market.learners.job import Job
-from phantom_market.learners.masked import LevelsDistribution
+from phantom_market.envs.batched import PopulationEnv
+from phantom_market.learners.context import TrainingContext
 from phantom_market.learners.networks import value_network
+from phantom_market.learners.ppo import actor
+from phantom_market.learners.ppo import trainer as ppo
+from phantom_market.learners.ppo.masked import LevelsDistribution
+from phantom_market.learners.q_learning import action_values, dqn, qtable
 from phantom_market.learners.replay import Replay, Transition
-from phantom_market.learners.trained import Spec, TrainedPolicy
-from phantom_market.market.layout import PRODUCT_FEATURES, observation_size
-from phantom_market.market_sets import solve
-from phantom_market.options.resolve import resolve
-from phantom_market.options.sizes import plan_steps
-from phantom_market.population_env import PopulationEnv
+from phantom_market.learners.resolve import resolve
+from phantom_market.learners.trained import PolicySpec, TrainedPolicy
+from phantom_market.populations.solved import solve
+from phantom_market.shop.layout import PRODUCT_FEATURES
 
 from brax.envs.base import State  # isort: skip
+from phantom_market.learners import LEARNERS
+from phantom_market.shop.layout import LAYOUTS
 
 KEY = jax.random.PRNGKey(0)
 GAMMA = 0.5
@@ -28,7 +31,7 @@ GAMMA = 0.5
 
 def probe_obs(kind):
     """Two kinds of shop, told apart by the margin. Kind 1 is at its upper bound, so it may not raise its price."""
-    obs = jnp.zeros((len(kind), observation_size(1))).at[:, PRODUCT_FEATURES.index("width")].set(2.0)
+    obs = jnp.zeros((len(kind), LAYOUTS[1].size(1))).at[:, PRODUCT_FEATURES.index("width")].set(2.0)
     return (
         obs.at[:, PRODUCT_FEATURES.index("position")]
         .set(0.5 + 0.5 * kind)
@@ -46,7 +49,7 @@ class Probe(PopulationEnv):
     def start(self, shard, key, n_envs):
         kind, zeros = (jnp.arange(n_envs) % 2).astype(jnp.float32), jnp.zeros(n_envs)
         info = {"key": key, "shard": shard, "truncation": zeros, "episode_done": zeros, "episode_metrics": {}}
-        info |= {"takings": jnp.zeros((n_envs, 2)), "product_reward": zeros[:, None], "final_obs": probe_obs(kind)}
+        info |= {"reward_sums": jnp.zeros((n_envs, 2)), "product_reward": zeros[:, None], "final_obs": probe_obs(kind)}
         return State(kind, probe_obs(kind), zeros, zeros, {}, info)
 
     def step(self, state, action):
@@ -66,9 +69,10 @@ def learn(module, **options):
     )
     population, snapshots = solve(config.settings, sample_markets(1, n_products=1), "markets"), []
     module.train(
-        Job(config, plan_steps(config), population, None, snapshots.append), Probe(config.settings, population)
+        TrainingContext(config, LEARNERS[config.algo].plan(config), population, None, snapshots.append),
+        Probe(config.settings, population),
     )
-    return Spec.of(config), snapshots
+    return PolicySpec.of(config), snapshots
 
 
 PPO = {"batch_size": 8, "num_minibatches": 4, "hidden": 16, "value_hidden": 16, "steps": 32_000, "learning_rate": 0.01}
@@ -150,7 +154,9 @@ def test_exploration_is_uniform_over_the_legal_levels_and_falls_on_schedule():
     at_floor = env.step(
         state.replace(pipeline_state=state.pipeline_state.replace(prices=jnp.array([10.0]))), jnp.array([4])
     )
-    drawn = action_values.explore(Spec.of(config), jnp.zeros((6**4, 9)), jnp.tile(at_floor.obs, (10_000, 1)), 1.0, KEY)
+    drawn = action_values.explore(
+        PolicySpec.of(config), jnp.zeros((6**4, 9)), jnp.tile(at_floor.obs, (10_000, 1)), 1.0, KEY
+    )
     assert np.bincount(drawn[:, 0]) / 10_000 == pytest.approx([0] * 4 + [0.2] * 5, rel=0.08)
     assert action_values.epsilon_at(config, jnp.array([0, 0.1, 0.2, 1])).tolist() == pytest.approx(
         [1, 0.525, 0.05, 0.05]
@@ -158,15 +164,15 @@ def test_exploration_is_uniform_over_the_legal_levels_and_falls_on_schedule():
 
 
 def test_attention_mixes_products_in_any_order():
-    spec = Spec.of(resolve({"network": "attention", "hidden": 8}))
-    network, obs = actor.policy_network(spec), jax.random.normal(KEY, (observation_size(3),))
+    spec = PolicySpec.of(resolve({"network": "attention", "hidden": 8}))
+    network, obs = actor.policy_network(spec), jax.random.normal(KEY, (LAYOUTS[1].size(3),))
     weights = jax.tree.map(lambda w: jax.random.normal(KEY, w.shape), network.init(KEY, obs))
     apply = jax.jit(network.apply)
     swapped = jnp.concatenate([obs[15:30], obs[:15], obs[30:]])
     np.testing.assert_allclose(apply(weights, swapped), apply(weights, obs)[jnp.array([1, 0, 2])], rtol=1e-4)
     assert not np.allclose(apply(weights, obs.at[:15].add(1.0))[2], apply(weights, obs)[2])
     assert actor.policy_network(dataclasses.replace(spec, n_products=7)).apply(
-        weights, jnp.zeros(observation_size(7))
+        weights, jnp.zeros(LAYOUTS[1].size(7))
     ).shape == (7, 2)
 
 

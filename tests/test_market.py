@@ -10,17 +10,17 @@ from scipy import optimize, stats
 from phantom_market import Behaviour, MarketEnv, make_market
 from phantom_market.fitting.simulation import willing_chances
 from phantom_market.market import dynamics
-from phantom_market.market.actions import action_mask, action_towards, price_factors
-from phantom_market.market.behaviour import DEFAULT_BEHAVIOUR, EVENTS
-from phantom_market.market.economics import expected_books, willingness
+from phantom_market.market.books import expected_books
+from phantom_market.market.demand import willingness
 from phantom_market.market.fields import complete_fields
-from phantom_market.market.layout import PRODUCT_FEATURES, SHOP_FEATURES
-from phantom_market.market.observation import feature
 from phantom_market.market.oracle import find_oracle
-from phantom_market.market.outcomes import outcome_tables
-from phantom_market.market.sessions import walk_sessions
-from phantom_market.market.settings import Settings
 from phantom_market.market.visits import draw_traffic
+from phantom_market.shop.actions import action_mask, action_towards, price_factors
+from phantom_market.shop.behaviour import DEFAULT_BEHAVIOUR, EVENTS
+from phantom_market.shop.layout import PRODUCT_FEATURES, SHOP_FEATURES
+from phantom_market.shop.outcomes import outcome_tables
+from phantom_market.shop.sessions import walk_sessions
+from phantom_market.shop.settings import Settings
 
 GOLDEN = json.loads((FIXTURES / "golden.json").read_text())
 KEY = jax.random.PRNGKey(0)
@@ -231,5 +231,5 @@ def test_signals_are_on_their_stated_scales(alpha, price, interest, agents):
     obs = dynamics.observe(
         settings, advance(settings, shop_at(price, alpha=alpha, robust_radius=0), jnp.zeros(10), KEY).state
     )
-    assert feature(obs, "shop", "fast_interest")[0] == pytest.approx(interest, abs=0.03)
-    assert feature(obs, "shop", "fast_agents")[0] == pytest.approx(agents, abs=0.04)
+    assert settings.layout.feature(obs, "shop", "fast_interest")[0] == pytest.approx(interest, abs=0.03)
+    assert settings.layout.feature(obs, "shop", "fast_agents")[0] == pytest.approx(agents, abs=0.04)

@@ -81,7 +81,8 @@ def test_a_run_survives_every_kind_of_stop():
 def test_a_second_ctrl_c_quits_at_once_even_inside_a_long_call():
     code = """
 import ctypes, signal
-from phantom_market.signals import catching_signals, watch_signals
+from phantom_market.core.signals import catching_signals
+from phantom_market.core.signals import watch_signals
 watch_signals()
 with catching_signals():
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
@@ -100,7 +101,8 @@ with catching_signals():
 def test_a_signal_does_not_wait_for_the_compiler():
     code = """
 import jax, jax.numpy as jnp
-from phantom_market.exits import end_process, exit_status
+from phantom_market.core.exits import end_process
+from phantom_market.core.exits import exit_status
 def slow(x):
     for i in range(3000):
         x = jnp.sort(x * i)

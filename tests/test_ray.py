@@ -49,7 +49,7 @@ def workers(mark):
     found = []
     for process in marked(mark):
         with contextlib.suppress(psutil.Error):
-            found += [process] * ("phantom_market.experiments.worker" in process.cmdline())
+            found += [process] * ("phantom_market.execution.worker" in process.cmdline())
     return found
 
 
@@ -209,7 +209,7 @@ def test_a_wrong_token_is_named(cluster):
 
 def test_an_address_that_does_not_answer_is_refused(monkeypatch):
     monkeypatch.setattr("phantom_market.cluster.jobs.ANSWER_SECONDS", 1)
-    monkeypatch.setattr("phantom_market.cluster.connection.ANSWER_SECONDS", 1)
+    monkeypatch.setattr("phantom_market.execution.ray_connection.ANSWER_SECONDS", 1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         for port in (silent.getsockname()[1], free_port()):
             with pytest.raises(pm.InputError, match="No Ray dashboard answers"):

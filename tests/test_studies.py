@@ -11,10 +11,10 @@ import wandb_mock
 from helpers import TINY, TINY_FLAGS, contents, phantom, rows_in, start, strict_json, wait_for
 
 import phantom_market as pm
-from phantom_market.experiments import space as spaces
-from phantom_market.experiments import sweeps
-from phantom_market.experiments.trials import Trials
-from phantom_market.options.resolve import resolve
+from phantom_market.learners.resolve import resolve
+from phantom_market.studies import space as spaces
+from phantom_market.studies import sweeps
+from phantom_market.studies.trials import Trials
 
 # The quickest learner to compile.
 QUICK = {**TINY, "algo": "qtable", "num_evals": 4, "steps": 20_480}
@@ -36,7 +36,7 @@ def test_a_sweep_carries_on_past_a_failure_and_skips_what_is_finished(monkeypatc
     assert "specialist" in pm.report("runs").read_text()
 
     before = contents("runs")
-    assert phantom("sweep", *QUICK_FLAGS, "--algo", "qtable", "--n_markets", "1,2,30", "--seeds", 0).returncode == 1
+    assert phantom("sweep", "--no_specialists").returncode == 1
     assert {path for path, data in contents("runs").items() if before[path] != data} == {Path("runs/summary.json")}
     with pytest.raises(pm.InputError, match=r"--learning_rate 0\.1, but this study has 0\.2"):
         pm.sweep(**options, learning_rate=0.2)
@@ -65,7 +65,7 @@ def test_a_benchmark_pairs_its_arms():
     assert [float(row["volatility"]) for row in table] == [row["volatility"] for row in result["rows"]]
 
 
-def test_a_killed_search_ends_with_exactly_its_cap_and_judges_on_one_objective():
+def test_a_killed_search_ends_with_exactly_its_cap_and_scores_on_one_objective():
     Path("s.toml").write_text('[fixed]\nalgo = "qtable"\n[parameters]\nlambda_coi = { low = 0.0, high = 1.0 }\n')
     words = ["search", *QUICK_FLAGS, "--space", "s.toml", "--run_cap", "3", "--max_parallel", "1", "--out", "out"]
     process = start(*words)
@@ -112,12 +112,12 @@ def test_only_a_hopeless_trial_is_pruned():
 @pytest.mark.parametrize("path", sorted(spaces.SHIPPED.glob("*.toml")), ids=lambda path: path.stem)
 def test_every_point_of_a_shipped_space_is_a_valid_run(path):
     space = spaces.read_space(path)
-    judged = set()
+    tested = set()
     for params in space.grid(0):
-        judged.add(repr(space.judgings(params)))
+        tested.add(repr(space.conditions(params)))
         if space.tier_of(params) in ("ppo", "a2c", "dqn", "qtable"):
             resolve(space.options(params))
-    assert len(judged) == (len(space.parameters["alpha"].values) if space.follow else 1)
+    assert len(tested) == (len(space.parameters["alpha"].values) if space.follow else 1)
 
 
 @pytest.mark.parametrize(

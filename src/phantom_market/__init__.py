@@ -8,28 +8,41 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
+from phantom_market import _moved  # noqa: F401  (Its import keeps released module names importable.)
+
 __version__ = "0.1.0"
 
 _NAMES = {
-    "errors": ("InputError", "Interrupted", "RunFailed"),
+    "core.errors": ("InputError", "Interrupted", "RunFailed"),
+    "core.rules": ("Choice", "Number"),
     "market.params": ("Market", "make_market"),
-    "market.behaviour": ("Behaviour",),
-    "populations": ("Ranges",),
-    "env": ("MarketEnv",),
-    "gym": ("MarketGymEnv", "MarketVectorEnv"),
-    "randomize": ("make_randomizer", "sample_markets"),
-    "policy": ("Policy",),
-    "baselines": ("baseline",),
-    "learners.trained": ("load_policy",),
-    "training.api": ("train",),
+    "market.parts.base": ("Curve", "Field", "Part", "Willing"),
+    "shop.behaviour": ("Behaviour",),
+    "shop.knowledge": ("Catalogue", "Traffic"),
+    "shop.settings": ("Settings",),
+    "shop.actions": ("action_towards",),
+    "populations.classic": ("Ranges",),
+    "populations.sampling": ("sample_markets",),
+    "files.populations": ("load_markets", "save_markets"),
     "files.runs": ("load_run",),
     "files.datasets": ("Dataset", "load_dataset"),
+    "options.option": ("Option",),
+    "envs.market_env": ("MarketEnv",),
+    "envs.gym": ("MarketGymEnv", "MarketVectorEnv"),
+    "envs.randomizer": ("make_randomizer",),
+    "policies.base": ("Policy", "View"),
+    "policies.baselines": ("baseline",),
+    "learners.base": ("Learner",),
+    "learners.context": ("Carry", "TrainingContext"),
+    "learners.networks": ("action_network",),
+    "learners.trained": ("PolicySpec", "load_policy"),
     "learners.fmq.agent": ("FMQ",),
-    "experiments.evaluation": ("evaluate",),
-    "experiments.sweeps": ("sweep",),
-    "experiments.benchmarking": ("benchmark",),
-    "experiments.searching": ("search",),
-    "experiments.collecting": ("collect",),
+    "evaluation.evaluating": ("evaluate",),
+    "evaluation.collecting": ("collect",),
+    "training.api": ("train",),
+    "studies.sweeps": ("sweep",),
+    "studies.benchmarking": ("benchmark",),
+    "studies.searching": ("search",),
     "cluster.submission": ("submit",),
     "cluster.jobs": ("Jobs",),
     "fitting.sales": ("fit_sales",),
@@ -40,7 +53,7 @@ _NAMES = {
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names}
 # The Gymnasium adapters need an extra, so `import *` leaves them out.
-__all__ = sorted(name for name, module in _MODULES.items() if module != "gym")
+__all__ = sorted(name for name, module in _MODULES.items() if module != "envs.gym")
 
 
 def __getattr__(name: str) -> Any:

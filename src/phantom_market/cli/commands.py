@@ -6,12 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 from phantom_market.cli.parser import Command, parse
-from phantom_market.console import counted, say, warn
-from phantom_market.errors import InputError, RunFailed
-from phantom_market.exits import refuse_failures
-from phantom_market.files.io import to_json
-from phantom_market.options.spec import Option, with_defaults
-from phantom_market.values import choice, switch, text
+from phantom_market.core.console import counted, say, warn
+from phantom_market.core.errors import InputError, RunFailed
+from phantom_market.core.exits import refuse_failures
+from phantom_market.core.rules import choice, switch, text
+from phantom_market.core.writes import to_json
+from phantom_market.market.parts.own import own_parts
+from phantom_market.options.option import Option, with_defaults
 
 _EVENT_LOG = "FILE", "an event log: CSV, Excel, JSON lines or Parquet"
 _JSON = {"json": Option(switch, "print JSON, and nothing else", False)}
@@ -19,7 +20,7 @@ _JSON = {"json": Option(switch, "print JSON, and nothing else", False)}
 
 def _train() -> Command:
     """Train one pricing policy on a population of markets."""
-    from phantom_market.options.config import TRAIN_OPTIONS
+    from phantom_market.learners import TRAIN_OPTIONS
     from phantom_market.training.api import train
 
     def run(options: dict[str, Any]) -> None:
@@ -30,34 +31,40 @@ def _train() -> Command:
 
 def _evaluate() -> Command:
     """Score a policy on the held-out, validation, named or your own markets."""
-    from phantom_market.experiments.evaluation import EVALUATE_OPTIONS, describe, evaluate
+    from phantom_market.evaluation.evaluating import EVALUATE_OPTIONS, evaluate
+    from phantom_market.evaluation.text import describe
 
-    def run(policy: str, options: dict[str, Any]) -> None:
+    def run(policy: str | list[str], options: dict[str, Any]) -> None:
         shown = _take(options, {**_JSON, **listing})
         document = evaluate(policy, **options)
         say(to_json(document) if shown["json"] else describe(document, 10**9 if shown["per_market"] else 20))
 
     listing = {"per_market": Option(switch, "list every market, however many there are", False)}
-    return Command(_JSON | listing | EVALUATE_OPTIONS, run, ("POLICY", "a .pkl, or baseline:<name>"))
+    return Command(
+        _JSON | listing | EVALUATE_OPTIONS,
+        run,
+        ("POLICY", "a .pkl, baseline:<name> or module:name; several are the seeds of one method"),
+        takes_several=True,
+    )
 
 
 def _sweep() -> Command:
     """Train on populations of several sizes, and find how many markets are enough."""
-    from phantom_market.experiments.sweeps import SWEEP_OPTIONS, sweep
+    from phantom_market.studies.sweeps import SWEEP_OPTIONS, sweep
 
     return Command(SWEEP_OPTIONS, lambda options: refuse_failures(sweep(**options)))
 
 
 def _benchmark() -> Command:
     """Compare rules and learners as the agents' share grows."""
-    from phantom_market.experiments.benchmarking import BENCHMARK_OPTIONS, benchmark
+    from phantom_market.studies.benchmarking import BENCHMARK_OPTIONS, benchmark
 
     return Command(BENCHMARK_OPTIONS, lambda options: refuse_failures(benchmark(**options)))
 
 
 def _search() -> Command:
     """Search settings, with Optuna or a W&B sweep."""
-    from phantom_market.experiments.searching import SEARCH_OPTIONS, search
+    from phantom_market.studies.searching import SEARCH_OPTIONS, search
 
     return Command(SEARCH_OPTIONS, lambda options: refuse_failures(search(**options)))
 
@@ -129,7 +136,7 @@ def _job_status(status: dict[str, Any]) -> int:
 
 def _collect() -> Command:
     """Log a policy's transitions, for train --algo fmq."""
-    from phantom_market.experiments.collecting import COLLECT_OPTIONS, collect
+    from phantom_market.evaluation.collecting import COLLECT_OPTIONS, collect
 
     def run(policy: str, options: dict[str, Any]) -> None:
         dataset = collect(policy, **_with_out(options, "logs.npz"))
@@ -138,7 +145,7 @@ def _collect() -> Command:
             f"{dataset.rewards.mean():.3f}."
         )
 
-    return Command(COLLECT_OPTIONS, run, ("POLICY", "a .pkl, or baseline:<name>"))
+    return Command(COLLECT_OPTIONS, run, ("POLICY", "a .pkl, baseline:<name> or module:name"))
 
 
 def _simulate() -> Command:
@@ -148,7 +155,7 @@ def _simulate() -> Command:
     def run(options: dict[str, Any]) -> None:
         log = simulate(**_with_out(options, "events.csv"))
         fields, prices = shop_of(options)
-        people, agents = willing_chances(fields, prices) @ fields["popularity"]
+        people, agents = willing_chances(fields, prices, own_parts(options.get("parts"))) @ fields["popularity"]
         say(f"Wrote {log.height:,} events of {log['sessionId'].n_unique():,} sessions to {options['out']}.")
         say(f"At these prices, fit behaviour's --willing_share is {people:.4g},{agents:.4g}")
 

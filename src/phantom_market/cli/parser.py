@@ -8,14 +8,16 @@ import re
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from phantom_market.errors import InputError
-from phantom_market.options.defaults import CPU
-from phantom_market.options.spec import Option, Options, check_options, read_config
-from phantom_market.values import Choice, switch, table
+from phantom_market.core.errors import InputError
+from phantom_market.core.rules import switch, table, text
+from phantom_market.learners import LEARNER_OPTIONS, LEARNERS
+from phantom_market.options.config_files import read_config
+from phantom_market.options.option import Option, Options, check_options, extended
 
 # Flags that may be given several times, and what a flag means when it has no value.
 _REPEATABLE = ("vary",)
 _BARE = {"jitter": "1"}
+_CONFIG = Option(text, "options from a TOML file or a run's JSON; flags override them")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Command:
     operand: tuple[str, str] | None = None
     default_operand: str | None = None
     takes_rest: bool = False
+    takes_several: bool = False
 
 
 class _Parser(argparse.ArgumentParser):
@@ -34,8 +37,9 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message[0].upper()}{message[1:]}. See: {self.prog} --help")
 
 
-def parse(name: str, about: str, command: Command, words: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
+def parse(name: str, about: str, command: Command, words: Sequence[str]) -> tuple[list[Any], dict[str, Any]]:
     """The operand, and the options from `--config` with the flags on top."""
+    options = extended(command.options, _bringing(words, command.options))
     parser = _Parser(f"phantom {name}", f"%(prog)s {command.operand[0] + ' ' if command.operand else ''}[flags]", about)
     parser.allow_abbrev = False
     parser.epilog = (
@@ -44,36 +48,40 @@ def parse(name: str, about: str, command: Command, words: Sequence[str]) -> tupl
     if command.operand:
         optional: dict[str, Any] = {"nargs": "?", "default": command.default_operand} if command.default_operand else {}
         parser.add_argument("operand", **optional, metavar=command.operand[0], help=command.operand[1])
-    parser.add_argument(
-        "--config", metavar="FILE", help="options from a TOML file or a run's JSON; flags override them"
-    )
+    parser.add_argument("--config", metavar="FILE", help=_CONFIG.help)
     groups: dict[str, Any] = {"options": parser}
-    for option_name, option in command.options.items():
+    for option_name, option in options.items():
         if option.rule is not table:
             if option.group not in groups:
                 groups[option.group] = parser.add_argument_group(option.group)
             _add(groups[option.group], option_name, option)
 
-    parsed, unknown = parser.parse_known_args(_normalised(words, command.options))
-    if unknown:
+    parsed, unknown = parser.parse_known_args(_normalised(words, options))
+    more = [word for word in unknown if not word.startswith("-")] if command.takes_several else []
+    if unknown != more:
         if (misspelt := next((word for word in unknown if word.startswith("--")), None)) is not None:
-            check_options({misspelt[2:].partition("=")[0]: None}, command.options)
+            check_options({misspelt[2:].partition("=")[0]: None}, options)
         raise InputError(f"{unknown[0]!r} belongs to no flag. Write a list with commas and no spaces, or see --help.")
     given = {key: value for key, value in vars(parsed).items() if value is not None}
-    operands = [given.pop("operand")] if command.operand else []
-    from_file = read_config(given.pop("config")) if "config" in given else {}
-    if "behaviour" in given:
-        from_file.pop("kernels", None)
-    return operands, from_file | given
+    operands = [[given.pop("operand"), *more] if more else given.pop("operand")] if command.operand else []
+    return operands, read_config(given.pop("config"), given) if "config" in given else given
+
+
+def _bringing(words: Sequence[str], options: Options) -> dict[str, Any]:
+    """The options that bring others, such as `--parts`, which must be known before the rest can be parsed."""
+    flags = (word.removeprefix("--").partition("=") for word in _normalised(words, {**options, "config": _CONFIG}))
+    given = {name: value for name, equals, value in flags if equals}
+    return read_config(given.pop("config"), given) if "config" in given else given
 
 
 def _add(group: Any, name: str, option: Option) -> None:
-    kind, default = (
-        ("default", option.default) if option.default is not None else ("ppo on a CPU", CPU["ppo"].get(name))
-    )
+    kind, default = "default", option.default
+    if default is None and (name in LEARNER_OPTIONS or name == "steps"):
+        algo = next((algo for algo, learner in LEARNERS.items() if name in learner.defaults_for()), "ppo")
+        kind, default = f"{algo} on a CPU", LEARNERS[algo].defaults_for().get(name)
     shown = ",".join(map(str, default)) if isinstance(default, tuple) else str(default).lower()
     note = "" if shown in ("none", "false", "") else f" ({kind}: {shown})"
-    form: dict[str, Any] = {"metavar": "|".join(option.rule.words) if isinstance(option.rule, Choice) else "X"}
+    form: dict[str, Any] = {"metavar": "|".join(getattr(option.rule, "words", "X"))}
     if option.rule is switch:
         form = {"nargs": "?", "metavar": "BOOL"}
     action = "append" if name in _REPEATABLE else "store"

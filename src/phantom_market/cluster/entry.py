@@ -3,30 +3,34 @@
 from __future__ import annotations
 
 import json
+import os
 import socket
-import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import phantom_market
-from phantom_market.cluster.connection import connected, places, wanted_resources
 from phantom_market.cluster.pack import results_folder
-from phantom_market.console import say, warn
-from phantom_market.errors import InputError, Interrupted, RunFailed
-from phantom_market.exits import exit_status, refuse_failures
-from phantom_market.experiments.evaluation import describe
-from phantom_market.experiments.pools import Exit, Launch, open_pool
-from phantom_market.experiments.study import Study, failures, study_options, wind_down
-from phantom_market.files.io import shipped_files
-from phantom_market.options.spec import with_defaults
-from phantom_market.signals import catching_signals
+from phantom_market.core.console import say, warn
+from phantom_market.core.errors import InputError, Interrupted, RunFailed
+from phantom_market.core.exits import end_process, exit_status, refuse_failures
+from phantom_market.core.signals import catching_signals
+from phantom_market.evaluation.text import describe
+from phantom_market.execution.executors import open_pool
+from phantom_market.execution.pool import Exit, Launch
+from phantom_market.execution.ray_connection import connected, places, wanted_resources
+from phantom_market.execution.user_code import Code, receive
+from phantom_market.files.reading import shipped_files
+from phantom_market.learners import TRAIN_OPTIONS
+from phantom_market.options.option import check_options, with_defaults
+from phantom_market.studies.study import Study, failures, study_options, wind_down
 
 
 def main() -> None:
     job = json.loads(Path("job.json").read_text())
     shipped_files.update({given: str(Path(place).absolute()) for given, place in job["files"].items()})
+    receive(Code(folders=[os.path.abspath("code")] * os.path.isdir("code"), objects=job["objects"]))
     out, options, plan = results_folder(job["submission_id"]), job["options"], job["plan"]
     if job["command"] == "evaluate":
         say(describe(phantom_market.evaluate(job["policy"], **options | {"out": out / options["out"]})))
@@ -45,13 +49,13 @@ def main() -> None:
             refuse_failures(getattr(phantom_market, job["command"])(**options | placement))
             return
         study = Study(with_defaults(placement | {"overwrite": options.pop("overwrite", None)}, study_options("")))
-        options = {"quiet": False} | options
+        options = check_options({"quiet": False} | options, TRAIN_OPTIONS)
         nodes = nodes[: spread["num_nodes"] or 0]
         first_seed = options.get("seed", 0) if spread["base_seed"] is None else spread["base_seed"]
         if spread["sync_jax"]:
             _train_across(ray, study, options | {"seed": first_seed}, nodes)
             return
-        stem = options["tag"].removesuffix(f"_s{options.get('seed', 0)}")
+        stem = str(options["tag"]).removesuffix(f"_s{options.get('seed', 0)}")
         runs = [options | {"seed": first_seed + i, "tag": f"{stem}_s{first_seed + i}"} for i in range(len(nodes))]
         for run, node in zip(runs, nodes, strict=True):
             say(f"{run['tag']} trains on node {node[:8]}")
@@ -103,4 +107,4 @@ def _free_port(host: str) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(exit_status(main))
+    end_process(exit_status(main))

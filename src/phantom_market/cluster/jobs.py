@@ -19,11 +19,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from phantom_market.cluster.connection import ANSWER_SECONDS, bad_token, import_ray, is_loopback
 from phantom_market.cluster.environment import hide
-from phantom_market.console import say
-from phantom_market.errors import InputError, RunFailed, require
-from phantom_market.files.io import read_json, write_bytes, write_json
+from phantom_market.core.console import say
+from phantom_market.core.errors import InputError, RunFailed, require
+from phantom_market.core.writes import write_bytes, write_json
+from phantom_market.execution.ray_connection import ANSWER_SECONDS, bad_token, import_ray, is_loopback
+from phantom_market.files.reading import read_json
 
 DEFAULT_ADDRESS = "http://127.0.0.1:8265"
 _FETCH_SECONDS = 600

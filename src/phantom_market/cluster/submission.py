@@ -12,23 +12,28 @@ from pathlib import Path
 from typing import Any
 
 import phantom_market
-from phantom_market.cluster.connection import IN_JOB
-from phantom_market.cluster.environment import forwarded_settings, read_env_file
+from phantom_market.cluster.environment import read_env_file
 from phantom_market.cluster.jobs import DEFAULT_ADDRESS, Jobs, pinned_requirements, submission_id_rule
-from phantom_market.console import counted, speaker
-from phantom_market.errors import InputError, Interrupted
-from phantom_market.experiments.benchmarking import BENCHMARK_OPTIONS
-from phantom_market.experiments.evaluation import EVALUATE_OPTIONS
-from phantom_market.experiments.pools import EXECUTOR_OPTIONS
-from phantom_market.experiments.searching import SEARCH_OPTIONS
-from phantom_market.experiments.space import read_space
-from phantom_market.experiments.sweeps import SWEEP_OPTIONS
-from phantom_market.files.io import input_file, write_json
-from phantom_market.options.config import TRAIN_OPTIONS
-from phantom_market.options.resolve import with_kernels
-from phantom_market.options.spec import Option, as_command, check_options, flag, with_defaults
-from phantom_market.training.prepare import default_tag, named_files, preflight
-from phantom_market.values import SEED, choice, count, switch, text
+from phantom_market.core.console import counted, speaker
+from phantom_market.core.errors import InputError, Interrupted
+from phantom_market.core.named import Named
+from phantom_market.core.rules import SEED, choice, count, switch, text
+from phantom_market.core.writes import write_json
+from phantom_market.evaluation.evaluating import EVALUATE_OPTIONS
+from phantom_market.evaluation.subjects import listed, names_code, own_policy
+from phantom_market.execution.executors import EXECUTOR_OPTIONS
+from phantom_market.execution.ray_connection import IN_JOB, forwarded_settings
+from phantom_market.execution.user_code import code_of, source_files
+from phantom_market.files.reading import input_file
+from phantom_market.learners import TRAIN_OPTIONS
+from phantom_market.options.option import Option, as_command, check_options, documented, flag, with_defaults
+from phantom_market.options.world import KERNELS, with_kernels, with_markets_in_memory, without_kernels
+from phantom_market.studies.benchmarking import BENCHMARK_OPTIONS
+from phantom_market.studies.searching import SEARCH_OPTIONS
+from phantom_market.studies.space import read_space
+from phantom_market.studies.sweeps import SWEEP_OPTIONS
+from phantom_market.training.inputs import named_files
+from phantom_market.training.prepare import default_tag, preflight
 
 COMMAND_OPTIONS = {
     "train": TRAIN_OPTIONS,
@@ -53,20 +58,24 @@ SUBMIT_OPTIONS = {
 }
 
 
-def submit(
-    command: str, options: Mapping[str, Any] | None = None, policy: str | None = None, **flags: Any
-) -> dict[str, Any]:
+@documented(SUBMIT_OPTIONS)
+def submit(command: str, options: Mapping[str, Any] | None = None, policy: Any = None, **flags: Any) -> dict[str, Any]:
     """Runs `phantom <command>` with `options` as a Ray job. `policy` is for `evaluate`.
 
-    `flags` are those of `phantom submit`. Unless `no_wait`, it streams the log and fetches the
+    Unless `no_wait`, it streams the log and fetches the
     results. Returns the job's status, as `Jobs.status` does.
     """
     own, say = with_defaults(flags, SUBMIT_OPTIONS), speaker(bool(flags.get("quiet")))
     command = choice(*COMMAND_OPTIONS)("The command to submit", command)
     submission_id = own["submission_id"] or f"phantom-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-    options = with_kernels(check_options(options or {}, COMMAND_OPTIONS[command]))
+    options = with_kernels(check_options(with_markets_in_memory(options or {}), COMMAND_OPTIONS[command]))
     _check(command, options, own)
-    files = _files_named(command, options, policy)
+    if command == "evaluate":
+        policy = _policies(policy)
+        options |= {"against": _policies(options["against"])} if "against" in options else {}
+    files, space = _files_named(command, options, policy), _space_file(options)
+    named = [options, policy, space and read_space(space).code]
+    sources = source_files(named)
     env_file = own["env_file"] or (".env" if os.path.isfile(".env") else None)
     if env_file and any(path.samefile(input_file(env_file, "env file")) for path in files.values()):
         raise InputError(f"The command names {env_file} as an input, but that file is never uploaded. Name another.")
@@ -74,11 +83,13 @@ def submit(
     variables = forwarded_settings() | from_file
     requirements = [] if own["no_install"] else pinned_requirements(_extras(command, options, own))
 
-    shown = {name: value for name, value in options.items() if name != "kernels"}
     if own["dry_run"]:
-        say(f"Job          {submission_id}, to {own['address'] or DEFAULT_ADDRESS}")
-        say(f"Command      {as_command(command, shown)}" + (f" (policy: {policy})" if policy else ""))
-        say(f"Files        {', '.join(['the phantom_market package', *files])}")
+        say(f"TrainingContext          {submission_id}, to {own['address'] or DEFAULT_ADDRESS}")
+        say(
+            f"Command      {as_command(command, without_kernels(options))}"
+            + (f" (policy: {', '.join(policy)})" if policy else "")
+        )
+        say(f"Files        {', '.join(['the phantom_market package', *sources, *files])}")
         say(f"Installs     {' '.join(requirements) or 'nothing'}")
         say(f"Environment  {' '.join(f'{name}=***' for name in variables) or 'nothing'}")
         return {"submission_id": submission_id, "status": "dry_run", "exit_status": 0, "message": ""}
@@ -92,7 +103,7 @@ def submit(
     plan = {name: own[name] for name in ("num_nodes", "base_seed", "sync_jax", *_RESOURCES)}
     job = {"submission_id": submission_id, "command": command, "policy": policy, "options": options, "plan": plan}
     with tempfile.TemporaryDirectory() as folder:
-        _stage(Path(folder), job, files)
+        _stage(Path(folder), job | {"objects": code_of(named)["objects"]}, files, sources)
         # Ray gives a job three seconds to stop unless told otherwise, and a run may need ten to save.
         internal = {IN_JOB: "1", "RAY_JOB_STOP_WAIT_TIME_S": "30", "PYTHONUNBUFFERED": "1"}
         runtime_env = {
@@ -130,16 +141,34 @@ def _check(command: str, options: dict[str, Any], own: Mapping[str, Any]) -> Non
         options.setdefault("tag", default_tag(preflight(options)[0]))
 
 
-def _files_named(command: str, options: Mapping[str, Any], policy: str | None) -> dict[str, Path]:
+def _policies(policies: Any) -> list[str]:
+    found = listed(policies or [])
+    if not found:
+        raise InputError("evaluate needs a policy, but none is given. Name a .pkl, baseline:<name> or module:name.")
+    return [
+        own_policy("The policy", one) if names_code(one) or not isinstance(one, str | os.PathLike) else os.fspath(one)
+        for one in found
+    ]
+
+
+def _space_file(options: Mapping[str, Any]) -> str | None:
+    return options.get("space") or (options.get("kind") if str(options.get("kind")).endswith(".toml") else None)
+
+
+def _files_named(command: str, options: Mapping[str, Any], policies: list[str]) -> dict[str, Path]:
     if command == "evaluate":
-        named = [name for name in (policy, options.get("against")) if name and not name.startswith("baseline:")]
+        named = [
+            name
+            for name in (*policies, *options.get("against", ()))
+            if not isinstance(name, Named) and not name.startswith("baseline:")
+        ]
         named += [name for name in [options.get("markets", "")] if os.path.isfile(name)]
         return {name: input_file(name, "file") for name in named}
     files = named_files(options)
-    if space := options.get("space") or (options.get("kind") if str(options.get("kind")).endswith(".toml") else None):
+    if space := _space_file(options):
         fixed = read_space(space).fixed
         files |= named_files(fixed) | {
-            name: input_file(name, "file") for name in (space, fixed.get("behaviour")) if name
+            name: input_file(name, "file") for name in (space, *map(fixed.get, KERNELS)) if name
         }
     return files
 
@@ -155,12 +184,15 @@ def _extras(command: str, options: Mapping[str, Any], own: Mapping[str, Any]) ->
     return [*options.get("tracker", ()), *(extra for extra, is_wanted in wanted.items() if is_wanted)]
 
 
-def _stage(folder: Path, job: dict[str, Any], files: Mapping[str, Path]) -> None:
-    """All that is uploaded: the package, the named files, and the job's description."""
+def _stage(folder: Path, job: dict[str, Any], files: Mapping[str, Path], sources: Mapping[str, Path]) -> None:
+    """All that is uploaded: the package, the named files and code, and the job's description."""
     package = Path(phantom_market.__file__).parent
     shutil.copytree(package, folder / package.name, ignore=shutil.ignore_patterns("__pycache__", ".*"))
     places = {given: f"inputs/{index}/input{path.suffix}" for index, (given, path) in enumerate(files.items())}
-    for given, place in places.items():
-        (folder / place).parent.mkdir(parents=True)
-        shutil.copyfile(files[given], folder / place)
+    copies = {place: files[given] for given, place in places.items()} | {
+        f"code/{name}": path for name, path in sources.items()
+    }
+    for place, path in copies.items():
+        (folder / place).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, folder / place)
     write_json(folder / "job.json", job | {"files": places})

@@ -1,4 +1,4 @@
-"""Logged transitions: the `.npz` that `collect` writes and FMQ learns from. docs/fmq.md has the format."""
+"""Logged transitions: the `.npz` that `collect` writes and offline learners read. docs/fmq.md has the format."""
 
 from __future__ import annotations
 
@@ -11,14 +11,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from phantom_market.errors import InputError
-from phantom_market.files.io import FORMAT, StrPath, check_format, input_file, replacing
-from phantom_market.files.pickles import check_observation_version
-from phantom_market.market.layout import OBSERVATION_VERSION, observation_size
-from phantom_market.market.settings import Settings
-from phantom_market.options.sizes import check_memory
+from phantom_market.core.errors import InputError
+from phantom_market.core.memory import check_memory
+from phantom_market.core.writes import StrPath, replacing
+from phantom_market.files.reading import input_file
+from phantom_market.files.upgrade import FORMAT, check_observation_version, upgrade
+from phantom_market.shop.layout import LAYOUTS
+from phantom_market.shop.settings import Settings
 
 _REQUIRED = ("observations", "actions", "rewards", "next_observations", "terminated", "truncated")
+_VERSIONS = ("format", "observation_version")
 _BLOCK = 2**14
 
 
@@ -72,6 +74,10 @@ class Dataset:
         return int(self.actions.shape[1])
 
     @property
+    def observation_version(self) -> int:
+        return _version_of(self.observations, self.n_products)
+
+    @property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self._arrays().values())
 
@@ -87,6 +93,11 @@ class Dataset:
                 f"The dataset's actions have {self.n_products} products, but the markets have {n_products}. "
                 "Collect and train on the same markets."
             )
+        if self.observation_version != settings.observation_version:
+            raise InputError(
+                f"The dataset has observation version {self.observation_version}, but the run has "
+                f"{settings.observation_version}. Use --observation_version {self.observation_version}."
+            )
         scale = settings.action_scale_low, settings.action_scale_high
         if self.action_scale is not None and not np.allclose(self.action_scale, scale):
             low, high = self.action_scale
@@ -96,9 +107,16 @@ class Dataset:
             )
 
     def save(self, path: StrPath) -> None:
-        contents: dict[str, Any] = {"format": FORMAT, "observation_version": OBSERVATION_VERSION, **self._arrays()}
+        contents: dict[str, Any] = {"format": FORMAT, "observation_version": self.observation_version, **self._arrays()}
         with replacing(path) as partial, partial.open("wb") as file:
             np.savez(file, **contents)
+
+
+def _version_of(observations: NDArray, n_products: int) -> int:
+    """No two versions share a size. If none has this one, the first, whose size a message can then name."""
+    return next(
+        (version for version, layout in LAYOUTS.items() if observations.shape[-1:] == (layout.size(n_products),)), 1
+    )
 
 
 def _check_shapes(arrays: Mapping[str, NDArray]) -> None:
@@ -112,7 +130,8 @@ def _check_shapes(arrays: Mapping[str, NDArray]) -> None:
         raise InputError(f"The array actions has shape {actions.shape}, but it must be (rows, products). Reshape it.")
     counts = [len(array) for name, array in arrays.items() if array.ndim and name != "action_scale"]
     n, n_products = max(counts, key=counts.count), actions.shape[1]
-    states, per_product = (n, observation_size(n_products)), (n, n_products)
+    layout = LAYOUTS[_version_of(arrays["observations"], n_products)]
+    states, per_product = (n, layout.size(n_products)), (n, n_products)
     shapes = {
         "observations": states,
         "next_observations": states,
@@ -142,7 +161,7 @@ def _check_rows(name: str, array: NDArray, is_good: Callable[[NDArray], NDArray]
 def load_dataset(path: StrPath) -> Dataset:
     """A checked dataset. Nothing in the file is unpickled."""
     path = input_file(path, "dataset")
-    wanted = [*(field.name for field in dataclasses.fields(Dataset)), "format", "observation_version"]
+    wanted = [*(field.name for field in dataclasses.fields(Dataset)), *_VERSIONS]
     name = "file"
     try:
         with zipfile.ZipFile(path) as archive:
@@ -157,12 +176,18 @@ def load_dataset(path: StrPath) -> Dataset:
         raise InputError(
             f"{path} is not a whole .npz of plain arrays (reading {name}: {error}). Write it with numpy.savez."
         ) from error
-    if missing := [name for name in (*_REQUIRED, *wanted[-2:]) if name not in arrays]:
+    if missing := [name for name in (*_REQUIRED, *_VERSIONS) if name not in arrays]:
         raise InputError(f"{path} lacks the array {', '.join(missing)}. It has: {', '.join(found) or 'none'}. Add it.")
-    versions = {name: np.squeeze(arrays.pop(name)).tolist() for name in wanted[-2:]}
-    check_format(versions["format"], path)
-    check_observation_version(versions, path)
+    arrays = upgrade(arrays | {name: np.squeeze(arrays[name]).tolist() for name in _VERSIONS}, path)
+    _, version = (arrays.pop(name) for name in _VERSIONS)
+    check_observation_version(version, path)
     try:
-        return Dataset(**arrays)
+        dataset = Dataset(**arrays)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+    if dataset.observation_version != version:
+        raise InputError(
+            f"{path} says observation version {version}, but has the size of version "
+            f"{dataset.observation_version}. Correct that."
+        )
+    return dataset

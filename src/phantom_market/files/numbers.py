@@ -5,7 +5,7 @@ from __future__ import annotations
 import polars as pl
 from numpy.typing import NDArray
 
-from phantom_market.errors import InputError
+from phantom_market.core.errors import InputError
 from phantom_market.files.tables import Table
 
 # How exports spell "no value".

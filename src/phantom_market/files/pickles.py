@@ -5,14 +5,16 @@ from __future__ import annotations
 import io
 import math
 import pickle
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, cast
 
 import numpy as np
 
-from phantom_market.errors import InputError
-from phantom_market.files.io import StrPath, check_format, input_file, write_bytes
-from phantom_market.market.layout import OBSERVATION_VERSION
+from phantom_market.core.errors import InputError
+from phantom_market.core.writes import StrPath, write_bytes
+from phantom_market.files.reading import input_file
+from phantom_market.files.records import Checkpoint
+from phantom_market.files.upgrade import check_observation_version, upgrade
 
 
 class Forbidden(InputError):
@@ -92,11 +94,11 @@ def dumps(data: Any) -> bytes:
     return pickle.dumps(data, protocol=4)
 
 
-def write_pickle(path: StrPath, data: dict[str, Any]) -> None:
+def write_pickle(path: StrPath, data: Mapping[str, Any]) -> None:
     write_bytes(path, dumps(data))
 
 
-def read_policy_file(path: StrPath) -> dict[str, Any]:
+def read_policy_file(path: StrPath) -> Checkpoint:
     """A run's `.pkl` or one of its checkpoints. Nothing in the file is ever executed."""
     raw = input_file(path, "policy file").read_bytes()
     try:
@@ -111,15 +113,8 @@ def read_policy_file(path: StrPath) -> dict[str, Any]:
             f"{path} is cut short or is not a pickle. Use a whole .pkl written by phantom train."
         ) from error
     if isinstance(data, dict) and "format" in data:
-        check_format(data["format"], path)
+        data = upgrade(data, path)
         if isinstance(data.get("params"), dict) and isinstance(data.get("config"), dict):
-            return data
+            check_observation_version(data.get("observation_version"), path)
+            return cast(Checkpoint, data)
     raise InputError(f"{path} is a pickle, but not of a run: it needs format, params and config. Use a run's .pkl.")
-
-
-def check_observation_version(record: dict[str, Any], source: StrPath) -> None:
-    if (version := record.get("observation_version")) != OBSERVATION_VERSION:
-        raise InputError(
-            f"{source} was made for observation version {version}, but this release has version "
-            f"{OBSERVATION_VERSION}. Use the release that wrote it, or make it again."
-        )

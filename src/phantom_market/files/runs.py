@@ -8,15 +8,18 @@ import itertools
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast, get_args
 
 import filelock
 
-from phantom_market.errors import InputError
-from phantom_market.files.io import NewerFormat, StrPath, read_json, remove_partials, write_bytes
+from phantom_market.core.errors import InputError
+from phantom_market.core.writes import StrPath, remove_partials, write_bytes
 from phantom_market.files.pickles import Forbidden, dumps, read_policy_file
+from phantom_market.files.reading import read_json
+from phantom_market.files.records import Checkpoint, RunLog, Status
+from phantom_market.files.upgrade import NewerFormat
 
-STATUSES = ("running", "finished", "interrupted", "failed")
+STATUSES = get_args(Status)
 
 
 def is_run(data: Any) -> bool:
@@ -30,12 +33,12 @@ def is_run(data: Any) -> bool:
     )
 
 
-def load_run(path: StrPath) -> dict[str, Any]:
+def load_run(path: StrPath) -> RunLog:
     """A run's JSON log, as a dict."""
     data = read_json(path, "run log")
     if not is_run(data):
         raise InputError(f"{path} is not a run's log: it needs status, config, log and final. Give runs/<tag>.json.")
-    return data
+    return cast(RunLog, data)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,7 +78,7 @@ class RunFiles:
     def exists(self) -> bool:
         return self.log.exists() or self.policy.exists() or bool(self.checkpoints())
 
-    def read_log(self) -> dict[str, Any] | None:
+    def read_log(self) -> RunLog | None:
         """The log, or None if it is missing or torn."""
         try:
             return load_run(self.log)
@@ -84,7 +87,7 @@ class RunFiles:
         except InputError:
             return None
 
-    def save_checkpoint(self, record: dict[str, Any], keep: int, is_best: bool = False) -> Path:
+    def save_checkpoint(self, record: Checkpoint, keep: int, is_best: bool = False) -> Path:
         path, data = self.checkpoint(record["step"]), dumps(record)
         # The best goes first, so that no checkpoint claims a best score whose weights were not kept.
         if is_best:
@@ -94,7 +97,7 @@ class RunFiles:
             old.unlink()
         return path
 
-    def newest_checkpoint(self, warn: Callable[[str], None]) -> dict[str, Any] | None:
+    def newest_checkpoint(self, warn: Callable[[str], None]) -> Checkpoint | None:
         """The newest whole checkpoint, or None if the run has saved nothing."""
         candidates = [*reversed(self.checkpoints()), *(path for path in (self.policy, self.best) if path.exists())]
         for path in candidates:

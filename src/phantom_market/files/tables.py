@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import csv
 import dataclasses
@@ -15,9 +14,10 @@ from typing import Any
 
 import polars as pl
 
-from phantom_market.console import warn
-from phantom_market.errors import InputError, require
-from phantom_market.files.io import StrPath, decode, input_file
+from phantom_market.core.console import warn
+from phantom_market.core.errors import InputError, require
+from phantom_market.core.writes import StrPath
+from phantom_market.files.reading import decode, input_file
 
 _SEPARATORS = (",", ";", "\t", "|")
 _HEAD_ROWS = 200
@@ -66,14 +66,14 @@ def read_table(path: StrPath, what: str, known: Collection[str] = ()) -> Table:
     """`known` holds column names to expect, which help to tell the header from a title above it."""
     path, expected = input_file(path, what), {plain_name(name) for name in known}
     with path.open("rb") as file:
-        head = file.read(2**16)
+        head = file.read(4)
     try:
         if head.startswith(b"PAR1"):
             return _tidy(path, pl.read_parquet(path, glob=False), first_line=1)
         if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
             return _read_workbook(path, expected)
-        source = _as_utf8(path, head)
-        if re.match(r"\s*(\[\s*)?\{", decode(head)) or path.suffix.lower() in (".jsonl", ".ndjson"):
+        source = re.sub(rb"\r+\n?", b"\n", decode(path.read_bytes(), path).encode()).rstrip(b"\x1a")
+        if re.match(rb"\s*(\[\s*)?\{", source) or path.suffix.lower() in (".jsonl", ".ndjson"):
             return _tidy(path, _read_json(source), first_line=1)
         return _read_separated(path, source, expected)
     except (pl.exceptions.PolarsError, csv.Error) as error:
@@ -84,22 +84,7 @@ def read_table(path: StrPath, what: str, known: Collection[str] = ()) -> Table:
         ) from error
 
 
-def _as_utf8(path: Path, head: bytes) -> Path | bytes:
-    """The file itself if Polars can read it where it lies, or else its text as clean UTF-8."""
-    if b"\0" not in head and not head.startswith(codecs.BOM_UTF8) and not re.search(rb"\r(?!\n|$)", head):
-        decoder = codecs.getincrementaldecoder("utf-8")()
-        try:
-            with path.open("rb") as file:
-                while block := file.read(2**24):
-                    decoder.decode(block)
-                decoder.decode(b"", final=True)
-            return path
-        except UnicodeDecodeError:
-            pass
-    return re.sub(r"\r+\n?", "\n", decode(path.read_bytes())).rstrip("\x1a").encode()
-
-
-def _read_json(source: Path | bytes) -> pl.DataFrame:
+def _read_json(source: bytes) -> pl.DataFrame:
     """JSON lines, or one list of objects. A line that is no object is kept whole, for the caller to count."""
     with contextlib.suppress(pl.exceptions.PolarsError):
         return pl.read_ndjson(source, infer_schema_length=None)
@@ -119,7 +104,7 @@ def _read_json(source: Path | bytes) -> pl.DataFrame:
             ]
         return value if value is None or isinstance(value, str) else None if value == [] else json.dumps(value)
 
-    text = (source if isinstance(source, bytes) else source.read_bytes()).decode()
+    text = source.decode()
     rows = (
         whole
         if isinstance(whole := parsed(text), list)
@@ -132,8 +117,8 @@ def _read_json(source: Path | bytes) -> pl.DataFrame:
     return pl.from_dicts(cells, infer_schema_length=None, strict=False)
 
 
-def _read_separated(path: Path, source: Path | bytes, expected: set[str]) -> Table:
-    with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
+def _read_separated(path: Path, source: bytes, expected: set[str]) -> Table:
+    with io.BytesIO(source) as file:
         lines = [line.decode() for _ in range(_HEAD_ROWS) if (line := file.readline(2**22))]
 
     def reading(separator: str) -> tuple[tuple[float, ...], str, int, list[str]]:
@@ -152,12 +137,10 @@ def _read_separated(path: Path, source: Path | bytes, expected: set[str]) -> Tab
     return _named(path, body, [*header, ""], at + 2, separator)
 
 
-def _read_body(source: Path | bytes, separator: str, offset: int, width: int) -> pl.DataFrame:
+def _read_body(source: bytes, separator: str, offset: int, width: int) -> pl.DataFrame:
     """Everything after the header, as text, with a spare column that catches cells beyond the last."""
-    data = source if isinstance(source, bytes) else source.read_bytes()
     header = separator.join(map(str, range(width))).encode() + b"\n"
-    body = b"".join([header, memoryview(data)[offset:]])
-    del data
+    body = b"".join([header, memoryview(source)[offset:]])
     if separator.encode() + b' "' in body[: 2**16]:  # Typed by hand, with a space before a quoted cell.
         body = body.replace(separator.encode() + b' "', separator.encode() + b'"')
     return pl.read_csv(body, separator=separator, infer_schema=False, truncate_ragged_lines=True)

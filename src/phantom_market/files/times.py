@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import polars as pl
 
-from phantom_market.errors import InputError
+from phantom_market.core.errors import InputError
 from phantom_market.files.numbers import MISSING, read_numbers
 from phantom_market.files.tables import Table
 

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from phantom_market import console
-from phantom_market.files.io import StrPath, output_file, plain, replacing
+from phantom_market.core import console
+from phantom_market.core.rules import switch, text
+from phantom_market.core.writes import StrPath, output_file, plain, replacing
+from phantom_market.files.behaviours import load_behaviour
 from phantom_market.fitting.event_options import EVENT_OPTIONS, skipped_lines
-from phantom_market.market.behaviour import END, START
-from phantom_market.market.sessions import class_kernels
-from phantom_market.options.resolve import load_behaviour
-from phantom_market.options.spec import Option, with_defaults
-from phantom_market.values import switch, text
+from phantom_market.options.option import Option, documented, with_defaults
+from phantom_market.shop.behaviour import END, START
+from phantom_market.shop.sessions import class_kernels
 
 if TYPE_CHECKING:
     from phantom_market.fitting.event_log import EventLog
@@ -35,6 +35,7 @@ AUDIT_OPTIONS = {
 }
 
 
+@documented(AUDIT_OPTIONS)
 def audit(path: StrPath, **options: Any) -> dict[str, Any]:
     """`{"alpha", "ci95", "sessions", "fits", "days", ...}`. `options` are the flags of `phantom audit`.
 

@@ -14,6 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from phantom_market.market.parts.normal import deviation, log_share_beyond
+
 # Real demand bends the other way from ours, so a free fit would run into the tail where nobody buys.
 LEAST_WILLING = 0.2
 _LARGEST_CV = 2.0
@@ -38,7 +40,7 @@ class Cells(NamedTuple):
         return Cells(*(column[index] for column in self))
 
 
-class Curve(NamedTuple):
+class DemandModel(NamedTuple):
     """`evaluate(shape (series, S), series (n,), price (n,))` gives the log of demand over that at the median
     price (n,), and its derivatives (n, S). `centre` and `spread` are a weak prior on the shape."""
 
@@ -51,7 +53,7 @@ class Curve(NamedTuple):
 
 def _hazard(z: NDArray) -> NDArray:
     """The slope of log Phi."""
-    return np.exp(-0.5 * z * z - special.log_ndtr(z)) / np.sqrt(2 * np.pi)
+    return np.exp(-0.5 * z * z - log_share_beyond(-z)) / np.sqrt(2 * np.pi)
 
 
 # The lowest z at the median price for each log elasticity: by LEAST_WILLING, or sooner by _LARGEST_CV.
@@ -65,6 +67,12 @@ def z_and_slope(shape: NDArray) -> tuple[NDArray, NDArray]:
     return z, np.exp(shape[..., 1]) / _hazard(z)
 
 
+def valuation_and_cv(shape: NDArray) -> tuple[NDArray, NDArray]:
+    """The market's own fields for a `shape`. The valuation is relative to the median price."""
+    z, slope = z_and_slope(shape)
+    return 1 + z / slope, 1 / (slope + z)
+
+
 def derivatives(function: Callable[[NDArray], tuple[NDArray, ...]], shape: NDArray) -> NDArray:
     """(outputs, series, S), by central differences."""
     steps = 1e-5 * np.eye(shape.shape[-1])
@@ -72,27 +80,27 @@ def derivatives(function: Callable[[NDArray], tuple[NDArray, ...]], shape: NDArr
 
 
 def _willing(shape: NDArray, series: NDArray, price: NDArray) -> tuple[NDArray, NDArray]:
-    (z, slope), (dz, dslope) = z_and_slope(shape), derivatives(z_and_slope, shape)
-    here = z[series] - slope[series] * (price - 1)
-    log_share = special.log_ndtr(here)
+    z, (dz, dslope) = z_and_slope(shape)[0], derivatives(z_and_slope, shape)
+    here = -deviation(price, *(field[series] for field in valuation_and_cv(shape)))
+    log_share = log_share_beyond(-here)
     hazard = np.exp(np.minimum(-0.5 * here * here - log_share, 20.0)) / np.sqrt(2 * np.pi)
     jacobian = (hazard - _hazard(z)[series])[:, None] * dz[series] - (hazard * (price - 1))[:, None] * dslope[series]
-    return log_share - special.log_ndtr(z)[series], jacobian
+    return log_share - log_share_beyond(-z)[series], jacobian
 
 
 def _log_log(shape: NDArray, series: NDArray, price: NDArray) -> tuple[NDArray, NDArray]:
     return shape[series, 0] * np.log(price), np.log(price)[:, None]
 
 
-WILLINGNESS = Curve(_willing, centre=(0.8, 0.5), spread=(1.5, 1.5), lowest=(0.0, -7.0), highest=(3.5, 4.5))
-LOG_LOG = Curve(_log_log, centre=(-1.5,), spread=(4.0,), lowest=(-100.0,), highest=(100.0,))
+WILLINGNESS = DemandModel(_willing, centre=(0.8, 0.5), spread=(1.5, 1.5), lowest=(0.0, -7.0), highest=(3.5, 4.5))
+LOG_LOG = DemandModel(_log_log, centre=(-1.5,), spread=(4.0,), lowest=(-100.0,), highest=(100.0,))
 
 
 @dataclasses.dataclass
 class Fit:
     """parameters: (series, D). covariance: (series, D, D), given any bound that binds. dispersion: (series,)."""
 
-    curve: Curve
+    curve: DemandModel
     parameters: NDArray
     covariance: NDArray
     dispersion: NDArray
@@ -117,7 +125,7 @@ def blocks(n: int) -> Iterator[slice]:
     return (slice(start, start + _BLOCK) for start in range(0, n, _BLOCK))
 
 
-def fit_demand(curve: Curve, cells: Cells, products: NDArray, rounds: int = _POOLING_ROUNDS) -> Fit:
+def fit_demand(curve: DemandModel, cells: Cells, products: NDArray, rounds: int = _POOLING_ROUNDS) -> Fit:
     """`products` (series,) says which series to pool. Empirical Bayes sets how strongly: thin series lean most."""
     n_series, n_controls = len(products), cells.controls.shape[1]
     rows, units = (np.bincount(cells.series, column, n_series) for column in (cells.rows, cells.units))

@@ -11,11 +11,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from phantom_market.errors import InputError
-from phantom_market.files.io import StrPath
+from phantom_market.core.errors import InputError
+from phantom_market.core.writes import StrPath
 from phantom_market.files.tables import Table, plain_name, read_table
 from phantom_market.files.times import read_times
-from phantom_market.market.behaviour import BUYING, END, EVENTS, START
+from phantom_market.shop.behaviour import BUYING, END, EVENTS, START
 
 _USUAL_NAMES = {
     "session": ("sessionId", "session", "visit_id", "sid", "user_session"),

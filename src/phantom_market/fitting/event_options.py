@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from phantom_market.files.io import read_json
-from phantom_market.market.behaviour import EVENTS
-from phantom_market.options.spec import Option, assignments, read_toml
-from phantom_market.values import choice, table, text
+from phantom_market.core.rules import choice, table, text
+from phantom_market.files.reading import read_json, read_toml
+from phantom_market.options.option import Option, assignments
+from phantom_market.shop.behaviour import EVENTS
 
 
 def mapping_rule(name: str, raw: Any) -> dict[str, str]:

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from scipy import special
 
-from phantom_market.errors import InputError
+from phantom_market.core.errors import InputError
+from phantom_market.core.memory import check_memory
 from phantom_market.fitting import demand
 from phantom_market.fitting.demand import Cells, Fit
 from phantom_market.fitting.sales_table import Sales
 from phantom_market.market.fields import MAX_MARKETS, MAX_PRODUCTS
-from phantom_market.options.sizes import check_memory
+from phantom_market.market.parts.normal import share_above
 
 # The data says nothing of prices further than this beyond those seen.
 _BOUND_MARGIN = 1.05
@@ -162,21 +162,21 @@ def _heldout_error(rows: pl.DataFrame, products: NDArray) -> dict[str, float] | 
 
 def _with_parameters(series: pl.DataFrame, fit: Fit, own_slopes: NDArray) -> pl.DataFrame:
     def log_fields(shape: NDArray) -> tuple[NDArray, NDArray]:
-        z, slope = demand.z_and_slope(shape)
-        return np.log1p(z / slope), -np.log(slope + z)
+        valuation, cv = demand.valuation_and_cv(shape)
+        return np.log(valuation), np.log(cv)
 
     shape, covariance = fit.parameters[:, fit.shaping], fit.covariance[:, fit.shaping, fit.shaping]
-    relative_valuation, cv = np.exp(log_fields(shape))
+    relative_valuation, cv = demand.valuation_and_cv(shape)
     jacobian = demand.derivatives(log_fields, shape)
     spread = np.einsum("asi,sij,bsj->abs", jacobian, covariance, jacobian)
     errors = np.sqrt(np.maximum(np.einsum("aas->as", spread), 1e-18))
-    willing, half_width = special.ndtr(demand.z_and_slope(shape)[0]), 1.96 * np.sqrt(covariance[:, 1, 1])
+    willing, half_width = share_above(1.0, relative_valuation, cv), 1.96 * np.sqrt(covariance[:, 1, 1])
 
     low, high, cost, median = (
         series[name].to_numpy() for name in ("price_low", "price_high", "unit_cost", "median_price")
     )
     valuation, grid = relative_valuation * median, np.linspace(low, high, 60)
-    best = np.argmax((grid - cost) * special.ndtr((valuation - grid) / (cv * valuation)), axis=0)
+    best = np.argmax((grid - cost) * share_above(grid, valuation, cv), axis=0)
     has_moved, has_sold = (series["highest"] > series["lowest"] * 1.001).to_numpy(), series["total"].to_numpy() > 0
     flags = {
         "price never moved": ~has_moved,

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from phantom_market.errors import InputError
-from phantom_market.files.io import FORMAT, StrPath, output_file, write_json
+from phantom_market.core.errors import InputError
+from phantom_market.core.rules import POSITIVE, ListOf, Number, choice, switch, text
+from phantom_market.core.writes import StrPath, output_file, write_json
+from phantom_market.files.upgrade import FORMAT
 from phantom_market.fitting.event_options import EVENT_OPTIONS, skipped_lines
-from phantom_market.market.behaviour import ACTORS, BUYING, DEFAULT_BEHAVIOUR, END, EVENTS, PURCHASE, START, Behaviour
-from phantom_market.options.spec import Option, assignments, with_defaults
-from phantom_market.values import POSITIVE, ListOf, Number, choice, switch, text
+from phantom_market.options.option import Option, assignments, documented, with_defaults
+from phantom_market.shop.behaviour import ACTORS, BUYING, DEFAULT_BEHAVIOUR, END, EVENTS, PURCHASE, START, Behaviour
 
 
 def shares_rule(name: str, raw: Any) -> tuple[float, float]:
@@ -41,6 +42,7 @@ BEHAVIOUR_OPTIONS = {
 }
 
 
+@documented(BEHAVIOUR_OPTIONS)
 def fit_behaviour(path: StrPath, **options: Any) -> dict[str, Any]:
     """The content of a file for `--behaviour`, which is written if `out` is given.
 

@@ -6,10 +6,11 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from phantom_market import console
-from phantom_market.files.io import FORMAT, StrPath, output_file, plain, write_json
-from phantom_market.options.spec import Option, with_defaults
-from phantom_market.values import ListOf, choice, switch, text
+from phantom_market.core import console
+from phantom_market.core.rules import ListOf, choice, switch, text
+from phantom_market.core.writes import StrPath, output_file, plain, write_json
+from phantom_market.files.upgrade import FORMAT
+from phantom_market.options.option import Option, documented, with_defaults
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -29,6 +30,7 @@ SALES_OPTIONS = {
 }
 
 
+@documented(SALES_OPTIONS)
 def fit_sales(path: StrPath, **options: Any) -> dict[str, Any]:
     """The content of a markets file, which is written, with a plot, if `out` is given.
 

@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from phantom_market.errors import InputError
-from phantom_market.files.io import StrPath
+from phantom_market.core.errors import InputError
+from phantom_market.core.writes import StrPath
 from phantom_market.files.numbers import read_numbers
 from phantom_market.files.tables import Table, read_table
 

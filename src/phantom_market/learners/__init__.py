@@ -1,23 +1,90 @@
-"""The learners. Each module offers `train(job)` and `act(spec, params, obs, key)`."""
+"""The learners, and the options of `train`. Each learner is a `Learner`, which needs no JAX until it runs."""
 
 from __future__ import annotations
 
+import dataclasses
 import importlib
-from types import ModuleType
+from collections.abc import Iterable
+from typing import Any, cast
 
-# The module that trains, and the one that acts, which needs no Brax and so loads quickly.
-_MODULES = {
-    "ppo": ("ppo", "actor"),
-    "a2c": ("ppo", "actor"),
-    "dqn": ("dqn", "action_values"),
-    "qtable": ("qtable", "action_values"),
-    "fmq": ("fmq.loop", "fmq.model"),
+from phantom_market.core.errors import InputError, suggest
+from phantom_market.core.named import Named, instance_of, require_named_again, sole_instance
+from phantom_market.core.rules import OursOrYours, shown
+from phantom_market.learners.base import SHARED_OPTIONS, Learner
+from phantom_market.options.config import COMMON_OPTIONS
+from phantom_market.options.option import Option
+
+# `module:class` in this package.
+_REGISTRY = {
+    "ppo": "ppo:PPO",
+    "a2c": "ppo:A2C",
+    "dqn": "q_learning:DQN",
+    "qtable": "q_learning:QTable",
+    "fmq": "fmq:FlowMapQ",
 }
+_EXPECTED = "a subclass of phantom_market.Learner"
 
 
-def training(algo: str) -> ModuleType:
-    return importlib.import_module(f"{__name__}.{_MODULES[algo][0]}")
+def _built(entry: str) -> Learner:
+    module, name = entry.split(":")
+    return cast(Learner, sole_instance(getattr(importlib.import_module(f"{__name__}.{module}"), name)))
 
 
-def acting(algo: str) -> ModuleType:
-    return importlib.import_module(f"{__name__}.{_MODULES[algo][1]}")
+LEARNERS = {name: _built(entry) for name, entry in _REGISTRY.items()}
+
+
+def learner_of(algo: str) -> Learner:
+    """From a checked `--algo`, or one of ours from a stored run."""
+    if isinstance(algo, Named):
+        return cast(Learner, algo.target)
+    require_named_again({"algo": algo}, {}, "The run")
+    if not isinstance(algo, str) or algo not in LEARNERS:
+        raise InputError(f"The run's learner is {algo!r}, which this release lacks. Upgrade phantom-market.")
+    return LEARNERS[algo]
+
+
+def own_learner(label: str, raw: Any) -> Named:
+    named = instance_of(Learner, label, raw, _EXPECTED)
+    learner = named.target
+    for method in ("train", "act"):
+        if getattr(type(learner), method) is getattr(Learner, method):
+            raise InputError(f"The learner {named} has no {method}, but it needs train and act. Define it.")
+    for name, option in learner.options.items():
+        if not isinstance(option, Option):
+            raise InputError(
+                f'The option {name} of {named} is {shown(option)}, but must be like Option(Number(0), "help", 0.5).'
+            )
+    known = ["steps", *SHARED_OPTIONS, *learner.options]
+    if unknown := [name for name in learner.defaults if name not in known]:
+        raise InputError(
+            f"{named} has a default for {unknown[0]}, which is not among its options. {suggest(unknown[0], known)}"
+        )
+    return named
+
+
+def options_of(algo: str) -> dict[str, Option]:
+    """A learner's own options, for a table. They have no default there, since that depends on the device."""
+    options = learner_of(algo).options
+    return {
+        name: dataclasses.replace(option, default=None, group=f"learner {algo}") for name, option in options.items()
+    }
+
+
+algo_rule = OursOrYours(tuple(LEARNERS), own_learner)
+
+LEARNER_OPTIONS = dict(SHARED_OPTIONS)
+for _algo in LEARNERS:  # An option that learners share is listed under the first.
+    LEARNER_OPTIONS |= {name: option for name, option in options_of(_algo).items() if name not in LEARNER_OPTIONS}
+TRAIN_OPTIONS = {
+    **COMMON_OPTIONS,
+    "algo": Option(algo_rule, "the learner, or yours as module:name", "ppo", "learner", options_of),
+    **LEARNER_OPTIONS,
+}
+# How a trained policy acts, which an evaluation may change.
+ACTING_OPTIONS = {name: LEARNER_OPTIONS[name] for learner in LEARNERS.values() for name in learner.acting}
+
+
+def applies_to(algo: str, name: str, others: Iterable[str] = ()) -> bool:
+    """False for an option that only other learners take: ours, or the `others` of a study."""
+    is_a_learners = name in LEARNER_OPTIONS or any(name in learner_of(other).options for other in others)
+    return name in learner_of(algo).names or not is_a_learners

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import linen as nn
 
-from phantom_market.learners.trained import Spec
-from phantom_market.market.observation import split_observation
+from phantom_market.core.errors import InputError
+from phantom_market.core.named import Named, blaming
+from phantom_market.learners.trained import PolicySpec
+from phantom_market.market.effects import shapes_of
 
 Activation = Callable[[jax.Array], jax.Array]
 _HEADS = 2
@@ -82,7 +85,7 @@ class ShopValue(nn.Module):
 class Network:
     """A Flax module as `init(key, obs)` and `apply(params, obs)` on flat observations, at a precision."""
 
-    def __init__(self, spec: Spec, module: nn.Module, finish: Callable[[jax.Array], jax.Array]) -> None:
+    def __init__(self, spec: PolicySpec, module: nn.Module, finish: Callable[[jax.Array], jax.Array]) -> None:
         self._spec, self._module, self._finish = spec, module, finish
 
     def init(self, key: jax.Array, obs: jax.Array) -> Any:
@@ -93,7 +96,7 @@ class Network:
         return self._finish(in_precision(self._spec.precision, self._module, params, *self._inputs(obs)))
 
     def _inputs(self, obs: jax.Array) -> tuple[jax.Array, ...]:
-        return (obs,) if self._spec.network == "mlp" else split_observation(obs)
+        return (obs,) if self._spec.network == "mlp" else self._spec.layout.split(obs)
 
 
 def in_precision(precision: str, module: nn.Module, params: Any, *inputs: jax.Array) -> jax.Array:
@@ -102,18 +105,43 @@ def in_precision(precision: str, module: nn.Module, params: Any, *inputs: jax.Ar
     return jnp.asarray(module.apply(params, *inputs), jnp.float32)
 
 
-def action_network(spec: Spec, outputs: int) -> Network:
-    """Observations (..., size) to (..., action_size, outputs)."""
+def product_module(spec: PolicySpec, hidden: tuple[int, ...], outputs: int, **ours: Any) -> nn.Module:
+    """(..., P, F) and (..., G) to (..., P, outputs). `ours` are attributes that only `ProductNet` has."""
     activation = getattr(nn, spec.activation)
+    if isinstance(spec.network, Named):
+        return cast(nn.Module, spec.network.target(hidden=hidden, outputs=outputs, activation=activation))
+    return ProductNet(hidden, outputs, activation, attend=spec.network == "attention", **ours)
+
+
+def check_network(spec: PolicySpec) -> None:
+    """Traces a user's network, so that one of the wrong shape is refused before any work begins."""
+    if not isinstance(network := getattr(spec, "network", None), Named):
+        return
+    rule = "It must map products (..., P, F) and shop (..., G) to (..., P, outputs), with no state but its params."
+    for leading in ((), (4,), (5, 4)):
+        inputs = spec.layout.split(np.zeros((*leading, spec.layout.size(spec.n_products)), np.float32))
+        with blaming(f"The network {network}", rule):
+            module = product_module(spec, spec.hidden, 2)
+            result, variables = jax.eval_shape(module.init_with_output, jax.random.PRNGKey(0), *inputs)
+            jax.eval_shape(module.apply, {"params": variables["params"]}, *inputs)
+        if getattr(result, "shape", None) != (wanted := (*leading, spec.n_products, 2)):
+            raise InputError(f"The network {network} gave {shapes_of(result)} where {wanted} was expected. {rule}")
+
+
+def action_network(spec: PolicySpec, outputs: int) -> Network:
+    """The run's `--network`, from observations (..., size) to (..., action_size, outputs).
+
+    It has `init(key, obs)` and `apply(params, obs)`.
+    """
     if spec.network == "mlp":
         actions = spec.settings.action_size(spec.n_products)
-        module = _brax_mlp((*spec.hidden, outputs * actions), activation)
+        module = _brax_mlp((*spec.hidden, outputs * actions), getattr(nn, spec.activation))
         return Network(spec, module, lambda y: jnp.swapaxes(y.reshape(*y.shape[:-1], outputs, actions), -1, -2))
-    module = ProductNet(spec.hidden, outputs, activation, attend=spec.network == "attention", pool=True)
+    module = product_module(spec, spec.hidden, outputs, pool=True)
     return Network(spec, module, lambda y: y.mean(axis=-2, keepdims=True) if spec.settings.action == "uniform" else y)
 
 
-def value_network(spec: Spec) -> Network:
+def value_network(spec: PolicySpec) -> Network:
     """Observations (..., size) to values (...)."""
     activation = getattr(nn, spec.activation)
     is_flat = spec.network == "mlp"
@@ -122,7 +150,7 @@ def value_network(spec: Spec) -> Network:
 
 
 def _brax_mlp(sizes: tuple[int, ...], activation: Activation) -> nn.Module:
-    from phantom_market import shim  # noqa: F401  # isort: skip  (Brax is slow to load, and only mlp needs it.)
+    from phantom_market.envs import shim  # noqa: F401  # isort: skip  (Brax is slow to load, and only mlp needs it.)
     from brax.training.networks import MLP
 
     return MLP(layer_sizes=sizes, activation=activation)

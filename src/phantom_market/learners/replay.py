@@ -54,3 +54,8 @@ def transition(before: Any, action: jax.Array, after: Any, parts: int) -> Transi
     reward = after.info["product_reward"] * parts if parts > 1 else after.reward[:, None]
     terminated = (after.done > 0) & (after.info["truncation"] == 0)
     return Transition(before.obs, action, reward, after.info["final_obs"], terminated)
+
+
+def td_targets(reward: jax.Array, terminated: jax.Array, next_value: jax.Array, discounting: float) -> jax.Array:
+    """reward and next_value: (rows, parts). terminated: bool (rows,)."""
+    return jax.lax.stop_gradient(reward + discounting * jnp.where(terminated[:, None], 0.0, next_value))

@@ -3,52 +3,71 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import struct
 
-from phantom_market import learners
-from phantom_market.errors import InputError
-from phantom_market.files.io import StrPath
-from phantom_market.files.pickles import check_observation_version, read_policy_file
-from phantom_market.market.layout import observation_size, products_in
-from phantom_market.market.settings import Settings
+from phantom_market._moved import keep_former_names
+from phantom_market.core.errors import InputError
+from phantom_market.core.named import Named
+from phantom_market.core.writes import StrPath
+from phantom_market.files.pickles import read_policy_file
+from phantom_market.files.records import Checkpoint
+from phantom_market.learners import learner_of
+from phantom_market.learners.code_again import CODE_AGAIN, with_code_again
 from phantom_market.options.config import Config
-from phantom_market.options.defaults import ALGORITHMS
-from phantom_market.policy import Policy, View
+from phantom_market.options.option import check_options
+from phantom_market.policies.base import Policy, View
+from phantom_market.shop.layout import LAYOUTS, Layout
+from phantom_market.shop.settings import Settings
 
 
 @dataclasses.dataclass(frozen=True)
-class Spec:
-    """The options that say how weights become actions. It is hashable, so `jit` can key on it."""
+class PolicySpec:
+    """What says how weights become actions. The learner's options are attributes: `spec.hidden`.
+
+    It is hashable, so `jit` can key on it. `code` holds the user's objects, which their names alone do not identify.
+    """
 
     algo: str
-    network: str
-    hidden: tuple[int, ...]
-    value_hidden: tuple[int, ...]
-    activation: str
-    precision: str
-    normalize_observations: bool
-    bins: int
-    action_clip: float
-    selector: str
-    n_candidates: int
-    beam_width: int
-    beam_branches: int
-    beam_rounds: int
-    beam_snr: float
-    beam_eta: float
+    options: tuple[tuple[str, Any], ...]
     n_products: int
     settings: Settings
+    code: tuple[Any, ...] = ()
 
     @classmethod
-    def of(cls, config: Config) -> Spec:
-        return cls(**{field.name: getattr(config, field.name) for field in dataclasses.fields(cls)})
+    def of(cls, config: Config) -> PolicySpec:
+        code = tuple(value.target for value in (config.algo, *config.learning.values()) if isinstance(value, Named))
+        return cls(config.algo, tuple(config.learning.items()), config.n_products, config.settings, code)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in (options := dict(vars(self).get("options", ()))):
+            raise AttributeError(f"This policy's learner has no option {name}. List it in its `defaults` or `options`.")
+        return options[name]
+
+    @property
+    def layout(self) -> Layout:
+        return self.settings.layout
+
+    def products_in(self, shape: tuple[int, ...]) -> int:
+        """The number of products in observations of this shape, which must be of the policy's own version."""
+        size, version = shape[-1] if shape else 0, self.settings.observation_version
+        if n_products := self.layout.products_in(size):
+            return n_products
+        other = next((number for number, layout in LAYOUTS.items() if layout.products_in(size)), None)
+        raise InputError(
+            f"The observation is of version {other}, but the policy reads version {version}. Make the environment "
+            f"with observation_version={version}."
+            if other
+            else f"The observation has shape {shape}, but its last axis must be that of a MarketEnv's, such as "
+            f"{self.layout.size(self.n_products)} for {self.n_products} products. Pass state.obs."
+        )
 
     def check_products(self, n_products: int) -> None:
-        if self.network == "mlp" and n_products != self.n_products:
+        if getattr(self, "network", None) == "mlp" and n_products != self.n_products:
             raise InputError(
                 f"The markets have {n_products} products, but this policy's mlp network works only with the "
                 f"{self.n_products} that it was trained on. Use that many, or train with --network shared."
@@ -59,19 +78,13 @@ class TrainedPolicy(Policy):
     """A callable from observations (..., size) to actions, under `jit` and `vmap` too."""
 
     params: Any
-    spec: Spec = struct.field(pytree_node=False)
+    spec: PolicySpec = struct.field(pytree_node=False)
 
     def __call__(self, obs: Any, key: jax.Array | None = None) -> jax.Array:
         """Only policies that sample use `key`; without one, the same observation gives the same action."""
         obs = jnp.asarray(obs, jnp.float32)
-        n_products = products_in(obs.shape[-1]) if obs.ndim else None
-        if n_products is None:
-            raise InputError(
-                f"The observation has shape {obs.shape}, but its last axis must be that of a MarketEnv's, such as "
-                f"{observation_size(self.spec.n_products)} for {self.spec.n_products} products. Pass state.obs."
-            )
-        self.spec.check_products(n_products)
-        return learners.acting(self.spec.algo).act(self.spec, self.params, obs, key)
+        self.spec.check_products(self.spec.products_in(obs.shape))
+        return learner_of(self.spec.algo).act(self.spec, self.params, obs, key)
 
     def act(self, settings: Settings, memory: Any, view: View, key: jax.Array) -> tuple[jax.Array, Any]:
         return self(view.obs, key), memory
@@ -84,27 +97,36 @@ class TrainedPolicy(Policy):
         return self is other
 
 
-def stored_config(record: dict[str, Any], path: StrPath) -> Config:
-    """The config of a stored policy, which must have been made for this release's observations."""
-    check_observation_version(record, path)
-    config = Config.from_dict(record["config"])
-    if config.algo not in ALGORITHMS or not config.n_products:
-        raise InputError(f"{path} has no config that this release can use (algo {config.algo!r}). Upgrade, or retrain.")
-    return config
+def load_policy(path: StrPath, *, network: Any = None, algo: Any = None) -> TrainedPolicy:
+    """The policy in a run's `.pkl` or in any of its checkpoints: a function from observations to actions.
 
-
-def load_policy(path: StrPath) -> TrainedPolicy:
-    """The policy in a run's `.pkl` or in any of its checkpoints. Nothing in the file is executed."""
+    Nothing in the file is executed or imported, so a `network` or `algo` of your own must be named again.
+    """
     record = read_policy_file(path)
-    return policy_of(record, stored_config(record, path), path)
+    return policy_of(
+        record, stored_spec(record, check_options({"network": network, "algo": algo}, CODE_AGAIN), path), path
+    )
 
 
-def policy_of(record: dict[str, Any], config: Config, path: StrPath) -> TrainedPolicy:
+def stored_spec(record: Checkpoint, given: Mapping[str, Any], path: StrPath) -> PolicySpec:
+    """`given` holds checked `CODE_AGAIN`, and options of how the policy acts."""
+    stored = with_code_again(record["config"], given, path)
+    if not stored.get("n_products"):
+        raise InputError(f"{path} has no config that this release can use. Use a .pkl as phantom train wrote it.")
+    learner = learner_of(stored.get("algo", "ppo"))
+    stored = learner.defaults_for() | stored | {name: given[name] for name in learner.acting if name in given}
+    # Acting needs none of the market's parts.
+    return PolicySpec.of(Config.from_dict(stored | {"parts": (), "demand": None}, learner.names))
+
+
+def policy_of(record: Checkpoint, spec: PolicySpec, path: StrPath) -> TrainedPolicy:
     try:
-        policy = TrainedPolicy(jax.tree.map(jnp.asarray, record["params"]), Spec.of(config))
-        jax.eval_shape(policy, jax.ShapeDtypeStruct((observation_size(config.n_products),), jnp.float32))
+        policy = TrainedPolicy(jax.tree.map(jnp.asarray, record["params"]), spec)
+        jax.eval_shape(policy, jax.ShapeDtypeStruct((spec.layout.size(spec.n_products),), jnp.float32))
     except Exception as error:  # Flax and JAX each have errors of their own for weights that do not fit.
-        raise InputError(
-            f"The params in {path} do not fit its config. Use a .pkl as phantom train wrote it."
-        ) from error
+        fix = "Name the code as it was in training." if spec.code else "Use a .pkl as phantom train wrote it."
+        raise InputError(f"The params in {path} do not fit its config. {fix}") from error
     return policy
+
+
+keep_former_names(__name__)

@@ -1,1 +1,1 @@
-"""The market model. Nothing in this package imports Brax."""
+"""The market model: its fields, parts and curves, its books, and the oracle. No Brax."""

@@ -8,20 +8,16 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from phantom_market.market import observation
-from phantom_market.market.actions import price_factors
-from phantom_market.market.economics import (
-    Books,
-    Traffic,
-    adversary,
-    close_books,
-    expected_traffic,
-    willingness,
-)
-from phantom_market.market.observation import Catalogue, Records
+from phantom_market.market import effects
+from phantom_market.market.books import Books, adversary, close_books, expected_traffic
+from phantom_market.market.demand import willingness
+from phantom_market.market.effects import States
 from phantom_market.market.params import Market
-from phantom_market.market.settings import Settings
 from phantom_market.market.visits import draw_traffic
+from phantom_market.shop.actions import price_factors
+from phantom_market.shop.knowledge import Catalogue, Traffic
+from phantom_market.shop.layout import LAYOUTS, Layout
+from phantom_market.shop.settings import Settings
 
 
 @jax.tree_util.register_dataclass
@@ -34,25 +30,28 @@ class ShopState:
     records: the running sums behind the observation.
     clock: int32 (), steps taken.
     thin_steps: int32 (), steps in a row with the markup below the floor.
+    part_states: one for each of the market's parts.
     """
 
     market: Market
     oracle_objective: jax.Array
     prices: jax.Array
-    records: Records
+    records: Any
     clock: jax.Array
     thin_steps: jax.Array
+    part_states: States = ()
 
     def replace(self, **fields: Any) -> ShopState:
         return dataclasses.replace(self, **fields)
 
     @property
     def catalogue(self) -> Catalogue:
-        return Catalogue(self.market.price_low, self.market.price_high, self.market.unit_cost)
+        market = effects.today(self.market, self.part_states)
+        return Catalogue(market.price_low, market.price_high, market.unit_cost)
 
 
 class Step(NamedTuple):
-    """One step's results. `expected` holds the books of the mean traffic at the same prices."""
+    """`traffic` is as the shop recorded it. `expected` holds the books of the mean traffic at the same prices."""
 
     state: ShopState
     traffic: Traffic
@@ -61,32 +60,35 @@ class Step(NamedTuple):
     terminated: jax.Array
 
 
-def open_shop(market: Market, oracle_objective: jax.Array, key: jax.Array) -> ShopState:
+def open_shop(market: Market, oracle_objective: jax.Array, key: jax.Array, layout: Layout = LAYOUTS[1]) -> ShopState:
     """The start of an episode in a canonical market: each price uniform between its bounds."""
     prices = jax.random.uniform(key, market.price_low.shape, jnp.float32, market.price_low, market.price_high)
-    zero = jnp.zeros((), jnp.int32)
-    return ShopState(market, oracle_objective, prices, observation.empty_records(len(prices)), zero, zero)
+    prices, zero = effects.first_prices(market, prices), jnp.zeros((), jnp.int32)
+    records = layout.observer.empty_records(len(prices))
+    return ShopState(market, oracle_objective, prices, records, zero, zero, effects.start_states(market, prices, key))
 
 
 def advance(settings: Settings, state: ShopState, action: jax.Array, key: jax.Array) -> Step:
-    market = state.market
+    market = effects.today(state.market, state.part_states)
     previous = jnp.broadcast_to(jnp.asarray(state.prices, jnp.float32), market.price_low.shape)
     prices = jnp.clip(previous * price_factors(settings, action), market.price_low, market.price_high)
-    willing = willingness(market, prices)
+    willing = willingness(market, prices, state.part_states)
     share = adversary(settings, market, willing, prices, previous)
-    traffic = draw_traffic(settings, market, willing, share, key)
     mean_traffic = expected_traffic(settings, market, willing, share)
+    traffic = effects.drawn(market, mean_traffic, draw_traffic(settings, market, willing, share, key), key)
+    recorded = effects.recorded(market, state.part_states, traffic, key)
 
     is_thin = jnp.mean((prices - market.unit_cost) / market.unit_cost) < settings.margin_floor
     thin_steps = jnp.where(is_thin, state.thin_steps + 1, 0)
     return Step(
         state=state.replace(
             prices=prices,
-            records=observation.update_records(state.records, traffic, prices, previous),
+            records=settings.layout.observer.update_records(state.records, recorded, prices, previous),
             clock=state.clock + 1,
             thin_steps=thin_steps,
+            part_states=effects.next_states(state.market, state.part_states, prices, traffic, key),
         ),
-        traffic=traffic,
+        traffic=recorded,
         books=close_books(settings, market, traffic, prices, previous, share),
         expected=close_books(settings, market, mean_traffic, prices, previous, share),
         terminated=thin_steps >= settings.margin_floor_patience,
@@ -96,4 +98,4 @@ def advance(settings: Settings, state: ShopState, action: jax.Array, key: jax.Ar
 def observe(settings: Settings, state: ShopState) -> jax.Array:
     """float32 (observation_size,)."""
     elapsed = state.clock / settings.episode_length
-    return observation.observe(settings, state.catalogue, state.prices, state.records, elapsed)
+    return settings.layout.observer.observe(settings.as_believed, state.catalogue, state.prices, state.records, elapsed)

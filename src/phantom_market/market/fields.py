@@ -1,35 +1,37 @@
-"""A market's fields, their defaults and their rules, as plain Python values."""
+"""A market's fields, their defaults and their rules, as plain Python values.
+
+`parts` is always a user's own. Those of the package join in when one of their fields is given.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
-from phantom_market.errors import InputError, suggest
-from phantom_market.values import NOT_NEGATIVE, POSITIVE, SHARE, Number, PerProduct, Rule, count
+import numpy as np
+
+from phantom_market._moved import keep_former_names
+from phantom_market.core.errors import InputError, suggest
+from phantom_market.core.rules import NOT_NEGATIVE, POSITIVE, SHARE, Number, Range, Rule, choice, count
+from phantom_market.market.parts import BUILT_IN, DEFAULT_CURVE
+from phantom_market.market.parts.base import Curve, Field, Part, overrides
 
 MAX_MARKETS = 1_000_000
 MAX_PRODUCTS = 1_000
 DEFAULT_PRODUCTS = 10
 
-
-class Field(NamedTuple):
-    default: float | None
-    number: Number
-    meaning: str
-    per_product: bool = False
-
-    @property
-    def rule(self) -> Rule:
-        return PerProduct(self.number) if self.per_product else self.number
+Parts = tuple[Part, ...]
 
 
+# What every market has.
 FIELDS = {
     "alpha": Field(0.3, SHARE, "nominal share of visits made by agents"),
     "robust_radius": Field(0.15, SHARE, "how far the adversary may move that share"),
     "price_low": Field(10.0, POSITIVE, "lowest price", True),
     "price_high": Field(150.0, POSITIVE, "highest price", True),
-    "unit_cost": Field(None, POSITIVE, "cost of one sold unit; price_low unless given", True),
+    "unit_cost": Field("price_low", POSITIVE, "cost of one sold unit; price_low unless given", True),
     "valuation": Field(50.0, POSITIVE, "a person's mean willingness to pay", True),
     "valuation_cv": Field(0.2, POSITIVE, "its standard deviation divided by its mean", True),
     "popularity": Field(1.0, NOT_NEGATIVE, "relative chance that a visit is about a product", True),
@@ -37,31 +39,75 @@ FIELDS = {
     "agent_cv": Field(1 / 3, POSITIVE, "the coefficient of variation of agents' valuations"),
     "agent_quotes": Field(3.0, NOT_NEGATIVE, "rival quotes that an agent compares before it buys"),
     "lambda_coi": Field(0.2, NOT_NEGATIVE, "weight of leaked price information"),
-    "info_value": Field(1.0, NOT_NEGATIVE, "worth of leaked price information"),
+    "info_value": Field(1.0, NOT_NEGATIVE, "value of leaked price information"),
     "eta_ux": Field(0.5, NOT_NEGATIVE, "weight of the penalty on price changes"),
     "profit_weight": Field(1.0, SHARE, "1 rewards profit, 0 rewards revenue"),
 }
-PER_PRODUCT = tuple(name for name, field in FIELDS.items() if field.per_product)
-
-NAMED_MARKETS: dict[str, dict[str, float]] = {
-    "clean": {"alpha": 0.0, "robust_radius": 0.0},
-    "agent_heavy": {"alpha": 0.8},
-    "uncertain": {"robust_radius": 0.4},
-    "narrow": {"price_low": 30.0, "price_high": 70.0},
-    "premium": {"price_low": 200.0, "price_high": 3000.0, "valuation": 900.0},
-    "price_sensitive": {"valuation_cv": 0.05},
-}
 
 
-def check_fields(given: Mapping[str, Any], label: Callable[[str], str] = str) -> dict[str, Any]:
+def curves_of(parts: Parts) -> list[Curve]:
+    return [DEFAULT_CURVE, *(part for part in parts if isinstance(part, Curve))]
+
+
+@functools.cache
+def fields_of(parts: Parts) -> dict[str, Field]:
+    """The fields of a market with exactly these parts. With a second curve, `demand` is one."""
+    fields = FIELDS | {name: field for part in parts for name, field in part.fields.items()}
+    return fields | {"demand": _demand(parts)} if len(curves_of(parts)) > 1 else fields
+
+
+@functools.cache
+def known_fields(parts: Parts = ()) -> dict[str, Field]:
+    """Every field that may be given."""
+    return fields_of((*BUILT_IN, *parts)) | {"demand": _demand((*BUILT_IN, *parts))}
+
+
+def _demand(parts: Parts) -> Field:
+    curves = curves_of(parts)
+    default = next((curve for curve in curves[1:] if curve not in BUILT_IN), DEFAULT_CURVE)
+    return Field(default.name, choice(*(curve.name for curve in curves)), "the demand curve")
+
+
+def parts_in_use(parts: Parts, given: Mapping[str, Any]) -> Parts:
+    """`parts`, after those of the package that `given`, some fields or columns, calls for."""
+
+    def is_called_for(part: Part) -> bool:
+        is_chosen = isinstance(part, Curve) and np.any(np.asarray(given.get("demand", "")) == part.name)
+        return bool(is_chosen or part.fields.keys() & given.keys())
+
+    return (*filter(is_called_for, BUILT_IN), *parts)
+
+
+def oracle_caveat(parts: Parts) -> str:
+    """A sentence for any output that has scores, where a part's state can move; otherwise empty."""
+    moving = [type(part).__name__ for part in parts if overrides(part, "advance") or overrides(part, "start")]
+    return (
+        f"The oracle holds the best constant prices with {' and '.join(moving)} at rest, so it is no ceiling: "
+        "a score may pass 1."
+    ) * bool(moving)
+
+
+def range_rule(field: Field) -> Rule:
+    assert isinstance(field.valid, Number)
+    is_from_zero = field.log and field.valid.low <= 0
+    return Range(dataclasses.replace(field.valid, low=0.0, above=True) if is_from_zero else field.valid)
+
+
+def check_fields(given: Mapping[str, Any], label: Callable[[str], str] = str, parts: Parts = ()) -> dict[str, Any]:
     """The given fields, each checked alone. `None` counts as not given."""
-    checked = {}
+    checked, known = {}, known_fields(parts)
     for name, raw in given.items():
-        if name not in FIELDS:
-            raise InputError(f"{name!r} is not a field of a market. {suggest(str(name), FIELDS)}")
+        if name not in known:
+            raise unknown_field(name, known)
         if raw is not None:
-            checked[name] = FIELDS[name].rule(label(name), raw)
+            checked[name] = known[name].rule(label(name), raw)
     return checked
+
+
+def unknown_field(name: Any, known: Iterable[str]) -> InputError:
+    hint = suggest(str(name), known)
+    own = "" if hint.startswith("Did") else " If a part of your own has it, name that with --parts."
+    return InputError(f"{name!r} is not a field of a market. {hint}{own}")
 
 
 def count_products(fields: Mapping[str, Any], n_products: Any = None) -> int | None:
@@ -80,16 +126,14 @@ def _length_of(name: str) -> str:
     return name if name == "n_products" else f"the length of {name}"
 
 
-def complete_fields(given: Mapping[str, Any], n_products: Any = None) -> dict[str, Any]:
-    """Every field of one valid market: a float, or a tuple of P floats for a per-product field."""
-    checked = check_fields(given)
+def complete_fields(given: Mapping[str, Any], n_products: Any = None, parts: Parts = ()) -> dict[str, Any]:
+    """Every field of one valid market: a float, a word, or a tuple of P floats for a per-product field."""
+    checked = check_fields(given, parts=parts)
     n = count_products(checked, n_products) or DEFAULT_PRODUCTS
-    fields: dict[str, Any] = {name: checked.get(name, field.default) for name, field in FIELDS.items()}
-    if fields["unit_cost"] is None:
-        fields["unit_cost"] = fields["price_low"]
-    for name in PER_PRODUCT:
-        if not isinstance(fields[name], tuple):
-            fields[name] = (fields[name],) * n
+    fields: dict[str, Any] = {}
+    for name, field in fields_of(parts_in_use(parts, checked)).items():
+        value = checked.get(name, fields[field.follows] if field.follows else field.default)
+        fields[name] = (value,) * n if field.per_product and not isinstance(value, tuple) else value
     for name in ("price_low", "unit_cost"):
         for product, (value, high) in enumerate(zip(fields[name], fields["price_high"], strict=True)):
             if not is_below(value, high):
@@ -99,7 +143,8 @@ def complete_fields(given: Mapping[str, Any], n_products: Any = None) -> dict[st
                     f"Lower {name} or raise price_high."
                 )
     total = total_popularity(fields["popularity"])
-    fields["popularity"] = tuple(share / total for share in fields["popularity"])
+    if abs(total - 1) > 2e-7:  # Left alone within float32's rounding, so that a market survives a trip through a file.
+        fields["popularity"] = tuple(share / total for share in fields["popularity"])
     return fields
 
 
@@ -112,3 +157,6 @@ def total_popularity(popularity: tuple[float, ...]) -> float:
     if not any(popularity):
         raise InputError("popularity is 0 for every product, but some product must be visited. Raise one above 0.")
     return sum(popularity)
+
+
+keep_former_names(__name__)

@@ -2,18 +2,31 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from phantom_market.market.economics import agent_shares, expected_traffic, kept_share, unit_margin, willingness
+from phantom_market.market.books import (
+    agent_shares,
+    expected_books,
+    expected_traffic,
+    objective,
+    unit_margin,
+)
+from phantom_market.market.demand import at_rest
+from phantom_market.market.effects import call, mean_visits
+from phantom_market.market.fields import curves_of
 from phantom_market.market.params import Market
-from phantom_market.market.settings import Settings
+from phantom_market.shop.settings import POLICY_SETTINGS, Settings
 
 _STARTING_SHARES = 9
 _ZOOMS = 5
+_CLIMBS = 60
+# They cannot move the oracle, so they need not compile it again. Any other setting may.
+_NO_BEARING = (*POLICY_SETTINGS, "episode_length", "margin_floor", "margin_floor_patience")
 
 
 class Oracle(NamedTuple):
@@ -30,14 +43,18 @@ class _Terms(NamedTuple):
     agent_prob: jax.Array
 
 
+def oracle_settings(settings: Settings) -> Settings:
+    return dataclasses.replace(settings, **{name: getattr(Settings, name) for name in _NO_BEARING})
+
+
 @functools.partial(jax.jit, static_argnums=0)
 def find_oracle(settings: Settings, market: Market) -> Oracle:
     """Searches a grid for each product, then refines on the true objective.
 
-    Products interact only through the leakage and the adversary. Where the adversary is torn
+    Without parts, products interact only through the leakage and the adversary. Where the adversary is torn
     between two shares, the best prices are those for a share in between, hence the several starts.
     """
-    grid = _price_grid(market)
+    grid = _price_grid(at_rest(market, jnp.sqrt(market.price_low * market.price_high))[0])
     start_shares = agent_shares(market, _STARTING_SHARES if settings.robust_points > 1 else 1)
     starts = jnp.take_along_axis(grid, _terms(settings, market, grid, start_shares).margin.argmax(axis=1), axis=0)
     prices = _improve(settings, market, _best_of(settings, market, starts).prices, grid).prices
@@ -47,36 +64,34 @@ def find_oracle(settings: Settings, market: Market) -> Oracle:
         return _improve(settings, market, best.prices, jnp.clip(nearby, market.price_low, market.price_high)), None
 
     widths = 0.1 * 0.4 ** jnp.arange(_ZOOMS)
-    return jax.lax.scan(zoom, Oracle(prices, jnp.zeros(())), widths)[0]
+    best = jax.lax.scan(zoom, Oracle(prices, jnp.zeros(())), widths)[0]
+    return _climb(settings, market, best.prices) if market.parts else best
 
 
 def _price_grid(market: Market) -> jax.Array:
-    """(G, P): prices across the bounds, and across each actor's valuations however narrow those are."""
+    """(G, P): prices across the bounds, and at each curve's landmarks."""
     floor = jnp.maximum(market.price_low, market.profit_weight * market.unit_cost)
-    steps = jnp.linspace(0.0, 1.0, 24)[:, None]
-    deviations = jnp.linspace(-4.0, 2.0, 12)[:, None]
-    grid = jnp.concatenate(
-        [
-            floor * (market.price_high / floor) ** steps,
-            market.valuation * (1 + market.valuation_cv * deviations),
-            market.agent_discount * market.valuation * (1 + market.agent_cv * deviations),
-            # When cost is in the tail of the valuations, the best price is just above it.
-            floor + market.valuation * market.valuation_cv * jnp.array([0.15, 0.3, 0.6])[:, None],
-        ]
-    )
+    across = floor * (market.price_high / floor) ** jnp.linspace(0.0, 1.0, 24)[:, None]
+    landmarks = [call(curve, "landmarks", market, floor) for curve in curves_of(market.parts)]
+    grid = jnp.concatenate([across, *(prices for prices in landmarks if prices is not None)])
     return jnp.clip(grid, market.price_low, market.price_high)
 
 
 def _terms(settings: Settings, market: Market, prices: jax.Array, shares: jax.Array) -> _Terms:
     """For candidate `prices` (G, P) and `shares` (K,), terms of shape (K, G, P)."""
-    traffic = expected_traffic(settings, market, willingness(market, prices), shares[:, None, None])
-    return _Terms(unit_margin(market, prices) * traffic.units, traffic.agent_prob / settings.n_sessions)
+
+    def of_one(prices: jax.Array) -> _Terms:
+        resting, willing = at_rest(market, prices)
+        traffic = expected_traffic(settings, resting, willing, shares[:, None])
+        return _Terms(unit_margin(resting, prices) * traffic.units, traffic.agent_prob / mean_visits(settings, resting))
+
+    return jax.vmap(of_one, out_axes=1)(prices)
 
 
 def _best_of(settings: Settings, market: Market, candidates: jax.Array) -> Oracle:
     """The best of the price vectors `candidates` (G, P)."""
     terms = _terms(settings, market, candidates, agent_shares(market, settings.robust_points))
-    objectives = (terms.margin.sum(-1) * kept_share(market, terms.agent_prob.sum(-1))).min(axis=0)
+    objectives = objective(market, terms.margin.sum(-1), terms.agent_prob.sum(-1)).min(axis=0)
     return Oracle(candidates[objectives.argmax()], objectives.max())
 
 
@@ -85,7 +100,7 @@ def _improve(settings: Settings, market: Market, prices: jax.Array, options: jax
     shares = agent_shares(market, settings.robust_points)
     held, moved = _terms(settings, market, prices[None], shares), _terms(settings, market, options, shares)
     margin, agent_prob = (old.sum(-1, keepdims=True) - old + new for old, new in zip(held, moved, strict=True))
-    objectives = (margin * kept_share(market, agent_prob)).min(axis=0)
+    objectives = objective(market, margin, agent_prob).min(axis=0)
     choice = jnp.take_along_axis(options, objectives.argmax(axis=0)[None], axis=0)[0]
     # An unvisited product gains from no move, and stays where it started.
     choice = jnp.where(market.popularity > 0, choice, prices)
@@ -94,6 +109,25 @@ def _improve(settings: Settings, market: Market, prices: jax.Array, options: jax
     return _best_of(settings, market, jnp.stack([prices, choice, 0.5 * (prices + choice), one_move]))
 
 
-def has_buyers(settings: Settings, market: Market, objective: jax.Array) -> jax.Array:
+def _climb(settings: Settings, market: Market, prices: jax.Array) -> Oracle:
+    """Follows the signs of the gradient (Rprop), for parts by which one product's price moves another's demand."""
+
+    def value(prices: jax.Array) -> jax.Array:
+        return expected_books(settings, market, prices, prices).metrics["objective"]
+
+    def one_move(carry: Any, _: None) -> tuple[Any, Oracle]:
+        prices, stride, before = carry
+        found, slope = jax.value_and_grad(value)(prices)
+        way = jnp.sign(jnp.nan_to_num(slope))
+        stride = jnp.minimum(stride * jnp.where(way * before < 0, 0.5, 1.2), 0.2)
+        moved = jnp.clip(prices * jnp.exp(way * stride), market.price_low, market.price_high)
+        return (moved, stride, way), Oracle(prices, found)
+
+    first = prices, jnp.full_like(prices, 0.02), jnp.zeros_like(prices)
+    tried = jax.lax.scan(one_move, first, length=_CLIMBS)[1]
+    return jax.tree.map(lambda column: column[tried.objective.argmax()], tried)
+
+
+def has_buyers(settings: Settings, market: Market, best: jax.Array) -> jax.Array:
     """Whether an oracle's objective is positive by more than rounding, for markets with any leading axes."""
-    return objective > 1e-10 * settings.n_sessions * market.price_low.min(axis=-1)
+    return best > 1e-10 * settings.n_sessions * market.price_low.min(axis=-1)

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from phantom_market.market.fields import FIELDS, PER_PRODUCT, complete_fields
+from phantom_market.market.columns import Columns
+from phantom_market.market.fields import FIELDS, Parts, complete_fields, fields_of, parts_in_use
+from phantom_market.market.parts.own import own_parts
 
 
 @jax.tree_util.register_dataclass
@@ -20,8 +23,10 @@ class Market:
 
     The bounds, `unit_cost`, `valuation`, `valuation_cv` and `popularity` are (P,), and the rest
     are scalars. `fields.FIELDS` says what each means. Nothing derived is stored, so a replaced
-    field leaves nothing stale.
+    field leaves nothing stale. A market with `parts` is of a subclass that has their fields too.
     """
+
+    parts: ClassVar[Parts] = ()
 
     alpha: jax.Array
     robust_radius: jax.Array
@@ -41,7 +46,7 @@ class Market:
 
     @property
     def n_products(self) -> int:
-        shapes = (np.shape(getattr(self, name)) for name in PER_PRODUCT)
+        shapes = (np.shape(getattr(self, name)) for name, field in fields_of(self.parts).items() if field.per_product)
         return max((shape[-1] for shape in shapes if shape), default=1)
 
     def replace(self, **fields: Any) -> Market:
@@ -56,22 +61,71 @@ class Market:
 
         Fields become float32, scalars are broadcast over products, and popularity sums to 1.
         """
-        fields = {name: jnp.asarray(getattr(self, name), jnp.float32) for name in FIELDS}
-        for name in PER_PRODUCT:
-            fields[name] = jnp.broadcast_to(fields[name], (self.n_products,))
+        fields = {
+            name: jnp.broadcast_to(
+                jnp.asarray(getattr(self, name), jnp.float32), (self.n_products,) * field.per_product
+            )
+            for name, field in fields_of(self.parts).items()
+        }
         fields["popularity"] = fields["popularity"] / fields["popularity"].sum()
-        return Market(**fields)
+        return self.replace(**fields)
 
     def take(self, index: Any) -> Market:
         """The markets at `index` of a population."""
         return jax.tree.map(lambda field: field[index], self)
 
+    def columns(self) -> Columns:
+        """The fields as NumPy arrays, and words as text."""
+        found = {name: np.asarray(getattr(self, name)) for name in fields_of(self.parts)}
+        words = {name: field.words for name, field in fields_of(self.parts).items() if field.words}
+        return found | {name: np.array(words[name])[found[name].astype(int)] for name in words}
 
-def as_market(fields: Mapping[str, Any]) -> Market:
-    """A `Market` on the device, from complete and valid fields."""
-    return Market(**{name: jax.device_put(np.asarray(fields[name], np.float32)) for name in FIELDS})
+    if TYPE_CHECKING:  # The fields of parts.
+
+        def __getattr__(self, name: str) -> jax.Array: ...
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuilt, (self.parts, vars(self))
 
 
-def make_market(*, n_products: int | None = None, **fields: Any) -> Market:
-    """A validated market. A bad value raises `ValueError` naming the field."""
-    return as_market(complete_fields(fields, n_products))
+def _rebuilt(parts: Parts, fields: dict[str, Any]) -> Market:
+    return market_class(parts)(**fields)
+
+
+@functools.cache
+def market_class(parts: Parts) -> type[Market]:
+    if not parts:
+        return Market
+    names = list(fields_of(parts))
+    added = [(name, jax.Array) for name in names if name not in FIELDS]
+    kind = dataclasses.make_dataclass("Market", added, bases=(Market,), namespace={"parts": parts}, frozen=True)
+    # Not `register_dataclass`: JAX 0.10 takes two dataclasses with equally many fields for one structure.
+    jax.tree_util.register_pytree_with_keys(
+        kind,
+        lambda market: ([(jax.tree_util.GetAttrKey(name), getattr(market, name)) for name in names], parts),
+        lambda _, leaves: kind(*leaves),
+    )
+    return kind
+
+
+def on_host(fields: Mapping[str, Any], parts: Parts = (), dtype: type = np.float32) -> Market:
+    """A `Market` of NumPy arrays, from the complete and valid fields of one market, or the columns of many."""
+    parts = parts_in_use(parts, fields)
+
+    def as_numbers(value: Any, words: tuple[str, ...]) -> Any:
+        return np.asarray((np.asarray(value)[..., None] == words).argmax(axis=-1) if words else value, dtype)
+
+    return market_class(parts)(
+        **{name: as_numbers(fields[name], field.words) for name, field in fields_of(parts).items()}
+    )
+
+
+def as_market(fields: Mapping[str, Any], parts: Parts = ()) -> Market:
+    """`on_host`, but on the device."""
+    return jax.device_put(on_host(fields, parts))
+
+
+def make_market(*, n_products: int | None = None, parts: Any = None, **fields: Any) -> Market:
+    """A validated market, with your own `parts` if any. A bad value raises `ValueError` naming the field."""
+    parts = own_parts(parts)
+    return as_market(complete_fields(fields, n_products, parts), parts)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import jax
 import jax.numpy as jnp
 
-from phantom_market.market.economics import Traffic, Willing
-from phantom_market.market.outcomes import outcome_tables
 from phantom_market.market.params import Market
-from phantom_market.market.settings import Settings
+from phantom_market.market.parts.base import Willing
+from phantom_market.shop.knowledge import Traffic
+from phantom_market.shop.outcomes import visitor_outcomes
+from phantom_market.shop.settings import Settings
 
 # Up to here, comparing with every product's edge fuses into one loop and beats a binary search.
 _FEW_PRODUCTS = 32
@@ -20,7 +21,7 @@ def draw_traffic(settings: Settings, market: Market, willing: Willing, share: ja
     A visit's random numbers do not depend on prices, so policies that share a key meet the same
     visitors.
     """
-    tables = outcome_tables(settings.behaviour, settings.max_session_steps)
+    tables = visitor_outcomes(settings)
     n_products = market.n_products
     for_product, for_class, for_slot, for_alias = (_random_bits(key, settings.n_sessions, i) for i in range(4))
 

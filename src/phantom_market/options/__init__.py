@@ -1,1 +1,1 @@
-"""Options: what they are, their defaults, and how they are checked. Nothing here imports JAX."""
+"""Options: one description serves a flag, a config key and a keyword. Nothing here imports JAX."""

@@ -1,35 +1,47 @@
-"""`Config`: every option of a training run, for every learner."""
+"""`Config`: every option of a training run. Each learner describes its own; see `learners/base.py`."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
-from phantom_market import values as rules
-from phantom_market.errors import InputError
-from phantom_market.market.fields import DEFAULT_PRODUCTS, FIELDS, MAX_MARKETS, MAX_PRODUCTS, check_fields
-from phantom_market.market.settings import SETTING_RULES, Settings, make_settings
-from phantom_market.options.defaults import ALGORITHMS
-from phantom_market.options.spec import Option, assignments, flag
-from phantom_market.populations import RANGE_RULES, Ranges, mode_rule
-from phantom_market.values import NOT_NEGATIVE, POSITIVE, SHARE, ListOf, Number, Rule, choice, count, switch, text
+from phantom_market._moved import keep_former_names
+from phantom_market.core import rules
+from phantom_market.core.errors import InputError
+from phantom_market.core.named import Named
+from phantom_market.core.rules import POSITIVE, ListOf, Number, choice, count, switch, text
+from phantom_market.files.markets import markets_rule
+from phantom_market.files.runs import RunFiles
+from phantom_market.market.fields import DEFAULT_PRODUCTS, MAX_MARKETS, Parts, fields_of, parts_in_use
+from phantom_market.market.parts.own import targets
+from phantom_market.options.option import Option
+from phantom_market.options.world import KERNELS, WORLD_OPTIONS, eval_with_rule, parts_of, pins_of, settings_from
+from phantom_market.populations.classic import RANGE_RULES, Ranges
+from phantom_market.populations.distribution import range_names
+from phantom_market.populations.modes import mode_rule
+from phantom_market.shop.settings import SETTING_RULES, Settings
 
-ACTIVATIONS = ("relu", "swish", "tanh", "gelu", "elu")
-_LAYERS = ListOf(count(1, 16_384))
-_SIZE = count(1, 2**24)
-_RATE = Number(0, 1e38, above=True)
-# The settings that an evaluation may change without changing what a policy sees or does.
-JUDGING_SETTINGS = ("robust_points", "margin_floor", "margin_floor_patience")
+# What belongs to one start of one run, rather than to the experiment.
+NOT_REPEATED = (
+    "tag",
+    "out",
+    "resume",
+    "overwrite",
+    "quiet",
+    "compile_cache",
+    "coordinator",
+    "num_processes",
+    "process_id",
+)
 
 
-def judging_rule(name: str, raw: Any) -> dict[str, Any]:
-    """Market fields and `JUDGING_SETTINGS`, as a table or as `alpha=0.6,robust_radius=0`."""
-    given = assignments(name, raw)
-    settings = {
-        key: SETTING_RULES[key][0](f"{key} in {name}", given.pop(key)) for key in JUDGING_SETTINGS if key in given
-    }
-    return check_fields(given, lambda key: f"{key} in {name}") | settings
+# What changes how a run is kept and watched, but not what it learns.
+BOOKKEEPING = (
+    *NOT_REPEATED,
+    *("num_evals", "checkpoint_minutes", "keep", "tracker", "project", "entity", "threads", "smoke"),
+)
 
 
 def address_rule(name: str, raw: Any) -> str:
@@ -39,186 +51,132 @@ def address_rule(name: str, raw: Any) -> str:
     return str(raw)
 
 
-def selector_rule(name: str, raw: Any) -> str:
-    word = str(raw).lower().replace("-", "_")
-    return choice("one_step", "best_of_n", "beam")(name, "beam" if word == "qgbs" else word)
-
-
 def _in(group: str) -> Any:
-    def option(rule: Rule, help: str, default: Any = None) -> Any:
-        return dataclasses.field(default=default, metadata={"option": Option(rule, help, default, group)})
+    def option(rule: Callable[..., Any], help: str, default: Any = None, **more: Any) -> Any:
+        return dataclasses.field(default=default, metadata={"option": Option(rule, help, default, group, **more)})
 
     return option
 
 
-_run, _markets, _learner, _ppo, _values, _fmq, _saving, _machine = map(
-    _in, ("run", "markets", "learner", "PPO and A2C", "DQN and Q-table", "FMQ", "saving and watching", "machine")
-)
+_run, _markets, _saving, _machine = map(_in, ("run", "markets", "saving and watching", "machine"))
 
 
 @dataclasses.dataclass(frozen=True)
 class Config:
-    """A resolved run. An option that its learner does not use is None; `defaults.py` has the others."""
+    """A resolved run. The options in `learning` are attributes too: `config.learning_rate`."""
 
-    tag: str = _run(rules.tag, "the run's name; made from the mode, size and seed unless given")
+    tag: str | None = _run(rules.tag, "the run's name; made from the mode, size and seed unless given")
     out: str = _run(text, "folder for the results", "runs")
     seed: int = _run(rules.SEED, "seed of the training markets and the learner", 0)
-    steps: int = _run(count(), "market steps to train for (for FMQ, updates in both phases together)")
     smoke: bool = _run(switch, "a tiny run that proves the loop", False)
     resume: bool = _run(switch, "go on from the newest checkpoint, or start if there is none", False)
     overwrite: bool = _run(switch, "replace an earlier run of this tag", False)
-    init_from: str = _run(text, "start from the weights of this run or checkpoint")
+    init_from: str | None = _run(text, "start from the weights of this run or checkpoint")
     quiet: bool = _run(switch, "print only warnings", False)
 
     mode: str = _markets(mode_rule, "scaling, single or test:<name>", "scaling")
-    n_markets: int = _markets(count(1, MAX_MARKETS), "markets to train on (default: 100)")
-    n_products: int = _markets(count(1, MAX_PRODUCTS), f"products in each market (default: {DEFAULT_PRODUCTS})")
-    markets: str = _markets(text, "train on the markets of this JSON or CSV file")
-    holdout: float = _markets(Number(0, 0.45), "share of a file's markets held out, and as many again for validation")
-    jitter: float = _markets(Number(0, 10), "widen a file's markets to --n_markets, by this many standard errors")
-    eval_with: dict[str, Any] = _markets(judging_rule, "pins for the test markets in place of the run's own: alpha=0.6")
-    behaviour: str = _markets(text, "JSON file of session kernels, from `phantom fit behaviour`")
-    kernels: dict[str, Any] = _markets(rules.table, "the kernels themselves, in a config file")
-
-    algo: str = _learner(choice(*ALGORITHMS), "the learner", "ppo")
-    network: str = _learner(choice("shared", "mlp", "attention"), "the network")
-    hidden: tuple[int, ...] = _learner(_LAYERS, "widths of the hidden layers")
-    value_hidden: tuple[int, ...] = _learner(_LAYERS, "widths of the critic's hidden layers")
-    activation: str = _learner(choice(*ACTIVATIONS), "the hidden layers' activation")
-    precision: str = _learner(choice("float32", "bfloat16"), "arithmetic in the networks; weights stay float32")
-    num_envs: int = _learner(_SIZE, "markets stepped at once, over all devices")
-    batch_size: int = _learner(_SIZE, "rows in one gradient step (for PPO and A2C, each is an unroll)")
-    learning_rate: float = _learner(_RATE, "the learning rate")
-    anneal_lr: bool = _learner(switch, "let the learning rate fall linearly to 0")
-    discounting: float = _learner(SHARE, "discount factor")
-    max_grad_norm: float = _learner(NOT_NEGATIVE, "clip on the gradient's norm; 0 for none")
-    reward: str = _learner(choice("shaped", "expected", "sampled"), "what the learner is paid; see docs/training.md")
-
-    unroll_length: int = _ppo(count(1, 100_000), "steps in one unroll")
-    num_minibatches: int = _ppo(_SIZE, "minibatches in one batch")
-    num_updates_per_batch: int = _ppo(count(1, 1000), "passes over each batch")
-    entropy_cost: float = _ppo(NOT_NEGATIVE, "weight of the entropy bonus")
-    gae_lambda: float = _ppo(SHARE, "lambda of generalised advantage estimation")
-    clipping_epsilon: float = _ppo(POSITIVE, "clip on the probability ratio")
-    clipping_epsilon_value: float = _ppo(POSITIVE, "clip on the change in value; off unless given")
-    vf_loss_coefficient: float = _ppo(NOT_NEGATIVE, "weight of the value loss")
-    reward_scaling: float = _ppo(POSITIVE, "factor on rewards")
-    normalize_advantage: bool = _ppo(switch, "standardise advantages in each minibatch")
-    normalize_observations: bool = _ppo(switch, "standardise observations by running statistics")
-    normalize_observations_std_eps: float = _ppo(NOT_NEGATIVE, "added to their variance")
-    target_kl: float = _ppo(POSITIVE, "lower the learning rate while updates exceed this KL; turns annealing off")
-
-    buffer_size: int = _values(count(1, 2**30), "market steps kept for replay (for FMQ, beside the dataset)")
-    learning_starts: int = _values(count(0), "market steps before the first update")
-    train_freq: int = _values(_SIZE, "market steps for each update")
-    target_update: int = _values(count(), "market steps between copies to the target network")
-    epsilon_start: float = _values(SHARE, "first chance of a random level")
-    epsilon_end: float = _values(SHARE, "last chance of a random level")
-    exploration_fraction: float = _values(SHARE, "share of the run over which that chance falls")
-    bins: int = _values(count(2, 100_000), "bins for each feature of the Q-table")
-
-    dataset: str = _fmq(text, "the .npz of logged transitions, from `phantom collect`")
-    offline_steps: int = _fmq(count(0, 2**30), "updates on the dataset alone")
-    online_steps: int = _fmq(count(0, 2**30), "updates online, each after one step in every environment")
-    actor_lr: float = _fmq(_RATE, "the actor's learning rate")
-    critic_lr: float = _fmq(_RATE, "the critics' learning rate")
-    tau: float = _fmq(Number(0, 1, above=True), "Polyak rate of the target critics")
-    action_clip: float = _fmq(Number(0, 1, above=True), "bound on each coordinate of an action")
-    distillation_type: str = _fmq(choice("mf", "lsd", "psd"), "Eulerian, Lagrangian or progressive self-distillation")
-    warmup_steps: int = _fmq(count(0, 2**30), "updates before self-distillation starts")
-    anneal_end_step: int = _fmq(count(0, 2**30), "update from which jumps have their full length")
-    sigma_sq: float = _fmq(POSITIVE, "the trust region's radius is sigma_sq / (2 * fmq_alpha)")
-    fmq_alpha: float = _fmq(POSITIVE, "see --sigma_sq")
-    eta_override: float = _fmq(NOT_NEGATIVE, "the radius itself, in place of that ratio")
-    normalize_grad: bool = _fmq(switch, "step along the critic's gradient at unit length")
-    grad_at_online: bool = _fmq(switch, "take that gradient at the live action, not the anchor's")
-    adaptive_eta: bool = _fmq(switch, "shrink the radius where the critics disagree")
-    eta_beta: float = _fmq(NOT_NEGATIVE, "how strongly")
-    diag_weight: float = _fmq(NOT_NEGATIVE, "weight of flow matching online")
-    esd_weight: float = _fmq(NOT_NEGATIVE, "weight of self-distillation online")
-    esd_warmup_steps: int = _fmq(count(0, 2**30), "--warmup_steps for that term")
-    esd_anneal_end_step: int = _fmq(count(0, 2**30), "--anneal_end_step for that term")
-    selector: str = _fmq(selector_rule, "how to act in evaluations: one_step, best_of_n or beam")
-    n_candidates: int = _fmq(count(1, 1024), "N of best_of_n")
-    beam_width: int = _fmq(count(1, 64), "members of the beam")
-    beam_branches: int = _fmq(count(1, 64), "branches from each member")
-    beam_rounds: int = _fmq(count(0, 64), "rounds of branching")
-    beam_snr: float = _fmq(POSITIVE, "signal-to-noise ratio of a branch")
-    beam_eta: float = _fmq(NOT_NEGATIVE, "gradient step after each round")
+    markets: str | None = _markets(markets_rule, "train on the markets of this JSON or CSV file")
+    holdout: float | None = _markets(
+        Number(0, 0.45), "share of a file's markets held out, and as many again for validation"
+    )
+    jitter: float | None = _markets(
+        Number(0, 10), "widen a file's markets to --n_markets, by this many standard errors"
+    )
+    eval_with: dict[str, Any] | None = _markets(
+        eval_with_rule, "pins for the test markets in place of the run's own: alpha=0.6", names_others=True
+    )
 
     num_evals: int = _saving(count(1, 100_000), "evaluations, each with a log row and a checkpoint", 10)
     eval_episodes: int = _saving(count(1, 1000), "episodes in each market for the final score", 4)
     checkpoint_minutes: float = _saving(POSITIVE, "longest time between checkpoints", 10.0)
     keep: int = _saving(count(1), "newest checkpoints to keep, beside the best", 5)
     tracker: tuple[str, ...] = _saving(ListOf(choice("tensorboard", "wandb"), True, True), "tensorboard,wandb", ())
-    project: str = _saving(text, "W&B project (default: WANDB_PROJECT, or phantom-market)")
-    entity: str = _saving(text, "W&B user or team")
+    project: str | None = _saving(text, "W&B project (default: WANDB_PROJECT, or phantom-market)")
+    entity: str | None = _saving(text, "W&B user or team")
 
-    platform: str = _machine(choice("cpu", "gpu", "tpu"), "force a kind of device")
-    devices: int = _machine(count(1, 4096), "devices to use on each host (default: all)")
-    threads: int = _machine(count(1, 1024), "CPU threads (default: all cores); their number affects the last digits")
-    coordinator: str = _machine(address_rule, "host:port of process 0, or auto to detect a TPU pod or Slurm")
-    num_processes: int = _machine(count(1, 100_000), "hosts in the run")
-    process_id: int = _machine(count(0, 99_999), "this host's index, from 0")
-    compile_cache: str = _machine(text, "folder that keeps compiled code between runs")
+    threads: int | None = _machine(
+        count(1, 1024), "CPU threads (default: all cores); their number affects the last digits"
+    )
+    coordinator: str | None = _machine(address_rule, "host:port of process 0, or auto to detect a TPU pod or Slurm")
+    num_processes: int | None = _machine(count(1, 100_000), "hosts in the run")
+    process_id: int | None = _machine(count(0, 99_999), "this host's index, from 0")
+    compile_cache: str | None = _machine(text, "folder that keeps compiled code between runs")
 
-    pins: dict[str, Any] = dataclasses.field(default_factory=dict)
+    # Where these are not given, the learner, the markets file or the machine settles them.
+    algo: str = "ppo"
+    steps: int = 1
+    n_markets: int = 100
+    platform: str = "cpu"
+    devices: int = 1
+    learning: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    n_products: int = DEFAULT_PRODUCTS
+    population: str = "classic"
+    parts: tuple[Named, ...] = ()
+    behaviours: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    pins: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     settings: Settings = Settings()
     ranges: Ranges = Ranges()
+    part_ranges: Mapping[str, tuple[float, float]] = dataclasses.field(default_factory=dict)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in (learning := vars(self).get("learning", {})):
+            raise AttributeError(f"This run's learner has no option {name}. List it in its `defaults` or `options`.")
+        return learning[name]
 
     @classmethod
-    def from_dict(cls, options: Mapping[str, Any]) -> Config:
-        """From checked options under their flags' names, as `to_dict` gives them."""
+    def from_dict(cls, options: Mapping[str, Any], learning: Iterable[str] = ()) -> Config:
+        """From checked options, as `to_dict` gives them. `learning` names those of the learner."""
         options = {name: tuple(value) if isinstance(value, list) else value for name, value in options.items()}
+        found, parts = {name: value for name, value in options.items() if value is not None}, parts_of(options)
         return cls(
-            **{name: options[name] for name in _OWN if options.get(name) is not None},
-            pins={name: options[name] for name in FIELDS if options.get(name) is not None},
-            settings=settings_from(options),
-            ranges=ranges_from(options),
+            **{name: found[name] for name in _PLAIN if name in found},
+            learning={name: found.get(name) for name in learning},
+            behaviours={name: found[name] for name in (*KERNELS, *KERNELS.values()) if name in found},
+            pins=pins_of(found, parts),
+            settings=settings_from(found),
+            ranges=Ranges(**{name: found[f"{name}_range"] for name in RANGE_RULES if f"{name}_range" in found}),
+            part_ranges={field: found[name] for name, field in range_names(parts).items() if name in found},
         )
 
     def to_dict(self) -> dict[str, Any]:
         """Every option that applies, under its flag's name."""
-        return {
-            **{name: value for name in _OWN if (value := getattr(self, name)) is not None},
+        fields = fields_of(parts_in_use(self.own_parts, {**self.part_ranges, **self.pins}))
+        ranges = vars(self.ranges) if self.population == "classic" else {}
+        ranges = ranges | {
+            name: self.part_ranges.get(name, field.range) for name, field in fields.items() if field.range
+        }
+        options = {
+            **{name: getattr(self, name) for name in _PLAIN},
+            **self.learning,
+            **self.behaviours,
             **self.pins,
             **{name: getattr(self.settings, name) for name in SETTING_RULES},
-            **{f"{name}_range": getattr(self.ranges, name) for name in RANGE_RULES},
         }
+        options |= {f"{name}_range": ends for name, ends in ranges.items()}
+        return {name: value for name, value in options.items() if value is not None}
+
+    @property
+    def own_parts(self) -> Parts:
+        return targets(self.parts)
+
+    @property
+    def files(self) -> RunFiles:
+        assert self.tag is not None, "A run has its tag once it is claimed."
+        return RunFiles(Path(self.out), self.tag)
 
 
-def settings_from(options: Mapping[str, Any]) -> Settings:
-    given = {name: options.get(name) for name in SETTING_RULES}
-    return make_settings({**given, "behaviour": options.get("kernels")}, flag)
-
-
-def ranges_from(options: Mapping[str, Any]) -> Ranges:
-    return Ranges(**{name: ends for name in RANGE_RULES if (ends := options.get(f"{name}_range"))})
-
-
-_OWN: dict[str, Option] = {
-    field.name: field.metadata["option"] for field in dataclasses.fields(Config) if field.metadata
+_DECLARED = {field.name: field.metadata["option"] for field in dataclasses.fields(Config) if field.metadata}
+_PLAIN = (*_DECLARED, "algo", "steps", "n_markets", "platform", "devices", "n_products", "population", "parts")
+# All but the learners' options, which `learners.TRAIN_OPTIONS` adds.
+COMMON_OPTIONS: dict[str, Option] = {
+    **_DECLARED,
+    "steps": Option(count(), "steps to train for: in markets, unless the learner counts updates", None, "run"),
+    "n_markets": Option(count(1, MAX_MARKETS), "markets to train on (default: 100)", None, "markets"),
+    "platform": Option(choice("cpu", "gpu", "tpu"), "force a kind of device", None, "machine"),
+    "devices": Option(count(1, 4096), "devices to use on each host (default: all)", None, "machine"),
+    **WORLD_OPTIONS,
 }
 
-FIELD_OPTIONS = {
-    name: Option(field.rule, field.meaning, group="market fields (each pins that field in every market)")
-    for name, field in FIELDS.items()
-}
-SETTING_OPTIONS = {
-    name: Option(rule, meaning, getattr(Settings, name), "environment")
-    for name, (rule, meaning) in SETTING_RULES.items()
-}
-RANGE_OPTIONS = {
-    f"{name}_range": Option(rule, meaning, getattr(Ranges, name), "ranges of the population, as low,high")
-    for name, (rule, meaning) in RANGE_RULES.items()
-}
-# Everything that describes markets and their environment, for the commands that train nothing.
-WORLD_OPTIONS = {
-    **{name: _OWN[name] for name in ("n_products", "behaviour", "kernels")},
-    **FIELD_OPTIONS,
-    **SETTING_OPTIONS,
-    **RANGE_OPTIONS,
-}
-TRAIN_OPTIONS = _OWN | WORLD_OPTIONS
-# How a trained policy acts, which an evaluation may change.
-ACTING_OPTIONS = {name: _OWN[name] for name in _OWN if name in ("selector", "n_candidates") or name.startswith("beam_")}
+
+keep_former_names(__name__)

@@ -7,12 +7,15 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from phantom_market.errors import InputError
-from phantom_market.files.io import StrPath, read_json
+from phantom_market.core.errors import InputError
+from phantom_market.core.named import CODE_OPTIONS, references_in
+from phantom_market.core.writes import StrPath
+from phantom_market.files.reading import read_json
 from phantom_market.files.runs import is_run
-from phantom_market.options.defaults import LEARNER_OPTIONS
-from phantom_market.options.resolve import resolve
-from phantom_market.options.spec import BOOKKEEPING, as_command
+from phantom_market.learners.resolve import resolve
+from phantom_market.options.config import BOOKKEEPING
+from phantom_market.options.option import as_command
+from phantom_market.options.world import KERNELS
 from phantom_market.results.scaling import Run, group_runs, scaling_points
 
 _KINDS = ("sweep", "benchmark", "search", "evaluation")
@@ -97,8 +100,13 @@ def curves_by_size(runs: Iterable[Run]) -> dict[str, list[Run]]:
 def repeat_command(run: Run, file: StrPath) -> str:
     """The `phantom train` command that repeats a run, with what differs from the defaults for its device."""
     config = run["config"]
-    if "kernels" in config and "behaviour" not in config:
-        return as_command("train", {"config": str(file)})
+    code = {name: config[name] for name in CODE_OPTIONS if references_in(config.get(name))}
+    from_file = as_command("train", {"config": str(file), **code})
+    if any(kernels in config and name not in config for name, kernels in KERNELS.items()) or code.keys() & {
+        "algo",
+        "network",
+    }:
+        return from_file
     main = {name: config[name] for name in ("mode", "n_markets", "seed") if name != "mode" or "markets" not in config}
     basis = {
         name: config[name]
@@ -108,20 +116,13 @@ def repeat_command(run: Run, file: StrPath) -> str:
     try:
         usual = resolve(basis, config["platform"], config["devices"]).to_dict()
     except (InputError, KeyError):
-        return as_command("train", {"config": str(file)})
+        return from_file
     usual = {name: list(value) if isinstance(value, tuple) else value for name, value in usual.items()}
-    skipped = {*BOOKKEEPING, "kernels"} - {"threads"}
+    skipped = {*BOOKKEEPING, *KERNELS.values()} - {"threads"}
     changed = {name: value for name, value in config.items() if name not in skipped and value != usual.get(name)}
-    if changed.keys() & {
-        "num_envs",
-        "batch_size",
-        "num_minibatches",
-    }:  # One of these given alone would move the others.
-        changed |= {
-            name: config[name]
-            for name in LEARNER_OPTIONS & {"num_envs", "batch_size", "num_minibatches"}
-            if name in config
-        }
+    sizes = {"num_envs", "batch_size", "num_minibatches"}
+    if changed.keys() & sizes:  # One of these given alone would move the others.
+        changed |= {name: config[name] for name in sizes & config.keys()}
     device = {"platform": config["platform"]} if config["platform"] != "cpu" else {}
     device |= {"devices": config["devices"]} if config["devices"] > 1 else {}
     return as_command("train", main | basis | dict(sorted(changed.items())) | device)

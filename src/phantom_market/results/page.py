@@ -5,18 +5,20 @@ from __future__ import annotations
 import base64
 import dataclasses
 from collections.abc import Callable, Sequence
-from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from phantom_market.console import duration
-from phantom_market.errors import InputError
-from phantom_market.files.io import StrPath, output_file, write_bytes
-from phantom_market.options.spec import Option, as_command, with_defaults
+import jinja2
+
+from phantom_market.core.console import duration
+from phantom_market.core.errors import InputError
+from phantom_market.core.rules import switch, text
+from phantom_market.core.writes import StrPath, output_file, write_bytes
+from phantom_market.options.option import Option, as_command, documented, with_defaults
+from phantom_market.options.world import without_kernels
 from phantom_market.results import importance, robustness, scaling
 from phantom_market.results.folder import Folder, curves_by_size, read_folder, repeat_command, scaling_curves
 from phantom_market.results.stats import ONE_SEED_NOTE, with_interval
-from phantom_market.values import switch, text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -27,61 +29,39 @@ REPORT_OPTIONS = {
 }
 _SIGNATURE = '<meta name="generator" content="phantom-market">'
 _MOST_CURVES = 6
-_STYLE = """
-body { font: 16px/1.5 system-ui, sans-serif; color: #1b1f24; background: #fff; max-width: 62rem; margin: 0 auto; padding: 1rem 1rem 3rem; overflow-wrap: anywhere }
-h1 { font-size: 1.6rem; margin-bottom: 0 } h2 { font-size: 1.25rem; margin-top: 2.2rem } h3 { font-size: 1rem }
-.finding { font-size: 1.15rem; border-left: 4px solid #003f7f; background: #f1f5fa; padding: .7rem 1rem }
-.note { color: #555; font-size: .9rem }
-.scroll { overflow-x: auto; margin: 1rem 0 }
-img { display: block; width: 100%; max-width: 46rem; height: auto; margin: 1rem 0 } img.wide { max-width: none; min-width: 34rem }
-table { border-collapse: collapse; font-size: .88rem; font-variant-numeric: tabular-nums }
-th, td { padding: .3rem .6rem; text-align: right; white-space: nowrap; border-bottom: 1px solid #dde1e6; vertical-align: top }
-th:first-child, td:first-child, .words { text-align: left } td.words { white-space: normal; min-width: 19rem }
-code { font: .82rem ui-monospace, monospace; user-select: all }
-"""  # noqa: E501
 
 
 @dataclasses.dataclass
 class _Section:
-    """Everything goes in through these methods, which escape it."""
+    """`blocks` are (kind, content), which page.html.j2 lays out and escapes."""
 
     title: str
     finding: str = ""
-    parts: list[str] = dataclasses.field(default_factory=list)
+    blocks: list[tuple[str, Any]] = dataclasses.field(default_factory=list)
 
-    def paragraph(self, words: str, kind: str = "note") -> None:
-        self.parts.append(f'<p class="{kind}">{escape(words)}</p>')
+    def paragraph(self, words: str) -> None:
+        self.blocks.append(("paragraph", words))
 
     def heading(self, words: str) -> None:
-        self.parts.append(f"<h3>{escape(words)}</h3>")
+        self.blocks.append(("heading", words))
 
     def command(self, words: str) -> None:
-        self.parts.append(f'<p class="note">To repeat it: <code>{escape(words)}</code></p>')
+        self.blocks.append(("command", words))
 
     def table(self, header: Sequence[str], rows: Sequence[Sequence[str]], last: str = "") -> None:
         """`last` is `words` or `code` where the last column is long text."""
-
-        def line(cells: Sequence[str], tag: str) -> str:
-            *figures, end = (escape(str(cell)) for cell in cells)
-            end = f"<code>{end}</code>" if last == "code" and tag == "td" else end
-            opening = f'<{tag} class="words">' if last else f"<{tag}>"
-            return f"<tr>{''.join(f'<{tag}>{cell}</{tag}>' for cell in figures)}{opening}{end}</{tag}></tr>"
-
-        body = "\n".join(line(row, "td") for row in rows)
-        self.parts.append(f'<div class="scroll"><table>\n{line(header, "th")}\n{body}\n</table></div>')
+        self.blocks.append(("table", {"header": header, "rows": rows, "last": last}))
 
     def plot(self, figure: Figure, description: str) -> None:
         from phantom_market.results.plots import render
 
         data = base64.b64encode(render(figure, "svg")).decode()
-        kind = ' class="wide"' * bool(figure.get_figwidth() > 8)
-        self.parts.append(
-            f'<div class="scroll"><img{kind} alt="{escape(description)}" src="data:image/svg+xml;base64,{data}"></div>'
-        )
+        self.blocks.append(("plot", {"data": data, "description": description, "is_wide": figure.get_figwidth() > 8}))
 
 
+@documented(REPORT_OPTIONS)
 def report(folder: StrPath = "runs", **options: Any) -> Path:
-    """Writes the page, and returns its path. `options` are the flags of `phantom report`.
+    """Writes the page, and returns its path.
 
     Files that cannot be used are listed on the page. An earlier report is replaced.
     """
@@ -96,24 +76,13 @@ def report(folder: StrPath = "runs", **options: Any) -> Path:
 
     sections = _sections(found)
     lead = next((section.finding for section in sections if section.finding), "No run here has finished.")
-    body = [
-        f"<h2>{escape(section.title)}</h2>\n"
-        + f"<p>{escape(section.finding)}</p>\n" * (section.finding not in ("", lead))
-        + "\n".join(section.parts)
-        for section in sections
-    ]
-    page = f"""<!DOCTYPE html>
-<html lang="en"><head><meta charset="utf-8">{_SIGNATURE}
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>phantom-market: {escape(found.path.resolve().name)}</title><style>{_STYLE}</style></head>
-<body><h1>Pricing among AI shopping agents</h1>
-<p class="note">From the folder {escape(found.path.resolve().name)}.
-A score is a policy's objective as a share of the oracle's, which knows the market and holds the best constant prices.
-Held-out markets are ones that the policy never trained on. Brackets give 95% intervals.</p>
-<p class="finding">{escape(lead)}</p>
-{chr(10).join(body)}
-</body></html>
-"""
+    template = jinja2.Template(
+        Path(__file__).with_name("page.html.j2").read_text(),
+        autoescape=True,
+        trim_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    page = template.render(name=found.path.resolve().name, lead=lead, sections=sections)
     write_bytes(out, page.encode(errors="replace"))
     return out
 
@@ -140,7 +109,7 @@ def _sections(folder: Folder) -> list[_Section]:
     if folder.left_out:
         sections.append(_Section("Left out"))
         sections[-1].table(["file", "why"], sorted(folder.left_out.items()), last="words")
-    return [section for section in sections if section.parts]
+    return [section for section in sections if section.blocks]
 
 
 def _scaling(folder: Folder) -> _Section:
@@ -226,7 +195,7 @@ def _search(summary: dict[str, Any]) -> _Section:
 def _evaluation(document: dict[str, Any]) -> _Section:
     from phantom_market.results import plots
 
-    name = Path(document["policy"]).name
+    name = ", ".join(Path(one["policy"]).name for one in document.get("seeds", [document]))
     section = _Section(
         f"Evaluation of {name}", f"{name} scores {with_interval(document['score'])} on {document['on']}."
     )
@@ -259,11 +228,15 @@ def _runs(folder: Folder) -> _Section:
     section.table(["tag", "steps", "held-out", "training", "time", "to repeat it"], rows, last="code")
     if unusual := {run["final"].get("heldout_on") for run in folder.runs.values()} - {"512 held-out markets", None}:
         section.paragraph(f"Some held-out scores are on: {'; '.join(sorted(unusual))}.")
+    if any(run["config"].get("parts") for run in folder.runs.values()):
+        section.paragraph(
+            "Where a part has state, the oracle holds the best constant prices with it at rest, and is no ceiling."
+        )
     section.paragraph(f"Each run has one seed. {ONE_SEED_NOTE}")
     return section
 
 
 def _command(name: str, document: dict[str, Any]) -> str:
     return as_command(
-        name, {key: value for key, value in document["options"].items() if key != "kernels" and value is not False}
+        name, {key: value for key, value in without_kernels(document["options"]).items() if value is not False}
     )

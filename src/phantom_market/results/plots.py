@@ -14,11 +14,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullLocator
 
-from phantom_market.errors import InputError
-from phantom_market.files.io import StrPath, write_bytes
+from phantom_market.core.errors import InputError
+from phantom_market.core.writes import StrPath, write_bytes
 from phantom_market.results import robustness
 
-Run = dict[str, Any]
+Run = Mapping[str, Any]
 SCORE = "score (share of the oracle's objective)"
 _COLOURS = ("#003f7f", "#d55e00", "#007a5a", "#8a4f9e", "#555555", "#b8860b", "#3d9bd6")
 _MARKERS = "os^DvPX<>*h"
@@ -77,7 +77,7 @@ def _band(ax: Axes, x: Sequence[float], summaries: Sequence[Any], label: str, in
         ax.vlines(x, low, high, color=look["color"])
 
 
-def scaling_curve(curves: Mapping[str, Sequence[dict[str, Any]]]) -> Figure:
+def scaling_curve(curves: Mapping[str, Sequence[Mapping[str, Any]]]) -> Figure:
     """`curves` holds `scaling_points` for each group of runs."""
     figure, (ax,) = panels()
     for index, (name, points) in enumerate(list(curves.items())[:_MOST_LINES]):

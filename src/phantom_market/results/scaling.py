@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from phantom_market.options.spec import BOOKKEEPING
+from phantom_market.options.config import BOOKKEEPING
+from phantom_market.options.world import KERNELS
 from phantom_market.results.stats import ONE_SEED_NOTE, generalisation_gap, paired_difference, summarise, with_interval
 
-Run = dict[str, Any]
+Run = Mapping[str, Any]
 # A gain in score smaller than this is not worth ten times the markets.
 NEGLIGIBLE = 0.005
 
 
 def settings_of(run: Run) -> dict[str, Any]:
     """Everything but the seed and the population's size. Only runs that agree on all of it are pooled."""
-    apart = (*BOOKKEEPING, "seed", "n_markets", "devices", "behaviour")
+    apart = (*BOOKKEEPING, "seed", "n_markets", "devices", *KERNELS)
     settings = {name: value for name, value in run["config"].items() if name not in apart}
     changed = [
         change for resume in run.get("resumes", []) for change in resume["changed"].items() if change[0] not in apart

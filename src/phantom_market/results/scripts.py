@@ -10,10 +10,10 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from phantom_market.console import say
-from phantom_market.errors import InputError
-from phantom_market.exits import exit_status
-from phantom_market.files.io import read_json
+from phantom_market.core.console import say
+from phantom_market.core.errors import InputError
+from phantom_market.core.exits import exit_status
+from phantom_market.files.reading import read_json
 from phantom_market.results.plots import save
 
 

@@ -11,7 +11,7 @@ from typing import Any, TypedDict
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from phantom_market.errors import InputError
+from phantom_market.core.errors import InputError
 
 RESAMPLES = 2000
 ONE_SEED_NOTE = "With one seed, the interval is over markets only and leaves out the spread between seeds."

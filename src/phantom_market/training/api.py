@@ -3,27 +3,33 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 from typing import Any
 
-from phantom_market import console
-from phantom_market.errors import InputError
-from phantom_market.options.config import TRAIN_OPTIONS
-from phantom_market.options.resolve import resolve, with_kernels
-from phantom_market.options.spec import check_options
-from phantom_market.signals import catching_signals
+from phantom_market.core import console
+from phantom_market.core.errors import InputError
+from phantom_market.core.named import CODE_OPTIONS
+from phantom_market.core.signals import catching_signals
+from phantom_market.core.writes import plain
+from phantom_market.files.records import RunLog
+from phantom_market.learners import TRAIN_OPTIONS
+from phantom_market.learners.resolve import resolve
+from phantom_market.options.option import check_options, documented
+from phantom_market.options.world import with_kernels, with_markets_in_memory
+from phantom_market.training.inputs import Inputs
 from phantom_market.training.prepare import Request, claim
 
 _HOST_OPTIONS = ("coordinator", "num_processes", "process_id", "compile_cache", "threads")
 
 
-def train(**options: Any) -> dict[str, Any]:
+@documented(TRAIN_OPTIONS)
+def train(**options: Any) -> RunLog:
     """Trains one policy, writes `<out>/<tag>.pkl` and `<out>/<tag>.json`, and returns the latter as a dict.
 
-    `options` are the flags of `phantom train`. Bad input raises `InputError`, a failed run
+    The keywords are the flags of `phantom train`. `markets` may also be a `Market`, and `parts`,
+    `population`, `network` and `algo` your own objects. Bad input raises `InputError`, a failed run
     `RunFailed`, and SIGINT or SIGTERM `Interrupted`; the last two after saving.
     """
-    given = with_kernels(check_options(options, TRAIN_OPTIONS))
+    given = with_kernels(check_options(with_markets_in_memory(options), TRAIN_OPTIONS))
     hosts = resolve({name: given[name] for name in _HOST_OPTIONS if name in given})
     with contextlib.ExitStack() as stack:
         request = None if hosts.coordinator else claim(stack, given)
@@ -57,14 +63,19 @@ def _claim_on_first_host(stack: contextlib.ExitStack, given: dict[str, Any]) -> 
     from phantom_market.training.machine import from_first_host
 
     found: Any = None
+    inputs = Inputs()
     if jax.process_index() == 0:
         try:
-            found = dataclasses.asdict(claim(stack, given))
+            request = claim(stack, given)
+            found = vars(request) | {"given": plain(request.given)}
+            inputs = found.pop("inputs")
         except InputError as error:
             found = str(error)
     found = from_first_host(found)
     if isinstance(found, str):
         raise InputError(found)
-    # Every host trains by the first one's options, and keeps only its own place and paths.
-    found["given"] |= {name: given[name] for name in (*_HOST_OPTIONS, "markets", "dataset") if name in given}
-    return Request(**found)
+    # Every host trains by the first one's options, and keeps only its own place, paths and code.
+    found["given"] |= {
+        name: given[name] for name in (*_HOST_OPTIONS, *CODE_OPTIONS, "markets", "dataset") if name in given
+    }
+    return Request(**found | {"given": check_options(found["given"], TRAIN_OPTIONS)}, inputs=inputs)

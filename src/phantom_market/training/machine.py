@@ -12,12 +12,12 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from phantom_market.errors import InputError, RunFailed
+from phantom_market.core.errors import InputError, RunFailed
 from phantom_market.files import pickles
 from phantom_market.options.config import Config
 
 if TYPE_CHECKING:
-    from phantom_market.learners.job import Snapshot
+    from phantom_market.learners.context import Snapshot
 
 _JOIN_SECONDS, _HEARTBEAT_SECONDS = 300, 30
 
@@ -37,7 +37,7 @@ def start_jax(config: Config, platform: str | None, devices: int | None) -> tupl
     if platform:
         jax.config.update("jax_platforms", {"cpu": "cpu", "gpu": "cuda,cpu", "tpu": "tpu,cpu"}[platform])
     if config.coordinator:
-        _join(config)
+        _join(config, config.coordinator)
     try:
         found = jax.default_backend()
     except (RuntimeError, AssertionError):
@@ -68,7 +68,7 @@ def start_jax(config: Config, platform: str | None, devices: int | None) -> tupl
     return str(found), devices or available
 
 
-def _join(config: Config) -> None:
+def _join(config: Config, coordinator: str) -> None:
     if jax.distributed.is_initialized():
         return
     # JAX's own preemption service would take SIGTERM for itself.
@@ -78,25 +78,25 @@ def _join(config: Config) -> None:
         "heartbeat_timeout_seconds": _HEARTBEAT_SECONDS,
     }
     try:
-        if config.coordinator == "auto":
+        if coordinator == "auto":
             jax.distributed.initialize(num_processes=config.num_processes, process_id=config.process_id, **timeouts)
             return
         # Unless told, JAX listens on every interface and asks a cloud's metadata server where it is.
-        is_loopback = config.coordinator.startswith(("127.", "localhost:", "[::1]"))
+        is_loopback = coordinator.startswith(("127.", "localhost:", "[::1]"))
         if is_loopback:
             _keep_collectives_on_loopback()
         jax.distributed.initialize(
-            config.coordinator,
+            coordinator,
             config.num_processes,
             config.process_id,
             cluster_detection_method="deactivate",
-            coordinator_bind_address=config.coordinator if is_loopback else None,
+            coordinator_bind_address=coordinator if is_loopback else None,
             **timeouts,
         )
     except ValueError as error:
-        raise InputError(f"--coordinator is {config.coordinator}, but no cluster was found. Give host:port.") from error
+        raise InputError(f"--coordinator is {coordinator}, but no cluster was found. Give host:port.") from error
     except RuntimeError as error:
-        raise RunFailed(f"Cannot join the hosts at {config.coordinator}: {error}") from error
+        raise RunFailed(f"Cannot join the hosts at {coordinator}: {error}") from error
 
 
 def _keep_collectives_on_loopback() -> None:
@@ -122,18 +122,23 @@ def from_first_host(value: Any) -> Any:
     return pickles.loads(np.asarray(shared, np.uint8).tobytes())
 
 
-def across_hosts(snapshot: Snapshot, signal: int) -> tuple[list[int], np.ndarray, int]:
-    """Every device's cursor, the markets that any host has seen, and a signal that any host has caught."""
+def any_hosts_signal(signal: int) -> int:
+    """A signal that any host has caught, or 0. All get the same answer, and so stop together."""
+    return signal if jax.process_count() == 1 else int(multihost_utils.process_allgather(np.int32(signal)).max())
+
+
+def across_hosts(snapshot: Snapshot) -> tuple[list[int], np.ndarray]:
+    """Every device's cursor, and the markets that any host has seen."""
     assert snapshot.seen is not None
     if jax.process_count() == 1:
-        return list(snapshot.cursors), snapshot.seen, signal
+        return list(snapshot.cursors), snapshot.seen
     checksum = zlib.crc32(b"".join(leaf.tobytes() for leaf in jax.tree.leaves(snapshot.params))) >> 1
-    mine = np.array([signal, checksum, *snapshot.cursors], np.int32), np.packbits(snapshot.seen)
+    mine = np.array([checksum, *snapshot.cursors], np.int32), np.packbits(snapshot.seen)
     numbers, seen = multihost_utils.process_allgather(mine)
-    if len(set(numbers[:, 1])) > 1:
+    if len(set(numbers[:, 0])) > 1:
         raise RunFailed("The hosts' weights differ. Start every host with the same flags and the same release.")
     union = np.unpackbits(np.bitwise_or.reduce(seen), count=len(snapshot.seen)).astype(bool)
-    return numbers[:, 2:].ravel().tolist(), union, int(numbers[:, 0].max())
+    return numbers[:, 1:].ravel().tolist(), union
 
 
 def device_memory(statistic: str) -> int | None:

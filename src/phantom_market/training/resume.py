@@ -5,39 +5,41 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from phantom_market.errors import InputError
-from phantom_market.files.io import plain
-from phantom_market.options.config import TRAIN_OPTIONS, Config
-from phantom_market.options.spec import NOT_REPEATED, flag
+from phantom_market.core.errors import InputError
+from phantom_market.core.named import CODE_OPTIONS, is_reference, object_name, references_in, require_named_again
+from phantom_market.core.writes import plain
+from phantom_market.learners import learner_of
+from phantom_market.options.config import NOT_REPEATED, Config
+from phantom_market.options.option import flag
+from phantom_market.options.world import KERNELS, world_of
 
-# The options that fix the shapes or the meaning of the weights.
-SHAPES = (
-    "algo",
-    "network",
-    "hidden",
-    "value_hidden",
-    "activation",
-    "normalize_observations",
-    "bins",
-    "action",
-    "action_levels",
-)
-_MARKET_GROUPS = ("markets", "market fields", "environment", "ranges")
-# Files may move. What they hold is compared instead.
-_PATHS = ("markets", "behaviour")
-_MARKETS = (
-    "seed",
-    *(name for name, option in TRAIN_OPTIONS.items() if option.group.startswith(_MARKET_GROUPS) and name not in _PATHS),
-)
+# The options that fix the shapes or the meaning of the weights, beside those that a learner lists.
+_SHAPES = ("algo", "network", "hidden", "value_hidden", "activation", "action", "action_levels", "observation_version")
+# Beside the world's own options. Files may move, so what they hold is compared instead.
+_MARKETS = ("seed", "mode", "n_markets", "holdout", "jitter", "eval_with")
 _OF_THIS_START = (*NOT_REPEATED, "platform", "devices", "threads")
+
+
+def is_same(name: str, first: Any, second: Any) -> bool:
+    """Whether an option has one value. A user's code is the same if its name is, wherever its module now lies."""
+    if name in CODE_OPTIONS and references_in(first) and references_in(second):
+        return list(map(object_name, references_in(first))) == list(map(object_name, references_in(second)))
+    return bool(plain(first) == plain(second))
+
+
+def _shapes(stored: Mapping[str, Any], given: Mapping[str, Any]) -> tuple[str, ...]:
+    algo = stored.get("algo", "ppo")
+    return (*_SHAPES, *learner_of(given["algo"] if is_reference(algo) else algo).shapes)
 
 
 def inherited_options(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """The `stored` options that a resumed run keeps. Refuses `given` ones that would make it another run."""
-    for name in (*SHAPES, *_MARKETS):
-        if name in given and plain(given[name]) != plain(stored.get(name)):
+    require_named_again(stored, given, f"The run {stored.get('tag')!r}")
+    files = {kernels: file for file, kernels in KERNELS.items()}
+    for name in (*_shapes(stored, given), *_MARKETS, *world_of(given)):
+        if name in given and name not in KERNELS and not is_same(name, given[name], stored.get(name)):
             raise InputError(
-                f"{flag('behaviour' if name == 'kernels' else name)} is {_shown(given[name])}, but the run "
+                f"{flag(files.get(name, name))} is {_shown(given[name])}, but the run "
                 f"{stored.get('tag')!r} has {_shown(stored.get(name))}, and a resumed run keeps its shapes and "
                 "markets. Leave the flag out, or start a new run with another --tag and --init_from."
             )
@@ -55,27 +57,26 @@ def check_fingerprints(stored: Mapping[str, str], found: Mapping[str, str], tag:
             )
 
 
-def check_phases(record: Mapping[str, Any], config: Config) -> None:
-    """FMQ's offline phase can change only while the run is still in it."""
-    step, before = record["step"], record["config"].get("offline_steps")
-    if config.offline_steps != before and step > min(before, config.offline_steps):
-        raise InputError(
-            f"--offline_steps is {config.offline_steps}, but the run has {before} and is at step {step}, so that "
-            "phase can no longer end there. Leave the flag out, and extend the run with --online_steps."
-        )
-
-
 def shape_options(source: Mapping[str, Any], given: Mapping[str, Any], path: str) -> dict[str, Any]:
     """The options that `--init_from` takes from its run. Refuses `given` ones that its weights do not fit."""
-    names = (*SHAPES, "n_products") if source.get("network") == "mlp" else SHAPES
+    require_named_again(source, given, path, ("network", "algo"))
+    names = (*_shapes(source, given), *["n_products"] * (source.get("network") == "mlp"))
     for name in names:
-        same_weights = name == "algo" and {given.get(name), source.get(name)} == {"ppo", "a2c"}
-        if name in given and plain(given[name]) != plain(source.get(name)) and not same_weights:
+        if (
+            name in given
+            and not is_same(name, given[name], source.get(name))
+            and not (name == "algo" and _share_weights(source["algo"], given["algo"]))
+        ):
             raise InputError(
                 f"{flag(name)} is {_shown(given[name])}, but {path} has {_shown(source.get(name))}, "
                 "so its weights do not fit. Leave the flag out."
             )
     return {name: source[name] for name in names if source.get(name) is not None}
+
+
+def _share_weights(stored: str, given: str) -> bool:
+    weights = learner_of(given).weights
+    return weights is not None and not is_reference(stored) and weights == learner_of(stored).weights
 
 
 def changes(stored: Mapping[str, Any], config: Config) -> dict[str, list[Any]]:
@@ -86,7 +87,7 @@ def changes(stored: Mapping[str, Any], config: Config) -> dict[str, list[Any]]:
 
 
 def _shown(value: Any) -> str:
-    if value is None:
+    if value in (None, [], ()):
         return "none"
     if isinstance(value, list | tuple):
         return ",".join(map(str, value))

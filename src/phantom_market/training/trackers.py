@@ -11,11 +11,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
-from phantom_market.console import warn
-from phantom_market.errors import missing_extra
-from phantom_market.files.io import plain
+from phantom_market.core.console import warn
+from phantom_market.core.errors import missing_extra
+from phantom_market.core.writes import plain
 from phantom_market.files.pickles import read_policy_file
-from phantom_market.files.runs import RunFiles
+from phantom_market.files.records import Checkpoint
 from phantom_market.options.config import Config
 
 _MODULES = {"tensorboard": "tensorboardX", "wandb": "wandb"}
@@ -36,7 +36,7 @@ class TensorBoard:
         from tensorboardX import SummaryWriter
 
         # Purging hides rows that a killed run wrote beyond the checkpoint that it resumes from.
-        folder = RunFiles(Path(config.out).absolute(), config.tag).tensorboard
+        folder = config.files.tensorboard.absolute()
         self._writer = SummaryWriter(
             str(folder), purge_step=step + 1 if step else None, filename_suffix=f".{os.getpid()}"
         )
@@ -57,7 +57,7 @@ class TensorBoard:
 class WeightsAndBiases:
     def __init__(self, config: Config, run_id: str, step: int) -> None:
         wandb = import_wandb()
-        self._artifact = artifact_name(config.tag)
+        self._artifact = artifact_name(config.files.tag)
         self._run = wandb.init(
             project=wandb_project(config.project),
             entity=config.entity,
@@ -107,11 +107,13 @@ def check_trackers(config: Config) -> None:
             raise missing_extra(_MODULES[name], name)
 
 
-def fetch_checkpoint(config: Config) -> dict[str, Any] | None:
+def fetch_checkpoint(config: Config) -> Checkpoint | None:
     """The newest checkpoint of this tag that W&B holds, if the run uses W&B and it can be reached."""
     if "wandb" not in config.tracker or os.environ.get("WANDB_MODE", "online").lower() != "online":
         return None
-    name = "/".join(filter(None, [config.entity, wandb_project(config.project), f"{artifact_name(config.tag)}:latest"]))
+    name = "/".join(
+        filter(None, [config.entity, wandb_project(config.project), f"{artifact_name(config.files.tag)}:latest"])
+    )
     with tempfile.TemporaryDirectory() as folder:
         try:
             import_wandb().Api(timeout=20).artifact(name).download(folder)

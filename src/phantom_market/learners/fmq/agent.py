@@ -11,16 +11,17 @@ import numpy as np
 from flax import serialization
 from numpy.typing import ArrayLike
 
-from phantom_market.errors import InputError, RunFailed
+from phantom_market.core.errors import InputError, RunFailed
+from phantom_market.core.named import require_named_again
+from phantom_market.core.rules import count
+from phantom_market.core.writes import StrPath, output_file
 from phantom_market.files.datasets import Dataset, load_dataset
-from phantom_market.files.io import FORMAT, StrPath, output_file, plain
-from phantom_market.files.pickles import check_observation_version, read_policy_file, write_pickle
+from phantom_market.files.pickles import read_policy_file, write_pickle
+from phantom_market.files.records import make_checkpoint
 from phantom_market.learners.fmq import updates
 from phantom_market.learners.replay import Replay, Transition
-from phantom_market.learners.trained import Spec, TrainedPolicy
-from phantom_market.market.layout import OBSERVATION_VERSION
-from phantom_market.options.resolve import resolve
-from phantom_market.values import count
+from phantom_market.learners.resolve import resolve
+from phantom_market.learners.trained import PolicySpec, TrainedPolicy
 
 _MOST_SKIPPED_IN_A_ROW = 100
 
@@ -35,14 +36,18 @@ class FMQ:
     def __init__(self, dataset: Dataset | StrPath, checkpoint: StrPath | None = None, **options: Any) -> None:
         dataset = dataset if isinstance(dataset, Dataset) else load_dataset(dataset)
         record = read_policy_file(checkpoint) if checkpoint else None
-        if record:
-            check_observation_version(record, str(checkpoint))
-            if record["config"].get("algo") != "fmq":
-                raise InputError(
-                    f"{checkpoint} is a {record['config'].get('algo')} run, but it must be FMQ's. Use one."
-                )
-        given = {"algo": "fmq", "n_products": dataset.n_products, **options}
-        self.config = config = resolve(given, inherited=record and record["config"])
+        if record and (algo := record["config"].get("algo")) != "fmq":
+            raise InputError(f"{checkpoint} is a {algo} run, but it must be FMQ's. Use one.")
+        # The caller runs the shop, so the markets that the checkpoint came from have no say.
+        stored = record["config"] | {"parts": (), "population": "classic", "demand": None} if record else {}
+        require_named_again(stored, options, checkpoint)
+        given = {
+            "algo": "fmq",
+            "n_products": dataset.n_products,
+            "observation_version": dataset.observation_version,
+            **options,
+        }
+        self.config = config = resolve(given, inherited=stored)
         dataset.check_fits(config.n_products, config.settings)
 
         self.params = record["params"] if record else updates.fresh_params(config, dataset, config.seed)
@@ -138,16 +143,14 @@ class FMQ:
     @property
     def policy(self) -> TrainedPolicy:
         """The policy as it is now, acting by `selector`."""
-        return TrainedPolicy(self.params, Spec.of(self.config))
+        return TrainedPolicy(self.params, PolicySpec.of(self.config))
 
     def save(self, path: StrPath, overwrite: bool = False) -> None:
         """Writes a `.pkl` that `load_policy`, `evaluate`, `--init_from` and `checkpoint=` open."""
         params, state = (jax.device_get(serialization.to_state_dict(tree)) for tree in (self.params, self.state))
-        config = self.config
-        record = {"format": FORMAT, "params": params, "mode": config.mode, "n_markets": config.n_markets}
-        record |= {"seed": config.seed, "hidden": config.hidden, "config": plain(config.to_dict())}
-        record |= {"observation_version": OBSERVATION_VERSION, "step": int(state["k"]), "is_frozen": self._is_frozen}
-        write_pickle(output_file(path, overwrite), record | {"learner": {"state": state}})
+        record = make_checkpoint(self.config.to_dict(), params, int(state["k"]), {"state": state})
+        record["is_frozen"] = self._is_frozen
+        write_pickle(output_file(path, overwrite), record)
 
     def _next_key(self) -> jax.Array:
         self._key, key = jax.random.split(self._key)

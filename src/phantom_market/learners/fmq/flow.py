@@ -12,14 +12,14 @@ import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
 
-Field = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
+Velocity = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
 
 
-def jump(u: Field, a: jax.Array, r: jax.Array, t: jax.Array) -> jax.Array:
+def jump(u: Velocity, a: jax.Array, r: jax.Array, t: jax.Array) -> jax.Array:
     return a + (t - r) * u(a, r, t)
 
 
-def finish(u: Field, a: jax.Array, r: jax.Array | float, clip: float) -> jax.Array:
+def finish(u: Velocity, a: jax.Array, r: jax.Array | float, clip: float) -> jax.Array:
     """The action that the point `a` at time `r` flows to. From noise at time 0, the one-step action."""
     ones = jnp.ones_like(a[..., :1])
     return jnp.clip(jump(u, a, r * ones, ones), -clip, clip)
@@ -31,7 +31,7 @@ def noised(key: jax.Array, action: jax.Array, r: jax.Array) -> tuple[jax.Array, 
     return (1 - r) * noise + r * action, action - noise
 
 
-def diagonal_loss(u: Field, action: jax.Array, key: jax.Array) -> jax.Array:
+def diagonal_loss(u: Velocity, action: jax.Array, key: jax.Array) -> jax.Array:
     time_key, noise_key = jax.random.split(key)
     r = jax.random.uniform(time_key, (len(action), 1))
     point, velocity = noised(noise_key, action, r)
@@ -46,20 +46,22 @@ def curriculum(key: jax.Array, rows: int, k: jax.Array | int, warmup: int, end: 
     return middle - half_gap, middle + half_gap
 
 
-def eulerian_residual(u: Field, a: jax.Array, v: jax.Array, r: jax.Array, t: jax.Array, split: jax.Array) -> jax.Array:
+def eulerian_residual(
+    u: Velocity, a: jax.Array, v: jax.Array, r: jax.Array, t: jax.Array, split: jax.Array
+) -> jax.Array:
     average, change = jax.jvp(u, (a, r, t), (v, jnp.ones_like(r), jnp.zeros_like(t)))
     return average - stop_gradient(v + (t - r) * change)  # Plus, because the derivative is in the start time.
 
 
 def lagrangian_residual(
-    u: Field, a: jax.Array, v: jax.Array, r: jax.Array, t: jax.Array, split: jax.Array
+    u: Velocity, a: jax.Array, v: jax.Array, r: jax.Array, t: jax.Array, split: jax.Array
 ) -> jax.Array:
     landing, speed = jax.jvp(lambda end: jump(u, a, r, end), (t,), (jnp.ones_like(t),))
     return speed - stop_gradient(u(landing, t, t))  # The diagonal teaches, so long jumps get a signal.
 
 
 def progressive_residual(
-    u: Field, a: jax.Array, v: jax.Array, r: jax.Array, t: jax.Array, split: jax.Array
+    u: Velocity, a: jax.Array, v: jax.Array, r: jax.Array, t: jax.Array, split: jax.Array
 ) -> jax.Array:
     between = r + split * (t - r)
     first = u(a, r, between)
@@ -71,7 +73,7 @@ RESIDUALS = {"mf": eulerian_residual, "lsd": lagrangian_residual, "psd": progres
 
 
 def distillation_loss(
-    u: Field, action: jax.Array, key: jax.Array, variant: str, k: jax.Array | int, warmup: int, end: int
+    u: Velocity, action: jax.Array, key: jax.Array, variant: str, k: jax.Array | int, warmup: int, end: int
 ) -> jax.Array:
     """0 until the warm-up is over."""
     time_key, noise_key, split_key = jax.random.split(key, 3)

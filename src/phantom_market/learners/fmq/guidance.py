@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
 
-from phantom_market.learners.action_values import td_targets
-from phantom_market.learners.fmq.flow import Field, finish, noised
+from phantom_market.learners.fmq.flow import Velocity, finish, noised
+from phantom_market.learners.replay import td_targets
 
 Critics = Callable[[jax.Array], jax.Array]
 
@@ -50,7 +50,7 @@ def adaptive_radius(eta: float, beta: float, values: jax.Array) -> jax.Array:
 
 
 def trust_region_target(
-    live: Field, anchor: Field, critics: Critics, point: jax.Array, r: jax.Array, region: TrustRegion
+    live: Velocity, anchor: Velocity, critics: Critics, point: jax.Array, r: jax.Array, region: TrustRegion
 ) -> tuple[jax.Array, jax.Array]:
     """The velocity (rows, P) that the actor should have from `point` at time `r` to time 1, and each row's radius."""
     velocity = anchor(point, r, jnp.ones_like(r))
@@ -63,7 +63,7 @@ def trust_region_target(
 
 
 def trust_region_loss(
-    live: Field, anchor: Field, critics: Critics, action: jax.Array, key: jax.Array, region: TrustRegion
+    live: Velocity, anchor: Velocity, critics: Critics, action: jax.Array, key: jax.Array, region: TrustRegion
 ) -> tuple[jax.Array, jax.Array]:
     """The loss, and the mean radius."""
     time_key, noise_key = jax.random.split(key)
@@ -73,13 +73,13 @@ def trust_region_loss(
     return jnp.mean((live(point, r, jnp.ones_like(r)) - target) ** 2), radius.mean()
 
 
-def best_of(u: Field, critics: Critics, noises: jax.Array, clip: float) -> jax.Array:
+def best_of(u: Velocity, critics: Critics, noises: jax.Array, clip: float) -> jax.Array:
     """(P,): for one state, the best of the one-step actions from `noises` (N, P)."""
     return _best(critics, finish(u, noises, 0.0, clip))
 
 
 def beam_search(
-    u: Field, critics: Critics, noises: jax.Array, branch_noises: jax.Array, snr: float, eta: float, clip: float
+    u: Velocity, critics: Critics, noises: jax.Array, branch_noises: jax.Array, snr: float, eta: float, clip: float
 ) -> jax.Array:
     """(P,): for one state, from `noises` (M, P) and `branch_noises` (rounds, M, B, P)."""
     beam, time = finish(u, noises, 0.0, clip), snr / (1 + snr)

@@ -5,32 +5,31 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from phantom_market.shim import device_put_replicated, shard_over  # isort: skip  (It must come before Brax.)
+from phantom_market.envs.shim import device_put_replicated  # isort: skip  (It must come before Brax.)
+from phantom_market.envs.shim import shard_over  # isort: skip  (It must come before Brax.)
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
-from phantom_market.errors import RunFailed
-from phantom_market.learners.fmq import updates
-from phantom_market.learners.job import AXIS, Job
+from phantom_market.core.errors import RunFailed
+from phantom_market.envs.batched import PopulationEnv
+from phantom_market.learners.context import AXIS, Carry, TrainingContext
+from phantom_market.learners.fmq import FlowMapQ, updates
 from phantom_market.learners.replay import Replay, Transition, transition
-from phantom_market.learners.rounds import Carry, report, restored
-from phantom_market.options.sizes import market_steps
-from phantom_market.population_env import PopulationEnv
 
 _EPOCH_UPDATES = {"cpu": 200, "gpu": 1000, "tpu": 1000}
 _FIGURES = ("policy_loss", "value_loss", "mean_q", "mean_eta")
 
 
-def train(job: Job, env: PopulationEnv | None = None) -> None:
-    config, plan = job.config, job.plan
-    assert job.dataset is not None
-    env = env or PopulationEnv(config.settings, job.population, "sampled", per_product=True)
-    logged = _shard_rows(job, updates.logged_rows(config, job.dataset))
-    batch_size = config.batch_size // job.device_count
-    capacity = max(1, min(config.buffer_size, market_steps(config, plan.end)) // job.device_count)
+def train(context: TrainingContext, env: PopulationEnv | None = None) -> None:
+    config, plan = context.config, context.plan
+    assert context.dataset is not None
+    env = env or context.environment()
+    logged = _shard_rows(context, updates.logged_rows(config, context.dataset))
+    batch_size = config.batch_size // context.device_count
+    capacity = max(1, min(config.buffer_size, FlowMapQ().market_steps(config, plan.end)) // context.device_count)
 
     def offline_step(carry: Carry, logged: Transition, key: jax.Array) -> tuple[Carry, Any]:
         batch_key, update_key = jax.random.split(key)
@@ -46,27 +45,29 @@ def train(job: Job, env: PopulationEnv | None = None) -> None:
         state = carry.state | {"bad_actions": carry.state["bad_actions"] + jax.lax.psum(bad_actions, AXIS)}
         batch = updates.mixed_batch(logged, replay, batch_key, batch_size)
         params, state, figures = optax.tree_utils.tree_where(
-            replay.filled >= min(capacity, config.learning_starts // job.device_count),
+            replay.filled >= min(capacity, config.learning_starts // context.device_count),
             updates.update(config, carry.params, state, batch, update_key, True, AXIS),
             (carry.params, state, dict.fromkeys(_FIGURES, 0.0)),
         )
         return Carry(params, state, replay, after), figures
 
-    params = job.start.params if job.start else updates.fresh_params(config, job.dataset, job.seed)
+    params = context.start.params if context.start else updates.fresh_params(config, context.dataset, context.seed)
     replay = jax.pmap(functools.partial(Replay.empty, capacity=capacity))(logged)
-    carry = Carry(*restored(job, params, updates.fresh_state(params)), replay, job.start_environments(env))
+    carry = Carry(*context.restored(params, updates.fresh_state(params)), replay, context.start_environments(env))
     epochs = [jax.pmap(functools.partial(_epoch, one), AXIS, donate_argnums=0) for one in (offline_step, online_step)]
     longest = max(1, min(_EPOCH_UPDATES[config.platform], plan.end // config.num_evals))
 
-    step, key = plan.start, job.device_keys(1)
-    report(job, step, carry, {})
+    step, key = plan.start, context.device_keys(1)
+    context.report_carry(step, carry, {})
     while step < plan.end:
         if step == config.offline_steps:
             carry = carry._replace(state=updates.freeze_anchor(carry.params, carry.state))
         is_online = step >= config.offline_steps
         length = min(longest, (plan.end if is_online else config.offline_steps) - step)
         before = _counters(carry)
-        carry, key, sums = epochs[is_online](carry, logged, key, device_put_replicated(np.int32(length), job.devices))
+        carry, key, sums = epochs[is_online](
+            carry, logged, key, device_put_replicated(np.int32(length), context.devices)
+        )
         step, after = step + length, _counters(carry)
         tried, skipped = (after[name] - before[name] for name in ("k", "skipped_updates"))
         if skipped > max(tried / 2, 1) or (skipped == tried == length and before["skipped_updates"]):
@@ -76,7 +77,7 @@ def train(job: Job, env: PopulationEnv | None = None) -> None:
             )
         means = {name: np.asarray(total) / max(tried - skipped, 1) for name, total in sums.items()}
         counts = {name: after[name] for name in ("skipped_updates", "bad_actions")}
-        report(job, step, carry, means | counts | {"market_steps": market_steps(config, step)})
+        context.report_carry(step, carry, means | counts | {"market_steps": FlowMapQ().market_steps(config, step)})
 
 
 def _epoch(
@@ -97,10 +98,10 @@ def _counters(carry: Carry) -> dict[str, int]:
     return {name: int(np.asarray(carry.state[name])[0]) for name in ("k", "skipped_updates", "bad_actions")}
 
 
-def _shard_rows(job: Job, rows: Transition) -> Transition:
+def _shard_rows(context: TrainingContext, rows: Transition) -> Transition:
     """Deals the rows out to the devices, so that none holds the whole dataset unless it is alone."""
-    if job.device_count == 1:
-        return shard_over(jax.tree.map(lambda column: column[None], rows), job.devices)
-    each = np.arange(-(-len(rows.obs) // job.device_count))
-    index = (each * job.device_count + np.array(job.ranks)[:, None]) % len(rows.obs)
-    return shard_over(jax.tree.map(lambda column: column[index], rows), job.devices)
+    if context.device_count == 1:
+        return shard_over(jax.tree.map(lambda column: column[None], rows), context.devices)
+    each = np.arange(-(-len(rows.obs) // context.device_count))
+    index = (each * context.device_count + np.array(context.ranks)[:, None]) % len(rows.obs)
+    return shard_over(jax.tree.map(lambda column: column[index], rows), context.devices)

@@ -10,22 +10,19 @@ import jax.numpy as jnp
 from flax import linen as nn
 
 from phantom_market.learners.fmq import guidance
-from phantom_market.learners.fmq.flow import Field, finish
-from phantom_market.learners.networks import ProductNet, in_precision
-from phantom_market.learners.trained import Spec
-from phantom_market.market.layout import observation_size, products_in
-from phantom_market.market.observation import split_observation
+from phantom_market.learners.fmq.flow import Velocity, finish
+from phantom_market.learners.networks import in_precision, product_module
+from phantom_market.learners.trained import PolicySpec
 
 
-def _module(spec: Spec, is_critic: bool) -> nn.Module:
+def _module(spec: PolicySpec, is_critic: bool) -> nn.Module:
     outputs = spec.n_products if spec.network == "mlp" and not is_critic else 1
-    hidden, activation = spec.value_hidden if is_critic else spec.hidden, getattr(nn, spec.activation)
-    return ProductNet(hidden, outputs, activation, attend=spec.network == "attention", layer_norm=is_critic)
+    return product_module(spec, spec.value_hidden if is_critic else spec.hidden, outputs, layer_norm=is_critic)
 
 
-def _inputs(spec: Spec, state: jax.Array, action: jax.Array, *times: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _inputs(spec: PolicySpec, state: jax.Array, action: jax.Array, *times: jax.Array) -> tuple[jax.Array, jax.Array]:
     """A shared network gives each product its own coordinate of the action. `mlp` takes the shop as one product."""
-    products, shop = split_observation(jnp.broadcast_to(state, (*action.shape[:-1], state.shape[-1])))
+    products, shop = spec.layout.split(jnp.broadcast_to(state, (*action.shape[:-1], state.shape[-1])))
     products = jnp.concatenate([products, action[..., None]], axis=-1)
     if spec.network == "mlp":
         products = products.reshape(*action.shape[:-1], 1, -1)
@@ -33,9 +30,9 @@ def _inputs(spec: Spec, state: jax.Array, action: jax.Array, *times: jax.Array) 
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def init_weights(spec: Spec, key: jax.Array) -> dict[str, Any]:
+def init_weights(spec: PolicySpec, key: jax.Array) -> dict[str, Any]:
     state, action, time = (
-        jnp.zeros((1, observation_size(spec.n_products))),
+        jnp.zeros((1, spec.layout.size(spec.n_products))),
         jnp.zeros((1, spec.n_products)),
         jnp.zeros((1, 1)),
     )
@@ -51,7 +48,7 @@ def init_weights(spec: Spec, key: jax.Array) -> dict[str, Any]:
 
 def standardise(scales: Any, obs: jax.Array) -> jax.Array:
     """By the offline data's constants, which are the same for every product."""
-    n_products = products_in(obs.shape[-1]) or 0
+    n_products = (obs.shape[-1] - len(scales["shop_mean"])) // len(scales["product_mean"])
     mean, std = (
         jnp.concatenate([jnp.tile(scales[f"product_{name}"], n_products), scales[f"shop_{name}"]])
         for name in ("mean", "std")
@@ -59,7 +56,7 @@ def standardise(scales: Any, obs: jax.Array) -> jax.Array:
     return (obs - mean) / std
 
 
-def field(spec: Spec, weights: Any, state: jax.Array) -> Field:
+def field(spec: PolicySpec, weights: Any, state: jax.Array) -> Velocity:
     def u(action: jax.Array, r: jax.Array, t: jax.Array) -> jax.Array:
         inputs = _inputs(spec, state, action, r, t)
         return in_precision(spec.precision, _module(spec, False), weights, *inputs).reshape(action.shape)
@@ -67,7 +64,7 @@ def field(spec: Spec, weights: Any, state: jax.Array) -> Field:
     return u
 
 
-def value_parts(spec: Spec, critics: Any, state: jax.Array, action: jax.Array) -> jax.Array:
+def value_parts(spec: PolicySpec, critics: Any, state: jax.Array, action: jax.Array) -> jax.Array:
     """(2, rows, parts): each critic's value is the mean of one part for each product, or of one for `mlp`."""
     inputs = _inputs(spec, state, action)
     return jnp.stack(
@@ -78,11 +75,11 @@ def value_parts(spec: Spec, critics: Any, state: jax.Array, action: jax.Array) -
     )
 
 
-def critics_at(spec: Spec, critics: Any, state: jax.Array) -> guidance.Critics:
+def critics_at(spec: PolicySpec, critics: Any, state: jax.Array) -> guidance.Critics:
     return lambda action: value_parts(spec, critics, state, action).mean(axis=-1)
 
 
-def act(spec: Spec, params: Any, obs: jax.Array, key: jax.Array | None = None) -> jax.Array:
+def act(spec: PolicySpec, params: Any, obs: jax.Array, key: jax.Array | None = None) -> jax.Array:
     """By `spec.selector`. Without a key the noise comes from the observation, so it repeats but does not stick."""
     rows = obs.reshape(-1, obs.shape[-1])
     if key is None:
@@ -94,11 +91,11 @@ def act(spec: Spec, params: Any, obs: jax.Array, key: jax.Array | None = None) -
     return jnp.where(jnp.isfinite(actions).all(axis=-1, keepdims=True), actions, 0.0).reshape(*obs.shape[:-1], -1)
 
 
-def _select(spec: Spec, params: Any, state: jax.Array, key: jax.Array) -> jax.Array:
+def _select(spec: PolicySpec, params: Any, state: jax.Array, key: jax.Array) -> jax.Array:
     u, critics = field(spec, params["actor"], state), critics_at(spec, params["critics"], state)
     start_key, branch_key = jax.random.split(key)
     starts = {"one_step": 1, "best_of_n": spec.n_candidates, "beam": spec.beam_width}[spec.selector]
-    noises = jax.random.normal(start_key, (starts, products_in(len(state)) or 0))
+    noises = jax.random.normal(start_key, (starts, spec.products_in(state.shape)))
     if spec.selector == "one_step":
         return finish(u, noises, 0.0, spec.action_clip)[0]
     if spec.selector == "best_of_n":

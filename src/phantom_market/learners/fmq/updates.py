@@ -14,9 +14,9 @@ from phantom_market.files.datasets import Dataset
 from phantom_market.learners.fmq import flow, guidance, model
 from phantom_market.learners.optimiser import adam_state, adam_step
 from phantom_market.learners.replay import Replay, Transition, take
-from phantom_market.learners.trained import Spec
-from phantom_market.market.layout import PRODUCT_FEATURES, SHOP_FEATURES
+from phantom_market.learners.trained import PolicySpec
 from phantom_market.options.config import Config
+from phantom_market.shop.layout import LAYOUTS
 
 # `params` holds actor, critics and scales, which is what acting needs. `state` holds the rest.
 Tree = dict[str, Any]
@@ -27,10 +27,8 @@ def data_scales(dataset: Dataset) -> dict[str, NDArray]:
     """The constants that standardise states and bring rewards to order 1, fixed from the offline data."""
     rows = np.random.default_rng(0).permutation(len(dataset))[: _SCALE_ROWS * 10 // max(10, dataset.n_products)]
     obs = dataset.observations[np.sort(rows)]
-    parts = {
-        "product": obs[:, : -len(SHOP_FEATURES)].reshape(-1, len(PRODUCT_FEATURES)),
-        "shop": obs[:, -len(SHOP_FEATURES) :],
-    }
+    products, shop = LAYOUTS[dataset.observation_version].split(obs)
+    parts = {"product": products.reshape(-1, products.shape[-1]), "shop": shop}
     scales = {"reward": np.sqrt(np.mean(np.square(dataset.rewards, dtype=float))) or 1.0}
     for name, values in parts.items():
         scales |= {
@@ -50,7 +48,7 @@ def logged_rows(config: Config, dataset: Dataset) -> Transition:
 
 
 def fresh_params(config: Config, dataset: Dataset, seed: int) -> Tree:
-    return model.init_weights(Spec.of(config), jax.random.PRNGKey(seed)) | {"scales": data_scales(dataset)}
+    return model.init_weights(PolicySpec.of(config), jax.random.PRNGKey(seed)) | {"scales": data_scales(dataset)}
 
 
 def fresh_state(params: Tree) -> Tree:
@@ -86,7 +84,7 @@ def trust_region(config: Config) -> guidance.TrustRegion:
 
 def explore(config: Config, params: Tree, obs: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
     """One-step actions (rows, P) from fresh noise, and how many were not finite and became zero."""
-    u = model.field(Spec.of(config), params["actor"], model.standardise(params["scales"], obs))
+    u = model.field(PolicySpec.of(config), params["actor"], model.standardise(params["scales"], obs))
     action = flow.finish(u, jax.random.normal(key, (len(obs), config.n_products)), 0.0, config.action_clip)
     is_finite = jnp.isfinite(action).all(axis=-1, keepdims=True)
     return jnp.where(is_finite, action, 0.0), jnp.sum(~is_finite)
@@ -102,7 +100,7 @@ def update(
     axis: str | None = None,
 ) -> tuple[Tree, Tree, dict[str, jax.Array]]:
     """One critic step and one actor step. If anything is not finite, both are skipped and the figures are 0."""
-    spec, (next_key, guided_key, diagonal_key, distil_key) = Spec.of(config), jax.random.split(key, 4)
+    spec, (next_key, guided_key, diagonal_key, distil_key) = PolicySpec.of(config), jax.random.split(key, 4)
     states, next_states = (model.standardise(params["scales"], obs) for obs in (batch.obs, batch.next_obs))
 
     def parts(critics: Tree, states: jax.Array, action: jax.Array) -> jax.Array:

@@ -1,0 +1,22 @@
+"""What code needs to be written once for NumPy and JAX."""
+
+from __future__ import annotations
+
+import importlib
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+# An array of either library.
+Array = Any
+
+
+def namespace(*arrays: Array) -> ModuleType:
+    """`jax.numpy` if any of `arrays` is JAX's, and otherwise `numpy`."""
+    found = (array.__array_namespace__() for array in arrays if hasattr(array, "__array_namespace__"))
+    return next((module for module in found if module is not np), np)
+
+
+def erfc(x: Array) -> Array:
+    return importlib.import_module("scipy.special" if namespace(x) is np else "jax.lax").erfc(x)

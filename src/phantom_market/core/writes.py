@@ -1,0 +1,92 @@
+"""Atomic writes, strict JSON, and checks that a write loses nothing."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import json
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from phantom_market.core.errors import InputError, RunFailed
+
+StrPath = str | os.PathLike[str]
+
+
+@contextlib.contextmanager
+def replacing(path: StrPath) -> Iterator[Path]:
+    """Yields a temporary path, which takes the place of `path` only once it is whole and on disk."""
+    path = Path(path)
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise RunFailed(
+            f"Cannot write {path}: {error.strerror or error}. Earlier files are whole. "
+            "Free some space, or choose a writable place with --out."
+        ) from error
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def remove_partials(path: Path) -> None:
+    """Removes what a killed process left of its writes to `path`."""
+    for partial in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
+        partial.unlink(missing_ok=True)
+
+
+def write_bytes(path: StrPath, data: bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(data)
+
+
+def to_json(data: Any, indent: int | None = 1) -> str:
+    """Strict JSON: a number that is not finite becomes null."""
+    return json.dumps(plain(data), indent=indent, allow_nan=False)
+
+
+def write_json(path: StrPath, data: Any) -> None:
+    write_bytes(path, (to_json(data) + "\n").encode())
+
+
+def plain(data: Any) -> Any:
+    """`data` in the types that JSON has."""
+    if isinstance(data, dict):
+        return {str(key): plain(value) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [plain(value) for value in data]
+    if hasattr(data, "tolist"):
+        return plain(data.tolist())
+    if isinstance(data, float) and not math.isfinite(data):
+        return None
+    if isinstance(data, os.PathLike):
+        return os.fspath(data)
+    return str(data) if isinstance(data, str) else data  # A subclass would put its own name into a pickle.
+
+
+def output_file(path: StrPath, overwrite: bool) -> Path:
+    """`path`, once it is known that writing it loses nothing unasked."""
+    path = Path(path)
+    if path.is_dir():
+        raise InputError(f"--out is {path}, which is a folder, but a file is written. Add a file name.")
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} exists, and is not replaced unasked. Choose another --out, or add --overwrite.")
+    return path
+
+
+def output_folder(path: StrPath) -> Path:
+    """`path`, once it is known that it is a writable folder or can become one."""
+    path = Path(path)
+    nearest = next(folder for folder in (path, *path.absolute().parents) if os.path.exists(folder))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        problem = "is read-only" if nearest.is_dir() else "is a file"
+        raise InputError(f"--out is {path}, but {nearest} {problem}. Choose a folder that can be written.")
+    return path

@@ -1,0 +1,196 @@
+"""`PopulationEnv`: a batch of shops that work through a population, one fresh episode after another.
+
+It takes the place of Brax's wrappers, which keep one market and one start per environment for
+good. The population travels in the state, so that another seed or size reuses the compiled code.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+from phantom_market.envs import shim  # noqa: F401  # isort: skip  (It must come before Brax.)
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from brax.envs.base import Env, State
+from numpy.typing import NDArray
+
+from phantom_market.market import dynamics
+from phantom_market.market.books import expected_books
+from phantom_market.market.dynamics import ShopState
+from phantom_market.market.params import Market
+from phantom_market.populations.solved import MarketSet
+from phantom_market.shop.settings import Settings
+
+_LEAST_ROWS = 1024
+_PHASES = 10
+# Brings the change in reward from one step to the next to about the size of a reward.
+_SHAPED_SCALE = 3.0
+
+
+class Shard(NamedTuple):
+    """One device's part of a population, padded so that small populations share one shape.
+
+    markets, oracle_objective: (rows, ...). size: int32 (), the rows that are real.
+    cursor: int32 (), the row of the next episode. seen: bool (rows,), the rows that were stepped in.
+    """
+
+    markets: Market
+    oracle_objective: Any
+    size: Any
+    cursor: Any
+    seen: Any
+
+
+class Episodes(NamedTuple):
+    """Each environment's episode, with a leading axis of environments.
+
+    row: its market's row in the shard. steps: its age, for the time limit.
+    potential: (P,), the last expected reward, which `shaped` rewards are measured from.
+    """
+
+    shop: ShopState
+    row: jax.Array
+    steps: jax.Array
+    potential: jax.Array
+
+
+def shard_indices(n_markets: int, device: int, devices: int) -> NDArray:
+    """The markets of one device. Devices share a market only when there are too few to go round."""
+    return np.arange(device % n_markets, n_markets, devices)
+
+
+def make_shard(population: MarketSet, device: int = 0, devices: int = 1, cursor: int = 0) -> Shard:
+    indices = shard_indices(len(population), device, devices)
+    rows = np.resize(indices, max(_LEAST_ROWS, -(-len(population) // devices)))
+    return Shard(
+        population.markets.take(rows),
+        population.oracle.objective[rows],
+        np.int32(len(indices)),
+        np.int32(cursor % len(indices)),
+        np.zeros(len(rows), bool),
+    )
+
+
+def head_starts(n_envs: int, episode_length: int) -> NDArray:
+    """int32 (n_envs,): the age at which each first episode starts.
+
+    Staggered episodes put every phase of an episode in every batch. A few groups, rather than
+    one phase each, let most steps skip the work of resetting.
+    """
+    return (np.arange(n_envs) % _PHASES * (episode_length // _PHASES)).astype(np.int32)
+
+
+class PopulationEnv(Env):
+    """A batched Brax environment; pass it to `ppo.train` with `wrap_env=False`.
+
+    `reward` is what the learner gets, as a share of the oracle's objective: the `sampled`
+    objective, its `expected` value, or that `shaped` by a potential for the given `discounting`.
+    `info["reward_sums"]` (envs, 2) sums the sampled reward and counts the steps, whatever `reward` is.
+    With `per_product`, `info` also holds `product_reward` (envs, P) and `final_obs`, the
+    observation before any reset. With `stagger`, the first episodes are cut short (see `head_starts`).
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        population: MarketSet,
+        reward: str = "sampled",
+        discounting: float = 0.9,
+        per_product: bool = False,
+        stagger: bool = True,
+    ) -> None:
+        self.settings, self.population, self.stagger = settings, population, stagger
+        self.reward, self.discounting, self.per_product = reward, discounting, per_product
+
+    def reset(self, rng: jax.Array) -> State:
+        """One environment for each of the keys `rng`."""
+        return self.start(jax.tree.map(jnp.asarray, make_shard(self.population)), rng[0], len(rng))
+
+    def start(self, shard: Shard, key: jax.Array, n_envs: int) -> State:
+        """`reset` with the markets as an argument, which keeps them out of the compiled code."""
+        key, start_key = jax.random.split(key)
+        shard, episodes = self._begin(shard, jnp.ones(n_envs, bool), start_key)
+        if self.stagger:
+            episodes = episodes._replace(steps=jnp.asarray(head_starts(n_envs, self.settings.episode_length)))
+        obs, zeros = self._observe(episodes.shop), jnp.zeros(n_envs, jnp.float32)
+        info = {"key": key, "shard": shard, "truncation": zeros, "episode_done": zeros, "episode_metrics": {}}
+        info["reward_sums"] = jnp.zeros((n_envs, 2), jnp.float32)
+        if self.per_product:
+            info |= {"product_reward": jnp.zeros_like(episodes.potential), "final_obs": obs}
+        return State(episodes, obs, zeros, zeros, {}, info)
+
+    def step(self, state: State, action: jax.Array) -> State:
+        episodes, shard = state.pipeline_state, state.info["shard"]
+        key, step_key, start_key = jax.random.split(state.info["key"], 3)
+        advance = jax.vmap(functools.partial(dynamics.advance, self.settings))
+        step = advance(episodes.shop, action, jax.random.split(step_key, len(action)))
+
+        unit = episodes.shop.oracle_objective[:, None]
+        sampled, expected = step.books.by_product / unit, step.expected.by_product / unit
+        reward = sampled if self.reward == "sampled" else expected
+        if self.reward == "shaped":
+            # Potential-based shaping, with "the last reward for ever" as the potential: the best
+            # policy is unchanged, and what the policy cannot know of its market cancels.
+            kept = jnp.where(step.terminated, 1 - self.discounting, 1.0)[:, None]
+            reward = _SHAPED_SCALE * (kept * expected - episodes.potential)
+
+        stepped = Episodes(step.state, episodes.row, episodes.steps + 1, expected)
+        truncated = (stepped.steps >= self.settings.episode_length) & ~step.terminated
+        done = truncated | step.terminated
+
+        def restart() -> tuple[jax.Array, Episodes]:
+            moved, fresh = self._begin(shard, done, start_key)
+            return moved.cursor, jax.tree.map(functools.partial(_where_rows, done), fresh, stepped)
+
+        cursor, following = jax.lax.cond(done.any(), restart, lambda: (shard.cursor, stepped))
+        seen = shard.seen.at[episodes.row].set(True, mode="promise_in_bounds")
+        ended = done.astype(jnp.float32)
+        info = state.info | {
+            "key": key,
+            "shard": shard._replace(cursor=cursor, seen=seen),
+            "truncation": truncated.astype(jnp.float32),
+            "episode_done": ended,
+            "reward_sums": state.info["reward_sums"] + jnp.stack([sampled.sum(axis=-1), jnp.ones_like(ended)], axis=-1),
+        }
+        if self.per_product:
+            info |= {"product_reward": reward, "final_obs": self._observe(step.state)}
+        return state.replace(
+            pipeline_state=following,
+            obs=self._observe(following.shop),
+            reward=reward.sum(axis=-1),
+            done=ended,
+            info=info,
+        )
+
+    def _begin(self, shard: Shard, wanted: jax.Array, key: jax.Array) -> tuple[Shard, Episodes]:
+        """Deals the next markets to the `wanted` environments. The other rows are to be ignored."""
+        row = (shard.cursor + jnp.cumsum(wanted, dtype=jnp.int32) - 1) % shard.size
+        keys = jax.random.split(key, len(wanted))
+        shop = jax.vmap(functools.partial(dynamics.open_shop, layout=self.settings.layout))(
+            shard.markets.take(row), shard.oracle_objective[row], keys
+        )
+        books = jax.vmap(functools.partial(expected_books, self.settings))(shop.market, shop.prices, shop.prices)
+        episodes = Episodes(shop, row, jnp.zeros_like(row), books.by_product / shop.oracle_objective[:, None])
+        return shard._replace(cursor=(row[-1] + 1) % shard.size), episodes
+
+    def _observe(self, shops: ShopState) -> jax.Array:
+        return jax.vmap(functools.partial(dynamics.observe, self.settings))(shops)
+
+    @property
+    def observation_size(self) -> int:
+        return self.settings.layout.size(self.population.markets.n_products)
+
+    @property
+    def action_size(self) -> int:
+        return self.settings.action_size(self.population.markets.n_products)
+
+    @property
+    def backend(self) -> str:
+        return "phantom"
+
+
+def _where_rows(rows: jax.Array, chosen: jax.Array, other: jax.Array) -> jax.Array:
+    return jnp.where(rows.reshape(-1, *[1] * (chosen.ndim - 1)), chosen, other)

@@ -1,0 +1,1 @@
+"""The one evaluator, the markets that it plays, and the commands `evaluate` and `collect`."""

@@ -1,0 +1,112 @@
+"""The markets to test a policy on, from `--markets` and the policy's own run."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from phantom_market.core.errors import InputError, suggest
+from phantom_market.core.memory import check_memory
+from phantom_market.core.named import CODE_OPTIONS, is_reference, require_named_again
+from phantom_market.evaluation.splits import (
+    Split,
+    check_splits,
+    drawn_split,
+    file_split,
+    one_market,
+    price_history,
+    scoring_conditions,
+)
+from phantom_market.evaluation.subjects import Subject
+from phantom_market.files.markets import IN_MEMORY, as_columns, products_of, read_markets
+from phantom_market.learners.footprint import population_bytes
+from phantom_market.market.columns import with_pins
+from phantom_market.market.fields import Parts, count_products
+from phantom_market.options.config import Config
+from phantom_market.options.option import flag
+from phantom_market.options.world import pins_of, with_kernels
+from phantom_market.populations.modes import NAMED_MARKETS
+from phantom_market.populations.streams import SPLITS, TEST_MARKETS
+from phantom_market.shop.settings import POLICY_SETTINGS, Settings
+
+if TYPE_CHECKING:
+    from phantom_market.populations.solved import MarketSet
+
+
+@dataclasses.dataclass(frozen=True)
+class Chosen:
+    split: Split
+    settings: Settings
+    parts: Parts
+
+    def __len__(self) -> int:
+        return len(self.split.columns["alpha"])
+
+    def solved(self) -> MarketSet:
+        return self.split.solved(self.settings, self.parts)
+
+
+def choose_markets(subject: Subject, markets: str, n_markets: int | None, world: Mapping[str, Any]) -> Chosen:
+    """The run's own options hold, unless `world` replaces them."""
+    word = markets.lower().replace("held-out", "heldout").removeprefix("test:")
+    config = _config_for(subject, with_kernels(dict(world)), is_drawn=word in SPLITS)
+    pins, parts, settings = pins_of(world, config.own_parts), config.own_parts, scoring_conditions(config)[1]
+    if word in SPLITS:
+        check_memory(population_bytes(n_markets or 0, config.n_products))
+        split = _split_of(subject, config, word, n_markets, pins)
+        return Chosen(split, config.settings if word == "train" else settings, parts)
+    if is_reference(world.get("population")):
+        raise InputError(
+            f"--population and --markets {markets} both choose the markets, so only one may be given. Drop one."
+        )
+    if word in (*NAMED_MARKETS, "single", "default"):
+        return Chosen(
+            one_market(NAMED_MARKETS.get(word, {}) | pins, config, f"market named {word}", word), settings, parts
+        )
+    if markets != IN_MEMORY and not os.path.exists(markets) and "." not in markets and os.sep not in markets:
+        hint = suggest(word, [*SPLITS, "single", *NAMED_MARKETS])
+        raise InputError(f"--markets is {markets!r}, but that is no split, named market or file. {hint}")
+    entries = read_markets(markets, parts)[:n_markets]
+    columns = as_columns(entries, pins, products_of(entries, config.n_products), parts)
+    split = Split(
+        columns, f"markets from {markets}", [entry.name for entry in entries], price_history(entries, columns)
+    )
+    return Chosen(split, settings, parts)
+
+
+def _config_for(subject: Subject, world: Mapping[str, Any], is_drawn: bool) -> Config:
+    stored = subject.record["config"] if subject.record else {}
+    needed = [name for name in CODE_OPTIONS if name != "population" or is_drawn]
+    require_named_again(stored, {**subject.code, **world}, subject.name, needed)
+    for name in POLICY_SETTINGS:
+        if stored and world.get(name, stored[name]) != stored[name]:
+            raise InputError(f"{flag(name)} is {world[name]}, but the policy acts with {stored[name]}. Leave it out.")
+    config = Config.from_dict(stored | ({"markets": None} if "population" in world else {}) | dict(world))
+    pins = pins_of(world, config.own_parts)
+    if config.eval_with is not None:
+        changed = {name: value for name, value in world.items() if name in pins or name in config.eval_with}
+        config = dataclasses.replace(config, eval_with=config.eval_with | changed)
+    return dataclasses.replace(config, n_products=count_products(pins, world.get("n_products")) or config.n_products)
+
+
+def _split_of(subject: Subject, config: Config, split: str, n_markets: int | None, pins: dict[str, Any]) -> Split:
+    if not config.markets:
+        if split == "train":
+            config = dataclasses.replace(config, n_markets=n_markets or config.n_markets)
+        check_splits(config)
+        return drawn_split(config, split, n_markets or TEST_MARKETS)
+    if split == "train":
+        return file_split(config, read_markets(config.markets, config.own_parts), split)
+    if not subject.record or "test_markets" not in subject.record:
+        raise InputError(f"{subject.name} holds none of the test markets of {config.markets}. Add --markets FILE.")
+    columns, label, names, history = Split(**subject.record["test_markets"][split])
+    if (found := columns["valuation"].shape[1]) != config.n_products:
+        raise InputError(f"--n_products is {config.n_products}, but the {label} have {found}. Leave it out.")
+    return Split(
+        with_pins({name: column[:n_markets] for name, column in columns.items()}, pins, config.own_parts),
+        label,
+        names and names[:n_markets],
+        None if history is None else history[:n_markets],
+    )

@@ -1,0 +1,251 @@
+"""`evaluate`: how well a policy prices, overall and market by market."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from phantom_market.core.errors import InputError, suggest
+from phantom_market.core.rules import SEED, ListOf, count, switch, text
+from phantom_market.core.writes import output_file, plain, write_json
+from phantom_market.evaluation.chosen_markets import Chosen, choose_markets
+from phantom_market.evaluation.splits import repeats_for
+from phantom_market.evaluation.subjects import (
+    Subject,
+    check_code_is_used,
+    find_subject,
+    find_subjects,
+    own_settings,
+    take_code,
+)
+from phantom_market.files.markets import markets_rule
+from phantom_market.files.upgrade import FORMAT
+from phantom_market.learners import ACTING_OPTIONS
+from phantom_market.learners.code_again import CODE_AGAIN
+from phantom_market.market.fields import MAX_MARKETS, oracle_caveat
+from phantom_market.options.config import Config
+from phantom_market.options.option import Option, Options, assignments, check_options, documented, split_options
+from phantom_market.options.world import SETTING_OPTIONS, WORLD_OPTIONS, pinnable, with_markets_in_memory
+from phantom_market.populations.streams import TEST_MARKETS
+from phantom_market.results.stats import ONE_SEED_NOTE, paired_difference, summarise
+from phantom_market.shop.settings import POLICY_SETTINGS, Settings
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from phantom_market.policies.base import Policy
+    from phantom_market.populations.solved import MarketSet
+
+_MOST_CELLS, _MOST_EPISODES = 1000, 20_000_000
+_FIGURES = ("objective", "revenue", "profit", "units", "coi_leakage", "agent_prob", "alpha_adv", "volatility", "ep_len")
+
+
+def vary_rule(name: str, raw: Any, options: Options) -> dict[str, tuple[Any, ...]]:
+    """`alpha=0,0.4,0.8`, or several of those, or a table of lists."""
+    variable = {**pinnable(options), **SETTING_OPTIONS, "n_products": WORLD_OPTIONS["n_products"]}
+    varied = {}
+    for field, values in assignments(name, raw).items():
+        if field not in variable:
+            raise InputError(f"{name} names {field!r}, which is no field or setting. {suggest(field, variable)}")
+        varied[field] = ListOf(variable[field].rule, distinct=True)(f"{field} in {name}", values)
+    if (cells := math.prod(map(len, varied.values()))) > _MOST_CELLS:
+        raise InputError(f"{name} makes {cells:,} combinations, but the limit is {_MOST_CELLS:,}. Give fewer values.")
+    return varied
+
+
+OWN_OPTIONS = {
+    "markets": Option(markets_rule, "heldout, validation, train, a named market, or a markets file", "heldout"),
+    "n_markets": Option(count(1, MAX_MARKETS), "use this many of those markets (a split has 512 unless given)"),
+    "episodes": Option(count(1, 100_000), "episodes in each market (default: 4, and more where markets are few)"),
+    "seed": Option(SEED, "seed of the episodes' random numbers", 0),
+    "vary": Option(
+        vary_rule, "also evaluate at these values, as alpha=0,0.4,0.8; give it twice for a grid", names_others=True
+    ),
+    "against": Option(lambda _, policy: policy, "a second policy, or several seeds of one, for the paired difference"),
+    "trace": Option(count(0), "record one episode's prices in the market with this index, from 0"),
+    "out": Option(text, "also write the result to this JSON file"),
+    "overwrite": Option(switch, "replace that file if it exists", False),
+}
+_PASSED = CODE_AGAIN | ACTING_OPTIONS | WORLD_OPTIONS
+EVALUATE_OPTIONS = OWN_OPTIONS | _PASSED
+
+
+@documented(EVALUATE_OPTIONS)
+def evaluate(policy: Any, **options: Any) -> dict[str, Any]:
+    """Scores `policy`: a `.pkl`, `baseline:<name>`, `module:name`, a `Policy`, or a JAX function of one observation.
+
+    A list of policies is the seeds of one method, and the interval then covers their spread too.
+    `markets` may also be a `Market`. The result is what `phantom evaluate --json` prints. Money is
+    per step. Every policy meets the same random numbers.
+    """
+    own, world = split_options(with_markets_in_memory(options), OWN_OPTIONS, _PASSED)
+    out, code = own["out"] and output_file(own["out"], own["overwrite"]), take_code(world)
+    subjects = find_subjects(policy, code)
+    rivals = (
+        []
+        if own["against"] is None
+        else find_subjects(own["against"], {k: v for k, v in code.items() if k in CODE_AGAIN})
+    )
+    if rivals and len(rivals) not in (1, len(subjects)) and len(subjects) > 1:
+        raise InputError(
+            f"--against has {len(rivals)} policies, but they pair with {len(subjects)} seeds. Give one, or as many."
+        )
+
+    varied = own["vary"] or {}
+    cells = [dict(zip(varied, values, strict=True)) for values in itertools.product(*varied.values())] if varied else []
+    chosen = [choose_markets(subjects[0], own["markets"], own["n_markets"], world | cell) for cell in [{}, *cells]]
+    for subject in subjects[1:]:
+        _check_same_markets(
+            subjects[0], chosen[0], subject, choose_markets(subject, own["markets"], own["n_markets"], world)
+        )
+    check_code_is_used(code, subjects + rivals)
+    n_markets = len(chosen[0])
+    # The first markets of a split get the episodes that they would get in the whole.
+    episodes = own["episodes"] or _usual_episodes(subjects[0], TEST_MARKETS if own["n_markets"] else n_markets)
+    if n_markets * episodes > _MOST_EPISODES:
+        raise InputError(
+            f"That is {n_markets * episodes:,} episodes, but the limit is {_MOST_EPISODES:,}. Lower --episodes."
+        )
+    if (own["trace"] or 0) >= n_markets:
+        raise InputError(f"--trace is {own['trace']}, but the markets are numbered 0 to {n_markets - 1}. Pick one.")
+
+    method, rival = (_Method(found, episodes, own["seed"]) for found in (subjects, rivals))
+    markets, results, summary = _compare(method, rival, chosen[0])
+    document = {
+        "format": FORMAT,
+        "kind": "evaluation",
+        "policy": method.name,
+        "on": f"{n_markets:,} {markets.label}" if n_markets > 1 else f"the {markets.label}",
+        "episodes": episodes,
+        "seed": own["seed"],
+        "note": f"{_interval_note(len(subjects), n_markets)} {oracle_caveat(chosen[0].parts)}".strip(),
+        **summary,
+    }
+    if len(subjects) > 1:
+        document["seeds"] = [
+            {"policy": subject.name, "score": scores.mean()}
+            for subject, scores in zip(subjects, results["score"], strict=True)
+        ]
+    if cells:
+        document["vary"] = [
+            {"set": cell, **_compare(method, rival, found)[2]} for cell, found in zip(cells, chosen[1:], strict=True)
+        ]
+    if own["trace"] is not None:
+        document["trace"] = method.trace(markets, chosen[0].settings, own["trace"])
+    means = {name: results[name].mean(axis=(0, 2)).tolist() for name in ("score", *_FIGURES)}
+    document["markets"] = [
+        {"name": markets.name(i), "oracle": oracle, **{name: values[i] for name, values in means.items()}}
+        for i, oracle in enumerate(markets.oracle.objective.tolist())
+    ]
+    if out:
+        write_json(out, document)
+    return plain(document)
+
+
+def score_markets(
+    policy: Any, markets: str, episodes: int | None = None, seed: int = 0, **options: Any
+) -> dict[str, NDArray]:
+    """The figures behind `evaluate`, each (markets, episodes), for studies that pair and pool them."""
+    world = check_options(options, _PASSED)
+    subject = find_subject(policy, take_code(world))
+    chosen = choose_markets(subject, markets, None, world)
+    method = _Method([subject], episodes or _usual_episodes(subject, len(chosen)), seed)
+    return {name: values[0] for name, values in method.play(chosen.solved(), chosen.settings).items()}
+
+
+def _usual_episodes(subject: Subject, n_markets: int) -> int:
+    """As many as a run's own final score has, so that the two agree."""
+    return int(subject.options.get("eval_episodes", Config.eval_episodes)) * repeats_for(n_markets)
+
+
+def _interval_note(seeds: int, n_markets: int) -> str:
+    if seeds > 1:
+        return f"They are over the {seeds} policies, as seeds, and over {'markets' if n_markets > 1 else 'episodes'}."
+    return ONE_SEED_NOTE if n_markets > 1 else "With one market, the interval is over its episodes."
+
+
+def _check_same_markets(first: Subject, ours: Chosen, other: Subject, theirs: Chosen) -> None:
+    columns = ours.split.columns, theirs.split.columns
+    differing = [
+        name
+        for name in {**columns[0], **columns[1]}
+        if not np.array_equal(columns[0].get(name, ()), columns[1].get(name, ()))
+    ]
+    differing += [
+        name
+        for name, value in vars(ours.settings).items()
+        if name not in POLICY_SETTINGS and value != getattr(theirs.settings, name)
+    ]
+    if differing:
+        raise InputError(
+            f"{first.name} and {other.name} would be scored on markets that differ in {differing[0]}, but the seeds of "
+            "one method must share theirs. Evaluate them apart, or set that with a flag or --markets."
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class _Method:
+    """The seeds of one method, or one policy."""
+
+    subjects: list[Subject]
+    episodes: int
+    seed: int
+
+    @property
+    def name(self) -> str:
+        return ", ".join(subject.name for subject in self.subjects)
+
+    @functools.cached_property
+    def policies(self) -> list[Policy]:
+        return [subject.load() for subject in self.subjects]
+
+    def play(self, markets: MarketSet, settings: Settings) -> dict[str, NDArray]:
+        """Each figure is (seeds, markets, episodes)."""
+        from phantom_market.evaluation.policy_checks import check_played, check_policy
+        from phantom_market.evaluation.rollouts import play
+
+        played = []
+        for subject, policy in zip(self.subjects, self.policies, strict=True):
+            own = own_settings(policy, settings)
+            if not subject.is_ours:
+                check_policy(subject.name, own, policy, markets)
+            played.append(play(own, policy, markets, self.episodes, self.seed))
+            check_played(subject.name, own, markets, played[-1])
+        return {name: np.stack([results[name] for results in played]) for name in played[0]}
+
+    def trace(self, markets: MarketSet, settings: Settings, index: int) -> dict[str, Any]:
+        """Of the first seed."""
+        from phantom_market.evaluation.rollouts import trace
+
+        prices = trace(own_settings(self.policies[0], settings), self.policies[0], markets, index, self.seed)
+        return {"market": markets.name(index), "oracle_prices": markets.oracle.prices[index], "prices": prices}
+
+
+def _compare(method: _Method, rival: _Method, chosen: Chosen) -> tuple[MarketSet, dict[str, NDArray], dict[str, Any]]:
+    """The markets, the method's figures in them, and their summary."""
+    markets = chosen.solved()
+    results = method.play(markets, chosen.settings)
+    scores = _units(results["score"])
+    summary = {"score": summarise(scores), **{name: results[name].mean() for name in _FIGURES}}
+    if chosen.split.history is not None:
+        from phantom_market.evaluation.rollouts import steady_scores
+
+        summary["historical"] = summarise(steady_scores(chosen.settings, markets, chosen.split.history))
+    if rival.subjects:
+        theirs = _units(rival.play(markets, chosen.settings)["score"])
+        summary["against"] = {
+            "policy": rival.name,
+            "score": summarise(theirs),
+            "difference": paired_difference(scores, theirs),
+        }
+    return markets, results, summary
+
+
+def _units(scores: NDArray) -> NDArray:
+    """(seeds, what an interval resamples): markets, or the episodes of a lone market."""
+    return scores.mean(axis=2) if scores.shape[1] > 1 else scores[:, 0]

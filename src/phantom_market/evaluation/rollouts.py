@@ -1,0 +1,145 @@
+"""The one evaluator: whole episodes of any policy, on random numbers that every policy shares."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+from phantom_market.market import dynamics
+from phantom_market.market.books import expected_books
+from phantom_market.market.dynamics import ShopState
+from phantom_market.market.oracle import Oracle
+from phantom_market.market.params import Market
+from phantom_market.policies.base import Policy, View
+from phantom_market.populations.solved import CHUNK, MarketSet, in_chunks
+from phantom_market.shop.actions import action_range
+from phantom_market.shop.knowledge import Traffic
+from phantom_market.shop.settings import Settings
+
+# Per step of the time limit, so that steps lost to termination count as 0.
+FLOWS = ("objective", "revenue", "profit", "units")
+# Per step that was played.
+LEVELS = ("agent_prob", "coi_leakage", "alpha_adv", "volatility")
+# Steps whose action was NaN, or far outside its range; and those whose expected objective was NaN.
+FAULTS = ("nan_actions", "far_actions", "nan_steps")
+# Keeps these episodes' keys apart from any key made for training.
+_STREAM = 0x5C03E
+
+
+class EpisodeState(NamedTuple):
+    """One shop in an episode, between two steps."""
+
+    shop: ShopState
+    view: View
+    memory: Any
+    alive: jax.Array
+
+
+def begin(settings: Settings, policy: Policy, market: Market, oracle: Oracle, key: jax.Array) -> EpisodeState:
+    shop = dynamics.open_shop(market, oracle.objective, key, settings.layout)
+    view = _view(settings, shop, Traffic(*[jnp.zeros_like(shop.prices)] * 4))
+    return EpisodeState(
+        shop, view, oracle.prices if policy.knows_oracle else policy.start(settings.as_believed, view), jnp.array(True)
+    )
+
+
+def proceed(
+    settings: Settings, policy: Policy, now: EpisodeState, key: jax.Array
+) -> tuple[EpisodeState, jax.Array, dynamics.Step]:
+    """The next state, and the action and step that led to it."""
+    policy_key, market_key = jax.random.split(key)
+    action, memory = policy.act(settings.as_believed, now.memory, now.view, policy_key)
+    step = dynamics.advance(settings, now.shop, action, market_key)
+    view = _view(settings, step.state, step.traffic)
+    return EpisodeState(step.state, view, memory, now.alive & ~step.terminated), action, step
+
+
+def _view(settings: Settings, shop: ShopState, traffic: Traffic) -> View:
+    return View(dynamics.observe(settings, shop), shop.prices, shop.catalogue, traffic)
+
+
+def episode_keys(seed: Any, market: Any, episode: Any, stream: int = _STREAM) -> jax.Array:
+    """The keys of an episode's start and of its steps."""
+    key = jax.random.PRNGKey(stream)
+    return jax.random.split(functools.reduce(jax.random.fold_in, (seed, market, episode), key))
+
+
+def _faults(settings: Settings, action: jax.Array, step: dynamics.Step) -> list[jax.Array]:
+    low, high = action_range(settings)
+    action = jnp.asarray(action, jnp.float32)
+    is_broken = jnp.isnan(step.expected.metrics["objective"]) if step.state.market.parts else jnp.array(False)
+    return [jnp.isnan(action).any(), ((action < low - 1) | (action > high + 1)).any(), is_broken]
+
+
+def _episode(
+    settings: Settings, policy: Policy, seed: Any, market: Market, oracle: Oracle, index: Any, episode: Any
+) -> dict[str, jax.Array]:
+    start_key, steps_key = episode_keys(seed, index, episode)
+
+    def one_step(clock: jax.Array, carry: tuple[EpisodeState, jax.Array]) -> tuple[EpisodeState, jax.Array]:
+        now, sums = carry
+        after, action, step = proceed(settings, policy, now, jax.random.fold_in(steps_key, clock))
+        metrics = step.books.metrics | {"volatility": jnp.mean(jnp.abs(after.shop.prices / now.shop.prices - 1))}
+        figures = jnp.stack([*(metrics[name] for name in FLOWS + LEVELS), *_faults(settings, action, step), 1.0])
+        return after, sums + jnp.where(now.alive, figures, 0.0)
+
+    first = begin(settings, policy, market, oracle, start_key), jnp.zeros(len(FLOWS + LEVELS + FAULTS) + 1)
+    *sums, length = jax.lax.fori_loop(0, settings.episode_length, one_step, first)[1]
+    means = {
+        name: total / (settings.episode_length if name in FLOWS else length)
+        for name, total in zip(FLOWS + LEVELS + FAULTS, sums, strict=True)
+    }
+    return {"score": means["objective"] / oracle.objective, **means, "ep_len": length}
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _episodes(settings: Settings, policy: Policy, seed: Any, *rows: Any) -> dict[str, jax.Array]:
+    return jax.vmap(functools.partial(_episode, settings, policy, seed))(*rows)
+
+
+def play(
+    settings: Settings, policy: Policy, markets: MarketSet, episodes: int = 1, seed: int = 0
+) -> dict[str, NDArray]:
+    """`score`, `ep_len`, `FLOWS`, `LEVELS` and the share of steps with `FAULTS`, each (markets, episodes).
+
+    An episode's random numbers depend only on (seed, market's index, episode's index).
+    """
+
+    def chunk(rows: NDArray) -> dict[str, jax.Array]:
+        index, episode = (part.astype(np.int32) for part in np.divmod(rows, episodes))
+        market, oracle = jax.tree.map(lambda column: column[index], (markets.markets, markets.oracle))
+        return _episodes(settings, policy, np.int32(seed), market, oracle, index, episode)
+
+    size = max(1, min(CHUNK, 2**21 // settings.n_sessions, 2**15 // markets.markets.n_products))
+    results = in_chunks(chunk, len(markets) * episodes, size)
+    return {name: values.reshape(len(markets), episodes).astype(float) for name, values in results.items()}
+
+
+def trace(settings: Settings, policy: Policy, markets: MarketSet, index: int = 0, seed: int = 0) -> NDArray:
+    """(steps + 1, P): the prices of the first episode that `play` scores in one market."""
+    market, oracle = jax.tree.map(lambda column: jnp.asarray(column[index]), (markets.markets, markets.oracle))
+    start_key, steps_key = episode_keys(seed, index, 0)
+
+    def one_step(now: EpisodeState, clock: jax.Array) -> tuple[EpisodeState, tuple[jax.Array, jax.Array]]:
+        after, _, _ = proceed(settings, policy, now, jax.random.fold_in(steps_key, clock))
+        return after, (after.shop.prices, now.alive)
+
+    first = begin(settings, policy, market, oracle, start_key)
+    prices, alive = jax.device_get(jax.lax.scan(one_step, first, jnp.arange(settings.episode_length))[1])
+    return np.concatenate([np.asarray(first.shop.prices)[None], prices[alive]])
+
+
+def steady_scores(settings: Settings, markets: MarketSet, prices: NDArray) -> NDArray:
+    """(markets,): the expected score of holding each of the price vectors (markets, P, Q) in turn, moving for free."""
+
+    def objective(market: Market, held: jax.Array) -> jax.Array:
+        held = jnp.clip(held, market.price_low, market.price_high)
+        return expected_books(settings, market, held, held).metrics["objective"]
+
+    objectives = jax.jit(jax.vmap(jax.vmap(objective, (None, 1))))(markets.markets, prices)
+    return np.asarray(objectives).mean(axis=1) / markets.oracle.objective

@@ -1,0 +1,50 @@
+"""An evaluation as text."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from phantom_market.core import console
+from phantom_market.results.stats import with_interval
+
+
+def describe(document: dict[str, Any], most_markets: int = 20) -> str:
+    header = ["score", "revenue", "profit", "leakage"]
+
+    def figures(row: dict[str, Any]) -> list[str]:
+        score = with_interval(row["score"]) if isinstance(row["score"], dict) else f"{row['score']:.3f}"
+        money = (f"{row[name]:,.2f}" if abs(row[name]) >= 1 else f"{row[name]:.3g}" for name in ("revenue", "profit"))
+        return [score, *money, f"{row['coi_leakage']:.3f}"]
+
+    score, markets = document["score"], document["markets"]
+    parts = [
+        f"{document['policy']} on {document['on']}, {console.counted(document['episodes'], 'episode')} each. "
+        "Money is per step.",
+        console.table(
+            ["", *header, "IQM", "p10"], [["all", *figures(document), f"{score['iqm']:.3f}", f"{score['p10']:.3f}"]]
+        ),
+    ]
+    if seeds := document.get("seeds"):
+        parts.append(console.table(["seed", "score"], [[seed["policy"], f"{seed['score']:.3f}"] for seed in seeds]))
+    if rival := document.get("against"):
+        parts.append(
+            f"{rival['policy']} scores {with_interval(rival['score'])}. "
+            f"The paired difference is {with_interval(rival['difference'], signed=True)}."
+        )
+    if "historical" in document:
+        parts.append(
+            f"Within the fitted model, the shop's historical prices score {with_interval(document['historical'])}."
+        )
+    if "vary" in document:
+        rows = [[" ".join(f"{k}={v}" for k, v in cell["set"].items()), *figures(cell)] for cell in document["vary"]]
+        if rival:
+            for row, cell in zip(rows, document["vary"], strict=True):
+                row.append(with_interval(cell["against"]["difference"], signed=True))
+        parts.append(console.table(["with", *header, *["difference"] * bool(rival)], rows))
+    if len(markets) > 1:
+        is_cut = len(markets) > most_markets
+        shown = sorted(markets, key=lambda market: market["score"])[:5] if is_cut else markets
+        rows = [[" ".join(market["name"].split()), *figures(market)] for market in shown]
+        parts.append(console.table(["worst markets" if is_cut else "market", *header], rows))
+    listing = " --per_market lists every market." if len(markets) > most_markets else ""
+    return "\n\n".join([*parts, f"Intervals are 95%. {document['note']}{listing}"])

@@ -1,0 +1,73 @@
+"""The executors' options, and the choice between them."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from phantom_market.core.errors import InputError, missing_extra
+from phantom_market.core.memory import host_memory
+from phantom_market.core.rules import Number, choice, count, text
+from phantom_market.execution.local_pool import LocalPool
+from phantom_market.execution.pool import Pool
+from phantom_market.options.option import Option, flag
+
+_PROCESS_BYTES = 1.5 * 2**30  # JAX, Brax and the compiler, before any array.
+_GROUP = "executor"
+EXECUTOR_OPTIONS = {
+    "executor": Option(choice("local", "ray"), "where the runs execute", "local", _GROUP),
+    "max_parallel": Option(count(1, 10_000), "most runs at once (default: as many as fit)", None, _GROUP),
+    "threads": Option(count(1, 1024), "threads for each run (default: 1 on a CPU, or --worker_cpus)", None, _GROUP),
+    "retries": Option(count(0, 100), "times that a run whose process died is started again", 2, _GROUP),
+    "address": Option(text, "a Ray cluster's host:port, or auto (default: a private Ray on loopback)", None, _GROUP),
+    "worker_cpus": Option(Number(0, 4096, above=True), "CPUs that each run asks Ray for (default: 1)", None, _GROUP),
+    "gpus_per_task": Option(Number(0, 64), "GPUs that each run asks Ray for", None, _GROUP),
+    "tpus_per_task": Option(count(0, 64), "TPU chips that each run asks Ray for", None, _GROUP),
+}
+_RAY_ONLY = ("address", "worker_cpus", "gpus_per_task", "tpus_per_task")
+
+
+def check_executor(options: Mapping[str, Any]) -> None:
+    if options["executor"] != "ray" and (given := [name for name in _RAY_ONLY if options[name] is not None]):
+        raise InputError(f"{flag(given[0])} is {options[given[0]]}, but only Ray uses it. Add --executor ray.")
+    if options["executor"] == "ray" and importlib.util.find_spec("ray") is None:
+        raise missing_extra("ray", "ray")
+
+
+def threads_per_run(options: Mapping[str, Any]) -> int | None:
+    """One thread for each of several runs is quicker than all for one, and gives the same numbers on any executor."""
+    on_accelerator = (
+        options["gpus_per_task"] or options["tpus_per_task"] if options["executor"] == "ray" else _has_accelerator()
+    )
+    return options["threads"] or (None if on_accelerator else max(1, int(options["worker_cpus"] or 1)))
+
+
+def _has_accelerator() -> bool:
+    """Judged by JAX's plugins, since starting JAX here would take the device from the runs."""
+    is_installed = any(importlib.util.find_spec(plugin) for plugin in ("jax_plugins", "libtpu"))
+    return is_installed and os.environ.get("JAX_PLATFORMS") != "cpu"
+
+
+def _local_slots(options: Mapping[str, Any], run_bytes: float) -> int:
+    if _has_accelerator():
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, min(cores // (threads_per_run(options) or 1), int(host_memory() // (_PROCESS_BYTES + run_bytes))))
+
+
+@contextlib.contextmanager
+def open_pool(options: Mapping[str, Any], run_bytes: float = 0.0) -> Iterator[Pool]:
+    """`options` holds every one of `EXECUTOR_OPTIONS`. `run_bytes` is what the largest run needs."""
+    if options["executor"] == "ray":
+        from phantom_market.execution.ray_pool import open_ray_pool
+
+        with open_ray_pool(options) as pool:
+            yield pool
+    else:
+        with contextlib.closing(
+            LocalPool(options["max_parallel"] or options.get("agents_per_node") or _local_slots(options, run_bytes))
+        ) as local:
+            yield local

@@ -1,0 +1,93 @@
+"""The node's side of a run on Ray: an actor that starts the worker and hands back what it writes."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from phantom_market.core.writes import write_bytes
+from phantom_market.execution.user_code import Code
+from phantom_market.execution.worker import Worker
+
+
+class News(NamedTuple):
+    """`files` are new or changed, in the order in which to write them. `status` is None while the run goes on."""
+
+    files: list[tuple[str, bytes]]
+    output: str
+    status: int | None
+
+
+class RemoteRun:
+    """It holds the run's resources, and the worker ends when it does. No disk is shared with the driver."""
+
+    def start(
+        self,
+        options: dict[str, Any],
+        environment: dict[str, str],
+        earlier: Mapping[str, bytes],
+        code: Code,
+        sources: Mapping[str, bytes],
+        **inputs: tuple[str, str, bytes],
+    ) -> None:
+        """`earlier` holds the run's files so far, and `sources` the user's modules.
+
+        Each of `inputs` is (the user's path, a file name, its content).
+        """
+        self._folder = Path(tempfile.mkdtemp(prefix="phantom-run-"))
+        self._out, shipped = self._folder / "out", {}
+        for name, data in earlier.items():
+            write_bytes(self._out / name, data)
+        for name, data in sources.items():
+            write_bytes(self._folder / "code" / name, data)
+        for key, (given, name, data) in inputs.items():
+            write_bytes(self._folder / key / name, data)
+            shipped[given] = str(self._folder / key / name)
+        if not options.get("compile_cache") and "JAX_COMPILATION_CACHE_DIR" not in {**os.environ, **environment}:
+            options = options | {"compile_cache": str(Path.home() / ".cache" / "phantom-market" / "compiled")}
+        self._sent = {path: _stamp(path) for path in self._written(is_over=False)}
+        self._printed = 0
+        self._worker = Worker(
+            options | {"out": str(self._out)},
+            environment,
+            shipped,
+            code=Code(folders=[str(self._folder / "code")] * bool(sources), objects=code["objects"]),
+        )
+
+    def poll(self) -> News:
+        status, files = self._worker.process.poll(), []
+        for path in self._written(is_over=status is not None):
+            try:
+                if (stamp := _stamp(path)) != self._sent.get(path):
+                    files.append((path.relative_to(self._out).as_posix(), path.read_bytes()))
+                    self._sent[path] = stamp
+            except FileNotFoundError:  # A checkpoint that was pruned meanwhile.
+                continue
+        output = self._worker.output()
+        news, self._printed = News(files[::-1], output[self._printed :], status), len(output)
+        if status is not None:
+            self._worker.close()
+            shutil.rmtree(self._folder, ignore_errors=True)
+        return news
+
+    def stop(self) -> None:
+        self._worker.process.terminate()
+
+    def _written(self, is_over: bool) -> list[Path]:
+        """The log first, so that it is never newer than the checkpoints that go with it."""
+        trackers = ("tensorboard/**/*", "wandb/offline-run-*/**/*") if is_over else ()
+        found = [
+            path
+            for pattern in ("*.json", "*.pkl", "checkpoints/*/*.pkl", *trackers)
+            for path in self._out.glob(pattern)
+        ]
+        return [path for path in found if path.is_file()]
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_ino, status.st_mtime_ns

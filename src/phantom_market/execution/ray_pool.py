@@ -1,0 +1,136 @@
+"""The driver's side of runs on Ray."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from phantom_market.core.console import say
+from phantom_market.core.writes import plain, write_bytes
+from phantom_market.execution.pool import Exit, Launch
+from phantom_market.execution.ray_actor import RemoteRun
+from phantom_market.execution.ray_connection import IN_JOB, connected, forwarded_settings, places, wanted_resources
+from phantom_market.execution.user_code import code_of, source_files
+from phantom_market.files.runs import RunFiles
+from phantom_market.options.config import Config
+from phantom_market.training.inputs import named_files
+
+_RECHECK_SECONDS = 10.0
+
+
+@dataclasses.dataclass
+class _Run:
+    """`answer` is the call to the actor that is under way."""
+
+    launch: Launch
+    actor: Any
+    answer: Any
+    output: str = ""
+
+
+class RayPool:
+    def __init__(self, ray: Any, options: Mapping[str, Any], environment: Mapping[str, str]) -> None:
+        self._ray, self._wanted, self._environment = ray, wanted_resources(options), environment
+        per_node = options.get("agents_per_node")
+        self._places = {node: min(fit, per_node or fit) for node, fit in places(ray, self._wanted).items()}
+        self.slots = min(sum(self._places.values()), options["max_parallel"] or 10**9)
+        self._actor_class = ray.remote(RemoteRun)
+        self._runs: dict[str, _Run] = {}
+        self._inputs: dict[str, Any] = {}
+        self._checked_at = time.monotonic()
+
+    def start(self, launch: Launch) -> None:
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        taken = [run.launch.node for run in self._runs.values()]
+        node = launch.node or max(self._places, key=lambda node: self._places[node] - taken.count(node))
+        actor = self._actor_class.options(
+            num_cpus=self._wanted["CPU"],
+            num_gpus=self._wanted.get("GPU", 0),
+            resources={"TPU": self._wanted["TPU"]} if "TPU" in self._wanted else {},
+            # Soft, so that a run moves on when its node is gone.
+            scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=True),
+        ).remote()
+        # A run that asked for no accelerator must not take one from a run that did.
+        device = {} if self._wanted.keys() - {"CPU"} or "platform" in launch.options else {"JAX_PLATFORMS": "cpu"}
+        environment = {**device, **self._environment, **launch.environment}
+        code = code_of(launch.options), {name: path.read_bytes() for name, path in source_files(launch.options).items()}
+        answer = actor.start.remote(
+            plain(dict(launch.options)), environment, self._earlier(launch), *code, **self._shipped(launch)
+        )
+        self._runs[launch.name] = _Run(launch._replace(node=node), actor, answer)
+
+    def poll(self) -> list[Exit]:
+        if time.monotonic() - self._checked_at > _RECHECK_SECONDS:  # Refuses, if the last fitting node has gone.
+            self._checked_at = time.monotonic()
+            alive = places(self._ray, self._wanted)
+            self._places = {node: self._places.get(node, fit) for node, fit in alive.items()}
+        ended = [found for run in list(self._runs.values()) if (found := self._hear_from(run))]
+        for found in ended:
+            self._ray.kill(self._runs.pop(found.name).actor)
+        return ended
+
+    def stop(self, name: str) -> None:
+        self._runs[name].actor.stop.remote()
+
+    def close(self) -> None:
+        while self._runs:
+            self._ray.kill(self._runs.popitem()[1].actor)
+
+    def _hear_from(self, run: _Run) -> Exit | None:
+        if not self._ray.wait([run.answer], timeout=0)[0]:
+            return None
+        try:
+            news = self._ray.get(run.answer)
+        except self._ray.exceptions.RayError as error:
+            return Exit(run.launch.name, -1, str(error).strip().splitlines()[-1])
+        if news:
+            files = _files_of(run.launch)
+            for name, data in news.files:
+                write_bytes(files.out / name, data)
+            for old in files.checkpoints()[: -run.launch.options.get("keep", Config.keep)] if news.files else ():
+                old.unlink()
+            run.output = (run.output + news.output)[-2000:]
+            if not run.launch.options.get("quiet"):
+                for line in news.output.splitlines():
+                    say(f"[{run.launch.name}] {line}")
+            if news.status is not None:
+                return Exit(run.launch.name, news.status, run.output.strip())
+        run.answer = run.actor.poll.remote()
+        return None
+
+    def _earlier(self, launch: Launch) -> dict[str, bytes]:
+        files = _files_of(launch)
+        paths = (
+            [files.log, files.policy, files.best, *files.checkpoints()[-2:]]
+            if not launch.options.get("process_id")
+            else []
+        )
+        return {path.relative_to(files.out).as_posix(): path.read_bytes() for path in paths if path.exists()}
+
+    def _shipped(self, launch: Launch) -> dict[str, Any]:
+        """Each input file goes into Ray's store once, however many runs read it."""
+        named = named_files(launch.options)
+        self._inputs = {
+            given: self._inputs.get(given) or self._ray.put((given, path.name, path.read_bytes()))
+            for given, path in named.items()
+        }
+        return {f"input_{index}": reference for index, reference in enumerate(self._inputs.values())}
+
+
+def _files_of(launch: Launch) -> RunFiles:
+    return RunFiles(Path(launch.options["out"]), launch.options["tag"])
+
+
+@contextlib.contextmanager
+def open_ray_pool(options: Mapping[str, Any]) -> Iterator[RayPool]:
+    environment = {} if IN_JOB in os.environ else forwarded_settings()
+    if not options["address"]:  # The private Ray has a home folder of its own, but a run needs the user's.
+        environment["HOME"] = str(Path.home())
+    with connected(options["address"]) as ray, contextlib.closing(RayPool(ray, options, environment)) as pool:
+        yield pool

@@ -1,1 +1,0 @@
-"""Evaluations, and studies of many runs: sweeps, benchmarks and searches."""

@@ -1,0 +1,70 @@
+"""Reads that explain what is wrong with a file."""
+
+from __future__ import annotations
+
+import json
+import os
+import string
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import charset_normalizer
+
+from phantom_market.core.errors import InputError
+from phantom_market.core.writes import StrPath
+from phantom_market.files.upgrade import upgrade
+
+MAX_INPUT_BYTES = 2 * 1024**3
+_ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_16_le", "utf_16_be"]
+
+
+# On a cluster's node: where each file that the user named has been put. Runs keep the user's own paths.
+shipped_files: dict[str, str] = {}
+
+
+def input_file(path: StrPath, what: str) -> Path:
+    """`path`, once it is known to be a readable file within the size limit."""
+    path = Path(shipped_files.get(os.fspath(path), path))
+    if not os.path.isfile(path):
+        problem = "is a folder" if os.path.isdir(path) else "does not exist"
+        raise InputError(f"The {what} {path} {problem}. Give the path of a file.")
+    if not os.access(path, os.R_OK):
+        raise InputError(f"The {what} {path} may not be read. Change its permissions.")
+    if (size := path.stat().st_size) > MAX_INPUT_BYTES:
+        raise InputError(f"The {what} {path} has {size / 1024**3:.1f} GiB, but the limit is 2 GiB. Split it.")
+    return path
+
+
+def decode(data: bytes, path: StrPath) -> str:
+    """Text as editors and spreadsheets save it: UTF-8, UTF-16 or Windows-1252, with or without a BOM."""
+    readings = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=1e9, preemptive_behaviour=False)
+    if not readings:
+        raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it again as UTF-8.")
+    # The library ranks readings as prose. Ours are tables and settings, whose right reading has the most plain ASCII.
+    return str(
+        max(readings, key=lambda reading: (reading.bom, _ascii_share(str(reading)[:4096]), reading.encoding == "utf_8"))
+    )
+
+
+def _ascii_share(text: str) -> float:
+    return sum(map(string.printable.__contains__, text)) / max(len(text), 1)
+
+
+def read_text(path: StrPath, what: str) -> str:
+    return decode(input_file(path, what).read_bytes(), path)
+
+
+def read_json(path: StrPath, what: str) -> Any:
+    try:
+        data = json.loads(read_text(path, what))
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise InputError(f"The {what} {path} is not whole, valid JSON: {error}. Mend or replace it.") from error
+    return upgrade(data, path) if isinstance(data, dict) else data
+
+
+def read_toml(path: StrPath, what: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path, what))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"The {what} {path} is not valid TOML: {error}. Write each line as name = value.") from error

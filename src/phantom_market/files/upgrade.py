@@ -1,0 +1,44 @@
+"""`upgrade`: the one step that every stored record passes on load, so that the rest knows only today's form."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from phantom_market.core.errors import InputError
+from phantom_market.core.writes import StrPath
+from phantom_market.shop.layout import LAYOUTS
+
+FORMAT = 1
+
+# Options that some stored runs lack, each with the value that gives what those runs did. Add a line
+# with each new option. The value is history, and stays when the default changes.
+_BEFORE_IT_EXISTED = {"population": "classic", "parts": [], "observation_version": 1}
+
+
+class NewerFormat(InputError):
+    """A whole file from a later release, which must not be mistaken for a torn one."""
+
+
+def upgrade(record: dict[str, Any], source: StrPath) -> dict[str, Any]:
+    """A log, checkpoint, study, search definition, dataset or markets file, as this release would write it."""
+    found = record.get("format", FORMAT)
+    if not isinstance(found, int) or found < 1:
+        raise InputError(f"{source} has format {found!r}, but a format is a whole number from 1. Use {FORMAT}.")
+    if found > FORMAT:
+        raise NewerFormat(
+            f"{source} has format {found}, but this release reads up to {FORMAT}. Upgrade phantom-market."
+        )
+    record = dict(record)
+    if isinstance(config := record.get("config"), dict):
+        record["config"] = config | {name: value for name, value in _BEFORE_IT_EXISTED.items() if name not in config}
+    if "parameters" in record and "judge" in record:  # A search's definition.
+        record["eval_with"] = record.pop("judge")
+    return record
+
+
+def check_observation_version(version: Any, source: StrPath) -> None:
+    if not isinstance(version, int) or version not in LAYOUTS:
+        raise NewerFormat(
+            f"{source} was made for observation version {version}, but this release has version "
+            f"{' and '.join(map(str, LAYOUTS))}. Use the release that wrote it, or make it again."
+        )

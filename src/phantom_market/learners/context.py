@@ -1,0 +1,187 @@
+"""What every learner is given, and what it reports after each epoch."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from phantom_market.envs.shim import device_put_replicated, shard_over  # isort: skip  (It must come before Brax.)
+
+from typing import ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from brax.envs.base import State
+from flax import serialization
+from numpy.typing import NDArray
+
+from phantom_market.core.errors import InputError
+from phantom_market.envs.batched import PopulationEnv, make_shard, shard_indices
+from phantom_market.files.datasets import Dataset
+from phantom_market.learners.base import Plan
+from phantom_market.learners.trained import PolicySpec
+from phantom_market.options.config import Config
+from phantom_market.populations.solved import MarketSet
+
+AXIS = "i"
+
+
+@dataclasses.dataclass(frozen=True)
+class Snapshot:
+    """A learner between two epochs, in built-in types and NumPy arrays.
+
+    params: what acting needs. state: the rest that going on needs, such as the optimiser's moments.
+    cursors: each device's place in its part of the population. seen: bool (n_markets,).
+    """
+
+    step: int
+    params: dict[str, Any]
+    state: dict[str, Any] = dataclasses.field(default_factory=dict)
+    cursors: Sequence[int] = ()
+    seen: NDArray | None = None
+    diagnostics: dict[str, float] = dataclasses.field(default_factory=dict)
+
+
+class Carry(NamedTuple):
+    """params and state go into checkpoints. scratch does not: it is a device's own, and starts afresh."""
+
+    params: dict[str, Any]
+    state: Any
+    scratch: Any
+    env_state: State
+
+
+# (carry, key, share of the run that is done) -> (carry, diagnostics)
+Round = Callable[[Carry, jax.Array, jax.Array], tuple[Carry, dict[str, jax.Array]]]
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainingContext:
+    """What `Learner.train` is given. Most learners need only `config`, `spec`, `seed`, `environment` and `run_rounds`.
+
+    `start` is where to go on from, if anywhere. `report` may raise to stop the learner.
+    """
+
+    # The axis of devices, for `jax.lax.pmean` within a round.
+    axis: ClassVar[str] = AXIS
+
+    config: Config
+    plan: Plan
+    population: MarketSet
+    start: Snapshot | None
+    report: Callable[[Snapshot], None]
+    dataset: Dataset | None = None
+    _reward_sums: NDArray = dataclasses.field(default_factory=lambda: np.zeros(2))
+
+    @property
+    def spec(self) -> PolicySpec:
+        return PolicySpec.of(self.config)
+
+    def environment(self, per_product: bool = True) -> PopulationEnv:
+        """The training markets. Rewards are sampled, unless the learner has the option `reward`."""
+        options = self.config.learning
+        reward, discounting = options.get("reward", "sampled"), options.get("discounting", 0.9)
+        return PopulationEnv(self.config.settings, self.population, reward, discounting, per_product)
+
+    def run_rounds(
+        self,
+        env: PopulationEnv,
+        one_round: Round,
+        params: Any,
+        state: Any = (),
+        make_scratch: Callable[[State], Any] | None = None,
+    ) -> None:
+        """Repeats `one_round` in compiled epochs on every device, from fresh `params` and `state` or the checkpoint's.
+
+        `params` is a dict of what acting needs, and `state` the rest, such as the optimiser's. One round is
+        `Learner.round_steps` market steps: by default, one step of `env`.
+        """
+        plan, env_state = self.plan, self.start_environments(env)
+        carry = Carry(
+            *self.restored(params, state), jax.pmap(make_scratch)(env_state) if make_scratch else (), env_state
+        )
+
+        def epoch(carry: Carry, key: jax.Array, progress: jax.Array) -> tuple[Carry, jax.Array, dict[str, jax.Array]]:
+            key, rounds_key = jax.random.split(key)
+            inputs = jax.random.split(rounds_key, plan.rounds), progress
+            carry, diagnostics = jax.lax.scan(lambda carry, both: one_round(carry, *both), carry, inputs)
+            return carry, key, jax.tree.map(jnp.mean, diagnostics)
+
+        compiled, key = jax.pmap(epoch, AXIS, donate_argnums=0), self.device_keys(1)
+        self.report_carry(plan.start, carry, {})
+        for step in range(plan.start, plan.end, plan.epoch_steps):
+            # Steps are counted in Python's integers, which do not wrap; the device gets only shares.
+            progress = np.float32((step + plan.round_steps * np.arange(plan.rounds, dtype=float)) / plan.end)
+            carry, key, diagnostics = compiled(carry, key, device_put_replicated(progress, self.devices))
+            self.report_carry(step + plan.epoch_steps, carry, diagnostics)
+
+    def restored(self, params: Any, state: Any) -> tuple[Any, Any]:
+        """Fresh `params` and `state` with whatever `start` has in their place, on every device."""
+        if not isinstance(params, dict):
+            raise InputError(
+                f"The params of {self.config.algo} must be a dict, as a checkpoint's are. Wrap them in one."
+            )
+        if self.start:
+            params = serialization.from_state_dict(params, self.start.params)
+            state = serialization.from_state_dict(state, self.start.state) if self.start.state else state
+        return device_put_replicated((params, state), self.devices)
+
+    def report_carry(self, step: int, carry: Carry, diagnostics: dict[str, Any]) -> None:
+        params, state = (serialization.to_state_dict(tree) for tree in (carry.params, carry.state))
+        self.report(self.snapshot(step, params, state, carry.env_state, diagnostics))
+
+    @property
+    def devices(self) -> list[Any]:
+        return jax.local_devices()[: self.config.devices]
+
+    @property
+    def device_count(self) -> int:
+        """Over all hosts."""
+        return self.config.devices * jax.process_count()
+
+    @property
+    def ranks(self) -> range:
+        """The indices of this host's devices among all."""
+        first = jax.process_index() * self.config.devices
+        return range(first, first + self.config.devices)
+
+    @property
+    def seed(self) -> int:
+        """Depends on the step too, so that a resumed run replays no random numbers."""
+        return int(np.random.SeedSequence([self.config.seed, self.plan.start]).generate_state(1)[0] >> 1)
+
+    def device_keys(self, stream: int) -> jax.Array:
+        """A key on each of this host's devices, different on every device of the run."""
+        keys = [np.random.SeedSequence([self.seed, stream, rank]).generate_state(2) for rank in self.ranks]
+        return shard_over(np.stack(keys), self.devices)
+
+    def start_environments(self, env: PopulationEnv) -> State:
+        """Each device's environments, at its place in its own part of the population."""
+        cursors = list(self.start.cursors) if self.start else []
+        if len(cursors) != self.device_count:
+            cursors = [min(cursors, default=0) * len(cursors) // self.device_count] * self.device_count
+        shards = [make_shard(self.population, rank, self.device_count, cursors[rank]) for rank in self.ranks]
+        stacked = shard_over(jax.tree.map(lambda *parts: np.stack(parts), *shards), self.devices)
+        start = functools.partial(env.start, n_envs=self.config.num_envs // self.device_count)
+        return jax.pmap(start, axis_name=AXIS)(stacked, self.device_keys(0))
+
+    def snapshot(self, step: int, params: Any, state: Any, env_state: State, diagnostics: dict[str, Any]) -> Snapshot:
+        """From values with a leading axis of devices. `cursors` and `seen` cover this host only."""
+        shard = env_state.info["shard"]
+        params, state, diagnostics, cursors, seen_rows = jax.device_get(
+            (params, state, diagnostics, shard.cursor, shard.seen)
+        )
+        seen = np.zeros(len(self.population), bool)
+        for rank, rows in zip(self.ranks, seen_rows, strict=True):
+            indices = shard_indices(len(seen), rank, self.device_count)
+            seen[indices] |= rows[: len(indices)]
+        params, state = jax.tree.map(lambda replicas: np.array(replicas[0]), (params, state))
+        means = {name: float(np.mean(values)) for name, values in diagnostics.items()}
+        reward, played = np.asarray(env_state.info["reward_sums"], float).sum(axis=(0, 1)) - self._reward_sums
+        self._reward_sums[:] += reward, played
+        if played:
+            means["online_score"] = float(reward / played)
+        return Snapshot(step, params, state, cursors.tolist(), seen, means)

@@ -1,0 +1,128 @@
+"""PPO and A2C, both by Brax's trainer."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from phantom_market._moved import keep_former_names
+from phantom_market.core.arrays import Array
+from phantom_market.core.errors import InputError
+from phantom_market.core.rules import NOT_NEGATIVE, POSITIVE, SHARE, count, switch
+from phantom_market.learners.base import SIZE, Learner, round_up
+from phantom_market.learners.footprint import activation_bytes
+from phantom_market.options.config import Config
+from phantom_market.options.option import Option
+
+if TYPE_CHECKING:
+    from phantom_market.learners.context import TrainingContext
+    from phantom_market.learners.trained import PolicySpec
+
+
+class _ActorCritic(Learner):
+    options: ClassVar = {
+        "unroll_length": Option(count(1, 100_000), "steps in one unroll", 10),
+        "entropy_cost": Option(NOT_NEGATIVE, "weight of the entropy bonus", 0.003),
+        "gae_lambda": Option(SHARE, "lambda of generalised advantage estimation", 0.9),
+        "vf_loss_coefficient": Option(NOT_NEGATIVE, "weight of the value loss", 0.5),
+        "reward_scaling": Option(POSITIVE, "factor on rewards", 1.0),
+        "normalize_advantage": Option(switch, "standardise advantages in each minibatch", True),
+        "normalize_observations": Option(switch, "standardise observations by running statistics", True),
+        "normalize_observations_std_eps": Option(NOT_NEGATIVE, "added to their variance", 0.01),
+        "target_kl": Option(POSITIVE, "lower the learning rate while updates exceed this KL; turns annealing off"),
+    }
+    defaults: ClassVar = {
+        "steps": 3_000_000,
+        "network": "shared",
+        "value_hidden": (64, 64),
+        "max_grad_norm": 1.0,
+        "anneal_lr": True,
+        "reward": "shaped",
+    }
+    actions = ("continuous", "levels", "uniform")
+    shapes = ("normalize_observations",)
+    weights = "actor-critic"
+
+    def train(self, context: TrainingContext) -> None:
+        from phantom_market.learners.ppo import trainer
+
+        trainer.train(context)
+
+    def act(self, spec: PolicySpec, params: Any, obs: Array, key: Array | None) -> Array:
+        from phantom_market.learners.ppo import actor
+
+        return actor.act(spec, params, obs, key)
+
+    def settle(self, options: dict[str, Any], given: Mapping[str, Any], is_resumed: bool, devices: int) -> None:
+        if "target_kl" in given and given.get("anneal_lr"):
+            raise InputError(
+                "--target_kl and --anneal_lr both set the learning rate, so only one may be given. Drop one."
+            )
+        if given.get("anneal_lr"):
+            options["target_kl"] = None
+        if "target_kl" in given:
+            options["anneal_lr"] = False
+
+    def memory(self, config: Config) -> dict[str, float]:
+        unrolls = config.learning.get("batch_size", config.num_envs)
+        return {
+            "--batch_size, --unroll_length or --n_products": activation_bytes(config, unrolls * config.unroll_length)
+        }
+
+
+class PPO(_ActorCritic):
+    options: ClassVar = _ActorCritic.options | {
+        "num_minibatches": Option(SIZE, "minibatches in one batch", 16),
+        "num_updates_per_batch": Option(count(1, 1000), "passes over each batch", 2),
+        "clipping_epsilon": Option(POSITIVE, "clip on the probability ratio", 0.3),
+        "clipping_epsilon_value": Option(POSITIVE, "clip on the change in value; off unless given"),
+    }
+    defaults: ClassVar = _ActorCritic.defaults | {
+        "num_envs": 1024,
+        "batch_size": 64,
+        "learning_rate": 0.004,
+        "discounting": 0.7,
+    }
+    on_accelerator: ClassVar = {"steps": 100_000_000, "num_envs": 4096, "batch_size": 256, "learning_rate": 0.001}
+    on_smoke: ClassVar = {"num_minibatches": 4}
+
+    def settle(self, options: dict[str, Any], given: Mapping[str, Any], is_resumed: bool, devices: int) -> None:
+        """Brax needs `batch_size` times `num_minibatches` to be a multiple of `num_envs`."""
+        super().settle(options, given, is_resumed, devices)
+        envs, batch, minibatches = (options[name] for name in ("num_envs", "batch_size", "num_minibatches"))
+        fitting_batch = round_up(batch, math.lcm(envs // math.gcd(envs, minibatches), devices))
+        if "num_envs" not in given and ("batch_size" in given or devices > 1):
+            limit = min(2 * envs - 1, batch * minibatches) // devices * devices
+            options["num_envs"] = next(n for n in range(limit, 0, -devices) if batch * minibatches % n == 0)
+        elif "batch_size" not in given:
+            options["batch_size"] = fitting_batch
+        elif "num_minibatches" not in given:
+            options["num_minibatches"] = round_up(minibatches, envs // math.gcd(envs, batch))
+        elif fitting_batch != batch:
+            raise InputError(
+                f"--batch_size {batch} times --num_minibatches {minibatches} is {batch * minibatches}, but it must be "
+                f"a multiple of --num_envs ({envs}). Use --batch_size {fitting_batch}, or leave one of them out."
+            )
+
+    def round_steps(self, config: Config) -> int:
+        return int(config.batch_size * config.num_minibatches * config.unroll_length)
+
+
+class A2C(_ActorCritic):
+    """PPO with one step on each batch, so that there is nothing to clip."""
+
+    defaults: ClassVar = _ActorCritic.defaults | {
+        "unroll_length": 5,
+        # With nothing to clip its steps, a higher rate or a smaller bonus lets the policy saturate its tanh.
+        "learning_rate": 0.001,
+        "entropy_cost": 0.01,
+        "discounting": 0.85,
+    }
+    on_accelerator: ClassVar = {"steps": 100_000_000, "num_envs": 4096}
+
+    def round_steps(self, config: Config) -> int:
+        return int(config.num_envs * config.unroll_length)
+
+
+keep_former_names(__name__)

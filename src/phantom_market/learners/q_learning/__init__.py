@@ -1,0 +1,96 @@
+"""DQN and the Q-table, which learn the value of each price level."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from phantom_market.core.arrays import Array
+from phantom_market.core.errors import InputError
+from phantom_market.core.rules import SHARE, count
+from phantom_market.learners.base import SIZE, Learner, round_up
+from phantom_market.options.config import Config
+from phantom_market.options.option import Option
+
+if TYPE_CHECKING:
+    from phantom_market.learners.context import TrainingContext
+    from phantom_market.learners.trained import PolicySpec
+
+# What the Q-table reads: (whose, feature, lowest edge, highest edge).
+TABLE_FEATURES = (
+    ("product", "local_interest", 0.1, 0.7),
+    ("shop", "fast_interest", 0.1, 0.7),
+    ("product", "margin", 0.4, 0.85),
+    ("product", "sold_offset", -0.15, 0.15),
+)
+
+
+class _EpsilonGreedy(Learner):
+    options: ClassVar = {
+        "epsilon_start": Option(SHARE, "first chance of a random level", 1.0),
+        "epsilon_end": Option(SHARE, "last chance of a random level", 0.05),
+        "exploration_fraction": Option(SHARE, "share of the run over which that chance falls", 0.2),
+    }
+    defaults: ClassVar = {"reward": "expected", "anneal_lr": True}
+    actions = ("levels", "uniform")
+    latest = ("learning_rate", "epsilon")
+
+    def act(self, spec: PolicySpec, params: Any, obs: Array, key: Array | None) -> Array:
+        from phantom_market.learners.q_learning import action_values
+
+        return action_values.act(spec, params, obs, key)
+
+
+class DQN(_EpsilonGreedy):
+    options: ClassVar = _EpsilonGreedy.options | {
+        "train_freq": Option(SIZE, "market steps for each update", 64),
+        "target_update": Option(count(), "market steps between copies to the target network", 1_000),
+    }
+    defaults: ClassVar = _EpsilonGreedy.defaults | {
+        "steps": 1_000_000,
+        "network": "shared",
+        "hidden": (64, 64),
+        "max_grad_norm": 1.0,
+        "num_envs": 128,
+        "batch_size": 256,
+        "learning_rate": 0.001,
+        "discounting": 0.8,
+        "buffer_size": 50_000,
+        "learning_starts": 2_000,
+    }
+    on_accelerator: ClassVar = {
+        "steps": 20_000_000,
+        "num_envs": 1024,
+        "batch_size": 2048,
+        "train_freq": 512,
+        "buffer_size": 500_000,
+    }
+
+    def train(self, context: TrainingContext) -> None:
+        from phantom_market.learners.q_learning import dqn
+
+        dqn.train(context)
+
+    def round_steps(self, config: Config) -> int:
+        return round_up(config.train_freq, config.num_envs)
+
+
+class QTable(_EpsilonGreedy):
+    options: ClassVar = _EpsilonGreedy.options | {
+        "bins": Option(count(2, 100_000), "bins for each feature of the Q-table", 6),
+    }
+    defaults: ClassVar = _EpsilonGreedy.defaults | {"steps": 3_000_000, "learning_rate": 0.1, "discounting": 0.7}
+    on_accelerator: ClassVar = {"steps": 100_000_000, "num_envs": 4096}
+    shapes = ("bins",)
+
+    def train(self, context: TrainingContext) -> None:
+        from phantom_market.learners.q_learning import qtable
+
+        qtable.train(context)
+
+    def settle(self, options: dict[str, Any], given: Mapping[str, Any], is_resumed: bool, devices: int) -> None:
+        if options["learning_rate"] > 1:
+            raise InputError(f"--learning_rate is {options['learning_rate']:g}, but a Q-table's is at most 1. Try 0.1.")
+
+    def memory(self, config: Config) -> dict[str, float]:
+        return {"--bins": 24.0 * config.bins ** len(TABLE_FEATURES) * config.settings.action_levels}

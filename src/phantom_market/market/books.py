@@ -1,0 +1,125 @@
+"""The objective, the adversary and the books: one step of the market, without its randomness."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from phantom_market.market.demand import at_rest
+from phantom_market.market.effects import mean_visits
+from phantom_market.market.params import Market
+from phantom_market.market.parts.base import Willing, overrides
+from phantom_market.shop.knowledge import Traffic
+from phantom_market.shop.outcomes import visitor_outcomes
+from phantom_market.shop.settings import Settings
+
+METRICS = (
+    "objective",
+    "revenue",
+    "profit",
+    "units",
+    "proxy_revenue",
+    "agent_prob",
+    "coi_leakage",
+    "ux_penalty",
+    "alpha_adv",
+)
+
+
+class Books(NamedTuple):
+    """metrics: a scalar for each name in `METRICS`. by_product: (P,), which sums to the objective."""
+
+    metrics: dict[str, jax.Array]
+    by_product: jax.Array
+
+
+def expected_traffic(settings: Settings, market: Market, willing: Willing, share: jax.Array | float) -> Traffic:
+    """The mean traffic when agents make `share` of the visits."""
+    means = visitor_outcomes(settings).means
+    visits = mean_visits(settings, market) * market.popularity
+
+    def total(column: int) -> jax.Array:
+        person = means[0, column] + (means[1, column] - means[0, column]) * willing.person
+        agent = means[2, column] + (means[3, column] - means[2, column]) * willing.agent
+        return visits * ((1 - share) * person + share * agent)
+
+    return Traffic(*(total(column) for column in range(4)))
+
+
+def agent_shares(market: Market, points: int) -> jax.Array:
+    """(points,): the shares that the adversary may pick, lowest first."""
+    if points == 1:
+        return market.alpha[None]
+    low = jnp.maximum(market.alpha - market.robust_radius, 0.0)
+    high = jnp.minimum(market.alpha + market.robust_radius, 1.0)
+    return low + (high - low) * (jnp.arange(points) / (points - 1))
+
+
+def unit_margin(market: Market, prices: jax.Array) -> jax.Array:
+    return prices - market.profit_weight * market.unit_cost
+
+
+def objective(market: Market, margin: jax.Array, agent_prob: jax.Array, penalty: jax.Array | float = 0.0) -> jax.Array:
+    """What the shop keeps of its `margin` after leaking price information, less the `penalty` on its price changes."""
+    return margin * jnp.clip(1 - market.lambda_coi * market.info_value * agent_prob, 0.0, 1.0) - penalty
+
+
+def ux_rate(market: Market, prices: jax.Array, previous: jax.Array) -> jax.Array:
+    """The penalty on a price change, for each unit of cost."""
+    change = (prices - previous) / previous
+    return market.eta_ux * jnp.mean(jnp.abs(change) + 0.5 * jnp.maximum(change, 0.0))
+
+
+def adversary(
+    settings: Settings, market: Market, willing: Willing, prices: jax.Array, previous: jax.Array
+) -> jax.Array:
+    """The share of agents with the lowest expected objective; the lowest share in a tie."""
+    shares = agent_shares(market, settings.robust_points)
+
+    def totals(share: float) -> tuple[jax.Array, ...]:
+        traffic = expected_traffic(settings, market, willing, share)
+        return (
+            jnp.sum(unit_margin(market, prices) * traffic.units),
+            jnp.sum(market.unit_cost * traffic.units),
+            jnp.sum(traffic.agent_prob) / mean_visits(settings, market),
+        )
+
+    # Each total is linear in the share, so two passes over the products serve every candidate.
+    margin, cost, agent_prob = (
+        people + shares * (agents - people) for people, agents in zip(totals(0.0), totals(1.0), strict=True)
+    )
+    objectives = objective(market, margin, agent_prob, ux_rate(market, prices, previous) * cost)
+    return shares[jnp.argmin(objectives)]
+
+
+def close_books(
+    settings: Settings, market: Market, traffic: Traffic, prices: jax.Array, previous: jax.Array, share: jax.Array
+) -> Books:
+    is_counted = any(overrides(part, "draw") for part in market.parts)
+    agent_prob = traffic.agent_prob.sum() / (
+        jnp.maximum(traffic.visits.sum(), 1e-9) if is_counted else settings.n_sessions
+    )
+    cost = market.unit_cost * traffic.units
+    penalty = ux_rate(market, prices, previous) * cost
+    by_product = objective(market, unit_margin(market, prices) * traffic.units, agent_prob, penalty)
+    metrics = {
+        "objective": by_product.sum(),
+        "revenue": jnp.sum(prices * traffic.units),
+        "profit": jnp.sum((prices - market.unit_cost) * traffic.units),
+        "units": traffic.units.sum(),
+        "proxy_revenue": jnp.sum(prices * traffic.weight),
+        "agent_prob": agent_prob,
+        "coi_leakage": agent_prob * market.info_value,
+        "ux_penalty": penalty.sum(),
+        "alpha_adv": share,
+    }
+    return Books(metrics, by_product)
+
+
+def expected_books(settings: Settings, market: Market, prices: jax.Array, previous: jax.Array) -> Books:
+    """The books of the mean traffic at `prices` (P,), at rest and at the adversary's share."""
+    market, willing = at_rest(market, prices)
+    share = adversary(settings, market, willing, prices, previous)
+    return close_books(settings, market, expected_traffic(settings, market, willing, share), prices, previous, share)

@@ -1,0 +1,56 @@
+"""The default demand curve: valuations are normally distributed."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from phantom_market.core.arrays import Array, erfc, namespace
+from phantom_market.market.parts.base import Curve
+
+if TYPE_CHECKING:
+    from phantom_market.market.params import Market
+
+
+def deviation(price: Array, mean: Array, cv: Array) -> Array:
+    """How many standard deviations `price` lies above the mean valuation."""
+    return (price - mean) / (cv * mean)
+
+
+def share_beyond(deviations: Array) -> Array:
+    return 0.5 * erfc(deviations * 0.5**0.5)
+
+
+def log_share_beyond(deviations: Array) -> Array:
+    """For the fit, in NumPy: exact far into the tail, where the share itself rounds to 0."""
+    from scipy.special import log_ndtr
+
+    return log_ndtr(-deviations)
+
+
+def share_above(price: Array, mean: Array, cv: Array) -> Array:
+    """The share of valuations that lie above `price`."""
+    return share_beyond(deviation(price, mean, cv))
+
+
+class Normal(Curve):
+    """Its fields, `valuation`, `valuation_cv` and `agent_cv`, are in every market."""
+
+    name = "normal"
+
+    def people(self, market: Market, prices: Array) -> Array:
+        return share_above(prices, market.valuation, market.valuation_cv)
+
+    def agents(self, market: Market, prices: Array) -> Array:
+        return share_above(prices, market.agent_discount * market.valuation, market.agent_cv)
+
+    def landmarks(self, market: Market, floor: Array) -> Array:
+        xp = namespace(floor)
+        deviations = xp.linspace(-4.0, 2.0, 12)[:, None]
+        return xp.concatenate(
+            [
+                market.valuation * (1 + market.valuation_cv * deviations),
+                market.agent_discount * market.valuation * (1 + market.agent_cv * deviations),
+                # When cost is in the tail of the valuations, the best price is just above it.
+                floor + market.valuation * market.valuation_cv * xp.array([0.15, 0.3, 0.6])[:, None],
+            ]
+        )

@@ -1,0 +1,91 @@
+"""A user's own parts: found, and checked as far as is possible before they run."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from phantom_market.core.errors import InputError
+from phantom_market.core.named import Named, instance_of, sole_instance
+from phantom_market.core.rules import Choice, ListOf, Number, shown
+from phantom_market.market.fields import FIELDS, Parts, known_fields, range_rule
+from phantom_market.market.parts import BUILT_IN, DEFAULT_CURVE
+from phantom_market.market.parts.base import Curve, Field, Part, overrides
+
+_EXPECTED = "a subclass of phantom_market.Part or Curve"
+_HOOKS = [name for name in (*vars(Part), *vars(Curve)) if name[0] != "_"]
+# What a market or a markets file has already, beside its fields.
+_RESERVED = ("demand", "name", "products", "fit", "n_products", "parts", "replace", "tree_replace", "canonical", "take")
+
+
+def parts_rule(name: str, raw: Any) -> tuple[Named, ...]:
+    """Classes, instances or `module:name`, one or several; or `none`."""
+    if isinstance(raw, str) and raw.strip().lower() == "none":
+        return ()
+    named = ListOf(_part, distinct=True, may_be_empty=True)(name, raw)
+    owners = dict.fromkeys([*known_fields(), *_RESERVED], "the market")
+    for part in named:
+        for field in part.target.fields:
+            if owners.setdefault(field, part) != part:
+                raise InputError(f"{part} has the field {field}, but so has {owners[field]}. Rename one of them.")
+    curves = [part.name for part in (DEFAULT_CURVE, *BUILT_IN, *targets(named)) if isinstance(part, Curve)]
+    if twice := [curve for curve in curves if curves.count(curve) > 1]:
+        raise InputError(f"Two curves are named {twice[0]!r}, but demand must tell them apart. Rename yours.")
+    return named
+
+
+def targets(named: Iterable[Any]) -> Parts:
+    return tuple(part.target for part in named)
+
+
+def own_parts(raw: Any) -> Parts:
+    """The argument `parts=` of a Python call."""
+    return () if raw is None else targets(parts_rule("parts", raw))
+
+
+def _part(label: str, raw: Any) -> Named:
+    named = instance_of(Part, label, raw, _EXPECTED)
+    if not vars(named.target):  # Two such instances are the same part.
+        named = Named(named, sole_instance(named.target.__class__))
+    part = named.target
+    if not isinstance(part.fields, Mapping):
+        raise InputError(f"The fields of {named} are {shown(part.fields)}, but must be a dict of Fields, by name.")
+    for name, field in part.fields.items():
+        _check_field(named, name, field)
+    if isinstance(part, Curve):
+        name = getattr(part, "name", None)
+        if not isinstance(name, str) or not re.fullmatch(r"[a-z]\w*", name.lower()) or name != name.lower():
+            raise InputError(
+                f'The curve {named} needs a name of one word in lower case. Add one, as in name = "logit".'
+            )
+        if type(part).people is Curve.people:
+            raise InputError(f"The curve {named} says nothing of demand. Define people(self, market, prices).")
+    elif not any(overrides(part, hook) for hook in _HOOKS if callable(getattr(Part, hook, None))):
+        hooks = ", ".join(hook for hook in _HOOKS if callable(getattr(Part, hook, None)))
+        raise InputError(f"The part {named} would do nothing. Define at least one of: {hooks}.")
+    if overrides(part, "mean_visits") and not overrides(part, "draw"):
+        raise InputError(f"{named} changes mean_visits, but n_sessions visits would still be drawn. Define draw too.")
+    return named
+
+
+def _check_field(part: Named, name: Any, field: Any) -> None:
+    where = f"{name} of {part}"
+    if not (isinstance(name, str) and re.fullmatch(r"[a-z][a-z0-9_]*", name) and not name[-1].isdigit()):
+        raise InputError(
+            f"The field {where} must be in lower case and end in no digit, which would number a product. Rename it."
+        )
+    if not (isinstance(field, Field) and isinstance(field.valid, Number | Choice)):
+        raise InputError(
+            f'The field {where} is {shown(field)}, but it must be like Field(0.5, Number(0, 1), "meaning").'
+        )
+    if field.words and (field.per_product or field.range):
+        raise InputError(f"The field {where} is a word, so it can have no range and is not per product. Drop that.")
+    if not field.follows:
+        field.valid(f"The default of {where}", field.default)
+    elif (source := FIELDS.get(field.follows)) is None or source.per_product > field.per_product:
+        raise InputError(
+            f"The default of {where} is {field.default!r}, but it must be a number or a field of like shape."
+        )
+    if field.range is not None:
+        range_rule(field)(f"The range of {where}", field.range)

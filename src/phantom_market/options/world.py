@@ -1,0 +1,140 @@
+"""The options that describe markets and their environment, for every command."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from phantom_market.core.named import Named, require_named_again
+from phantom_market.core.rules import count, table, text
+from phantom_market.files.behaviours import load_behaviour
+from phantom_market.market.fields import (
+    DEFAULT_PRODUCTS,
+    MAX_PRODUCTS,
+    Parts,
+    check_fields,
+    known_fields,
+    range_rule,
+    unknown_field,
+)
+from phantom_market.market.parts import BUILT_IN
+from phantom_market.market.parts.base import Part
+from phantom_market.market.parts.own import parts_rule, targets
+from phantom_market.options.option import Option, Options, assignments, flag
+from phantom_market.populations.classic import RANGE_RULES, Ranges
+from phantom_market.populations.distribution import population_rule, range_names
+from phantom_market.shop.settings import SCORING_SETTINGS, SETTING_RULES, Settings, make_settings
+
+FIELD_GROUP = "market fields (each pins that field in every market)"
+RANGE_GROUP = "ranges of the population, as low,high"
+# Each option that names a behaviour file, and the one that holds what the file said.
+KERNELS = {"behaviour": "kernels", "believed_behaviour": "believed_kernels"}
+
+
+def field_options(parts: Parts = ()) -> dict[str, Option]:
+    return {name: Option(field.rule, field.meaning, group=FIELD_GROUP) for name, field in known_fields(parts).items()}
+
+
+def _part_ranges(parts: Parts = ()) -> dict[str, Option]:
+    fields = {option: (name, known_fields(parts)[name]) for option, name in range_names(parts).items()}
+    return {
+        option: Option(range_rule(field), f"{name}, {'log-' * field.log}uniform", field.range, RANGE_GROUP)
+        for option, (name, field) in fields.items()
+    }
+
+
+def _brought_by_parts(named: Iterable[Named]) -> dict[str, Option]:
+    parts = targets(named)
+    brought = field_options(parts) | _part_ranges(parts)
+    return {name: option for name, option in brought.items() if name not in WORLD_OPTIONS}
+
+
+SETTING_OPTIONS = {
+    name: Option(rule, meaning, getattr(Settings, name), "environment")
+    for name, (rule, meaning) in SETTING_RULES.items()
+}
+WORLD_OPTIONS: dict[str, Option] = {
+    "n_products": Option(
+        count(1, MAX_PRODUCTS), f"products in each market (default: {DEFAULT_PRODUCTS})", None, "markets"
+    ),
+    "population": Option(
+        population_rule, "how markets are drawn: classic, or a sampler of yours as module:name", "classic", "markets"
+    ),
+    "parts": Option(parts_rule, "parts or curves of yours, as module:name; or none", (), "markets", _brought_by_parts),
+    "behaviour": Option(text, "JSON file of session kernels, from `phantom fit behaviour`", None, "markets"),
+    "believed_behaviour": Option(
+        text, "the kernels that the shop reads sessions by, if not the true ones", None, "markets"
+    ),
+    **{
+        name: Option(table, f"the kernels of {file} themselves, in a config file", None, "markets")
+        for file, name in KERNELS.items()
+    },
+    **field_options(),
+    **SETTING_OPTIONS,
+    **{
+        f"{name}_range": Option(rule, meaning, getattr(Ranges, name), RANGE_GROUP)
+        for name, (rule, meaning) in RANGE_RULES.items()
+    },
+    **_part_ranges(),
+}
+# The curves to choose from depend on the parts.
+WORLD_OPTIONS["demand"] = dataclasses.replace(
+    WORLD_OPTIONS["demand"], rule=lambda name, raw: text(name, raw).strip().lower()
+)
+
+
+def parts_of(options: Mapping[str, Any]) -> Parts:
+    """The user's own parts, from checked options."""
+    require_named_again(options, {}, "The run", ["parts"])
+    return targets(options.get("parts") or ())
+
+
+def world_of(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the checked `options` that describe the markets and their environment."""
+    names = WORLD_OPTIONS | _brought_by_parts(options.get("parts") or ())
+    return {name: value for name, value in options.items() if name in names}
+
+
+def pins_of(options: Mapping[str, Any], parts: Parts) -> dict[str, Any]:
+    return check_fields({name: options.get(name) for name in known_fields(parts)}, flag, parts)
+
+
+def settings_from(options: Mapping[str, Any]) -> Settings:
+    given = {name: options.get(name) for name in SETTING_RULES}
+    return make_settings(given | {file: options.get(name) for file, name in KERNELS.items()}, flag)
+
+
+def with_kernels(given: dict[str, Any]) -> dict[str, Any]:
+    """Reads the behaviour files, so that a stored run does not depend on them."""
+    unread = {name: given[file] for file, name in KERNELS.items() if file in given and name not in given}
+    return given | {name: load_behaviour(path).to_dict() for name, path in unread.items()}
+
+
+def without_kernels(options: Mapping[str, Any]) -> dict[str, Any]:
+    """For a command line, where kernels have no flag."""
+    return {name: value for name, value in options.items() if name not in KERNELS.values()}
+
+
+def with_markets_in_memory(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Unchecked `options`. A `Market`, given as `markets` or as `population`, names its own parts."""
+    options = dict(options)
+    if hasattr(options.get("population"), "canonical") and options.get("markets") is None:
+        options["markets"] = options.pop("population")
+    own = [
+        part for part in getattr(options.get("markets"), "parts", ()) if isinstance(part, Part) and part not in BUILT_IN
+    ]
+    return options | {"parts": own} if own and options.get("parts") is None else options
+
+
+def pinnable(options: Options) -> dict[str, Option]:
+    """Those of `options` that an evaluation may set apart from the training."""
+    return {name: option for name, option in options.items() if option.group == FIELD_GROUP or name in SCORING_SETTINGS}
+
+
+def eval_with_rule(name: str, raw: Any, options: Options) -> dict[str, Any]:
+    """Market fields and `SCORING_SETTINGS`, as a table or as `alpha=0.6,robust_radius=0`."""
+    given, known = assignments(name, raw), pinnable({**WORLD_OPTIONS, **options})
+    if unknown := [key for key in given if key not in known]:
+        raise unknown_field(unknown[0], known)
+    return {key: known[key].rule(f"{key} in {name}", value) for key, value in given.items() if value is not None}

@@ -1,0 +1,1 @@
+"""What a policy is, and the baselines, which need no training."""

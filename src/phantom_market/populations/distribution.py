@@ -1,0 +1,127 @@
+"""`Distribution`: all that says how markets are drawn, by the classic population or by a user's sampler."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phantom_market.core.errors import InputError
+from phantom_market.core.named import Named, blaming, load, wrong_kind
+from phantom_market.core.rules import Number, OursOrYours
+from phantom_market.market.columns import Columns, stack_fields
+from phantom_market.market.fields import (
+    DEFAULT_PRODUCTS,
+    Parts,
+    check_fields,
+    complete_fields,
+    count_products,
+    fields_of,
+    known_fields,
+    parts_in_use,
+    range_rule,
+)
+from phantom_market.market.parts.base import Field
+from phantom_market.populations.classic import Ranges, check_pins, draw_classic
+from phantom_market.populations.streams import Streams, between, whole_between
+
+_SAMPLER = "a function (rng, n_products) that returns one market's fields as a dict"
+
+
+def _sampler(label: str, raw: Any) -> Named:
+    named = load(label, raw, _SAMPLER)
+    if not callable(named.target):
+        raise wrong_kind(label, named, _SAMPLER)
+    return named
+
+
+population_rule = OursOrYours(("classic",), _sampler)
+
+
+def range_names(parts: Parts) -> dict[str, str]:
+    """`<field>_range`, with its field, for each field that a part draws."""
+    return {f"{name}_range": name for name, field in known_fields(parts).items() if field.range}
+
+
+@dataclasses.dataclass(frozen=True)
+class Distribution:
+    """Of checked values. `ranges` are the classic population's, and `part_ranges` replace the parts' own."""
+
+    population: str = "classic"
+    n_products: int = DEFAULT_PRODUCTS
+    ranges: Ranges = dataclasses.field(default_factory=Ranges)
+    pins: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    parts: Parts = ()
+    part_ranges: Mapping[str, tuple[float, float]] = dataclasses.field(default_factory=dict)
+
+    def check(self, label: Callable[[str], str] = str) -> None:
+        """Refuses, without drawing a population, what would make one invalid."""
+        if not isinstance(self.population, Named):
+            check_pins(self.pins, self.ranges, label)
+        elif self.ranges != Ranges():
+            raise InputError(
+                f"Ranges belong to the classic population, so {self.population} would ignore them. Drop them."
+            )
+        elif not all(map(np.array_equal, *(self.draw(1).values() for _ in range(2)))):
+            raise InputError(
+                f"The population {self.population} gave two different markets from the same random numbers, so no "
+                "split could be drawn again. Draw only from its argument rng."
+            )
+
+    def draw(self, n: int, seed: int = 0, split: str = "train") -> Columns:
+        """The first `n` markets of a split. Market i depends only on (seed, i), and only `train` on the seed."""
+        streams = Streams(split, seed)
+        fields = fields_of(parts_in_use(self.parts, {**self.part_ranges, **self.pins}))
+        drawn = {name: self._from_range(streams, n, name, field) for name, field in fields.items() if field.range}
+        if isinstance(self.population, Named):
+            rows = [self._sampled(self.population, streams, index, drawn) for index in range(n)]
+            return stack_fields(rows, self.parts)
+
+        given = drawn | draw_classic(streams, n, self.n_products, self.ranges, self.pins) | dict(self.pins)
+        columns: Columns = {}
+        for name, field in fields.items():
+            given.setdefault(name, given[field.follows] if field.follows else field.default)
+            column = np.broadcast_to(given[name], (n, self.n_products if field.per_product else 1))
+            column = column.astype(str if field.words else np.float32)
+            columns[name] = column if field.per_product else column[:, 0]
+        columns["popularity"] /= columns["popularity"].sum(axis=1, keepdims=True)
+        return columns
+
+    def _from_range(self, streams: Streams, n: int, name: str, field: Field) -> NDArray:
+        assert field.range and isinstance(field.valid, Number)
+        ends = self.part_ranges.get(name, field.range)
+        draw = streams.of(name).random((n, self.n_products if field.per_product else 1))
+        return whole_between(ends, draw) if field.valid.whole else between(ends, draw, field.log)
+
+    def _sampled(self, sampler: Named, streams: Streams, index: int, drawn: Mapping[str, NDArray]) -> dict[str, Any]:
+        with blaming(f"The population {sampler}", f"It must be {_SAMPLER}."):
+            own = sampler.target(streams.of("population", index), self.n_products)
+        own = own.columns() if hasattr(own, "canonical") else own
+        if not isinstance(own, Mapping):
+            raise InputError(f"The population {sampler} returned {type(own).__name__}, but it must be {_SAMPLER}.")
+        from_ranges = {name: column[index].squeeze() for name, column in drawn.items()}
+        try:
+            return complete_fields({**from_ranges, **own, **self.pins}, self.n_products, self.parts)
+        except InputError as error:
+            raise InputError(f"Market {index} of the population {sampler}: {error}") from None
+
+
+def make_distribution(
+    population: Any, n_products: int | None, ranges: Ranges | None, parts: Parts, given: Mapping[str, Any]
+) -> Distribution:
+    """From a Python call's arguments. `given` holds pins, and `<field>_range` for the fields of parts."""
+    names, known = range_names(parts), known_fields(parts)
+    pins = check_fields({name: raw for name, raw in given.items() if name not in names}, parts=parts)
+    distribution = Distribution(
+        population_rule("population", population),
+        count_products(pins, n_products) or DEFAULT_PRODUCTS,
+        ranges or Ranges(),
+        pins,
+        parts,
+        {field: range_rule(known[field])(name, given[name]) for name, field in names.items() if name in given},
+    )
+    distribution.check()
+    return distribution

@@ -1,0 +1,81 @@
+"""The versions of the observation. Each is the features of every product in turn, and then the shop's.
+
+Stored policies and datasets name their version. A change of order or meaning is a new entry in
+`LAYOUTS`, and the old ones stay. docs/market.md explains each feature.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+from types import ModuleType
+from typing import Any
+
+from phantom_market.core.arrays import Array
+from phantom_market.core.rules import choice
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """`module` has `empty_records`, `update_records` and `observe`. Masks need the features `position` and `width`."""
+
+    product_features: tuple[str, ...]
+    shop_features: tuple[str, ...]
+    module: str
+
+    @property
+    def observer(self) -> ModuleType:
+        return importlib.import_module(self.module)
+
+    def size(self, n_products: int) -> int:
+        return n_products * len(self.product_features) + len(self.shop_features)
+
+    def products_in(self, size: int) -> int | None:
+        """The number of products in an observation of this version and size, or None if none has that size."""
+        n_products, spare = divmod(size - len(self.shop_features), len(self.product_features))
+        return n_products if n_products > 0 and not spare else None
+
+    def split(self, obs: Array) -> tuple[Array, Array]:
+        """(..., size) as the products' features (..., P, F) and the shop's (..., G)."""
+        products, shop = obs[..., : -len(self.shop_features)], obs[..., -len(self.shop_features) :]
+        width = len(self.product_features)
+        return products.reshape(*obs.shape[:-1], products.shape[-1] // width, width), shop
+
+    def feature(self, obs: Array, whose: str, name: str) -> Array:
+        """One feature by name: (..., P) for `"product"`, (..., 1) for `"shop"`."""
+        products, shop = self.split(obs)
+        if whose == "product":
+            return products[..., self.product_features.index(name)]
+        return shop[..., self.shop_features.index(name), None]
+
+    def room_to_bounds(self, obs: Array) -> tuple[Array, Array]:
+        """How far each log price may fall and rise, each (..., P)."""
+        position, width = self.feature(obs, "product", "position"), self.feature(obs, "product", "width")
+        return position * width, (1 - position) * width
+
+
+WINDOWS = ("fast", "slow", "local")
+PRODUCT_FEATURES = (
+    "position",
+    "width",
+    "margin",
+    *(f"{window}_{signal}" for signal in ("interest", "sales", "offset") for window in WINDOWS),
+    "local_evidence",
+    "sold_offset",
+    "sold_evidence",
+)
+SHOP_FEATURES = (
+    "elapsed",
+    "position",
+    *(f"{window}_{signal}" for signal in ("interest", "sales", "offset", "agents") for window in WINDOWS),
+    "sold_offset",
+    "sold_evidence",
+)
+
+
+# No two versions may share a size, so that a policy can tell an observation that is not its own.
+LAYOUTS = {1: Layout(PRODUCT_FEATURES, SHOP_FEATURES, "phantom_market.shop.observation")}
+
+
+def version_rule(name: str, raw: Any) -> int:
+    return int(choice(*map(str, LAYOUTS))(name, raw))

@@ -1,0 +1,89 @@
+"""The settings that fix an environment's shapes and loops. Changing one means compiling again."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from phantom_market.core.errors import InputError, suggest
+from phantom_market.core.rules import Number, Rule, choice, count
+from phantom_market.shop.behaviour import DEFAULT_BEHAVIOUR, Behaviour
+from phantom_market.shop.layout import LAYOUTS, Layout, version_rule
+
+MAX_SESSIONS = 100_000
+BEHAVIOURS = ("behaviour", "believed_behaviour")
+# What a trained policy takes with it into any market: what it sees, and what its actions mean.
+POLICY_SETTINGS = ("action", "action_levels", "action_scale_low", "action_scale_high", "observation_version")
+# What an evaluation may change without changing what a policy sees or does.
+SCORING_SETTINGS = ("robust_points", "margin_floor", "margin_floor_patience")
+
+
+def _setting(default: Any, rule: Rule, meaning: str) -> Any:
+    return dataclasses.field(default=default, metadata={"rule": rule, "meaning": meaning})
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """Visitors move by `behaviour`. The shop reads their sessions by `believed_behaviour`, or else by the same."""
+
+    n_sessions: int = _setting(100, count(1, MAX_SESSIONS), "visits in one step")
+    episode_length: int = _setting(100, count(1, 1_000_000), "steps in one episode")
+    robust_points: int = _setting(5, count(1, 101), "shares that the adversary chooses from")
+    max_session_steps: int = _setting(40, count(1, 1000), "most transitions in one session")
+    margin_floor: float = _setting(0.05, Number(-1), "an episode ends when the mean markup stays below this")
+    margin_floor_patience: int = _setting(5, count(1, 2**31 - 1), "for this many steps in a row")
+    action: str = _setting("continuous", choice("continuous", "levels", "uniform"), "how a policy moves prices")
+    action_levels: int = _setting(9, count(2, 101), "price levels in the discrete modes")
+    action_scale_low: float = _setting(0.8, Number(0, 1, above=True), "factor of the largest price cut")
+    action_scale_high: float = _setting(1.2, Number(1, 100), "factor of the largest price rise")
+    behaviour: Behaviour = DEFAULT_BEHAVIOUR
+    believed_behaviour: Behaviour | None = None
+    observation_version: int = _setting(1, version_rule, "the layout of what a policy sees")
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.action != "continuous"
+
+    def action_size(self, n_products: int) -> int:
+        return 1 if self.action == "uniform" else n_products
+
+    @property
+    def layout(self) -> Layout:
+        return LAYOUTS[self.observation_version]
+
+    @property
+    def as_believed(self) -> Settings:
+        """These settings as the shop knows them, which is how a policy gets them."""
+        if self.believed_behaviour is None:
+            return self
+        return dataclasses.replace(self, behaviour=self.believed_behaviour, believed_behaviour=None)
+
+
+SETTING_RULES: dict[str, tuple[Rule, str]] = {
+    field.name: (field.metadata["rule"], field.metadata["meaning"])
+    for field in dataclasses.fields(Settings)
+    if field.metadata
+}
+
+
+def make_settings(given: Mapping[str, Any], label: Callable[[str], str] = str) -> Settings:
+    """Validated settings. A behaviour is a `Behaviour` or its dict."""
+    checked: dict[str, Any] = {}
+    for name, raw in given.items():
+        if name not in (*SETTING_RULES, *BEHAVIOURS):
+            hint = suggest(name, [*SETTING_RULES, *BEHAVIOURS])
+            raise InputError(f"{name!r} is not a setting of the environment. {hint}")
+        if raw is None:
+            continue
+        if name in BEHAVIOURS:
+            checked[name] = raw if isinstance(raw, Behaviour) else Behaviour.from_dict(raw)
+        else:
+            checked[name] = SETTING_RULES[name][0](label(name), raw)
+    settings = Settings(**checked)
+    if settings.action_scale_low == settings.action_scale_high:
+        raise InputError(
+            f"{label('action_scale_low')} and {label('action_scale_high')} are both 1, so no price could move. "
+            "Lower the first or raise the second."
+        )
+    return settings

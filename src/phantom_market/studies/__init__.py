@@ -1,0 +1,1 @@
+"""Studies of many runs: sweeps, benchmarks and searches."""

@@ -1,0 +1,57 @@
+"""Scoring a run's policy on its training, validation and held-out markets."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phantom_market.evaluation.policy_checks import check_parts_played
+from phantom_market.evaluation.rollouts import play
+from phantom_market.evaluation.splits import repeats_for, scoring_conditions
+from phantom_market.learners.trained import PolicySpec, TrainedPolicy
+from phantom_market.options.config import Config
+from phantom_market.policies.base import Policy
+from phantom_market.policies.baselines import baseline
+from phantom_market.populations.solved import MarketSet
+from phantom_market.populations.streams import TEST_MARKETS
+from phantom_market.results.stats import summarise
+
+
+def run_scores(
+    config: Config, sets: Mapping[str, MarketSet], params: Any, is_final: bool
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The scores for a row of the log and, at the end of a run, for `final`."""
+    policy, settings = TrainedPolicy(params, PolicySpec.of(config)), scoring_conditions(config)[1]
+    episodes = config.eval_episodes if is_final else 1
+
+    def played(policy: Policy, split: str) -> dict[str, NDArray]:
+        markets, rules = sets[split].first(TEST_MARKETS), config.settings if split == "train" else settings
+        results = play(rules, policy, markets, episodes * repeats_for(len(markets)))
+        check_parts_played(markets, results)
+        return results
+
+    heldout, validation, train = (played(policy, split) for split in ("heldout", "validation", "train"))
+    length = settings.episode_length
+    row = {
+        "score": heldout["score"].mean(),
+        "validation_score": validation["score"].mean(),
+        "train_score": train["score"].mean(),
+        "reward": heldout["objective"].mean() * length,
+        "revenue": heldout["revenue"].mean() * length,
+        "validation_revenue": validation["revenue"].mean() * length,
+        **{name: heldout[name].mean() for name in ("ep_len", "agent_prob", "alpha_adv", "coi_leakage")},
+    }
+    row = {name: float(value) for name, value in row.items()}
+    if not is_final or not np.isfinite(list(row.values())).all():
+        return row, {}
+    static = played(baseline("static"), "heldout")
+    results = {"heldout": heldout, "validation": validation, "train": train, "static": static}
+    scores = {name: result["score"].mean(axis=1) for name, result in results.items()}
+    return row, {
+        **{name: summarise(values) for name, values in scores.items()},
+        "heldout_on": f"{len(sets['heldout'])} {sets['heldout'].label}",
+        "scores": {name: scores[name].round(5).tolist() for name in ("heldout", "train")},
+    }

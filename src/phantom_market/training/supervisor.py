@@ -1,0 +1,121 @@
+"""What happens between a learner's epochs: when to evaluate, to save, to fail and to stop."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from phantom_market.core import console
+from phantom_market.core.errors import Interrupted, RunFailed
+from phantom_market.core.named import CODE_OPTIONS, references_in
+from phantom_market.core.signals import Stop
+from phantom_market.files.records import RunLog, Status
+from phantom_market.learners import learner_of
+from phantom_market.learners.base import Plan
+from phantom_market.learners.context import Snapshot
+from phantom_market.options.config import Config
+from phantom_market.populations.solved import MarketSet
+from phantom_market.training import machine
+from phantom_market.training.meter import HEADER, Meter, as_line
+from phantom_market.training.recorder import Recorder
+from phantom_market.training.scores import run_scores
+
+
+@dataclasses.dataclass
+class Supervisor:
+    """Every host has one, and only the first evaluates and writes. `last` is the newest snapshot that is all finite."""
+
+    config: Config
+    plan: Plan
+    sets: Mapping[str, MarketSet]
+    recorder: Recorder
+    meter: Meter
+    stop: Stop
+    last: Snapshot | None = None
+
+    def __post_init__(self) -> None:
+        self._is_writer, self._stopwatch = jax.process_index() == 0, self.recorder.stopwatch
+        self._say = console.speaker(self.config.quiet or not self._is_writer)
+
+    def open(self) -> None:
+        if self._is_writer:
+            self.recorder.open(self.plan.start)
+            self._say(HEADER)
+        self._stopwatch.book(None)
+
+    def report(self, snapshot: Snapshot) -> None:
+        """The learner calls this before its first epoch and after each one."""
+        before = self.last.step if self.last else self.plan.start
+        trained = snapshot.step - before
+        self.stop.at_once = False
+        seconds = self._stopwatch.book("train_seconds" if trained else None)
+        numbers = [*jax.tree.leaves((snapshot.params, snapshot.state)), *snapshot.diagnostics.values()]
+        if not all(np.isfinite(leaf).all() for leaf in numbers):
+            raise self._diverged(snapshot.step)
+        cursors, seen = machine.across_hosts(snapshot)
+        if self.last and self.last.seen is not None:
+            seen = seen | self.last.seen
+        snapshot = dataclasses.replace(snapshot, cursors=cursors, seen=seen)
+
+        if trained:
+            self.meter.add_epoch(snapshot, trained, seconds)
+        if self._is_writer and trained and self._is_evaluation_due(before, snapshot.step) and not self.stop.signal:
+            self._evaluate(snapshot, is_final=False)
+        elif trained or not self.last:
+            self.last = snapshot
+            if self._is_writer and trained and self.recorder.is_checkpoint_due:
+                self.recorder.save_checkpoint(snapshot)
+                self.recorder.write_log("running")
+        self._stopwatch.book("save_seconds")
+        if signal := machine.any_hosts_signal(self.stop.signal):
+            raise Interrupted(signal)
+        # Until an epoch has ended there is nothing to lose, and much compiling to wait for.
+        self.stop.at_once = not trained and jax.process_count() == 1
+
+    def finish(self) -> RunLog:
+        """Evaluates the last weights in full, and writes the finished run."""
+        self.stop.at_once = False
+        if self.last is None or self.last.seen is None or self.last.step < self.plan.end:
+            raise RunFailed(
+                f"The learner {self.config.algo} returned at step {self.last.step if self.last else 0:,} of "
+                f"{self.plan.end:,}. Its train must call context.run_rounds, or report every epoch itself."
+            )
+        if not self._is_writer:
+            return self.recorder.log("finished")
+        final = {"steps": self.last.step, "markets_seen": int(self.last.seen.sum())}
+        return self.recorder.finish(self.last, final | self._evaluate(self.last, is_final=True))
+
+    def abort(self, status: Status, reason: str | None = None) -> None:
+        """Saves the last good weights of a run that was `interrupted` or has `failed`."""
+        self.stop.at_once = False
+        if self._is_writer:
+            self.recorder.abort(self.last, status, reason)
+
+    def _is_evaluation_due(self, before: int, now: int) -> bool:
+        done = {step * self.config.num_evals // self.plan.end for step in (before, now)}
+        return (len(done) > 1 or now in learner_of(self.config.algo).milestones(self.config)) and now < self.plan.end
+
+    def _evaluate(self, snapshot: Snapshot, is_final: bool) -> dict[str, Any]:
+        scores, final = run_scores(self.config, self.sets, snapshot.params, is_final)
+        self._stopwatch.book("eval_seconds")
+        if not all(map(math.isfinite, scores.values())):
+            raise self._diverged(snapshot.step)
+        self.last = snapshot
+        row = self.recorder.add_row(snapshot, self.meter.take_row(snapshot), scores)
+        if not is_final:
+            self.recorder.write_log("running")
+        self._say(as_line(row))
+        return final
+
+    def _diverged(self, step: int) -> RunFailed:
+        own = [code for name in CODE_OPTIONS for code in references_in(self.config.to_dict().get(name))]
+        return RunFailed(
+            f"Training reached a NaN or an infinity by step {step:,}. The last good weights, of step "
+            f"{self.last.step if self.last else 0:,}, are saved. Try a lower learning rate"
+            + (f", and check that {' and '.join(own)} cannot give one." if own else ".")
+        )
