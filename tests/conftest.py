@@ -1,9 +1,12 @@
 """Tests reach nothing but loopback, and share one cache of compiled code."""
 
 import atexit
+import gc
 import os
 import shutil
 import socket
+import subprocess
+import sys
 import tempfile
 
 import pytest
@@ -23,7 +26,8 @@ if "PHANTOM_TEST_HOME" not in os.environ:
         JAX_PLATFORMS="cpu",
         JAX_COMPILATION_CACHE_DIR=f"{home}/compiled",
         JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0",
-        XLA_FLAGS="--xla_backend_optimization_level=0",  # Compiling, not running, is what takes the time here.
+        # Compiling, not running, is what takes the time here.
+        XLA_FLAGS="--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false",
         PJRT_NPROC="1",
         WANDB_MODE="offline",
         WANDB_ERROR_REPORTING="false",
@@ -35,6 +39,23 @@ if "PHANTOM_TEST_HOME" not in os.environ:
     )
 
 
+gc.set_threshold(200_000)  # Tracing makes millions of objects, and little garbage.
+
+
 @pytest.fixture(autouse=True)
 def in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))  # Naming a module adds the folder.
+
+
+@pytest.fixture(autouse=True)
+def python_starts_only_where_marked(request, monkeypatch):
+    """Keeps `make quick` true to its word."""
+    start = subprocess.Popen.__init__
+
+    def checked(self, args, *rest, **options):
+        assert args[0] != sys.executable, "Mark this test with pytest.mark.process."
+        start(self, args, *rest, **options)
+
+    if not request.node.get_closest_marker("process"):
+        monkeypatch.setattr(subprocess.Popen, "__init__", checked)

@@ -1,4 +1,6 @@
+import inspect
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -94,6 +96,7 @@ def test_bad_input_gets_one_message_and_status_2(line, message, earlier_run, cap
     assert (printed.out, printed.err.count("\n")) == ("", 1)
 
 
+@pytest.mark.process
 def test_help_and_bad_input_never_import_jax(earlier_run):
     code = """
 import contextlib, json, sys
@@ -109,6 +112,7 @@ for line in [*json.loads(sys.argv[1]), *(name + " --help" for name in commands.C
     assert done.stdout.count("usage: phantom") == len(commands.COMMANDS)
 
 
+@pytest.mark.process
 def test_a_platform_that_is_not_there_names_its_extra():
     done = phantom("train", "--platform", "gpu")
     if done.returncode == 0:
@@ -156,6 +160,7 @@ def test_a_printed_command_gives_back_its_options():
     assert parsed(shlex.split(as_command("train", options))[2:]) == options
 
 
+@pytest.mark.process
 def test_json_is_alone_on_standard_output():
     done = phantom("evaluate", "baseline:static", "--markets", "clean", "--episodes", 1, "--json")
     assert json.loads(done.stdout)["markets"][0]["oracle"] == pytest.approx(344.94, rel=5e-3)
@@ -168,6 +173,7 @@ def test_every_public_name_loads_and_is_in_the_stub():
         assert f"{name} as {name}" in stub
 
 
+@pytest.mark.process
 def test_the_entry_points_of_a_checkout():
     code = (
         "import compat, env, randomize, brax.envs as e, jax; print(type(e.get_environment('phantom')) is env.MarketEnv"
@@ -176,6 +182,7 @@ def test_the_entry_points_of_a_checkout():
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "True (1,) (2,)\n"
 
 
+@pytest.mark.process
 def test_the_wheel_holds_the_package_and_its_data():
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", Path.cwd()], cwd=ROOT, check=True)
     names = zipfile.ZipFile(next(Path().glob("*.whl"))).namelist()
@@ -185,3 +192,16 @@ def test_the_wheel_holds_the_package_and_its_data():
         "phantom_market/results/page.html.j2",
     } <= set(names)
     assert all(name.startswith("phantom_market") for name in names)
+
+
+def test_help_and_the_reference_cover_the_python_names():
+    parameters = inspect.signature(phantom_market.train).parameters
+    assert (parameters["seed"].default, parameters["selector"].kind.name) == (0, "KEYWORD_ONLY")
+    assert "robust_radius: how far the adversary" in phantom_market.train.__doc__
+    reference = (ROOT / "docs/python.md").read_text()
+    assert [name for name in dir(phantom_market) if f"`{name}" not in reference] == []
+
+
+def test_the_examples_use_only_public_names():
+    for path in ROOT.glob("examples/*.py"):
+        assert not re.search(r"phantom_market\.|from phantom_market", path.read_text()), path

@@ -2,19 +2,19 @@ import contextlib
 import json
 import os
 import pickle
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import xlsxwriter
-from helpers import FIXTURES, same
+from helpers import same
 
 import phantom_market as pm
 from phantom_market.evaluation.splits import file_split, sized_to_file
 from phantom_market.files import pickles
 from phantom_market.files.markets import as_columns, fingerprint, products_of, read_markets
 from phantom_market.files.numbers import read_numbers
+from phantom_market.files.reading import decode
 from phantom_market.files.runs import claim_new_tag
 from phantom_market.files.tables import read_table
 from phantom_market.files.times import read_times
@@ -214,25 +214,23 @@ def test_a_made_up_tag_never_collides():
         assert [claim_new_tag(stack, Path(), "s").tag for _ in range(2)] == ["s-2", "s-3"]
 
 
-@pytest.mark.parametrize("algo", ["ppo", "dqn", "qtable", "fmq"])
-def test_format_1_policies_still_act_as_they_did(algo):
-    stored = json.loads((FIXTURES / "format1/actions.json").read_text())
-    actions = pm.load_policy(FIXTURES / f"format1/{algo}.pkl")(np.array(stored["obs"]))
-    np.testing.assert_allclose(actions, stored[algo], atol=1e-3)
-
-
-def test_format_1_observations_still_mean_the_same():
-    stored = pm.load_dataset(FIXTURES / "format1/logs.npz")
-    again = pm.collect("baseline:static", n_products=3, n_sessions=30, episode_length=20, episodes=2, noise=0.5)
-    np.testing.assert_allclose(again.observations, stored.observations, atol=1e-3)
-
-
-def test_format_1_runs_resume_and_its_other_files_open():
-    folder = Path(shutil.copytree(FIXTURES / "format1", "runs"))
-    earlier = pm.load_run(folder / "ppo.json")
-    run = pm.train(tag="ppo", resume=True, steps=earlier["final"]["steps"] + 1280)
-    assert run["log"][:-1] == earlier["log"]
-    assert [entry.name for entry in read_markets(folder / "markets.json")] == ["north", "south"]
-    assert pm.MarketEnv(behaviour=folder / "behaviour.json", n_products=3).settings.behaviour.person[0][
-        1
-    ] == pytest.approx(0.8, abs=0.05)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a=1",
+        "x\n£5\n",
+        "n\nMüller,0.93\n",
+        "name,alpha\n€3,50,0.532\n",
+        "n,p\n“Größe” ½,3\n",
+        "a\n\x1b[2J\n",
+        "# coding: cp1252\nCafé\n",
+        "a,b\n" + "1,2\n" * 9999 + "é,3\n",
+        "n\nO\u2019Brien\n",
+        "商品,v\nЖилищ,3\n",
+    ],
+    ids=range(10),
+)
+def test_text_in_any_promised_encoding_comes_back_whole(text, encoding):
+    data = text.encode(encoding, errors="replace")
+    assert decode(data, "file") == data.decode(encoding)

@@ -14,6 +14,7 @@ from helpers import ROOT, TINY_FLAGS, free_port, phantom, rows_in, start, strict
 from phantom_market import load_policy
 from phantom_market.files.pickles import read_policy_file
 
+pytestmark = pytest.mark.process
 LOG = Path("runs/r.json")
 RUN = ["train", *TINY_FLAGS, "--tag", "r", "--resume"]
 # Dies in the middle of its nth write, with half of the bytes on disk.
@@ -184,3 +185,23 @@ def test_two_hosts_stop_fail_and_finish_together():
     assert strict_json(LOG)["final"]["markets_seen"] == 4000  # Each host has only half of them.
     assert len(read_policy_file("runs/r.pkl")["learner"]["cursors"]) == 2
     assert not list(Path("second").iterdir())
+
+
+def test_a_thread_saves_the_run_when_an_epoch_outlasts_a_signal():
+    code = """
+import ctypes, signal
+from phantom_market.core import signals
+signals._PATIENCE_SECONDS = 0.1
+signals.watch_signals()
+with signals.catching_signals() as stop:
+    stop.rescue = lambda: "saved by the thread"
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    print(flush=True)
+    ctypes.CDLL(None).sleep(600)
+"""
+    process = subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    process.stdout.readline()
+    with pytest.raises(subprocess.TimeoutExpired):
+        process.wait(0.5)
+    process.terminate()
+    assert (process.communicate(timeout=60)[1].strip(), process.returncode) == ("saved by the thread", 143)

@@ -87,6 +87,7 @@ def cluster(token):
         shutil.rmtree(home, ignore_errors=True)
 
 
+@pytest.mark.process
 def test_a_private_ray_gives_the_local_scores_and_ctrl_c_leaves_nothing_behind(tmp_path):
     words, env = (
         ["sweep", *QUICK, "--n_markets", "3", "--seeds", "0,1"],
@@ -107,7 +108,11 @@ def test_a_private_ray_gives_the_local_scores_and_ctrl_c_leaves_nothing_behind(t
     assert strict_json("ray/scaling_n3_s0.json")["final"] == strict_json("local/scaling_n3_s0.json")["final"]
 
 
+@pytest.mark.process
 def test_a_killed_worker_goes_on_from_its_checkpoint(cluster):
+    Path("near.py").write_text(
+        "import phantom_market as pm\nclass Near(pm.Part):\n    first_prices = lambda s, m, p: m.valuation\n"
+    )
     Path("m.csv").write_text("valuation\n40\n50\n")
     words = [
         "sweep",
@@ -118,6 +123,8 @@ def test_a_killed_worker_goes_on_from_its_checkpoint(cluster):
         20,
         "--markets",
         "m.csv",
+        "--parts",
+        "near:Near",
         "--n_markets",
         2,
         "--seeds",
@@ -133,6 +140,7 @@ def test_a_killed_worker_goes_on_from_its_checkpoint(cluster):
     assert (run["log"][: len(earlier)], run["config"]["markets"]) == (earlier, "m.csv")
 
 
+@pytest.mark.process
 def test_a_job_runs_once_on_each_node_with_its_files_and_its_secrets(cluster):
     name = "my 'markets' $(touch pwned).csv"
     Path(name).write_text("valuation\n40\n50\n")
@@ -158,6 +166,7 @@ def test_a_job_runs_once_on_each_node_with_its_files_and_its_secrets(cluster):
     assert pm.Jobs(cluster["jobs"][1]).status("each")["status"] == "succeeded"
 
 
+@pytest.mark.process
 def test_one_run_across_the_nodes_can_be_stopped_and_fetched(cluster):
     flags = [*cluster["jobs"], "--no_install", "--no_wait", "--submission_id", "across", "--num_nodes", 2, "--sync_jax"]
     assert (
@@ -175,8 +184,15 @@ def test_one_run_across_the_nodes_can_be_stopped_and_fetched(cluster):
     assert len(read_policy_file("runs/across/r.pkl")["learner"]["cursors"]) == 2
 
 
-def test_a_submitted_search_brings_its_space(cluster):
-    Path("s.toml").write_text("[parameters]\neta_ux = [0.25]\n")
+@pytest.mark.process
+def test_a_submitted_search_brings_its_space_and_its_code(cluster):
+    # The nodes get these modules only with the job, and the second only because the first imports it.
+    Path("mine.py").write_text(
+        "import phantom_market as pm\nfrom beside import cheaper\nclass Sale(pm.Part):\n"
+        "    fields = {'cut': pm.Field(0.0, pm.Number(0, 1), '')}\n    today = staticmethod(cheaper)\n"
+    )
+    Path("beside.py").write_text("def cheaper(m, state):\n    return m.replace(unit_cost=m.unit_cost * (1 - m.cut))\n")
+    Path("s.toml").write_text('[fixed]\nparts = "mine:Sale"\n[parameters]\ncut = [0.25]\n')
     done = phantom(
         "submit",
         *cluster["jobs"],
@@ -192,9 +208,10 @@ def test_a_submitted_search_brings_its_space(cluster):
         "found",
     )
     assert done.returncode == 0, done.stdout
-    assert strict_json("found/summary.json")["best"]["params"] == {"eta_ux": 0.25}
+    assert strict_json("found/summary.json")["best"]["params"] == {"cut": 0.25}
 
 
+@pytest.mark.process
 def test_resources_that_no_node_has_are_refused(cluster):
     done = phantom(
         "submit", *cluster["jobs"], "--no_install", "--gpus_per_task", 8, "--", "benchmark", "--tiers", "qtable"
@@ -202,11 +219,13 @@ def test_resources_that_no_node_has_are_refused(cluster):
     assert (done.returncode, "no node has that" in done.stdout) == (2, True)
 
 
+@pytest.mark.process
 def test_a_wrong_token_is_named(cluster):
     done = phantom("job", "status", "x", *cluster["jobs"], env=os.environ | {"RAY_AUTH_TOKEN": "wrong"})
     assert (done.returncode, "Set RAY_AUTH_TOKEN" in done.stderr) == (2, True), done.stderr
 
 
+@pytest.mark.process
 def test_an_address_that_does_not_answer_is_refused(monkeypatch):
     monkeypatch.setattr("phantom_market.cluster.jobs.ANSWER_SECONDS", 1)
     monkeypatch.setattr("phantom_market.execution.ray_connection.ANSWER_SECONDS", 1)

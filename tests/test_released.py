@@ -1,14 +1,18 @@
 """What commit f3b1c80 wrote and promised. The fixtures in format1/ are its own files: never regenerate them."""
 
+import importlib
 import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import FIXTURES, ROOT
+from helpers import FIXTURES, ROOT, contents
 
 import phantom_market as pm
+from phantom_market.files.markets import read_markets
+from phantom_market.files.pickles import read_policy_file, write_pickle
+from phantom_market.learners import LEARNERS
 
 RELEASED = FIXTURES / "format1"
 EXPECTED = json.loads((RELEASED / "expected.json").read_text())
@@ -40,3 +44,97 @@ def test_a_stopped_run_of_each_learner_evaluates_and_resumes(tag):
     run = pm.train(tag=tag, resume=True)
     assert (run["final"]["steps"], run["resumes"][0]["changed"]) == (expected["steps"], {})
     assert run["final"]["heldout"]["mean"] == pytest.approx(expected["resumed_score"], abs=3e-3)
+
+
+def test_stored_test_markets_get_a_field_that_is_new():
+    (checkpoint,) = (RELEASED / "stopped/checkpoints/shops").iterdir()
+    record = read_policy_file(checkpoint)
+    del record["test_markets"]["heldout"]["columns"]["agent_cv"]  # As if this release had added it.
+    write_pickle("p.pkl", record)
+    assert pm.evaluate("p.pkl")["score"] == pm.evaluate(checkpoint)["score"]
+
+
+@pytest.fixture
+def retuned(monkeypatch):
+    """Copies of the released studies, under other defaults than they were run with."""
+    shutil.copytree(RELEASED / "studies", ".", dirs_exist_ok=True)
+    table = type(LEARNERS["qtable"])
+    monkeypatch.setattr(table, "defaults", table.defaults | {"discounting": 0.5})
+    monkeypatch.setattr(table, "options", table.options | {"brand_new": pm.Option(pm.Number(), "", 1.0)})
+
+
+def differences(folder, first, second):
+    one, other = (pm.load_run(f"{folder}/{tag}.json")["config"] for tag in (first, second))
+    return {name for name in one | other if one.get(name) != other.get(name)} - {"tag", "smoke", "num_evals"}
+
+
+@pytest.mark.parametrize("kind", ["sweep", "benchmark", "search"])
+def test_a_finished_study_is_still_finished_with_no_flag_given(kind, retuned):
+    result = Path(kind, "benchmark.json" if kind == "benchmark" else "summary.json")
+    before, runs = json.loads(result.read_text()), contents(kind)
+    after = getattr(pm, kind)(out=kind)
+    assert {path for path, data in contents(kind).items() if runs.get(path) != data} <= {result}
+    assert after["options"] == before["options"]
+    scores = {
+        "sweep": lambda d: d["points"][0]["heldout"],
+        "benchmark": lambda d: d["cells"][1]["score"],
+        "search": lambda d: d["best"]["heldout"],
+    }
+    assert scores[kind](after)["mean"] == pytest.approx(scores[kind](before)["mean"], abs=1e-3)
+    with pytest.raises(pm.InputError, match="must not mix"):
+        getattr(pm, kind)(out=kind, discounting=0.5)
+    assert getattr(pm, kind)(out=kind)["options"] == before["options"]  # The refused flag did not stick.
+
+
+@pytest.mark.process
+def test_a_studys_new_runs_are_like_its_earlier_ones(retuned, capsys):
+    Path("sweep/summary.json").unlink()  # As if it had been killed.
+    summary = pm.sweep(out="sweep", n_markets=2, seeds=[0, 1])
+    assert (summary["points"][0]["seeds"], differences("sweep", "scaling_n2_s0", "scaling_n2_s1")) == ([0, 1], {"seed"})
+    assert "--discounting 0.7" in capsys.readouterr().err
+    pm.search(out="search", run_cap=2)
+    assert differences("search", "trial_0000", "trial_0001") == {"learning_rate"}
+
+
+def test_a_lone_run_in_a_studys_folder_sets_none_of_its_options(retuned):
+    Path("sweep/summary.json").unlink()
+    run = json.loads((log := Path("sweep/scaling_n2_s0.json")).read_text())
+    log.write_text(json.dumps(run | {"config": run["config"] | {"quiet": False}}))
+    with pytest.raises(pm.InputError, match="must not mix"):
+        pm.sweep(out="sweep", n_markets=2)
+
+
+def test_released_modules_keep_their_names():
+    for module, names in json.loads((RELEASED / "modules.json").read_text()).items():
+        found = importlib.import_module(module)
+        assert [name for name in names if not hasattr(found, name)] == [], module
+
+
+def test_a_shops_own_observations_are_made_as_the_released_docs_say():
+    from phantom_market.market import layout, observation
+
+    ones = np.ones(2, np.float32)
+    records = observation.update_records(observation.empty_records(2), observation.Traffic(*[ones] * 4), 2 * ones, ones)
+    obs = observation.observe(pm.Settings(), observation.Catalogue(ones, 4 * ones, ones), 2 * ones, records, 0.5)
+    assert obs.shape == (layout.observation_size(2),)
+    assert observation.feature(obs, "product", "position").tolist() == pytest.approx([0.5, 0.5])
+
+
+@pytest.mark.parametrize("algo", ["ppo", "dqn", "qtable", "fmq"])
+def test_format_1_policies_still_act_as_they_did(algo):
+    stored = json.loads((RELEASED / "actions.json").read_text())
+    actions = pm.load_policy(RELEASED / f"{algo}.pkl")(np.array(stored["obs"]))
+    np.testing.assert_allclose(actions, stored[algo], atol=1e-3)
+
+
+def test_format_1_observations_still_mean_the_same():
+    stored = pm.load_dataset(RELEASED / "logs.npz")
+    again = pm.collect("baseline:static", n_products=3, n_sessions=30, episode_length=20, episodes=2, noise=0.5)
+    np.testing.assert_allclose(again.observations, stored.observations, atol=1e-3)
+
+
+def test_format_1_markets_and_behaviour_files_open():
+    assert [entry.name for entry in read_markets(RELEASED / "markets.json")] == ["north", "south"]
+    assert pm.MarketEnv(behaviour=RELEASED / "behaviour.json", n_products=3).settings.behaviour.person[0][
+        1
+    ] == pytest.approx(0.8, abs=0.05)

@@ -118,6 +118,7 @@ def test_a_messy_folder_still_gives_an_honest_report():
         pm.report(folder, out=folder / "notes.txt")
 
 
+@pytest.mark.process
 def test_every_script_plots_without_jax():
     sources = {
         "run": PUBLISHED / "scaling_n100_s0.json",
@@ -153,6 +154,7 @@ def test_format_1_studies_still_report():
 
 
 @pytest.mark.parametrize("name", ["market_tour", "scaling_study"])
+@pytest.mark.process
 def test_the_notebooks_run(name):
     import nbclient
     import nbformat

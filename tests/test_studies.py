@@ -21,6 +21,7 @@ QUICK = {**TINY, "algo": "qtable", "num_evals": 4, "steps": 20_480}
 QUICK_FLAGS = [*TINY_FLAGS, "--num_evals", "4", "--steps", "20480"]
 
 
+@pytest.mark.process
 def test_a_sweep_carries_on_past_a_failure_and_skips_what_is_finished(monkeypatch, capsys):
     monkeypatch.setattr(sweeps, "NAMED_MARKETS", ["premium"])
     Path("runs").mkdir()
@@ -42,6 +43,7 @@ def test_a_sweep_carries_on_past_a_failure_and_skips_what_is_finished(monkeypatc
         pm.sweep(**options, learning_rate=0.2)
 
 
+@pytest.mark.process
 def test_a_benchmark_pairs_its_arms():
     options = {name: value for name, value in QUICK.items() if name != "algo"}
     result = pm.benchmark(
@@ -65,6 +67,7 @@ def test_a_benchmark_pairs_its_arms():
     assert [float(row["volatility"]) for row in table] == [row["volatility"] for row in result["rows"]]
 
 
+@pytest.mark.process
 def test_a_killed_search_ends_with_exactly_its_cap_and_scores_on_one_objective():
     Path("s.toml").write_text('[fixed]\nalgo = "qtable"\n[parameters]\nlambda_coi = { low = 0.0, high = 1.0 }\n')
     words = ["search", *QUICK_FLAGS, "--space", "s.toml", "--run_cap", "3", "--max_parallel", "1", "--out", "out"]
@@ -146,6 +149,7 @@ def wandb_service(monkeypatch):
         yield service, os.environ | {"WANDB_MODE": "online", "WANDB_BASE_URL": service.url, "WANDB_API_KEY": "k" * 40}
 
 
+@pytest.mark.process
 def test_agents_keep_a_wandb_sweeps_cap_exactly(wandb_service):
     service, env = wandb_service
     Path("s.toml").write_text('method = "grid"\n[parameters]\ntier = ["qtable", "static"]\neta_ux = [0.0, 1.0]\n')
@@ -160,6 +164,7 @@ def test_agents_keep_a_wandb_sweeps_cap_exactly(wandb_service):
     assert [service.history[f"run{i}"][-1]["validation_score"] for i in (1, 2, 3)] == pytest.approx(values)
 
 
+@pytest.mark.process
 def test_a_new_machine_resumes_the_same_wandb_run_from_its_artifact(wandb_service):
     service, env = wandb_service
     words = [
@@ -181,3 +186,22 @@ def test_a_new_machine_resumes_the_same_wandb_run_from_its_artifact(wandb_servic
     assert rows_in("second/r.json")[:4] == rows_in("first/r.json")
     (history,) = service.history.values()
     assert [row["step"] for row in history] == [row["step"] for row in rows_in("second/r.json")]
+
+
+@pytest.mark.process
+def test_a_sweep_takes_objects_that_no_module_has():
+    factor = 0.5
+
+    class Halved(pm.Part):
+        def willing(self, market, state, prices, willing):
+            return factor * willing.person, factor * willing.agent
+
+    markets = pm.sample_markets(10, n_products=3, parts=Halved)
+    assert not pm.sweep(**QUICK, markets=markets, n_markets=2, seeds=0)["failed"]
+    run = pm.load_run("runs/scaling_n2_s0.json")
+    assert run["final"]["heldout_on"] == "1 held-out markets from <memory> with Halved"
+    assert pm.evaluate("runs/scaling_n2_s0.pkl", parts=Halved)["score"]["mean"] == pytest.approx(
+        run["final"]["heldout"]["mean"]
+    )
+    with pytest.raises(pm.InputError, match="pass the same objects in Python"):
+        pm.evaluate("runs/scaling_n2_s0.pkl")

@@ -25,13 +25,13 @@ pytestmark = pytest.mark.xdist_group("training")
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     out = tmp_path_factory.mktemp("trained")
-    pm.train(**TINY, n_markets=300, tag="base", out=out, num_evals=4, keep=2, tracker="tensorboard,wandb")
+    pm.train(**TINY, n_markets=300, tag="base", out=out, num_evals=4, keep=2, tracker="tensorboard")
     return out
 
 
 @pytest.fixture
 def runs(trained):
-    return Path(shutil.copytree(trained, "runs", ignore=shutil.ignore_patterns("wandb")))
+    return Path(shutil.copytree(trained, "runs"))
 
 
 def test_the_log_has_what_the_interface_promises(trained):
@@ -60,6 +60,7 @@ def test_the_log_has_what_the_interface_promises(trained):
     assert 0 < rows[0]["clip_fraction"] < 1
 
 
+@pytest.mark.process
 def test_the_pickle_opens_without_jax_and_reloads_to_the_same_score(trained):
     code = "import pickle, sys; d = pickle.load(open(sys.argv[1], 'rb')); print(sorted(d), 'jax' in sys.modules)"
     printed = subprocess.check_output([sys.executable, "-c", code, trained / "base.pkl"], text=True)
@@ -96,17 +97,19 @@ def test_the_stored_config_repeats_the_run_bit_for_bit(trained):
     )
 
 
-def test_trackers_hold_the_log(trained):
+@pytest.mark.process
+def test_trackers_hold_the_log():
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
     from wandb_mock import offline_records
 
-    rows = pm.load_run(trained / "base.json")["log"]
+    trained = Path("runs")
+    rows = pm.train(**TINY, algo="qtable", steps=5120, num_evals=4, tag="base", tracker="tensorboard,wandb")["log"]
     events = EventAccumulator(str(trained / "tensorboard/base")).Reload().Scalars("score")
     assert [(event.step, pytest.approx(event.value)) for event in events] == [
         (row["step"], row["score"]) for row in rows
     ]
     history, artifacts = offline_records(next(trained.glob("wandb/offline-run-*/*.wandb")))
-    assert [(row["step"], row["entropy"]) for row in history] == [(row["step"], row["entropy"]) for row in rows]
+    assert [(row["step"], row["mean_q"]) for row in history] == [(row["step"], row["mean_q"]) for row in rows]
     assert len(artifacts) == 4
 
 

@@ -21,7 +21,7 @@ _POINT_OR_THOUSANDS = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
 def read_numbers(
     table: Table, column: str, decimal: str | None = None, missing: tuple[str, ...] = MISSING, percent: float = 0.01
 ) -> NDArray:
-    """float64 (rows,), with NaN for a blank. `decimal` is "point" or "comma"; `percent` is the worth of 1%.
+    """float64 (rows,), with NaN for a blank. `decimal` is "point" or "comma"; `percent` is the value of 1%.
 
     A cell such as 1,250 is read as the column's other cells are, or else the table's, and is
     refused if nothing settles it.

@@ -16,7 +16,6 @@ from phantom_market.core.writes import StrPath
 from phantom_market.files.upgrade import upgrade
 
 MAX_INPUT_BYTES = 2 * 1024**3
-_ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_16_le", "utf_16_be"]
 
 
 # On a cluster's node: where each file that the user named has been put. Runs keep the user's own paths.
@@ -38,17 +37,19 @@ def input_file(path: StrPath, what: str) -> Path:
 
 def decode(data: bytes, path: StrPath) -> str:
     """Text as editors and spreadsheets save it: UTF-8, UTF-16 or Windows-1252, with or without a BOM."""
-    readings = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=1e9, preemptive_behaviour=False)
+    # The library judges prose, and takes a short table for Chinese in UTF-16, or UTF-8's euro sign for Windows-1252.
+    # So UTF-16 without a BOM is allowed only with its zero bytes, and the readings are ranked as tables.
+    encodings = ["utf_8", "cp1252", "utf_16", *["utf_16_le", "utf_16_be"] * (0 in data[:200])]
+    readings = charset_normalizer.from_bytes(data, cp_isolation=encodings, threshold=1e9, preemptive_behaviour=False)
     if not readings:
         raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it again as UTF-8.")
-    # The library ranks readings as prose. Ours are tables and settings, whose right reading has the most plain ASCII.
-    return str(
-        max(readings, key=lambda reading: (reading.bom, _ascii_share(str(reading)[:4096]), reading.encoding == "utf_8"))
-    )
+    return str(max(readings, key=_as_a_table))
 
 
-def _ascii_share(text: str) -> float:
-    return sum(map(string.printable.__contains__, text)) / max(len(text), 1)
+def _as_a_table(reading: charset_normalizer.CharsetMatch) -> tuple[Any, ...]:
+    head = str(reading)[:4096].rstrip("\0") or " "
+    ascii_share = sum(map(string.printable.__contains__, head)) / len(head)
+    return reading.bom, ascii_share - head.count("\0") / len(head), reading.encoding == "utf_8"
 
 
 def read_text(path: StrPath, what: str) -> str:

@@ -60,7 +60,7 @@ def check_options(given: Mapping[str, Any], options: Options) -> dict[str, Any]:
         if name not in options:
             hint = suggest(flag(name), map(flag, options))
             own = " If a part or learner of yours has it, name that too." * ("parts" in options)
-            raise InputError(f"{flag(name)} is not an option here. {hint if hint[0] == 'D' else 'See --help.' + own}")
+            raise InputError(f"{flag(name)} is not an option here. {hint if hint[0] == 'D' else 'See --help.'}{own}")
         if raw is not None:
             checked[name] = options[name].rule(flag(name), raw, *[options] * options[name].names_others)
     return checked

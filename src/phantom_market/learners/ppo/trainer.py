@@ -125,7 +125,7 @@ def _batching(config: Config) -> dict[str, Any]:
 
 
 def _updates(context: TrainingContext, steps: int) -> int:
-    """The gradient steps that `steps` market steps are worth at this context's batch size."""
+    """The gradient steps that `steps` market steps make at this run's batch size."""
     batching = _batching(context.config)
     return steps * batching["num_minibatches"] * batching["num_updates_per_batch"] // context.plan.round_steps
 

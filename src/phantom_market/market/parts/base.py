@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from phantom_market.core.arrays import Array
 from phantom_market.core.rules import Choice, Number, PerProduct, Rule
 
@@ -57,6 +59,20 @@ class Part:
     """
 
     fields: ClassVar[Mapping[str, Field]] = {}
+
+    # By value, so that a copy or a second instance is the same part, and compiles nothing.
+    def __eq__(self, other: object) -> bool:
+        return (
+            type(self) is type(other)
+            and vars(self).keys() == vars(other).keys()
+            and all(
+                value is vars(other)[name] or np.array_equal(value, vars(other)[name])
+                for name, value in vars(self).items()
+            )
+        )
+
+    def __hash__(self) -> int:
+        return hash(type(self))
 
     def rest(self, market: Market, prices: Array) -> Any:
         """The state once `prices` (P,) have held for ever, without shocks. The oracle is found there."""

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from phantom_market.core.errors import InputError
-from phantom_market.core.named import Named, instance_of, sole_instance
+from phantom_market.core.named import Named, instance_of
 from phantom_market.core.rules import Choice, ListOf, Number, shown
 from phantom_market.market.fields import FIELDS, Parts, known_fields, range_rule
 from phantom_market.market.parts import BUILT_IN, DEFAULT_CURVE
@@ -46,8 +46,6 @@ def own_parts(raw: Any) -> Parts:
 
 def _part(label: str, raw: Any) -> Named:
     named = instance_of(Part, label, raw, _EXPECTED)
-    if not vars(named.target):  # Two such instances are the same part.
-        named = Named(named, sole_instance(named.target.__class__))
     part = named.target
     if not isinstance(part.fields, Mapping):
         raise InputError(f"The fields of {named} are {shown(part.fields)}, but must be a dict of Fields, by name.")
