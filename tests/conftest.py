@@ -49,12 +49,12 @@ def in_a_folder_of_its_own(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def python_starts_only_where_marked(request, monkeypatch):
+def the_product_starts_only_where_marked(request, monkeypatch):
     """Keeps `make quick` true to its word."""
     start = subprocess.Popen.__init__
 
     def checked(self, args, *rest, **options):
-        assert args[0] != sys.executable, "Mark this test with pytest.mark.process."
+        assert "phantom_market" not in str(args), "Mark this test with pytest.mark.process."
         start(self, args, *rest, **options)
 
     if not request.node.get_closest_marker("process"):

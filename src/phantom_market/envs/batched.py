@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 from phantom_market.envs import shim  # noqa: F401  # isort: skip  (It must come before Brax.)
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -20,6 +22,7 @@ from numpy.typing import NDArray
 from phantom_market.market import dynamics
 from phantom_market.market.books import expected_books
 from phantom_market.market.dynamics import ShopState
+from phantom_market.market.history import training_steps
 from phantom_market.market.params import Market
 from phantom_market.populations.solved import MarketSet
 from phantom_market.shop.settings import Settings
@@ -136,6 +139,8 @@ class PopulationEnv(Env):
             # policy is unchanged, and what the policy cannot know of its market cancels.
             kept = jnp.where(step.terminated, 1 - self.discounting, 1.0)[:, None]
             reward = _SHAPED_SCALE * (kept * expected - episodes.potential)
+        if episodes.shop.history is not None:  # What somebody else's prices earn is not the policy's.
+            reward = jnp.where(episodes.shop.is_watching[:, None], 0.0, reward)
 
         stepped = Episodes(step.state, episodes.row, episodes.steps + 1, expected)
         truncated = (stepped.steps >= self.settings.episode_length) & ~step.terminated
@@ -165,16 +170,45 @@ class PopulationEnv(Env):
             info=info,
         )
 
+    def whole_episodes(self, state: State, policy: Callable[[jax.Array], jax.Array]) -> tuple[jax.Array, State]:
+        """Plays a fresh episode in every environment, differentiably: the mean expected reward, and the state after."""
+        key, start_key, steps_key = jax.random.split(state.info["key"], 3)
+        shard, episodes = self._begin(state.info["shard"], jnp.ones(len(state.obs), bool), start_key)
+        first = episodes.shop
+
+        @jax.checkpoint
+        def one_step(carry: Any, keys: jax.Array) -> tuple[Any, jax.Array]:
+            shop, alive = carry[0].replace(market=first.market), carry[1]
+            step = jax.vmap(functools.partial(dynamics.advance, self.settings))(shop, policy(self._observe(shop)), keys)
+            is_own = ~jnp.broadcast_to(shop.is_watching, alive.shape)
+            rewards = (
+                books.metrics["objective"] / shop.oracle_objective * alive for books in (step.expected, step.books)
+            )
+            return (step.state.replace(market=None), alive & ~step.terminated), jnp.stack(
+                [*rewards, jnp.ones(alive.shape)], axis=-1
+            ) * is_own[:, None]
+
+        keys = jax.random.split(steps_key, (self.settings.episode_length, len(state.obs)))
+        sums = jax.lax.scan(one_step, (first.replace(market=None), jnp.ones(len(state.obs), bool)), keys)[1].sum(axis=0)
+        shard = shard._replace(seen=shard.seen.at[episodes.row].set(True, mode="promise_in_bounds"))
+        info = state.info | {"key": key, "shard": shard, "reward_sums": state.info["reward_sums"] + sums[:, 1:]}
+        return sums[:, 0].sum() / sums[:, 2].sum(), state.replace(info=info)
+
     def _begin(self, shard: Shard, wanted: jax.Array, key: jax.Array) -> tuple[Shard, Episodes]:
         """Deals the next markets to the `wanted` environments. The other rows are to be ignored."""
         row = (shard.cursor + jnp.cumsum(wanted, dtype=jnp.int32) - 1) % shard.size
         keys = jax.random.split(key, len(wanted))
-        shop = jax.vmap(functools.partial(dynamics.open_shop, layout=self.settings.layout))(
-            shard.markets.take(row), shard.oracle_objective[row], keys
-        )
+        shop = jax.vmap(self._open_shop)(shard.markets.take(row), shard.oracle_objective[row], keys)
         books = jax.vmap(functools.partial(expected_books, self.settings))(shop.market, shop.prices, shop.prices)
         episodes = Episodes(shop, row, jnp.zeros_like(row), books.by_product / shop.oracle_objective[:, None])
         return shard._replace(cursor=(row[-1] + 1) % shard.size), episodes
+
+    def _open_shop(self, market: Market, oracle_objective: jax.Array, key: jax.Array) -> ShopState:
+        # Some of every episode is left to the policy.
+        most = min(self.settings.train_history, self.settings.episode_length * 7 // 10)
+        return dynamics.open_shop(
+            market, oracle_objective, key, self.settings.layout, training_steps(most, key) if most else None
+        )
 
     def _observe(self, shops: ShopState) -> jax.Array:
         return jax.vmap(functools.partial(dynamics.observe, self.settings))(shops)

@@ -17,6 +17,7 @@ from phantom_market.market import dynamics
 from phantom_market.market.books import METRICS, expected_books
 from phantom_market.market.oracle import Oracle, find_oracle, has_buyers
 from phantom_market.market.params import Market, make_market
+from phantom_market.market.parts import BUILT_IN
 from phantom_market.populations.solved import nobody_buys
 from phantom_market.shop.actions import action_mask
 from phantom_market.shop.settings import BEHAVIOURS, make_settings
@@ -37,9 +38,6 @@ class MarketEnv(PipelineEnv):
     ) -> None:
         # Brax passes its physics backend to every registered environment; a market has no physics.
         backend = settings.pop("backend", "generalized")
-        self.settings = make_settings(
-            settings | {name: load_behaviour(settings[name]) for name in BEHAVIOURS if settings.get(name) is not None}
-        )
         if market is not None and parts is not None:
             raise InputError("A market carries its own parts. Give parts= to make_market, and not here as well.")
         market = make_market(n_products=n_products, parts=parts) if market is None else market
@@ -47,6 +45,11 @@ class MarketEnv(PipelineEnv):
             raise InputError("market must be one Market. Use make_market(...), or population.take(i).")
         if n_products not in (None, market.n_products):
             raise InputError(f"n_products is {n_products}, but the market has {market.n_products}. Leave it out.")
+        read = {name: load_behaviour(settings[name]) for name in BEHAVIOURS if settings.get(name) is not None}
+        version = settings.get("observation_version") or 1 + any(part in BUILT_IN for part in market.parts)
+        self.settings = make_settings(settings | read | {"observation_version": version})
+        if self.settings.history or self.settings.train_history:
+            raise InputError("A MarketEnv's episodes have no history. Leave it out, or use train and evaluate.")
         super().__init__(sys=market, backend=backend)
         if not isinstance(objective := self.oracle().objective, jax.core.Tracer):
             canonical = market.canonical()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from phantom_market.core.errors import InputError, suggest
 from phantom_market.core.memory import check_memory
-from phantom_market.core.named import CODE_OPTIONS, is_reference, require_named_again
+from phantom_market.core.named import CODE_OPTIONS, require_named_again
 from phantom_market.evaluation.splits import (
     Split,
     check_splits,
@@ -23,12 +23,13 @@ from phantom_market.evaluation.subjects import Subject
 from phantom_market.files.markets import IN_MEMORY, as_columns, products_of, read_markets
 from phantom_market.learners.footprint import population_bytes
 from phantom_market.market.columns import with_pins
-from phantom_market.market.fields import Parts, count_products
+from phantom_market.market.fields import Parts, count_products, is_wide, known_fields
 from phantom_market.options.config import Config
 from phantom_market.options.option import flag
-from phantom_market.options.world import pins_of, with_kernels
+from phantom_market.options.world import pins_of, population_settings, with_kernels
 from phantom_market.populations.modes import NAMED_MARKETS
 from phantom_market.populations.streams import SPLITS, TEST_MARKETS
+from phantom_market.populations.wide import WIDE_RANGES
 from phantom_market.shop.settings import POLICY_SETTINGS, Settings
 
 if TYPE_CHECKING:
@@ -50,6 +51,13 @@ class Chosen:
 
 def choose_markets(subject: Subject, markets: str, n_markets: int | None, world: Mapping[str, Any]) -> Chosen:
     """The run's own options hold, unless `world` replaces them."""
+    chosen = _choose(subject, markets, n_markets, world)
+    if subject.record or "observation_version" in world or not is_wide(chosen.split.columns):
+        return chosen
+    return dataclasses.replace(chosen, settings=dataclasses.replace(chosen.settings, observation_version=2))
+
+
+def _choose(subject: Subject, markets: str, n_markets: int | None, world: Mapping[str, Any]) -> Chosen:
     word = markets.lower().replace("held-out", "heldout").removeprefix("test:")
     config = _config_for(subject, with_kernels(dict(world)), is_drawn=word in SPLITS)
     pins, parts, settings = pins_of(world, config.own_parts), config.own_parts, scoring_conditions(config)[1]
@@ -57,7 +65,7 @@ def choose_markets(subject: Subject, markets: str, n_markets: int | None, world:
         check_memory(population_bytes(n_markets or 0, config.n_products))
         split = _split_of(subject, config, word, n_markets, pins)
         return Chosen(split, config.settings if word == "train" else settings, parts)
-    if is_reference(world.get("population")):
+    if world.get("population", "classic") != "classic":
         raise InputError(
             f"--population and --markets {markets} both choose the markets, so only one may be given. Drop one."
         )
@@ -83,6 +91,14 @@ def _config_for(subject: Subject, world: Mapping[str, Any], is_drawn: bool) -> C
     for name in POLICY_SETTINGS:
         if stored and world.get(name, stored[name]) != stored[name]:
             raise InputError(f"{flag(name)} is {world[name]}, but the policy acts with {stored[name]}. Leave it out.")
+    if world.get("population", stored.get("population")) != stored.get("population"):
+        # What belongs to the run's own population does not go with it into another.
+        stored = {
+            name: value
+            for name, value in stored.items()
+            if name.removesuffix("_range") not in WIDE_RANGES or name in known_fields()
+        }
+        stored |= population_settings(world["population"])
     config = Config.from_dict(stored | ({"markets": None} if "population" in world else {}) | dict(world))
     pins = pins_of(world, config.own_parts)
     if config.eval_with is not None:

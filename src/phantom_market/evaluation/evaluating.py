@@ -123,7 +123,9 @@ def evaluate(policy: Any, **options: Any) -> dict[str, Any]:
         "on": f"{n_markets:,} {markets.label}" if n_markets > 1 else f"the {markets.label}",
         "episodes": episodes,
         "seed": own["seed"],
-        "note": f"{_interval_note(len(subjects), n_markets)} {oracle_caveat(chosen[0].parts)}".strip(),
+        "note": f"{_interval_note(len(subjects), n_markets)} {oracle_caveat(chosen[0].parts)}".strip()
+        + method.caveat(markets, chosen[0].settings)
+        + rival.caveat(markets, chosen[0].settings),
         **summary,
     }
     if len(subjects) > 1:
@@ -137,10 +139,9 @@ def evaluate(policy: Any, **options: Any) -> dict[str, Any]:
         ]
     if own["trace"] is not None:
         document["trace"] = method.trace(markets, chosen[0].settings, own["trace"])
-    means = {name: results[name].mean(axis=(0, 2)).tolist() for name in ("score", *_FIGURES)}
+    means = {name: results[name].mean(axis=(0, 2)).tolist() for name in ("oracle", "score", *_FIGURES)}
     document["markets"] = [
-        {"name": markets.name(i), "oracle": oracle, **{name: values[i] for name, values in means.items()}}
-        for i, oracle in enumerate(markets.oracle.objective.tolist())
+        {"name": markets.name(i), **{name: values[i] for name, values in means.items()}} for i in range(n_markets)
     ]
     if out:
         write_json(out, document)
@@ -217,6 +218,17 @@ class _Method:
             played.append(play(own, policy, markets, self.episodes, self.seed))
             check_played(subject.name, own, markets, played[-1])
         return {name: np.stack([results[name] for results in played]) for name in played[0]}
+
+    def caveat(self, markets: MarketSet, settings: Settings) -> str:
+        from phantom_market.evaluation.policy_checks import clicks_caveat
+
+        # Of our baselines, only those that say so read the observation.
+        needs_clicks = any(
+            policy.needs_clicks
+            or (not isinstance(subject.source, str) and own_settings(policy, settings).layout.needs_clicks)
+            for subject, policy in zip(self.subjects, self.policies, strict=True)
+        )
+        return f" {clicks_caveat(self.name, needs_clicks, markets.markets)}".rstrip()
 
     def trace(self, markets: MarketSet, settings: Settings, index: int) -> dict[str, Any]:
         """Of the first seed."""

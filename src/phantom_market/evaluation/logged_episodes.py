@@ -38,6 +38,10 @@ class Noisy(Policy):
     def knows_oracle(self) -> bool:  # type: ignore[override]
         return self.inner.knows_oracle
 
+    @property
+    def needs_clicks(self) -> bool:  # type: ignore[override]
+        return self.inner.needs_clicks
+
     def start(self, settings: Settings, view: View) -> Any:
         return self.inner.start(self.inner_settings, view)
 
@@ -78,7 +82,7 @@ def log_episodes(subject: Subject, chosen: Chosen, episodes: int, noise: float, 
     if not subject.is_ours:
         check_policy(subject.name, own, policy, markets)
         check_played(subject.name, own, markets, play(own, policy, markets.first(episodes)))
-    noisy, settings = Noisy(policy, noise, own.as_believed), dataclasses.replace(own, action="continuous")
+    noisy, settings = Noisy(policy, noise, own.as_believed), dataclasses.replace(own, action="continuous", history=0)
     compiled = jax.jit(jax.vmap(functools.partial(_episode, settings, noisy, seed)))
 
     def chunk(numbers: NDArray) -> dict[str, jax.Array]:

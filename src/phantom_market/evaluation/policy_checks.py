@@ -73,3 +73,12 @@ def check_played(name: str, settings: Settings, markets: MarketSet, results: Map
 def check_parts_played(markets: MarketSet, results: Mapping[str, NDArray]) -> None:
     if not results["nan_actions"].any() and (broken := np.flatnonzero(results["nan_steps"].any(axis=1))).size:
         raise not_a_number(f"Market {markets.name(broken[0])!r} of the {markets.label}", markets.markets.parts)
+
+
+def clicks_caveat(who: str, needs_clicks: bool, markets: Market) -> str:
+    """A sentence for a policy that is shown more than some of these shops record; otherwise empty."""
+    without = int(np.sum(markets.columns().get("records", "clicks") != "clicks")) if needs_clicks else 0
+    return (
+        f"{who} needs clicks, which {without:,} of the markets do not record, so it is shown simulated ones there."
+        * bool(without)
+    )

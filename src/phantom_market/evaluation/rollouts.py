@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +14,9 @@ from numpy.typing import NDArray
 from phantom_market.market import dynamics
 from phantom_market.market.books import expected_books
 from phantom_market.market.dynamics import ShopState
-from phantom_market.market.oracle import Oracle
+from phantom_market.market.effects import next_states, start_states
+from phantom_market.market.moving_oracle import best_today, market_moves
+from phantom_market.market.oracle import Oracle, oracle_settings
 from phantom_market.market.params import Market
 from phantom_market.policies.base import Policy, View
 from phantom_market.populations.solved import CHUNK, MarketSet, in_chunks
@@ -41,7 +44,7 @@ class EpisodeState(NamedTuple):
 
 
 def begin(settings: Settings, policy: Policy, market: Market, oracle: Oracle, key: jax.Array) -> EpisodeState:
-    shop = dynamics.open_shop(market, oracle.objective, key, settings.layout)
+    shop = dynamics.open_shop(market, oracle.objective, key, settings.layout, settings.history or None)
     view = _view(settings, shop, Traffic(*[jnp.zeros_like(shop.prices)] * 4))
     return EpisodeState(
         shop, view, oracle.prices if policy.knows_oracle else policy.start(settings.as_believed, view), jnp.array(True)
@@ -55,7 +58,7 @@ def proceed(
     policy_key, market_key = jax.random.split(key)
     action, memory = policy.act(settings.as_believed, now.memory, now.view, policy_key)
     step = dynamics.advance(settings, now.shop, action, market_key)
-    view = _view(settings, step.state, step.traffic)
+    view = _view(settings, step.state, step.traffic if policy.needs_clicks else step.recorded)
     return EpisodeState(step.state, view, memory, now.alive & ~step.terminated), action, step
 
 
@@ -86,15 +89,41 @@ def _episode(
         after, action, step = proceed(settings, policy, now, jax.random.fold_in(steps_key, clock))
         metrics = step.books.metrics | {"volatility": jnp.mean(jnp.abs(after.shop.prices / now.shop.prices - 1))}
         figures = jnp.stack([*(metrics[name] for name in FLOWS + LEVELS), *_faults(settings, action, step), 1.0])
-        return after, sums + jnp.where(now.alive, figures, 0.0)
+        return after, sums + jnp.where(now.alive & (clock >= settings.history), figures, 0.0)
 
     first = begin(settings, policy, market, oracle, start_key), jnp.zeros(len(FLOWS + LEVELS + FAULTS) + 1)
-    *sums, length = jax.lax.fori_loop(0, settings.episode_length, one_step, first)[1]
+    *sums, length = jax.lax.fori_loop(0, settings.history + settings.episode_length, one_step, first)[1]
     means = {
         name: total / (settings.episode_length if name in FLOWS else length)
         for name, total in zip(FLOWS + LEVELS + FAULTS, sums, strict=True)
     }
     return {"score": means["objective"] / oracle.objective, **means, "ep_len": length}
+
+
+def _moving_oracle(
+    settings: Settings, timing: tuple[int, int], seed: Any, market: Market, oracle: Oracle, index: Any, episode: Any
+) -> jax.Array:
+    """The oracle's objective per scored step, under the shocks that `_episode` meets. `timing` is (history, length)."""
+    start_key, steps_key = episode_keys(seed, index, episode)
+    nothing = Traffic(*[jnp.zeros_like(oracle.prices)] * 4)
+
+    def one_step(clock: jax.Array, carry: Any) -> Any:
+        states, prices, total = carry
+        prices, objective = best_today(settings, market, states, prices)
+        key = jax.random.split(jax.random.fold_in(steps_key, clock))[1]
+        return (
+            next_states(market, states, prices, nothing, key),
+            prices,
+            total + jnp.where(clock >= timing[0], objective, 0.0),
+        )
+
+    first = start_states(market, oracle.prices, start_key), oracle.prices, jnp.zeros(())
+    return jax.lax.fori_loop(0, timing[0] + timing[1], one_step, first)[2] / timing[1]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _moving_oracles(settings: Settings, timing: tuple[int, int], seed: Any, *rows: Any) -> jax.Array:
+    return jax.vmap(functools.partial(_moving_oracle, settings, timing, seed))(*rows)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -105,19 +134,34 @@ def _episodes(settings: Settings, policy: Policy, seed: Any, *rows: Any) -> dict
 def play(
     settings: Settings, policy: Policy, markets: MarketSet, episodes: int = 1, seed: int = 0
 ) -> dict[str, NDArray]:
-    """`score`, `ep_len`, `FLOWS`, `LEVELS` and the share of steps with `FAULTS`, each (markets, episodes).
+    """`score`, `oracle`, `ep_len`, `FLOWS`, `LEVELS` and the share of steps with `FAULTS`, each (markets, episodes).
 
     An episode's random numbers depend only on (seed, market's index, episode's index).
     """
 
-    def chunk(rows: NDArray) -> dict[str, jax.Array]:
-        index, episode = (part.astype(np.int32) for part in np.divmod(rows, episodes))
-        market, oracle = jax.tree.map(lambda column: column[index], (markets.markets, markets.oracle))
-        return _episodes(settings, policy, np.int32(seed), market, oracle, index, episode)
+    def over_episodes(compute: Callable[..., Any]) -> Any:
+        def chunk(rows: NDArray) -> Any:
+            index, episode = (part.astype(np.int32) for part in np.divmod(rows, episodes))
+            market, oracle = jax.tree.map(lambda column: column[index], (markets.markets, markets.oracle))
+            return compute(np.int32(seed), market, oracle, index, episode)
 
-    size = max(1, min(CHUNK, 2**21 // settings.n_sessions, 2**15 // markets.markets.n_products))
-    results = in_chunks(chunk, len(markets) * episodes, size)
-    return {name: values.reshape(len(markets), episodes).astype(float) for name, values in results.items()}
+        size = max(1, min(CHUNK, 2**21 // settings.n_sessions, 2**15 // markets.markets.n_products))
+        results = in_chunks(chunk, len(markets) * episodes, size)
+        return jax.tree.map(lambda values: values.reshape(len(markets), episodes).astype(float), results)
+
+    results = over_episodes(functools.partial(_episodes, settings, policy))
+    if not market_moves(markets.markets.parts):
+        return results | {"oracle": np.repeat(markets.oracle.objective[:, None], episodes, axis=1).astype(float)}
+    # It is the same for every policy, so it is found once.
+    conditions = oracle_settings(settings), (settings.history, settings.episode_length)
+    if (key := (conditions, episodes, seed)) not in markets.moving_oracles:
+        markets.moving_oracles[key] = over_episodes(functools.partial(_moving_oracles, *conditions))
+    # The floor is for an episode in which drift has taken every buyer away.
+    best = markets.moving_oracles[key]
+    return results | {
+        "oracle": best,
+        "score": results["objective"] / np.maximum(best, 1e-3 * markets.oracle.objective[:, None]),
+    }
 
 
 def trace(settings: Settings, policy: Policy, markets: MarketSet, index: int = 0, seed: int = 0) -> NDArray:
@@ -130,7 +174,9 @@ def trace(settings: Settings, policy: Policy, markets: MarketSet, index: int = 0
         return after, (after.shop.prices, now.alive)
 
     first = begin(settings, policy, market, oracle, start_key)
-    prices, alive = jax.device_get(jax.lax.scan(one_step, first, jnp.arange(settings.episode_length))[1])
+    prices, alive = jax.device_get(
+        jax.lax.scan(one_step, first, jnp.arange(settings.history + settings.episode_length))[1]
+    )
     return np.concatenate([np.asarray(first.shop.prices)[None], prices[alive]])
 
 

@@ -80,7 +80,11 @@ def drawn_split(config: Config, split: str, n: int = TEST_MARKETS) -> Split:
         return one_market(
             named_fields(config.mode) | dict(config.pins), config, "training markets", config.mode.removeprefix("test:")
         )
-    return Split(columns, f"{_WORDS[split]} markets" + f" of {config.population}" * is_reference(config.population))
+    return Split(
+        columns,
+        f"{_WORDS[split]}{' wide' * (config.population == 'wide')} markets"
+        + f" of {config.population}" * is_reference(config.population),
+    )
 
 
 def one_market(fields: Mapping[str, Any], config: Config, label: str, name: str) -> Split:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import io
 import math
+import os
 import pickle
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -15,6 +17,8 @@ from phantom_market.core.writes import StrPath, write_bytes
 from phantom_market.files.reading import input_file
 from phantom_market.files.records import Checkpoint
 from phantom_market.files.upgrade import check_observation_version, upgrade
+
+PRETRAINED = Path(__file__).with_name("pretrained.pkl")
 
 
 class Forbidden(InputError):
@@ -99,8 +103,9 @@ def write_pickle(path: StrPath, data: Mapping[str, Any]) -> None:
 
 
 def read_policy_file(path: StrPath) -> Checkpoint:
-    """A run's `.pkl` or one of its checkpoints. Nothing in the file is ever executed."""
-    raw = input_file(path, "policy file").read_bytes()
+    """A run's `.pkl` or one of its checkpoints, or `pretrained`. Nothing in the file is ever executed."""
+    is_ours = os.fspath(path) == "pretrained" and not os.path.isfile(path)
+    raw = input_file(PRETRAINED if is_ours else path, "policy file").read_bytes()
     try:
         data = loads(raw)
     except Forbidden as error:

@@ -12,7 +12,7 @@ FORMAT = 1
 
 # Options that some stored runs lack, each with the value that gives what those runs did. Add a line
 # with each new option. The value is history, and stays when the default changes.
-_BEFORE_IT_EXISTED = {"population": "classic", "parts": [], "observation_version": 1}
+_BEFORE_IT_EXISTED = {"population": "classic", "parts": [], "observation_version": 1, "history": 0, "train_history": 0}
 
 
 class NewerFormat(InputError):

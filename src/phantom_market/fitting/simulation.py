@@ -11,19 +11,19 @@ from numpy.typing import NDArray
 from phantom_market.core.errors import InputError
 from phantom_market.core.rules import POSITIVE, SEED, PerProduct, count, switch, text
 from phantom_market.core.writes import output_file, replacing
-from phantom_market.market.fields import Parts, complete_fields
-from phantom_market.market.parts.base import Willing
+from phantom_market.market.fields import Parts, complete_fields, parts_in_use
 from phantom_market.options.option import Option, check_options, documented, with_defaults
 from phantom_market.options.world import FIELD_GROUP, WORLD_OPTIONS, parts_of, pins_of, settings_from, with_kernels
 from phantom_market.shop.behaviour import END, EVENTS
+from phantom_market.shop.knowledge import Traffic
 from phantom_market.shop.sessions import walk_sessions
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from phantom_market.market.params import Market
 
 _FIRST_DAY_MS = 1_767_225_600_000  # 2026-01-01, UTC.
+_DAY_MS = 86_400_000
 _CHUNK = 200_000
 
 SIMULATE_OPTIONS = {
@@ -39,15 +39,33 @@ SIMULATE_OPTIONS = {
 
 
 def willing_chances(fields: Mapping[str, Any], prices: NDArray, parts: Parts = ()) -> NDArray:
-    """(2, P): the chance that a person, and that an agent, would buy at `prices`."""
-    return np.array(_at_rest(fields, prices, parts)[1], float)
-
-
-def _at_rest(fields: Mapping[str, Any], prices: NDArray, parts: Parts) -> tuple[Market, Willing]:
+    """(2, P): the chance that a person, and that an agent, would buy at `prices` in the market at rest."""
     from phantom_market.market.demand import at_rest
     from phantom_market.market.params import on_host
 
-    return at_rest(on_host(fields, parts, np.float64), prices)
+    return np.array(at_rest(on_host(fields, parts, np.float64), prices).willing, float)
+
+
+def _daily(fields: Mapping[str, Any], prices: NDArray, parts: Parts, days: int, seed: int) -> tuple[NDArray, NDArray]:
+    """Relative visits and chances of buying, each (days, actor, P). A day is one step of the market."""
+    import jax
+
+    from phantom_market.market import effects
+    from phantom_market.market.demand import crowd_of, demand_at
+    from phantom_market.market.params import as_market
+
+    # Disguise is applied to each session, so that the log can say who was an agent.
+    market = as_market({**fields, **({"agent_stealth": 0.0} if "agent_stealth" in fields else {})}, parts)
+    held = jax.numpy.asarray(prices, np.float32)
+
+    def one_day(states: Any, key: jax.Array) -> tuple[Any, Any]:
+        demand = demand_at(effects.today(market, states), states, held)
+        crowd = crowd_of(demand, 1, demand.market.alpha)
+        return effects.next_states(market, states, held, Traffic(*[0 * held] * 4), key), (crowd[:2], crowd.willing)
+
+    first, *_ = keys = jax.random.split(jax.random.PRNGKey(seed), days + 1)
+    visits, chances = jax.lax.scan(one_day, effects.start_states(market, held, first), keys[1:])[1]
+    return np.stack(visits, axis=1).astype(float), np.stack(chances, axis=1).astype(float)
 
 
 def shop_of(options: Mapping[str, Any]) -> tuple[dict[str, Any], NDArray]:
@@ -71,7 +89,7 @@ def simulate(**options: Any) -> pl.DataFrame:
     """A log with the columns sessionId, ts, eventName, productId, price and is_agent, in order of time.
 
     The log is written if `out` is given. Agents make `alpha` of the visits: there is no adversary
-    here. Prices never move, so any parts are at rest.
+    here. Each day is one step of the market's seasons, shocks and waves.
     """
     import polars as pl
 
@@ -79,22 +97,36 @@ def simulate(**options: Any) -> pl.DataFrame:
     out = own["out"] and output_file(own["out"], own["overwrite"])
     settings = settings_from(with_kernels(check_options(options, SIMULATE_OPTIONS)))
     (fields, prices), rng = shop_of(options), np.random.default_rng(own["seed"])
-    market, willing = _at_rest(fields, prices, parts_of(own))
-    chances, popularity, parts = np.array(willing, float), np.array(market.popularity, float), []
+    if fields.get("records", "clicks") != "clicks":
+        raise InputError(f"--records is {fields['records']}, but an event log is a record of clicks. Leave it out.")
+    own_parts, parts = parts_of(own), []
+    is_daily = bool(parts_in_use(own_parts, fields))
+    if is_daily:
+        visits, chances = _daily(fields, prices, own_parts, own["days"], own["seed"])
+        is_recorded = rng.random((own["days"], len(prices))) >= fields.get("missing", 0.0)
     for first in range(0, own["sessions"], _CHUNK):
         n = min(_CHUNK, own["sessions"] - first)
-        is_agent, product = (
-            rng.random(n) < float(market.alpha),
-            rng.choice(len(prices), n, p=popularity / popularity.sum()),
-        )
-        is_willing = rng.random(n) < chances[is_agent.astype(int), product]
-        events = walk_sessions(settings.behaviour, is_agent, is_willing, settings.max_session_steps, rng).events
+        if is_daily:
+            day, actor, product = np.unravel_index(
+                rng.choice(visits.size, n, p=visits.ravel() / visits.sum()), visits.shape
+            )
+            is_agent, is_willing = actor == 1, rng.random(n) < chances[day, actor, product]
+            looks_like_agent = is_agent & (rng.random(n) >= fields.get("agent_stealth", 0.0))
+        else:
+            is_agent, product = rng.random(n) < fields["alpha"], rng.choice(len(prices), n, p=fields["popularity"])
+            is_willing, looks_like_agent = (
+                rng.random(n) < willing_chances(fields, prices)[is_agent.astype(int), product],
+                is_agent,
+            )
+        events = walk_sessions(settings.behaviour, looks_like_agent, is_willing, settings.max_session_steps, rng).events
+        if is_daily:
+            events[~is_recorded[day, product]] = END
         session, step = np.nonzero(events != END)
         waited = rng.integers(1_000, 30_000, len(session)).cumsum()
-        began = _FIRST_DAY_MS + rng.integers(0, own["days"] * 86_400_000, n)
+        began = day * _DAY_MS + rng.integers(0, _DAY_MS, n) if is_daily else rng.integers(0, own["days"] * _DAY_MS, n)
         columns = {
             "sessionId": first + session + 1,
-            "ts": began[session] + waited - waited[step == 0][session],
+            "ts": _FIRST_DAY_MS + began[session] + waited - waited[step == 0][np.cumsum(step == 0) - 1],
             "eventName": pl.Series(EVENTS, dtype=pl.Enum(EVENTS)).gather(events[session, step]),
             "productId": product[session].astype(np.int16) + 1,
             "price": prices[product[session]],

@@ -21,6 +21,7 @@ _REGISTRY = {
     "dqn": "q_learning:DQN",
     "qtable": "q_learning:QTable",
     "fmq": "fmq:FlowMapQ",
+    "apg": "apg:APG",
 }
 _EXPECTED = "a subclass of phantom_market.Learner"
 

@@ -53,7 +53,7 @@ SHARED_OPTIONS = in_group(
         "num_envs": Option(SIZE, "markets stepped at once, over all devices"),
         "batch_size": Option(SIZE, "rows in one gradient step (for PPO and A2C, each is an unroll)"),
         "learning_rate": Option(RATE, "the learning rate"),
-        "anneal_lr": Option(switch, "let the learning rate fall linearly to 0"),
+        "anneal_lr": Option(switch, "let the learning rate fall to 0"),
         "discounting": Option(SHARE, "discount factor"),
         "max_grad_norm": Option(NOT_NEGATIVE, "clip on the gradient's norm; 0 for none"),
         "reward": Option(
@@ -94,7 +94,8 @@ class Learner:
 
     options: its own flags, each with its default on a CPU.
     defaults: for `steps` and the `SHARED_OPTIONS` that it uses. `network` brings `NETWORK_DEFAULTS`.
-    on_accelerator, on_smoke: what changes on a GPU or TPU, and with `--smoke`.
+    on_accelerator, on_smoke, on_wide: what changes on a GPU or TPU, with `--smoke`, and with observation version 2.
+    observation_versions: those that it can read. The first is its default in a market with a wide field.
     actions: the action modes that it can use, its default first.
     shapes: those of its own options that its weights depend on, which a resumed run must keep.
     acting: those that only change how a trained policy acts, which `evaluate` therefore takes.
@@ -106,6 +107,8 @@ class Learner:
     defaults: ClassVar[Mapping[str, Any]] = {}
     on_accelerator: ClassVar[Mapping[str, Any]] = {}
     on_smoke: ClassVar[Mapping[str, Any]] = {}
+    on_wide: ClassVar[Mapping[str, Any]] = {}
+    observation_versions: ClassVar[tuple[int, ...]] = (2, 1)
     actions: ClassVar[tuple[str, ...]] = ("continuous",)
     shapes: ClassVar[tuple[str, ...]] = ()
     acting: ClassVar[tuple[str, ...]] = ()
@@ -150,11 +153,13 @@ class Learner:
     def check_resume(self, stored: Mapping[str, Any], step: int, config: Config) -> None:
         """Refuses a `config` that cannot go on from `step` of a run with the `stored` options."""
 
-    def defaults_for(self, platform: str = "cpu", network: Any = None, smoke: bool = False) -> dict[str, Any]:
+    def defaults_for(
+        self, platform: str = "cpu", network: Any = None, smoke: bool = False, is_wide: bool = False
+    ) -> dict[str, Any]:
         """Every option that it takes, with its default."""
         found = {"steps": 1_000_000, "num_envs": 256, **(NETWORK_DEFAULTS if "network" in self.defaults else {})}
         found |= {name: option.default for name, option in self.options.items()} | dict(self.defaults)
-        changes = {} if platform == "cpu" else dict(self.on_accelerator)
+        changes = dict(self.on_wide if is_wide else {}) | dict({} if platform == "cpu" else self.on_accelerator)
         if network == "mlp":
             changes |= _MLP_ON_CPU if platform == "cpu" else _MLP_ON_ACCELERATOR
         if smoke:

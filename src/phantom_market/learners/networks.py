@@ -14,6 +14,8 @@ from phantom_market.core.errors import InputError
 from phantom_market.core.named import Named, blaming
 from phantom_market.learners.trained import PolicySpec
 from phantom_market.market.effects import shapes_of
+from phantom_market.policies.shared_network import pooling, shared_network
+from phantom_market.shop.layout import Layout
 
 Activation = Callable[[jax.Array], jax.Array]
 _HEADS = 2
@@ -42,6 +44,7 @@ class ProductNet(nn.Module):
     hidden: tuple[int, ...]
     outputs: int
     activation: Activation
+    layout: Layout
     attend: bool = False
     pool: bool = False
     layer_norm: bool = False
@@ -49,18 +52,13 @@ class ProductNet(nn.Module):
     @nn.compact
     def __call__(self, products: jax.Array, shop: jax.Array) -> jax.Array:
         """(..., P, F) and (..., G) to (..., P, outputs)."""
-        n_products, width = products.shape[-2], self.hidden[0]
-        # The shop's part of the first layer is computed once, not once for each product.
-        own = nn.Dense(width)(products.reshape(-1, products.shape[-1])).reshape(-1, n_products, width)
-        x = self._finish(own + nn.Dense(width, use_bias=False)(shop.reshape(-1, shop.shape[-1]))[:, None])
-        if self.attend:
-            x = Attention()(x)
-        for size in self.hidden[1:]:
-            own = nn.Dense(size)(x.reshape(-1, x.shape[-1])).reshape(-1, n_products, size)
-            # Each product also sees the mean of what all have worked out, at the cost of one more product.
-            x = self._finish(own + nn.Dense(size, use_bias=False)(x.mean(axis=1))[:, None] if self.pool else own)
-        x = x.reshape(-1, x.shape[-1])
-        return nn.Dense(self.outputs, kernel_init=_SMALL)(x).reshape(*products.shape[:-1], self.outputs)
+        products, mean = pooling(self.layout, products) if self.pool else (products, None)
+
+        def layer(x: jax.Array, width: int, has_bias: bool = True, is_last: bool = False) -> jax.Array:
+            return nn.Dense(width, has_bias, kernel_init=_SMALL if is_last else nn.linear.default_kernel_init)(x)
+
+        mix = (lambda x: Attention()(x)) if self.attend else None
+        return shared_network(layer, self._finish, (*self.hidden, self.outputs), products, shop, mean, mix)
 
     def _finish(self, x: jax.Array) -> jax.Array:
         x = self.activation(x)
@@ -72,11 +70,13 @@ class ShopValue(nn.Module):
 
     hidden: tuple[int, ...]
     activation: Activation
+    layout: Layout
 
     @nn.compact
     def __call__(self, products: jax.Array, shop: jax.Array) -> jax.Array:
         """(..., P, F) and (..., G) to (..., 1)."""
-        x = jnp.concatenate([products.mean(axis=-2), shop], axis=-1)
+        products, mean = pooling(self.layout, products)
+        x = jnp.concatenate([mean(products), shop], axis=-1)
         for size in self.hidden:
             x = self.activation(nn.Dense(size)(x))
         return nn.Dense(1)(x)
@@ -110,7 +110,7 @@ def product_module(spec: PolicySpec, hidden: tuple[int, ...], outputs: int, **ou
     activation = getattr(nn, spec.activation)
     if isinstance(spec.network, Named):
         return cast(nn.Module, spec.network.target(hidden=hidden, outputs=outputs, activation=activation))
-    return ProductNet(hidden, outputs, activation, attend=spec.network == "attention", **ours)
+    return ProductNet(hidden, outputs, activation, spec.layout, attend=spec.network == "attention", **ours)
 
 
 def check_network(spec: PolicySpec) -> None:
@@ -145,7 +145,11 @@ def value_network(spec: PolicySpec) -> Network:
     """Observations (..., size) to values (...)."""
     activation = getattr(nn, spec.activation)
     is_flat = spec.network == "mlp"
-    module = _brax_mlp((*spec.value_hidden, 1), activation) if is_flat else ShopValue(spec.value_hidden, activation)
+    module = (
+        _brax_mlp((*spec.value_hidden, 1), activation)
+        if is_flat
+        else ShopValue(spec.value_hidden, activation, spec.layout)
+    )
     return Network(spec, module, lambda y: y[..., 0])
 
 

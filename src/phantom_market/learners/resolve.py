@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from phantom_market.core.errors import InputError
-from phantom_market.core.named import is_reference, require_named_again
+from phantom_market.core.named import require_named_again
 from phantom_market.learners import LEARNERS, TRAIN_OPTIONS, applies_to, learner_of
 from phantom_market.learners.base import round_up
-from phantom_market.market.fields import DEFAULT_PRODUCTS, count_products
+from phantom_market.market.fields import DEFAULT_PRODUCTS, count_products, is_wide
 from phantom_market.options.config import Config
 from phantom_market.options.option import check_options, flag
-from phantom_market.options.world import parts_of, pins_of, with_kernels
+from phantom_market.options.world import parts_of, pins_of, population_settings, with_kernels
 
 _SMOKE = {"num_evals": 2, "eval_episodes": 1}
 
@@ -23,8 +23,12 @@ def resolve(
     devices: int = 1,
     hosts: int = 1,
     inherited: Mapping[str, Any] | None = None,
+    has_wide_field: bool = False,
 ) -> Config:
-    """Fills in what was not `given`: from `inherited`, or the defaults for `devices` on each of `hosts`."""
+    """Fills in what was not `given`: from `inherited`, or the defaults for `devices` on each of `hosts`.
+
+    `has_wide_field` says what the options cannot: that a file or a sampler sets one.
+    """
     given, inherited = with_kernels(check_options(given, TRAIN_OPTIONS)), dict(inherited or {})
     require_named_again(inherited, given, "The run")
     chosen = inherited | given
@@ -34,7 +38,12 @@ def resolve(
     check_pairings(given)
 
     options = {"algo": algo, "action": learner.actions[0], "platform": platform, "devices": devices}
-    options |= learner.defaults_for(platform, chosen.get("network"), given.get("smoke", False))
+    has_wide_field = has_wide_field or chosen.get("population") == "wide" or is_wide(chosen)
+    version = chosen.get("observation_version", learner.observation_versions[0] if has_wide_field else 1)
+    if version not in learner.observation_versions:
+        raise InputError(f"--observation_version is {version}, but --algo {algo} cannot read it. Leave it out.")
+    options |= {"observation_version": version, **population_settings(chosen.get("population", "classic"))}
+    options |= learner.defaults_for(platform, chosen.get("network"), given.get("smoke", False), version > 1)
     options |= (_SMOKE if given.get("smoke") else {}) | chosen
     if "reward" not in given and options.get("discounting") == 1 and options.get("reward") == "shaped":
         options["reward"] = "expected"
@@ -101,7 +110,7 @@ def check_pairings(given: Mapping[str, Any]) -> None:
             for name in ("holdout", "jitter")
         ),
         (
-            is_reference(given.get("population")) and "markets" in given,
+            given.get("population", "classic") != "classic" and "markets" in given,
             "--population and --markets both choose the markets, so only one may be given. Drop one.",
         ),
         (

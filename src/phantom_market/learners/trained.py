@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -77,6 +77,7 @@ class PolicySpec:
 class TrainedPolicy(Policy):
     """A callable from observations (..., size) to actions, under `jit` and `vmap` too."""
 
+    needs_clicks: ClassVar[bool] = False
     params: Any
     spec: PolicySpec = struct.field(pytree_node=False)
 

@@ -7,10 +7,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from phantom_market.market.demand import at_rest
-from phantom_market.market.effects import mean_visits
+from phantom_market.market.demand import Demand, at_rest, class_visits, crowd_of, over_classes
 from phantom_market.market.params import Market
-from phantom_market.market.parts.base import Willing, overrides
+from phantom_market.market.parts.base import overrides
 from phantom_market.shop.knowledge import Traffic
 from phantom_market.shop.outcomes import visitor_outcomes
 from phantom_market.shop.settings import Settings
@@ -35,10 +34,17 @@ class Books(NamedTuple):
     by_product: jax.Array
 
 
-def expected_traffic(settings: Settings, market: Market, willing: Willing, share: jax.Array | float) -> Traffic:
-    """The mean traffic when agents make `share` of the visits."""
-    means = visitor_outcomes(settings).means
-    visits = mean_visits(settings, market) * market.popularity
+def has_crowd(market: Market) -> bool:
+    return any(overrides(part, "crowd") for part in market.parts)
+
+
+def expected_traffic(settings: Settings, demand: Demand, share: jax.Array | float) -> Traffic:
+    """The mean traffic when agents make `share` of the usual visits."""
+    means, (market, _, willing) = visitor_outcomes(settings).means, demand
+    if has_crowd(market):
+        classes = class_visits(crowd_of(demand, settings.n_sessions, share))
+        return Traffic(*(over_classes(means[:, column], classes) for column in range(4)))
+    visits = settings.n_sessions * market.popularity
 
     def total(column: int) -> jax.Array:
         person = means[0, column] + (means[1, column] - means[0, column]) * willing.person
@@ -69,27 +75,35 @@ def objective(market: Market, margin: jax.Array, agent_prob: jax.Array, penalty:
 def ux_rate(market: Market, prices: jax.Array, previous: jax.Array) -> jax.Array:
     """The penalty on a price change, for each unit of cost."""
     change = (prices - previous) / previous
-    return market.eta_ux * jnp.mean(jnp.abs(change) + 0.5 * jnp.maximum(change, 0.0))
+    felt = jnp.abs(change) + 0.5 * jnp.maximum(change, 0.0)
+    if not hasattr(market, "traffic"):
+        return market.eta_ux * jnp.mean(felt)
+    return market.eta_ux * jnp.mean(felt, where=(market.popularity > 0) | (market.traffic == 0))
 
 
-def adversary(
-    settings: Settings, market: Market, willing: Willing, prices: jax.Array, previous: jax.Array
-) -> jax.Array:
+def mean_agent_prob(settings: Settings, market: Market, total: jax.Array, visits: jax.Array) -> jax.Array:
+    return total / (jnp.maximum(visits, 1e-9) if has_crowd(market) else settings.n_sessions)
+
+
+def adversary(settings: Settings, demand: Demand, prices: jax.Array, previous: jax.Array) -> jax.Array:
     """The share of agents with the lowest expected objective; the lowest share in a tie."""
+    market = demand.market
     shares = agent_shares(market, settings.robust_points)
 
     def totals(share: float) -> tuple[jax.Array, ...]:
-        traffic = expected_traffic(settings, market, willing, share)
+        traffic = expected_traffic(settings, demand, share)
         return (
             jnp.sum(unit_margin(market, prices) * traffic.units),
             jnp.sum(market.unit_cost * traffic.units),
-            jnp.sum(traffic.agent_prob) / mean_visits(settings, market),
+            jnp.sum(traffic.agent_prob),
+            jnp.sum(traffic.visits),
         )
 
     # Each total is linear in the share, so two passes over the products serve every candidate.
-    margin, cost, agent_prob = (
+    margin, cost, total_prob, visits = (
         people + shares * (agents - people) for people, agents in zip(totals(0.0), totals(1.0), strict=True)
     )
+    agent_prob = mean_agent_prob(settings, market, total_prob, visits)
     objectives = objective(market, margin, agent_prob, ux_rate(market, prices, previous) * cost)
     return shares[jnp.argmin(objectives)]
 
@@ -97,10 +111,7 @@ def adversary(
 def close_books(
     settings: Settings, market: Market, traffic: Traffic, prices: jax.Array, previous: jax.Array, share: jax.Array
 ) -> Books:
-    is_counted = any(overrides(part, "draw") for part in market.parts)
-    agent_prob = traffic.agent_prob.sum() / (
-        jnp.maximum(traffic.visits.sum(), 1e-9) if is_counted else settings.n_sessions
-    )
+    agent_prob = mean_agent_prob(settings, market, traffic.agent_prob.sum(), traffic.visits.sum())
     cost = market.unit_cost * traffic.units
     penalty = ux_rate(market, prices, previous) * cost
     by_product = objective(market, unit_margin(market, prices) * traffic.units, agent_prob, penalty)
@@ -120,6 +131,9 @@ def close_books(
 
 def expected_books(settings: Settings, market: Market, prices: jax.Array, previous: jax.Array) -> Books:
     """The books of the mean traffic at `prices` (P,), at rest and at the adversary's share."""
-    market, willing = at_rest(market, prices)
-    share = adversary(settings, market, willing, prices, previous)
-    return close_books(settings, market, expected_traffic(settings, market, willing, share), prices, previous, share)
+    return mean_books(settings, at_rest(market, prices), prices, previous)
+
+
+def mean_books(settings: Settings, demand: Demand, prices: jax.Array, previous: jax.Array) -> Books:
+    share = adversary(settings, demand, prices, previous)
+    return close_books(settings, demand.market, expected_traffic(settings, demand, share), prices, previous, share)

@@ -2,37 +2,71 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from phantom_market.core.arrays import Array, namespace
 from phantom_market.market import effects
 from phantom_market.market.effects import States
 from phantom_market.market.fields import curves_of
 from phantom_market.market.params import Market
 from phantom_market.market.parts import DEFAULT_CURVE
-from phantom_market.market.parts.base import Willing
+from phantom_market.market.parts.base import Crowd, Willing, overrides
 
 
-def willingness(market: Market, prices: Array, states: States = ()) -> Willing:
-    """At `prices` (P,), in today's `market` with its parts in `states`."""
+class Demand(NamedTuple):
+    """All that a step's traffic depends on but the adversary: today's market, its parts' states, and who would buy."""
+
+    market: Market
+    states: States
+    willing: Willing
+
+
+def on_curve(market: Market, whose: str, prices: Array) -> Array:
+    """The method `people` or `agents` of the curve that the market follows."""
+    chance = getattr(DEFAULT_CURVE, whose)(market, prices)
+    for index, curve in enumerate(curves_of(market.parts)[1:], start=1):
+        own = effects.call(curve, whose, market, prices, like=chance)
+        chance = namespace(own, chance).where(market.demand == index, own, chance)
+    return chance
+
+
+def willingness(market: Market, prices: Array) -> Willing:
+    """At `prices` (P,), by the curve and the agents' quotes alone."""
     xp = namespace(prices, market.price_high)
     beats_one_quote = xp.clip((market.price_high - prices) / (market.price_high - market.price_low), 0.0, 1.0)
     # exp(q log x) is much cheaper than a power, and with the floor 0^0 is 1.
     beats_all = xp.exp(market.agent_quotes * xp.log(xp.maximum(beats_one_quote, 1e-37)))
     beats_all = xp.where((beats_one_quote == 0) & (market.agent_quotes > 0), 0.0, beats_all)
-
-    people, agents = DEFAULT_CURVE.people(market, prices), DEFAULT_CURVE.agents(market, prices)
-    for index, curve in enumerate(curves_of(market.parts)[1:], start=1):
-        follows_it = market.demand == index
-        people = xp.where(follows_it, effects.call(curve, "people", market, prices, like=people), people)
-        agents = xp.where(follows_it, effects.call(curve, "agents", market, prices, like=agents), agents)
-    willing = Willing(people, agents * beats_all)
-    for part, state in zip(market.parts, states, strict=True):
-        changed = effects.call(part, "willing", market, state, prices, willing, like=willing)
-        willing = Willing(*(xp.clip(chance, 0.0, 1.0) for chance in changed))
-    return willing
+    return Willing(on_curve(market, "people", prices), on_curve(market, "agents", prices) * beats_all)
 
 
-def at_rest(market: Market, prices: Array) -> tuple[Market, Willing]:
-    """The market, and who would buy in it, once `prices` (P,) have held for ever."""
+def demand_at(today: Market, states: States, prices: Array) -> Demand:
+    willing = willingness(today, prices)
+    for part, state in zip(today.parts, states, strict=True):
+        if overrides(part, "willing"):
+            changed = effects.call(part, "willing", today, state, prices, willing, like=willing)
+            willing = Willing(*(namespace(chance).clip(chance, 0.0, 1.0) for chance in changed))
+    return Demand(today, states, willing)
+
+
+def at_rest(market: Market, prices: Array) -> Demand:
+    """Once `prices` (P,) have held for ever."""
     states = effects.rest_states(market, prices)
-    market = effects.today(market, states)
-    return market, willingness(market, prices, states)
+    return demand_at(effects.today(market, states), states, prices)
+
+
+def crowd_of(demand: Demand, n_sessions: int, share: Array) -> Crowd:
+    """The mean visits when agents make `share` of the usual ones."""
+    visits = n_sessions * demand.market.popularity
+    return effects.crowd(demand.market, demand.states, Crowd((1 - share) * visits, share * visits, demand.willing))
+
+
+def class_visits(crowd: Crowd) -> list[Array]:
+    """The mean visits (P,) of each class, 2 * is_agent + willing."""
+    people, agents = crowd.people * crowd.willing.person, crowd.agents * crowd.willing.agent
+    return [crowd.people - people, people, crowd.agents - agents, agents]
+
+
+def over_classes(of_one: Array, classes: list[Array]) -> Array:
+    """The total of a figure, from each class's value for one visit."""
+    return sum(value * visits for value, visits in zip(of_one, classes, strict=True))

@@ -5,7 +5,6 @@ What a part returns is checked while it is traced, which costs nothing once comp
 
 from __future__ import annotations
 
-import zlib
 from typing import Any
 
 import jax
@@ -14,10 +13,11 @@ import numpy as np
 
 from phantom_market.core.errors import InputError
 from phantom_market.core.named import blaming
+from phantom_market.market import noise
 from phantom_market.market.params import Market
-from phantom_market.market.parts.base import Part, overrides
+from phantom_market.market.parts import BUILT_IN
+from phantom_market.market.parts.base import Crowd, Part, overrides
 from phantom_market.shop.knowledge import Traffic
-from phantom_market.shop.settings import Settings
 
 # One state for each of a market's parts.
 States = tuple[Any, ...]
@@ -30,7 +30,7 @@ def call(part: Part, method: str, *arguments: Any, like: Any = ...) -> Any:
     what = f"{type(part).__name__}.{method}"
     with blaming(what, _PURE):
         result = getattr(part, method)(*arguments)
-    if like is ...:
+    if like is ... or part in BUILT_IN:
         return result
     if isinstance(like, tuple) and type(result) is tuple and hasattr(like, "_fields") and len(result) == len(like):
         result = type(like)(*result)
@@ -48,9 +48,7 @@ def shapes_of(tree: Any) -> str:
 
 
 def _keys(market: Market, key: jax.Array, purpose: str) -> list[jax.Array]:
-    """A stream for each part, by its name, so that one part more changes no other random number."""
-    names = (f"{type(part).__name__}.{purpose}" for part in market.parts)
-    return [jax.random.fold_in(key, np.uint32(zlib.crc32(name.encode()) | 2**31)) for name in names]
+    return [noise.named_key(key, f"{type(part).__name__}.{purpose}") for part in market.parts]
 
 
 def rest_states(market: Market, prices: jax.Array) -> States:
@@ -79,22 +77,22 @@ def today(market: Market, states: States) -> Market:
                     f"{type(part).__name__}.today must return market.replace(...), but gave {type(changed)}."
                 )
             with blaming(f"{type(part).__name__}.today", "Each field must keep its shape."):
-                market = changed.canonical()
+                market = changed if part in BUILT_IN else changed.canonical()
     return market
 
 
-def mean_visits(settings: Settings, market: Market) -> Any:
-    visits: Any = settings.n_sessions
-    for part in market.parts:
-        if overrides(part, "mean_visits"):
-            visits = call(part, "mean_visits", market, visits, like=market.alpha)
-    return visits
+def crowd(market: Market, states: States, usual: Crowd) -> Crowd:
+    for part, state in zip(market.parts, states, strict=True):
+        if overrides(part, "crowd"):
+            usual = call(part, "crowd", market, state, usual, like=usual)
+    return usual
 
 
-def drawn(market: Market, mean: Traffic, traffic: Traffic, key: jax.Array) -> Traffic:
-    for part, part_key in zip(market.parts, _keys(market, key, "draw"), strict=True):
-        traffic = call(part, "draw", market, mean, traffic, part_key, like=traffic)
-    return traffic
+def is_counted(market: Market) -> Any:
+    """Whether visits are counts rather than exactly `n_sessions`: a bool if the parts settle it, or else an array."""
+    if any(overrides(part, "crowd") and part not in BUILT_IN for part in market.parts):
+        return True
+    return market.traffic > 0 if hasattr(market, "traffic") else False
 
 
 def recorded(market: Market, states: States, traffic: Traffic, key: jax.Array) -> Traffic:

@@ -14,6 +14,7 @@ import numpy as np
 
 from phantom_market._moved import keep_former_names
 from phantom_market.core.errors import InputError, suggest
+from phantom_market.core.named import blaming
 from phantom_market.core.rules import NOT_NEGATIVE, POSITIVE, SHARE, Number, Range, Rule, choice, count
 from phantom_market.market.parts import BUILT_IN, DEFAULT_CURVE
 from phantom_market.market.parts.base import Curve, Field, Part, overrides
@@ -31,7 +32,7 @@ FIELDS = {
     "robust_radius": Field(0.15, SHARE, "how far the adversary may move that share"),
     "price_low": Field(10.0, POSITIVE, "lowest price", True),
     "price_high": Field(150.0, POSITIVE, "highest price", True),
-    "unit_cost": Field("price_low", POSITIVE, "cost of one sold unit; price_low unless given", True),
+    "unit_cost": Field("price_low", NOT_NEGATIVE, "cost of one sold unit; price_low unless given", True),
     "valuation": Field(50.0, POSITIVE, "a person's mean willingness to pay", True),
     "valuation_cv": Field(0.2, POSITIVE, "its standard deviation divided by its mean", True),
     "popularity": Field(1.0, NOT_NEGATIVE, "relative chance that a visit is about a product", True),
@@ -73,13 +74,13 @@ def parts_in_use(parts: Parts, given: Mapping[str, Any]) -> Parts:
 
     def is_called_for(part: Part) -> bool:
         is_chosen = isinstance(part, Curve) and np.any(np.asarray(given.get("demand", "")) == part.name)
-        return bool(is_chosen or part.fields.keys() & given.keys())
+        return bool(is_chosen or any(name in given for name in part.fields))
 
     return (*filter(is_called_for, BUILT_IN), *parts)
 
 
 def oracle_caveat(parts: Parts) -> str:
-    """A sentence for any output that has scores, where a part's state can move; otherwise empty."""
+    """A sentence for any output that has scores, where the state of a user's part can move; otherwise empty."""
     moving = [type(part).__name__ for part in parts if overrides(part, "advance") or overrides(part, "start")]
     return (
         f"The oracle holds the best constant prices with {' and '.join(moving)} at rest, so it is no ceiling: "
@@ -142,10 +143,25 @@ def complete_fields(given: Mapping[str, Any], n_products: Any = None, parts: Par
                     f"{name} is {value:g}{where}, but it must be below price_high ({high:g}). "
                     f"Lower {name} or raise price_high."
                 )
+    check_together(fields, parts)
     total = total_popularity(fields["popularity"])
     if abs(total - 1) > 2e-7:  # Left alone within float32's rounding, so that a market survives a trip through a file.
         fields["popularity"] = tuple(share / total for share in fields["popularity"])
     return fields
+
+
+def check_together(fields: Mapping[str, Any], parts: Parts) -> None:
+    """The parts' own rules, for the complete fields of one market or the columns of many."""
+    if checking := [part for part in parts_in_use(parts, fields) if overrides(part, "check")]:
+        arrays = {name: np.asarray(value) for name, value in fields.items()}
+        for part in checking:
+            with blaming(f"{type(part).__name__}.check", "It must raise InputError, or return."):
+                part.check(arrays)
+
+
+def is_wide(fields: Mapping[str, Any]) -> bool:
+    """Whether these fields, or columns, set one that the classic market lacks."""
+    return bool(parts_in_use((), fields))
 
 
 def is_below(value: float, high: float) -> bool:

@@ -13,11 +13,12 @@ from phantom_market.market.books import (
     agent_shares,
     expected_books,
     expected_traffic,
+    mean_agent_prob,
     objective,
     unit_margin,
 )
 from phantom_market.market.demand import at_rest
-from phantom_market.market.effects import call, mean_visits
+from phantom_market.market.effects import call
 from phantom_market.market.fields import curves_of
 from phantom_market.market.params import Market
 from phantom_market.shop.settings import POLICY_SETTINGS, Settings
@@ -26,7 +27,7 @@ _STARTING_SHARES = 9
 _ZOOMS = 5
 _CLIMBS = 60
 # They cannot move the oracle, so they need not compile it again. Any other setting may.
-_NO_BEARING = (*POLICY_SETTINGS, "episode_length", "margin_floor", "margin_floor_patience")
+_NO_BEARING = (*POLICY_SETTINGS, "episode_length", "margin_floor", "margin_floor_patience", "history", "train_history")
 
 
 class Oracle(NamedTuple):
@@ -54,7 +55,7 @@ def find_oracle(settings: Settings, market: Market) -> Oracle:
     Without parts, products interact only through the leakage and the adversary. Where the adversary is torn
     between two shares, the best prices are those for a share in between, hence the several starts.
     """
-    grid = _price_grid(at_rest(market, jnp.sqrt(market.price_low * market.price_high))[0])
+    grid = _price_grid(at_rest(market, jnp.sqrt(market.price_low * market.price_high)).market)
     start_shares = agent_shares(market, _STARTING_SHARES if settings.robust_points > 1 else 1)
     starts = jnp.take_along_axis(grid, _terms(settings, market, grid, start_shares).margin.argmax(axis=1), axis=0)
     prices = _improve(settings, market, _best_of(settings, market, starts).prices, grid).prices
@@ -81,9 +82,10 @@ def _terms(settings: Settings, market: Market, prices: jax.Array, shares: jax.Ar
     """For candidate `prices` (G, P) and `shares` (K,), terms of shape (K, G, P)."""
 
     def of_one(prices: jax.Array) -> _Terms:
-        resting, willing = at_rest(market, prices)
-        traffic = expected_traffic(settings, resting, willing, shares[:, None])
-        return _Terms(unit_margin(resting, prices) * traffic.units, traffic.agent_prob / mean_visits(settings, resting))
+        demand = at_rest(market, prices)
+        traffic = jax.vmap(functools.partial(expected_traffic, settings, demand))(shares)
+        agent_prob = mean_agent_prob(settings, market, traffic.agent_prob, traffic.visits.sum(axis=-1, keepdims=True))
+        return _Terms(unit_margin(demand.market, prices) * traffic.units, agent_prob)
 
     return jax.vmap(of_one, out_axes=1)(prices)
 

@@ -10,7 +10,7 @@ from typing import Any
 from phantom_market._moved import keep_former_names
 from phantom_market.core import rules
 from phantom_market.core.errors import InputError
-from phantom_market.core.named import Named
+from phantom_market.core.named import Named, is_reference
 from phantom_market.core.rules import POSITIVE, ListOf, Number, choice, count, switch, text
 from phantom_market.files.markets import markets_rule
 from phantom_market.files.runs import RunFiles
@@ -19,8 +19,9 @@ from phantom_market.market.parts.own import targets
 from phantom_market.options.option import Option
 from phantom_market.options.world import KERNELS, WORLD_OPTIONS, eval_with_rule, parts_of, pins_of, settings_from
 from phantom_market.populations.classic import RANGE_RULES, Ranges
-from phantom_market.populations.distribution import range_names
+from phantom_market.populations.distribution import other_ranges
 from phantom_market.populations.modes import mode_rule
+from phantom_market.populations.wide import WIDE_RANGES
 from phantom_market.shop.settings import SETTING_RULES, Settings
 
 # What belongs to one start of one run, rather than to the experiment.
@@ -136,16 +137,18 @@ class Config:
             pins=pins_of(found, parts),
             settings=settings_from(found),
             ranges=Ranges(**{name: found[f"{name}_range"] for name in RANGE_RULES if f"{name}_range" in found}),
-            part_ranges={field: found[name] for name, field in range_names(parts).items() if name in found},
+            part_ranges={name.removesuffix("_range"): found[name] for name in other_ranges(parts) if name in found},
         )
 
     def to_dict(self) -> dict[str, Any]:
         """Every option that applies, under its flag's name."""
         fields = fields_of(parts_in_use(self.own_parts, {**self.part_ranges, **self.pins}))
-        ranges = vars(self.ranges) if self.population == "classic" else {}
-        ranges = ranges | {
-            name: self.part_ranges.get(name, field.range) for name, field in fields.items() if field.range
-        }
+        ranges = {name: field.range for name, field in fields.items() if field.range}
+        if not is_reference(self.population):
+            ranges |= vars(self.ranges)
+        if self.population == "wide":
+            ranges |= {name: default for name, (default, _, _) in WIDE_RANGES.items()}
+        ranges |= self.part_ranges
         options = {
             **{name: getattr(self, name) for name in _PLAIN},
             **self.learning,

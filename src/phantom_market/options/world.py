@@ -15,7 +15,6 @@ from phantom_market.market.fields import (
     Parts,
     check_fields,
     known_fields,
-    range_rule,
     unknown_field,
 )
 from phantom_market.market.parts import BUILT_IN
@@ -23,7 +22,8 @@ from phantom_market.market.parts.base import Part
 from phantom_market.market.parts.own import parts_rule, targets
 from phantom_market.options.option import Option, Options, assignments, flag
 from phantom_market.populations.classic import RANGE_RULES, Ranges
-from phantom_market.populations.distribution import population_rule, range_names
+from phantom_market.populations.distribution import other_ranges, population_rule
+from phantom_market.populations.wide import WIDE_RANGES, WIDE_SETTINGS
 from phantom_market.shop.settings import SCORING_SETTINGS, SETTING_RULES, Settings, make_settings
 
 FIELD_GROUP = "market fields (each pins that field in every market)"
@@ -37,10 +37,11 @@ def field_options(parts: Parts = ()) -> dict[str, Option]:
 
 
 def _part_ranges(parts: Parts = ()) -> dict[str, Option]:
-    fields = {option: (name, known_fields(parts)[name]) for option, name in range_names(parts).items()}
     return {
-        option: Option(range_rule(field), f"{name}, {'log-' * field.log}uniform", field.range, RANGE_GROUP)
-        for option, (name, field) in fields.items()
+        name: Option(
+            rule, f"wide: {meaning}" if name.removesuffix("_range") in WIDE_RANGES else meaning, default, RANGE_GROUP
+        )
+        for name, (default, rule, meaning) in other_ranges(parts).items()
     }
 
 
@@ -59,7 +60,10 @@ WORLD_OPTIONS: dict[str, Option] = {
         count(1, MAX_PRODUCTS), f"products in each market (default: {DEFAULT_PRODUCTS})", None, "markets"
     ),
     "population": Option(
-        population_rule, "how markets are drawn: classic, or a sampler of yours as module:name", "classic", "markets"
+        population_rule,
+        "how markets are drawn: classic, wide, or a sampler of yours as module:name",
+        "classic",
+        "markets",
     ),
     "parts": Option(parts_rule, "parts or curves of yours, as module:name; or none", (), "markets", _brought_by_parts),
     "behaviour": Option(text, "JSON file of session kernels, from `phantom fit behaviour`", None, "markets"),
@@ -98,6 +102,11 @@ def world_of(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def pins_of(options: Mapping[str, Any], parts: Parts) -> dict[str, Any]:
     return check_fields({name: options.get(name) for name in known_fields(parts)}, flag, parts)
+
+
+def population_settings(population: str) -> dict[str, Any]:
+    """The defaults that differ between populations."""
+    return {name: value if population == "wide" else getattr(Settings, name) for name, value in WIDE_SETTINGS.items()}
 
 
 def settings_from(options: Mapping[str, Any]) -> Settings:

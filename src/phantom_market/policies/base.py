@@ -17,6 +17,7 @@ class View(NamedTuple):
 
     obs: the flat observation. prices: (P,). catalogue: `price_low`, `price_high` and `unit_cost`, each (P,).
     traffic: the last step's `visits`, `weight`, `units` and `agent_prob` at those prices, each summed by product (P,).
+    Unless the policy `needs_clicks`, what the shop did not record is NaN.
     """
 
     obs: jax.Array
@@ -33,6 +34,10 @@ class Policy(struct.PyTreeNode):
 
     # Only for a ceiling to measure against: the memory starts as the oracle's prices.
     knows_oracle: ClassVar[bool] = False
+    # Whether `view.traffic` has simulated visits and clicks where the shop records none, and zeros for a lost record.
+    needs_clicks: ClassVar[bool] = True
+    # The version of `view.obs` that it reads, if it cannot read them all.
+    observation_version: ClassVar[int | None] = None
 
     def __init_subclass__(cls, **options: Any) -> None:
         # JAX 0.10 takes two dataclasses with equally many fields for one structure, so now and then `jit`
@@ -53,6 +58,7 @@ class Policy(struct.PyTreeNode):
 class FunctionPolicy(Policy):
     """Any JAX function from one observation to its action."""
 
+    needs_clicks: ClassVar[bool] = False
     function: Callable[[jax.Array], jax.Array] = struct.field(pytree_node=False)
 
     def act(self, settings: Settings, memory: Any, view: View, key: jax.Array) -> tuple[jax.Array, Any]:

@@ -1,4 +1,4 @@
-"""`Distribution`: all that says how markets are drawn, by the classic population or by a user's sampler."""
+"""`Distribution`: all that says how markets are drawn, by the classic or the wide population or by a user's sampler."""
 
 from __future__ import annotations
 
@@ -11,14 +11,16 @@ from numpy.typing import NDArray
 
 from phantom_market.core.errors import InputError
 from phantom_market.core.named import Named, blaming, load, wrong_kind
-from phantom_market.core.rules import Number, OursOrYours
+from phantom_market.core.rules import Number, OursOrYours, Rule
 from phantom_market.market.columns import Columns, stack_fields
 from phantom_market.market.fields import (
     DEFAULT_PRODUCTS,
     Parts,
     check_fields,
+    check_together,
     complete_fields,
     count_products,
+    curves_of,
     fields_of,
     known_fields,
     parts_in_use,
@@ -27,6 +29,7 @@ from phantom_market.market.fields import (
 from phantom_market.market.parts.base import Field
 from phantom_market.populations.classic import Ranges, check_pins, draw_classic
 from phantom_market.populations.streams import Streams, between, whole_between
+from phantom_market.populations.wide import WIDE_RANGES, draw_wide
 
 _SAMPLER = "a function (rng, n_products) that returns one market's fields as a dict"
 
@@ -38,17 +41,21 @@ def _sampler(label: str, raw: Any) -> Named:
     return named
 
 
-population_rule = OursOrYours(("classic",), _sampler)
+population_rule = OursOrYours(("classic", "wide"), _sampler)
 
 
-def range_names(parts: Parts) -> dict[str, str]:
-    """`<field>_range`, with its field, for each field that a part draws."""
-    return {f"{name}_range": name for name, field in known_fields(parts).items() if field.range}
+def other_ranges(parts: Parts) -> dict[str, tuple[Any, Rule, str]]:
+    """Each `<name>_range` beside the classic population's, with its default, rule and meaning."""
+    fields = {name: field for name, field in known_fields(parts).items() if field.range}
+    own = {
+        name: (field.range, range_rule(field), f"{name}, {'log-' * field.log}uniform") for name, field in fields.items()
+    }
+    return {f"{name}_range": described for name, described in (WIDE_RANGES | own).items()}
 
 
 @dataclasses.dataclass(frozen=True)
 class Distribution:
-    """Of checked values. `ranges` are the classic population's, and `part_ranges` replace the parts' own."""
+    """Of checked values. `ranges` are the classic population's, and `part_ranges` replace the wide one's and the parts'."""
 
     population: str = "classic"
     n_products: int = DEFAULT_PRODUCTS
@@ -59,8 +66,14 @@ class Distribution:
 
     def check(self, label: Callable[[str], str] = str) -> None:
         """Refuses, without drawing a population, what would make one invalid."""
-        if not isinstance(self.population, Named):
+        if self.population != "wide" and (unused := [name for name in self.part_ranges if name in WIDE_RANGES]):
+            raise InputError(
+                f"{label(unused[0] + '_range')} belongs to the wide population. Add {label('population')} wide."
+            )
+        if self.population == "classic":
             check_pins(self.pins, self.ranges, label)
+        if not isinstance(self.population, Named):
+            self.draw(1)
         elif self.ranges != Ranges():
             raise InputError(
                 f"Ranges belong to the classic population, so {self.population} would ignore them. Drop them."
@@ -75,12 +88,21 @@ class Distribution:
         """The first `n` markets of a split. Market i depends only on (seed, i), and only `train` on the seed."""
         streams = Streams(split, seed)
         fields = fields_of(parts_in_use(self.parts, {**self.part_ranges, **self.pins}))
-        drawn = {name: self._from_range(streams, n, name, field) for name, field in fields.items() if field.range}
+        drawn: dict[str, Any] = {
+            name: self._from_range(streams, n, name, field) for name, field in fields.items() if field.range
+        }
         if isinstance(self.population, Named):
             rows = [self._sampled(self.population, streams, index, drawn) for index in range(n)]
             return stack_fields(rows, self.parts)
 
-        given = drawn | draw_classic(streams, n, self.n_products, self.ranges, self.pins) | dict(self.pins)
+        if self.population == "wide":
+            drawn |= draw_wide(streams, n, self.n_products, self.ranges, self.part_ranges, self.pins)
+            fields = fields_of(parts_in_use(self.parts, drawn))
+            if len(curves := curves_of(self.parts)) > 1:  # A user's curve takes the place of ours.
+                drawn["demand"] = curves[1].name
+        else:
+            drawn |= draw_classic(streams, n, self.n_products, self.ranges, self.pins)
+        given = drawn | dict(self.pins)
         columns: Columns = {}
         for name, field in fields.items():
             given.setdefault(name, given[field.follows] if field.follows else field.default)
@@ -88,6 +110,7 @@ class Distribution:
             column = column.astype(str if field.words else np.float32)
             columns[name] = column if field.per_product else column[:, 0]
         columns["popularity"] /= columns["popularity"].sum(axis=1, keepdims=True)
+        check_together(columns, self.parts)
         return columns
 
     def _from_range(self, streams: Streams, n: int, name: str, field: Field) -> NDArray:
@@ -112,8 +135,8 @@ class Distribution:
 def make_distribution(
     population: Any, n_products: int | None, ranges: Ranges | None, parts: Parts, given: Mapping[str, Any]
 ) -> Distribution:
-    """From a Python call's arguments. `given` holds pins, and `<field>_range` for the fields of parts."""
-    names, known = range_names(parts), known_fields(parts)
+    """From a Python call's arguments. `given` holds pins, and `<field>_range` for the wide population and for parts."""
+    names = other_ranges(parts)
     pins = check_fields({name: raw for name, raw in given.items() if name not in names}, parts=parts)
     distribution = Distribution(
         population_rule("population", population),
@@ -121,7 +144,7 @@ def make_distribution(
         ranges or Ranges(),
         pins,
         parts,
-        {field: range_rule(known[field])(name, given[name]) for name, field in names.items() if name in given},
+        {name.removesuffix("_range"): rule(name, given[name]) for name, (_, rule, _) in names.items() if name in given},
     )
     distribution.check()
     return distribution

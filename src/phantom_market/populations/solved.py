@@ -10,12 +10,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import NDArray
 
 from phantom_market.core.errors import InputError
 from phantom_market.market import dynamics
 from phantom_market.market.fields import Parts
 from phantom_market.market.oracle import Oracle, find_oracle, has_buyers, oracle_settings
 from phantom_market.market.params import Market
+from phantom_market.market.parts import BUILT_IN
 from phantom_market.shop.settings import Settings
 
 CHUNK = 512
@@ -29,6 +31,8 @@ class MarketSet:
     oracle: Oracle
     label: str
     names: Sequence[str] | None = None
+    # What `play` has found of the oracle in markets that change.
+    moving_oracles: dict[Any, NDArray] = dataclasses.field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.oracle.objective)
@@ -37,6 +41,8 @@ class MarketSet:
         return self.names[index] if self.names else str(index)
 
     def first(self, n: int) -> MarketSet:
+        if n >= len(self):
+            return self
         markets, oracle = jax.tree.map(lambda column: column[:n], (self.markets, self.oracle))
         return MarketSet(markets, oracle, self.label, self.names and self.names[:n])
 
@@ -63,7 +69,7 @@ def check_parts(settings: Settings, market: Market) -> None:
         shop = dynamics.open_shop(market, jnp.ones(()), key, settings.layout)
         return dynamics.advance(settings, shop, jnp.zeros(settings.action_size(market.n_products)), key)
 
-    if market.parts:
+    if any(part not in BUILT_IN for part in market.parts):
         jax.eval_shape(one_step, market, jax.random.PRNGKey(0))
 
 

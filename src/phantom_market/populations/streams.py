@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +26,7 @@ class Streams(NamedTuple):
         return self.numbered(3, zlib.crc32(name.encode()), *numbers)
 
 
-def between(ends: tuple[float, float], draw: NDArray, log: bool = False) -> NDArray:
+def between(ends: tuple[Any, Any], draw: NDArray, log: bool = False) -> NDArray:
     """Uniform, or log-uniform, from `draw` between 0 and 1."""
     return ends[0] * (ends[1] / ends[0]) ** draw if log else ends[0] + (ends[1] - ends[0]) * draw
 

@@ -110,8 +110,8 @@ def repeat_command(run: Run, file: StrPath) -> str:
     main = {name: config[name] for name in ("mode", "n_markets", "seed") if name != "mode" or "markets" not in config}
     basis = {
         name: config[name]
-        for name in ("algo", "network", "smoke")
-        if config.get(name) not in (None, False, "ppo", "shared")
+        for name in ("algo", "network", "smoke", "population")
+        if config.get(name) not in (None, False, "ppo", "shared", "classic") and not (name == "population" and code)
     }
     try:
         usual = resolve(basis, config["platform"], config["devices"]).to_dict()

@@ -17,11 +17,15 @@ from phantom_market.core.rules import choice
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """`module` has `empty_records`, `update_records` and `observe`. Masks need the features `position` and `width`."""
+    """`module` has `start_records`, `add_step` and `observe`. Masks need the features `position` and `width`.
+
+    needs_clicks: it is shown simulated visits and clicks where a shop records none.
+    """
 
     product_features: tuple[str, ...]
     shop_features: tuple[str, ...]
     module: str
+    needs_clicks: bool = False
 
     @property
     def observer(self) -> ModuleType:
@@ -48,6 +52,10 @@ class Layout:
             return products[..., self.product_features.index(name)]
         return shop[..., self.shop_features.index(name), None]
 
+    def importance(self, products: Array) -> Array | None:
+        """(..., P): each product's weight in a mean over products, if that is the first feature."""
+        return products[..., 0] if self.product_features[0] == "importance" else None
+
     def room_to_bounds(self, obs: Array) -> tuple[Array, Array]:
         """How far each log price may fall and rise, each (..., P)."""
         position, width = self.feature(obs, "product", "position"), self.feature(obs, "product", "width")
@@ -73,8 +81,56 @@ SHOP_FEATURES = (
 )
 
 
+# Version 2 regresses demand on price: for each of two signals at two speeds.
+REGRESSIONS = tuple(f"{signal}_{speed}" for signal in ("sales", "conversion") for speed in ("fast", "slow"))
+_PRODUCT_FEATURES_2 = (
+    *("importance", "position", "width", "room_below", "room_above", "margin", "share", "units", "drought"),
+    *(
+        "last_move",
+        "fast_offset",
+        "slow_offset",
+        "start_offset",
+        "sold_offset",
+        "fast_surprise",
+        "slow_surprise",
+        "interest",
+    ),
+    *(
+        f"{kind}_{figure}_{name}"
+        for kind in ("own", "relative")
+        for figure in ("gradient", "evidence")
+        for name in REGRESSIONS
+    ),
+    *("evidence_offset_fast", "evidence_offset_slow"),
+)
+_SHOP_FEATURES_2 = (
+    *(
+        "young",
+        "recent",
+        "eta_ux",
+        "alone",
+        "has_visits",
+        "has_clicks",
+        "margin",
+        "units",
+        "interest",
+        "noise",
+        "surprise",
+    ),
+    *(
+        f"{kind}_{figure}_{name}"
+        for kind in ("total", "pooled")
+        for figure in ("gradient", "evidence")
+        for name in REGRESSIONS
+    ),
+    *("evidence_offset_fast", "evidence_offset_slow"),
+)
+
 # No two versions may share a size, so that a policy can tell an observation that is not its own.
-LAYOUTS = {1: Layout(PRODUCT_FEATURES, SHOP_FEATURES, "phantom_market.shop.observation")}
+LAYOUTS = {
+    1: Layout(PRODUCT_FEATURES, SHOP_FEATURES, "phantom_market.shop.observation", needs_clicks=True),
+    2: Layout(_PRODUCT_FEATURES_2, _SHOP_FEATURES_2, "phantom_market.shop.observation_2"),
+}
 
 
 def version_rule(name: str, raw: Any) -> int:

@@ -63,6 +63,14 @@ def update_records(records: Records, traffic: Traffic, prices: jax.Array, previo
     )
 
 
+def start_records(listed: jax.Array, eta_ux: jax.Array) -> Records:
+    return empty_records(len(listed))
+
+
+def add_step(settings: Settings, records: Records, traffic: Traffic, prices: jax.Array, previous: jax.Array) -> Records:
+    return update_records(records, traffic, prices, previous)
+
+
 def signals(settings: Settings, traffic: Traffic, prior_visits: float) -> Signals:
     """Rates shrunk by `prior_visits` imaginary visits. The scales come from the kernels that the shop believes."""
     unwilling, willing, agent, _ = visitor_outcomes(settings.as_believed).means.tolist()

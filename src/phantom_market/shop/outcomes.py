@@ -39,6 +39,11 @@ class OutcomeTables(NamedTuple):
     def slots(self) -> int:
         return len(self.keep) // 4
 
+    @property
+    def chances(self) -> NDArray:
+        """(4, S * 2): the chance of each of a class's `outcomes`."""
+        return np.stack([self.keep, 1 - self.keep], axis=-1).reshape(4, -1) / self.slots
+
 
 def visitor_outcomes(settings: Settings) -> OutcomeTables:
     return outcome_tables(settings.behaviour, settings.max_session_steps, settings.believed_behaviour)

@@ -16,7 +16,7 @@ BEHAVIOURS = ("behaviour", "believed_behaviour")
 # What a trained policy takes with it into any market: what it sees, and what its actions mean.
 POLICY_SETTINGS = ("action", "action_levels", "action_scale_low", "action_scale_high", "observation_version")
 # What an evaluation may change without changing what a policy sees or does.
-SCORING_SETTINGS = ("robust_points", "margin_floor", "margin_floor_patience")
+SCORING_SETTINGS = ("robust_points", "margin_floor", "margin_floor_patience", "history")
 
 
 def _setting(default: Any, rule: Rule, meaning: str) -> Any:
@@ -39,7 +39,13 @@ class Settings:
     action_scale_high: float = _setting(1.2, Number(1, 100), "factor of the largest price rise")
     behaviour: Behaviour = DEFAULT_BEHAVIOUR
     believed_behaviour: Behaviour | None = None
-    observation_version: int = _setting(1, version_rule, "the layout of what a policy sees")
+    observation_version: int = _setting(
+        1, version_rule, "the layout of what a policy sees; 2 in a market with a wide field"
+    )
+    history: int = _setting(
+        0, count(0, 100_000), "unscored steps at somebody else's prices that open an evaluation's episode"
+    )
+    train_history: int = _setting(0, count(0, 100_000), "the most such steps within a training episode; half have none")
 
     @property
     def is_discrete(self) -> bool:

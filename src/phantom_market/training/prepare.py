@@ -12,7 +12,7 @@ from typing import Any
 from phantom_market.core.console import warn
 from phantom_market.core.errors import InputError
 from phantom_market.core.memory import check_memory
-from phantom_market.core.named import object_name
+from phantom_market.core.named import is_reference, object_name
 from phantom_market.core.writes import output_folder
 from phantom_market.evaluation.splits import check_splits, drawn_split, sized_to_file
 from phantom_market.files.pickles import read_policy_file
@@ -21,6 +21,7 @@ from phantom_market.files.runs import RunFiles, claim_new_tag
 from phantom_market.learners import learner_of
 from phantom_market.learners.footprint import memory_needs
 from phantom_market.learners.resolve import check_pairings, resolve
+from phantom_market.market.fields import is_wide
 from phantom_market.options.config import Config
 from phantom_market.training import resume
 from phantom_market.training.inputs import Inputs, weights_file
@@ -57,6 +58,8 @@ def configure(request: Request, platform: str | None = None, devices: int | None
     if logged := inputs.dataset:
         sizes = {} if config.markets else {"n_products": logged.n_products}
         config = resolve({**sizes, "observation_version": logged.observation_version, **given}, *machine, inherited)
+    elif _sets_wide_field(config, inputs):
+        config = resolve(given, *machine, inherited, has_wide_field=True)
     if record := request.checkpoint:
         resume.check_fingerprints(record["fingerprints"], inputs.fingerprints, str(config.tag))
         learner_of(config.algo).check_resume(record["config"], record["step"], config)
@@ -72,6 +75,12 @@ def configure(request: Request, platform: str | None = None, devices: int | None
     )
     check_trackers(config)
     return config
+
+
+def _sets_wide_field(config: Config, inputs: Inputs) -> bool:
+    if inputs.entries:
+        return any(is_wide(entry.fields) for entry in inputs.entries)
+    return is_reference(config.population) and is_wide(drawn_split(config, "validation", 8).columns)
 
 
 def preflight(

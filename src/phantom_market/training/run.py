@@ -14,6 +14,7 @@ from phantom_market.core.memory import check_memory
 from phantom_market.core.named import is_importable, named_in, reason_of
 from phantom_market.core.signals import catching_signals
 from phantom_market.envs.batched import head_starts
+from phantom_market.evaluation.policy_checks import clicks_caveat
 from phantom_market.evaluation.splits import drawn_split, file_split, scoring_conditions
 from phantom_market.files.records import History, RunLog
 from phantom_market.learners import learner_of
@@ -26,7 +27,7 @@ from phantom_market.market.fields import oracle_caveat
 from phantom_market.options.config import Config
 from phantom_market.options.option import as_command
 from phantom_market.options.world import without_kernels
-from phantom_market.populations.streams import SPLITS
+from phantom_market.populations.streams import SPLITS, TEST_MARKETS
 from phantom_market.results.stats import ONE_SEED_NOTE, with_interval
 from phantom_market.training import machine, resume
 from phantom_market.training.meter import Meter
@@ -57,10 +58,13 @@ def run(request: Request, platform: str, devices: int) -> RunLog:
             name: split.solved(config.settings if name == "train" else scoring_conditions(config)[1], config.own_parts)
             for name, split in splits.items()
         }
+        scored = sets | {"train": sets["train"].first(TEST_MARKETS)}
         test_markets = {name: splits[name]._asdict() for name in ("validation", "heldout")} if inputs.entries else None
         say(_opening(config, plan, len(sets["heldout"]), sets["heldout"].label))
         if is_first_host:
             _warn_of_unseen_markets(config, plan)
+            if note := clicks_caveat("This policy", config.settings.layout.needs_clicks, sets["train"].markets):
+                console.warn(note)
             if config.overwrite:
                 files.clear()
 
@@ -68,7 +72,7 @@ def run(request: Request, platform: str, devices: int) -> RunLog:
             last = start if request.checkpoint else None
             recorder = Recorder(config, history, stopwatch, inputs.fingerprints, test_markets)
             supervisor = Supervisor(
-                config, plan, sets, recorder, Meter(plan.end, learner.latest, stopwatch, show), stop, last
+                config, plan, scored, recorder, Meter(plan.end, learner.latest, stopwatch, show), stop, last
             )
 
             def save_and_explain() -> str:

@@ -16,7 +16,6 @@ from phantom_market.options.config import Config
 from phantom_market.policies.base import Policy
 from phantom_market.policies.baselines import baseline
 from phantom_market.populations.solved import MarketSet
-from phantom_market.populations.streams import TEST_MARKETS
 from phantom_market.results.stats import summarise
 
 
@@ -28,7 +27,7 @@ def run_scores(
     episodes = config.eval_episodes if is_final else 1
 
     def played(policy: Policy, split: str) -> dict[str, NDArray]:
-        markets, rules = sets[split].first(TEST_MARKETS), config.settings if split == "train" else settings
+        markets, rules = sets[split], config.settings if split == "train" else settings
         results = play(rules, policy, markets, episodes * repeats_for(len(markets)))
         check_parts_played(markets, results)
         return results

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from phantom_market.learners.networks import Network, action_network
 from phantom_market.learners.trained import PolicySpec
@@ -37,6 +38,10 @@ def normalise(spec: PolicySpec, mean: jax.Array, std: jax.Array, obs: jax.Array)
         return obs
     if spec.network != "mlp":
         mean, std = pooled_statistics(spec, mean, std, obs.shape[-1])
+    if spec.layout.product_features[0] == "importance":  # A weight, which must stay 0 for an unvisited product.
+        index, width = np.arange(obs.shape[-1]), len(spec.layout.product_features)
+        is_weight = (index % width == 0) & (index < obs.shape[-1] - len(spec.layout.shop_features))
+        return jnp.where(is_weight, obs, (obs - mean) / std)
     return (obs - mean) / std
 
 

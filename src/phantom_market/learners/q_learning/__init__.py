@@ -82,6 +82,7 @@ class QTable(_EpsilonGreedy):
     defaults: ClassVar = _EpsilonGreedy.defaults | {"steps": 3_000_000, "learning_rate": 0.1, "discounting": 0.7}
     on_accelerator: ClassVar = {"steps": 100_000_000, "num_envs": 4096}
     shapes = ("bins",)
+    observation_versions = (1,)
 
     def train(self, context: TrainingContext) -> None:
         from phantom_market.learners.q_learning import qtable

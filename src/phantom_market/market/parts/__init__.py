@@ -9,7 +9,21 @@ from phantom_market.core.named import sole_instance
 
 # `module:class` in this folder, in the order in which they apply. The first is the default curve.
 # Flags are checked without JAX, so these modules take their arrays' functions from `core.arrays.namespace`.
-_REGISTRY = ("normal:Normal",)
+# Their states must not depend on prices: the oracle of a market that changes follows them without a policy.
+_REGISTRY = (
+    "normal:Normal",
+    "elastic:Elastic",
+    "substitution:Substitution",
+    "traffic:CountedTraffic",
+    "traffic:Seasons",
+    "traffic:Shocks",
+    "drift:ValuationDrift",
+    "drift:CostJumps",
+    "agents:Waves",
+    "agents:Stealth",
+    "bookkeeping:StartPrice",
+    "bookkeeping:Recording",
+)
 
 
 def _built(entry: str) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from phantom_market.core.arrays import Array
 from phantom_market.core.rules import Choice, Number, PerProduct, Rule
@@ -51,6 +52,17 @@ class Willing(NamedTuple):
     agent: Array
 
 
+class Crowd(NamedTuple):
+    """The mean visits of a step, each (P,): by those who browse as people do and as agents do, and who of them would buy."""
+
+    people: Array
+    agents: Array
+    willing: Willing
+
+    def times(self, factor: Array) -> Crowd:
+        return self._replace(people=self.people * factor, agents=self.agents * factor)
+
+
 class Part:
     """Something more that happens in a market. Give it `fields`, and override the methods that it needs.
 
@@ -74,6 +86,9 @@ class Part:
     def __hash__(self) -> int:
         return hash(type(self))
 
+    def check(self, fields: Mapping[str, NDArray]) -> None:
+        """Raises `InputError` for fields that are valid alone but not together. They are one market's, or columns."""
+
     def rest(self, market: Market, prices: Array) -> Any:
         """The state once `prices` (P,) have held for ever, without shocks. The oracle is found there."""
         return ()
@@ -94,16 +109,12 @@ class Part:
         """Who would buy at `prices`, given who would without this part."""
         return willing
 
-    def mean_visits(self, market: Market, visits: Array) -> Array:
-        """The mean number of visits in a step. A part that changes it must `draw` them too."""
-        return visits
-
-    def draw(self, market: Market, mean: Traffic, drawn: Traffic, key: Array) -> Traffic:
-        """What really happens in a step, in place of what was `drawn`. Its expectation must be `mean`."""
-        return drawn
+    def crowd(self, market: Market, state: Any, crowd: Crowd) -> Crowd:
+        """The mean visits, given those without this part; it must be linear in them. Visits are then Poisson counts."""
+        return crowd
 
     def recorded(self, market: Market, state: Any, traffic: Traffic, key: Array) -> Traffic:
-        """What the shop records of a step. The books keep what really happened."""
+        """What the shop records of a step, with NaN for what it does not. The books keep what really happened."""
         return traffic
 
     def advance(self, market: Market, state: Any, prices: Array, traffic: Traffic, key: Array) -> Any:

@@ -62,8 +62,6 @@ def _part(label: str, raw: Any) -> Named:
     elif not any(overrides(part, hook) for hook in _HOOKS if callable(getattr(Part, hook, None))):
         hooks = ", ".join(hook for hook in _HOOKS if callable(getattr(Part, hook, None)))
         raise InputError(f"The part {named} would do nothing. Define at least one of: {hooks}.")
-    if overrides(part, "mean_visits") and not overrides(part, "draw"):
-        raise InputError(f"{named} changes mean_visits, but n_sessions visits would still be drawn. Define draw too.")
     return named
 
 

@@ -18,6 +18,7 @@ BASELINES = {
     "linear": ("rules", "Linear"),
     "thompson": ("posterior", "Thompson"),
     "bayes": ("posterior", "Bayes"),
+    "climb": ("climb", "Climb"),
 }
 
 

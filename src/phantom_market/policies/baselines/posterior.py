@@ -35,7 +35,7 @@ class Evidence(NamedTuple):
 def _noise(settings: Settings) -> tuple[float, float, float]:
     """One visit's variance: of interest if unwilling, its rise with willingness, and of the agents signal."""
     tables = visitor_outcomes(settings.as_believed)
-    chances = np.stack([tables.keep, 1 - tables.keep], axis=-1).reshape(4, -1) / tables.slots
+    chances = tables.chances
     rates = signals(settings, Traffic(*np.moveaxis(tables.outcomes.reshape(4, -1, 4), -1, 0)), 0.0)
     interest, agents = ((chances * x**2).sum(-1) - (chances * x).sum(-1) ** 2 for x in (rates.interest, rates.agents))
     return (

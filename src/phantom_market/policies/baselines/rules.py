@@ -20,16 +20,23 @@ def walk_to(settings: Settings, view: View, target: jax.Array) -> jax.Array:
 
 
 class Static(Policy):
-    """Keeps the starting prices."""
+    """Keeps the starting prices, and after a history goes back to them."""
+
+    needs_clicks: ClassVar[bool] = False
+
+    def start(self, settings: Settings, view: View) -> jax.Array:
+        return view.prices
 
     def act(self, settings: Settings, memory: Any, view: View, key: jax.Array) -> tuple[jax.Array, Any]:
-        return action_towards(settings, jnp.ones_like(view.prices), view.obs), memory
+        factors = memory / view.prices if settings.history else jnp.ones_like(view.prices)
+        return action_towards(settings, factors, view.obs), memory
 
 
 class Informed(Policy):
-    """Knows the market, and walks to the oracle's prices."""
+    """Knows the market, and walks to the oracle's prices at rest."""
 
     knows_oracle: ClassVar[bool] = True
+    needs_clicks: ClassVar[bool] = False
 
     def act(self, settings: Settings, memory: Any, view: View, key: jax.Array) -> tuple[jax.Array, Any]:
         return walk_to(settings, view, memory), memory

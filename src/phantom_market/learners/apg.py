@@ -1,0 +1,73 @@
+"""Analytic policy gradients: the expected objective of whole episodes, differentiated through the market.
+
+Gradients also flow through the observations, which is how the policy learns that a move is worth its information.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from phantom_market.core.arrays import Array, namespace
+from phantom_market.learners.base import Learner
+from phantom_market.options.config import Config
+
+if TYPE_CHECKING:
+    from phantom_market.learners.context import Carry, TrainingContext
+    from phantom_market.learners.trained import PolicySpec
+
+
+class APG(Learner):
+    """One round is an episode in each of `num_envs` markets, and one step of Adam."""
+
+    defaults: ClassVar = {
+        "steps": 5_000_000,
+        "num_envs": 64,
+        "network": "shared",
+        "activation": "swish",
+        "learning_rate": 0.006,
+        "anneal_lr": True,
+        "max_grad_norm": 0.3,
+    }
+    on_accelerator: ClassVar = {"steps": 200_000_000, "num_envs": 1024}
+    on_smoke: ClassVar = {"num_envs": 16}
+
+    def round_steps(self, config: Config) -> int:
+        return int(config.num_envs * config.settings.episode_length)
+
+    def memory(self, config: Config) -> dict[str, float]:
+        return {"--num_envs, --episode_length or --n_products": 1000.0 * self.round_steps(config) * config.n_products}
+
+    def act(self, spec: PolicySpec, params: Any, obs: Array, key: Array | None) -> Array:
+        from phantom_market.learners.networks import action_network
+
+        return namespace(obs).tanh(action_network(spec, 1).apply(params["policy"], obs)[..., 0])
+
+    def train(self, context: TrainingContext) -> None:
+        import jax
+        import optax
+
+        from phantom_market.learners.networks import action_network
+        from phantom_market.learners.optimiser import adam_state, adam_step
+
+        config, spec, env = context.config, context.spec, context.environment(per_product=False)
+
+        def one_round(carry: Carry, key: Array, progress: Array) -> tuple[Carry, dict[str, Array]]:
+            def loss(params: Any) -> tuple[Array, Any]:
+                reward, after = env.whole_episodes(carry.env_state, lambda obs: self.act(spec, params, obs, None))
+                return -reward, after
+
+            (policy_loss, after), gradients = jax.value_and_grad(loss, has_aux=True)(carry.params)
+            gradients = jax.lax.pmean(gradients, context.axis)
+            rate = config.learning_rate * (0.5 + 0.5 * jax.numpy.cos(np.pi * progress * config.anneal_lr))
+            params, adam = adam_step(carry.params, carry.state["adam"], gradients, rate, config.max_grad_norm)
+            figures = {"policy_loss": policy_loss, "gradient_norm": optax.tree.norm(gradients), "learning_rate": rate}
+            return carry._replace(params=params, state={"adam": adam}, env_state=after), figures
+
+        params = {
+            "policy": action_network(spec, 1).init(
+                jax.random.PRNGKey(context.seed), jax.numpy.zeros(env.observation_size)
+            )
+        }
+        context.run_rounds(env, one_round, params, {"adam": adam_state(params)})

@@ -1,0 +1,71 @@
+"""The oracle of a market that changes: at each step it knows the state, and moves to the best prices for free."""
+
+from __future__ import annotations
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+from phantom_market.core.arrays import Array
+from phantom_market.market import effects
+from phantom_market.market.books import expected_traffic, mean_books, unit_margin
+from phantom_market.market.demand import Demand, demand_at, willingness
+from phantom_market.market.effects import States
+from phantom_market.market.fields import Parts
+from phantom_market.market.oracle import Oracle
+from phantom_market.market.params import Market
+from phantom_market.market.parts import BUILT_IN
+from phantom_market.market.parts.base import overrides
+from phantom_market.shop.settings import Settings
+
+# Each round tries these log distances from the last best prices. The first is wide enough for a jump.
+_ROUNDS = np.linspace(-0.36, 0.36, 7, dtype=np.float32), np.linspace(-0.06, 0.06, 3, dtype=np.float32)
+
+
+def market_moves(parts: Parts) -> bool:
+    return any(overrides(part, "advance") for part in parts if part in BUILT_IN)
+
+
+def best_today(settings: Settings, market: Market, states: States, last: jax.Array) -> Oracle:
+    """The best prices for one step, from the `last` step's. A user's parts are taken at rest."""
+
+    def demand_for(prices: jax.Array) -> Demand:
+        resting = effects.rest_states(market, prices)
+        known = tuple(
+            state if part in BUILT_IN else rest for part, state, rest in zip(market.parts, states, resting, strict=True)
+        )
+        return demand_at(effects.today(market, known), known, prices)
+
+    demand = demand_for(last)
+    today, held = demand.market, mean_books(settings, demand, last, last).metrics
+
+    def alone(prices: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Each product's margin and its part in the shop's appeal, as if the others' prices did not matter."""
+        willing = willingness(today, prices)
+        units = expected_traffic(settings, demand._replace(willing=willing), held["alpha_adv"]).units
+        return unit_margin(today, prices) * units, today.popularity * willing.person
+
+    prices = last
+    for offsets in _ROUNDS:
+        margins, appeals = jax.vmap(alone)(_moved(today, prices, offsets[:, None]))
+        # With substitution, what one product adds to the appeal it takes from all: a cost of its own.
+        middle = len(offsets) // 2
+        shadow = getattr(today, "substitution", 0.0) * margins[middle].sum() / jnp.maximum(appeals[middle].sum(), 1e-20)
+        prices = _moved(today, prices, jnp.where(today.popularity > 0, _peak(margins - shadow * appeals, offsets), 0.0))
+    found = mean_books(settings, demand_for(prices), prices, prices).metrics["objective"]
+    return Oracle(jnp.where(found >= held["objective"], prices, last), jnp.maximum(found, held["objective"]))
+
+
+def _moved(market: Market, prices: jax.Array, by: Array) -> jax.Array:
+    return jnp.clip(prices * jnp.exp(by), market.price_low, market.price_high)
+
+
+def _peak(values: jax.Array, offsets: NDArray) -> jax.Array:
+    """(P,): where `values` (G, P) are highest, by a parabola through the best three. In a tie, the lowest price."""
+    best = values.argmax(axis=0)
+    inner = jnp.clip(best, 1, len(offsets) - 2)
+    below, at, above = (jnp.take_along_axis(values, (inner + shift)[None], axis=0)[0] for shift in (-1, 0, 1))
+    bend = 2 * at - below - above
+    shift = jnp.where(bend > 0, jnp.clip(0.5 * (above - below) / jnp.maximum(bend, 1e-30), -1, 1), best - inner)
+    return offsets[0] + (offsets[1] - offsets[0]) * (inner + shift)

@@ -1,0 +1,60 @@
+"""Valuations and costs that move."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, ClassVar
+
+from phantom_market.core.arrays import Array, namespace
+from phantom_market.core.rules import SHARE, Number
+from phantom_market.market import noise
+from phantom_market.market.parts.base import Field, Part
+from phantom_market.shop.knowledge import Traffic
+
+if TYPE_CHECKING:
+    from phantom_market.market.params import Market
+
+
+_SCALE_KEPT, _SCALE_JUMP, _COST_JUMP = 0.99, 0.12, 0.1
+
+
+class ValuationDrift(Part):
+    """Its state is the log (P,) of a scale on `valuation` and `reference_price`."""
+
+    fields: ClassVar = {
+        "valuation_drift": Field(0.0, Number(0, 0.2), "sd of each step of the log price scale, which keeps 0.99"),
+        "valuation_jumps": Field(0.0, SHARE, "chance in a step that it jumps, shop-wide, by N(0, 0.12)"),
+    }
+
+    def rest(self, market: Market, prices: Array) -> Array:
+        return 0 * market.price_low
+
+    def today(self, market: Market, state: Array) -> Market:
+        scale, names = namespace(state).exp(state), vars(market).keys() & {"valuation", "reference_price"}
+        return market.replace(**{name: getattr(market, name) * scale for name in names})
+
+    def advance(self, market: Market, state: Array, prices: Array, traffic: Traffic, key: Array) -> Array:
+        step = 0.5**0.5 * (noise.normal(key) + noise.normal(key, len(state), 1))
+        jump = (noise.uniform(key, stream=2) < market.valuation_jumps) * _SCALE_JUMP * noise.normal(key, stream=3)
+        return _SCALE_KEPT * state + market.valuation_drift * step + jump
+
+
+class CostJumps(Part):
+    """Its state is the log (P,) of a factor on `unit_cost`."""
+
+    fields: ClassVar = {
+        "cost_jumps": Field(0.0, SHARE, "chance in a step that a product's log cost jumps by N(0, 0.1)")
+    }
+
+    def rest(self, market: Market, prices: Array) -> Array:
+        return 0 * market.price_low
+
+    def today(self, market: Market, state: Array) -> Market:
+        return market.replace(unit_cost=market.unit_cost * namespace(state).exp(state))
+
+    def advance(self, market: Market, state: Array, prices: Array, traffic: Traffic, key: Array) -> Array:
+        xp = namespace(state)
+        moved = state + (noise.uniform(key, len(state)) < market.cost_jumps) * _COST_JUMP * noise.normal(
+            key, len(state), 1
+        )
+        # A jump that would reach the highest price does not happen.
+        return xp.where(market.unit_cost * xp.exp(moved) < market.price_high, moved, state)

@@ -1,0 +1,47 @@
+"""A demand curve stated by its elasticity, as sales data gives it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, ClassVar
+
+from phantom_market.core.arrays import Array, namespace
+from phantom_market.core.rules import POSITIVE, Number
+from phantom_market.market.parts.base import Curve, Field
+
+if TYPE_CHECKING:
+    from phantom_market.market.params import Market
+
+
+def elastic_share(relative_price: Array, share: Array, elasticity: Array, curvature: Array) -> Array:
+    """The chance of buying at a price relative to the reference, where it is `share`."""
+    xp = namespace(relative_price, share, elasticity)
+    rise = -elasticity * (relative_price - 1)
+    bent = curvature * rise
+    # log(1 + x) / x, which is 1 at curvature 0. Each branch gets harmless values, so that gradients stay finite.
+    is_slight, is_past = xp.abs(bent) < 1e-3, bent <= -1
+    safe = xp.where(is_slight | is_past, 1.0, bent)
+    ratio = xp.where(is_slight, 1 - bent / 2, xp.log1p(safe) / safe)
+    within = xp.exp(xp.minimum(xp.log(share) - rise * ratio, 0.0))
+    # Past its end, a line has no buyers left, and a convex curve has everyone.
+    return xp.where(is_past, xp.where(curvature < 0, 0.0, 1.0), within)
+
+
+class Elastic(Curve):
+    name = "elastic"
+    fields: ClassVar = {
+        "reference_price": Field("valuation", POSITIVE, "the price at which the elastic curve is stated", True),
+        "willing_share": Field(0.5, Number(0, 1, above=True), "the chance that a person would buy at that price", True),
+        "elasticity": Field(-2.5, Number(-1000, -0.001), "the elasticity there", True),
+        "curvature": Field(
+            0.0, Number(-1, 0.999), "-1 is a line, 0 an exponential, and 1/|elasticity| keeps it constant", True
+        ),
+    }
+
+    def people(self, market: Market, prices: Array) -> Array:
+        return elastic_share(prices / market.reference_price, market.willing_share, market.elasticity, market.curvature)
+
+    def landmarks(self, market: Market, floor: Array) -> Array:
+        xp = namespace(floor)
+        reach = market.reference_price / -market.elasticity
+        around = market.reference_price + reach * xp.linspace(-3.0, 1.0, 9)[:, None]
+        return xp.concatenate([around, floor + reach * xp.array([0.25, 1.0])[:, None]])

@@ -1,0 +1,30 @@
+"""Products that take each other's buyers."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from phantom_market.core.arrays import Array, namespace
+from phantom_market.core.rules import Number
+from phantom_market.market.parts.base import Field, Part, Willing
+
+if TYPE_CHECKING:
+    from phantom_market.market.params import Market
+
+
+LEAST_APPEAL = 0.05
+
+
+class Substitution(Part):
+    """A dearer product loses buyers to the others, and a dearer shop only 1 - `substitution` of what each would."""
+
+    fields: ClassVar = {"substitution": Field(0.0, Number(0, 0.9), "how far products take each other's buyers")}
+
+    def willing(self, market: Market, state: Any, prices: Array, willing: Willing) -> Willing:
+        from phantom_market.market.demand import on_curve
+
+        xp, reference = namespace(prices, willing.person), getattr(market, "reference_price", market.valuation)
+        usual = xp.sum(market.popularity * on_curve(market, "people", reference))
+        appeal = xp.sum(market.popularity * willing.person) / xp.maximum(usual, 1e-12)
+        factor = xp.exp(-market.substitution * xp.log(xp.maximum(appeal, LEAST_APPEAL)))
+        return Willing(willing.person * factor, willing.agent * factor)
