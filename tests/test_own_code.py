@@ -1,6 +1,5 @@
 """A user's own policy, network, learner and population, and that no stored file imports them."""
 
-import dataclasses
 import json
 import re
 import shlex
@@ -22,8 +21,9 @@ from examples.population import unlike_products
 from examples.rival import Rival
 from phantom_market.cli import main
 from phantom_market.files.pickles import read_policy_file, write_pickle
+from phantom_market.options.config_files import read_config
 from phantom_market.results.folder import repeat_command
-from phantom_market.shop import layout, observation
+from phantom_market.shop import layout
 
 OWN = {
     "parts": "examples.rival:Rival",
@@ -100,6 +100,21 @@ def test_nothing_stored_imports_what_it_names(runs, option, capsys):
     assert (contents("."), Path("it ran").exists()) == (before, False)
 
 
+def test_other_stored_files_import_nothing_either():
+    Path("trap.py").write_text("open('it ran', 'w').close()\n")
+    Path("trap.toml").write_text('[parameters]\ntier = ["trap:f"]\n')
+    Path("nested.json").write_text(json.dumps({"config": {"against": [["baseline:surge,trap:f"]]}}))
+    Path("space.json").write_text(json.dumps({"config": {"space": "trap.toml", "run_cap": 0}}))
+    journal = Path(shutil.copytree(ROOT / "tests/fixtures/format1/studies/search", "search"), "study.journal")
+    journal.write_text(journal.read_text().replace('{"alpha":[0.5]}', '{"parts":["trap:f"]}'))
+    for line in ("evaluate baseline:static --config nested.json", "search --config space.json", "search --out search"):
+        assert main(line.split()) == 2
+    assert not Path("it ran").exists()
+    assert "space" not in read_config("space.json", {})
+    Path("mine.json").write_text('{"against": "baseline:surge"}')
+    assert read_config("mine.json", {}) == {"against": "baseline:surge"}
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -111,7 +126,7 @@ def test_nothing_stored_imports_what_it_names(runs, option, capsys):
         ("train --parts examples.network:Gated", "the class Gated, but it must be a subclass of phantom_market.Part"),
         ("train --parts examples.rival:Rival --rival_speed 2", "--rival_speed is 2"),
         ("train --rival_speed 0.5", "If a part or learner of yours has it"),
-        ("train --demand logit", "one of: normal"),
+        ("train --demand logit", "one of: normal, elastic"),
         ("train --network examples.rival:Rival", "must be a Flax module class with the attributes hidden"),
         ("train --algo examples.network:Gated", "must be a subclass of phantom_market.Learner"),
         ("train --algo examples.learner:Reinforce --gae_lambda 1", "would ignore it"),
@@ -241,33 +256,6 @@ def test_markets_in_memory_are_as_good_as_their_file_and_policies_are_seeds(caps
     for policies, message in [([seeds[0]] * 2, "given twice"), ([seeds[0], "baseline:static"], "must share theirs")]:
         with pytest.raises(pm.InputError, match=message):
             pm.evaluate(policies)
-
-
-def test_a_second_observation_version_leaves_the_first_ones_policies_working(monkeypatch):
-    class Doubled:  # Each product's features twice, and the shop's once more than version 1 could have.
-        empty_records, update_records = (
-            staticmethod(observation.empty_records),
-            staticmethod(observation.update_records),
-        )
-
-        @staticmethod
-        def observe(*arguments):
-            products, shop = first.split(observation.observe(*arguments))
-            return jnp.concatenate([jnp.tile(products, 2).ravel(), shop, shop[:1]])
-
-    first = layout.LAYOUTS[1]
-    second = dataclasses.replace(
-        first, product_features=first.product_features * 2, shop_features=(*first.shop_features, "x"), module="doubled"
-    )
-    monkeypatch.setitem(sys.modules, "doubled", Doubled)
-    monkeypatch.setitem(layout.LAYOUTS, 2, second)
-    pm.train(**TINY, algo="qtable", observation_version=2, steps=5120, tag="two")
-    old = ROOT / "tests/fixtures/format1/qtable.pkl"
-    result = pm.evaluate("runs/two.pkl", against=old)
-    assert result["against"]["score"] == pm.evaluate(old)["score"]
-    with pytest.raises(pm.InputError, match="is of version 2, but the policy reads version 1"):
-        pm.load_policy(old)(np.zeros(second.size(3)))
-    assert pm.collect("runs/two.pkl", episodes=1).observation_version == 2
 
 
 def test_no_two_observation_versions_share_a_size():

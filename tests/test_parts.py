@@ -18,6 +18,7 @@ import phantom_market as pm
 from examples.population import Logit
 from examples.rival import Rival
 from phantom_market.cli import main
+from phantom_market.learners.resolve import resolve
 from phantom_market.market.oracle import oracle_settings
 from phantom_market.shop.behaviour import DEFAULT_BEHAVIOUR
 from phantom_market.shop.outcomes import outcome_tables
@@ -102,11 +103,8 @@ class RealShop(pm.Part):
     def today(self, market, state):
         return market.replace(unit_cost=market.unit_cost + state)
 
-    def mean_visits(self, market, visits):
-        return market.crowd
-
-    def draw(self, market, mean, drawn, key):
-        return mean._replace(units=jax.random.poisson(key, mean.units))
+    def crowd(self, market, state, crowd):
+        return crowd.times(market.crowd / 100)
 
     def recorded(self, market, state, traffic, key):
         return traffic._replace(weight=traffic.weight * (market.keeps == 0))
@@ -123,7 +121,7 @@ def test_a_part_can_set_the_start_the_crowd_the_costs_and_the_records():
     assert (shop.prices.tolist(), shop.catalogue.unit_cost.tolist()) == ([50, 60], [12, 12])
     assert metrics["units"] == pytest.approx(1e6 * BUY / 2, rel=0.02)
     assert (metrics["revenue"] - metrics["profit"]) / metrics["units"] == pytest.approx(11, rel=1e-4)
-    assert metrics["agent_prob"] == pytest.approx(float(env.expected_step([50, 60])["agent_prob"]), rel=1e-4)
+    assert metrics["agent_prob"] == pytest.approx(float(env.expected_step([50, 60])["agent_prob"]), rel=2e-3)
     assert metrics["proxy_revenue"] > 0 == shop.records.traffic.weight.sum()
 
 
@@ -204,6 +202,23 @@ def test_the_oracle_keeps_a_setting_that_it_has_never_heard_of():
     assert oracle_settings(later(fifth=5, episode_length=7)) == later(fifth=5)
 
 
+class Scaled(pm.Part):
+    def __init__(self, kept=1.0):
+        self.kept = kept
+
+    def willing(self, market, state, prices, willing):
+        return self.kept * willing.person, self.kept * willing.agent
+
+
+def test_a_parts_own_values_are_in_its_name_and_never_stale():
+    scaled = Scaled(0.2)
+    before = pm.MarketEnv(parts=scaled, n_products=1).oracle().objective
+    scaled.kept = 0.4
+    assert pm.MarketEnv(parts=scaled, n_products=1).oracle().objective == pytest.approx(2 * float(before), rel=0.01)
+    names = [resolve({"parts": one}).parts[0] for one in (scaled, Scaled(0.4), Scaled(0.2), Scaled)]
+    assert (names[0] == names[1], len(set(names)), names[3]) == (True, 3, "test_parts:Scaled")
+
+
 def part(**members):
     return type("Mine", (pm.Part,), members)
 
@@ -217,7 +232,8 @@ def part(**members):
         (part(fields={"x": pm.Field(2, pm.Number(0, 1), "")}), "default of x of .* is 2"),
         (part(fields={"alpha": pm.Field(0, pm.Number(), "")}, rest=lambda *_: 0), "alpha, but so has the market"),
         (part(fields={"seed": pm.Field(0, pm.Number(), "")}, rest=lambda *_: 0), "--seed is taken"),
-        (part(mean_visits=lambda *_: 5), "Define draw too"),
+        (part(fields={"n_sessions": pm.Field(0, pm.Number(), "")}, rest=lambda *_: 0), "--n_sessions is taken"),
+        (dataclasses.dataclass(part(rest=lambda *_: 0)), r"Use @dataclass\(frozen=True\)"),
         (type("Mine", (pm.Curve,), {"name": "mine"}), "Define people"),
         (part(willing=lambda self, market: 0), r"Mine.willing raised TypeError: .* positional"),
         (

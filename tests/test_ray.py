@@ -246,7 +246,7 @@ def test_env_files_and_the_dry_run(capsys):
     printed = capsys.readouterr().out
     assert all(word in printed for word in ("A=***", "JAX_PLATFORMS=***", "brax==", "optuna=="))
     assert "b c" not in printed
-    for line in ("secret-without-a-name", 'A="secret'):
+    for line in ("secret-without-a-name", 'A="secret', 'A="open\nB=1\nC="', r'A="C:\temp"', r"A='a\\b'", "1A=b"):
         Path(".env").write_text(f"\n{line}\n")
         with pytest.raises(pm.InputError, match="line 2") as refusal:
             pm.submit("train", dry_run=True)

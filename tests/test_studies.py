@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 import wandb_mock
-from helpers import TINY, TINY_FLAGS, contents, phantom, rows_in, start, strict_json, wait_for
+from helpers import TINY, TINY_FLAGS, WORLD, contents, phantom, rows_in, start, strict_json, wait_for
 
 import phantom_market as pm
 from phantom_market.learners.resolve import resolve
@@ -205,3 +205,11 @@ def test_a_sweep_takes_objects_that_no_module_has():
     )
     with pytest.raises(pm.InputError, match="pass the same objects in Python"):
         pm.evaluate("runs/scaling_n2_s0.pkl")
+
+
+def test_a_larger_cap_in_its_space_extends_a_search():
+    for cap in (1, 2):
+        Path("s.toml").write_text(
+            f'method = "grid"\nrun_cap = {cap}\n[fixed]\ntier = "static"\n[parameters]\neta_ux = [0, 1, 2]\n'
+        )
+        assert len(pm.search(space="s.toml", **(WORLD if cap == 1 else {}))["trials"]) == cap

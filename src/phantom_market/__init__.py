@@ -16,7 +16,7 @@ _NAMES = {
     "core.errors": ("InputError", "Interrupted", "RunFailed"),
     "core.rules": ("Choice", "Number"),
     "market.params": ("Market", "make_market"),
-    "market.parts.base": ("Curve", "Field", "Part", "Willing"),
+    "market.parts.base": ("Crowd", "Curve", "Field", "Part", "Willing"),
     "shop.behaviour": ("Behaviour",),
     "shop.knowledge": ("Catalogue", "Traffic"),
     "shop.settings": ("Settings",),

@@ -31,6 +31,7 @@ from phantom_market.learners.trained import PolicySpec as PolicySpec
 from phantom_market.learners.trained import load_policy as load_policy
 from phantom_market.market.params import Market as Market
 from phantom_market.market.params import make_market as make_market
+from phantom_market.market.parts.base import Crowd as Crowd
 from phantom_market.market.parts.base import Curve as Curve
 from phantom_market.market.parts.base import Field as Field
 from phantom_market.market.parts.base import Part as Part

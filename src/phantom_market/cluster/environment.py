@@ -21,11 +21,17 @@ def read_env_file(path: StrPath) -> dict[str, str]:
     values = {}
     # `dotenv_values` would only warn of a bad line, and the job would run without that variable.
     for binding in parse_stream(io.StringIO(read_text(path, "env file"))):
-        if binding.key and binding.value is not None and re.fullmatch(r"[A-Za-z_]\w*", binding.key, re.ASCII):
-            values[binding.key] = binding.value
+        text = binding.original.string  # It begins with any empty lines before it.
+        number = binding.original.line + text[: -len(text.lstrip())].count("\n")
+        is_named = binding.key and re.fullmatch(r"[A-Za-z_]\w*", binding.key, re.ASCII)
+        if is_named and binding.value is not None and "\n" not in text.strip():
+            # As in "C:\temp". Nobody would see that a hidden value had gained a tab.
+            if re.search(r"[\a\b\f\r\t\v]", binding.value) and "\\" in text or re.search(r"=\s*'.*\\[\\']", text):
+                raise InputError(
+                    f"{path}, line {number} has a backslash that its quotes would change. Drop the quotes."
+                )
+            values[str(binding.key)] = binding.value
         elif binding.key or binding.error:
-            text = binding.original.string  # It begins with any empty lines before it.
-            number = binding.original.line + text[: -len(text.lstrip())].count("\n")
             raise InputError(
                 f"{path}, line {number} is not NAME=value (it is not shown, as it may hold a secret). Give it a name "
                 "of letters, digits and _, close its quotes, or start it with #."

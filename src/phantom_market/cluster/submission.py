@@ -74,7 +74,7 @@ def submit(command: str, options: Mapping[str, Any] | None = None, policy: Any =
         policy = _policies(policy)
         options |= {"against": _policies(options["against"])} if "against" in options else {}
     files, space = _files_named(command, options, policy), _space_file(options)
-    named = [options, policy, space and read_space(space).code]
+    named = [options, policy, space and read_space(space, options).code]
     sources = source_files(named)
     env_file = own["env_file"] or (".env" if os.path.isfile(".env") else None)
     if env_file and any(path.samefile(input_file(env_file, "env file")) for path in files.values()):
@@ -84,7 +84,7 @@ def submit(command: str, options: Mapping[str, Any] | None = None, policy: Any =
     requirements = [] if own["no_install"] else pinned_requirements(_extras(command, options, own))
 
     if own["dry_run"]:
-        say(f"TrainingContext          {submission_id}, to {own['address'] or DEFAULT_ADDRESS}")
+        say(f"Job          {submission_id}, to {own['address'] or DEFAULT_ADDRESS}")
         say(
             f"Command      {as_command(command, without_kernels(options))}"
             + (f" (policy: {', '.join(policy)})" if policy else "")
@@ -166,7 +166,7 @@ def _files_named(command: str, options: Mapping[str, Any], policies: list[str]) 
         return {name: input_file(name, "file") for name in named}
     files = named_files(options)
     if space := _space_file(options):
-        fixed = read_space(space).fixed
+        fixed = read_space(space, options).fixed
         files |= named_files(fixed) | {
             name: input_file(name, "file") for name in (space, *map(fixed.get, KERNELS)) if name
         }

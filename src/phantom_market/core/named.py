@@ -14,11 +14,13 @@ import re
 import shlex
 import sys
 import traceback
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, cast
 
 from phantom_market.core.errors import InputError, suggest
+from phantom_market.core.writes import plain
 
 # The options that name code, and that a stored run therefore cannot supply by itself.
 CODE_OPTIONS = ("parts", "population", "network", "algo")
@@ -44,7 +46,7 @@ def is_reference(value: Any) -> bool:
 
 
 def is_importable(name: str) -> bool:
-    """False for what a script, a notebook or a function defined."""
+    """False for what a script, a notebook or a function made."""
     return bool(re.fullmatch(r"\w[\w.]*:[\w.]+", name)) and not name.startswith("__main__:")
 
 
@@ -53,8 +55,7 @@ def load(label: str, raw: Any, expected: str) -> Named:
     if isinstance(raw, Named):
         return raw
     if not isinstance(raw, str):
-        source = raw if hasattr(raw, "__qualname__") else type(raw)
-        return Named(f"{source.__module__}:{source.__qualname__}", raw)
+        return Named(_name_of(raw), raw)
     if raw in shipped_objects:
         return Named(raw, shipped_objects[raw])
     module_name, _, path = raw.partition(":")
@@ -86,6 +87,19 @@ def load(label: str, raw: Any, expected: str) -> Named:
         raise InputError(
             f"{label} is {raw}, which should be {expected}, but {module_name} has no {path}. {hint}"
         ) from None
+
+
+def _name_of(target: Any) -> str:
+    """An object with values of its own is not what its class alone would make, so its name has their digest."""
+    if isinstance(target, functools.partial):
+        source, values = target.func, [target.args, target.keywords]
+    elif hasattr(target, "__qualname__"):
+        source, values = target, None
+    else:
+        source, values = type(target), getattr(target, "__dict__", None)
+    text = re.sub(r" at 0x\w+", "", repr(plain(values)))
+    digest = f"#{zlib.crc32(text.encode()):08x}" if values else ""
+    return f"{source.__module__}:{getattr(source, '__qualname__', type(source).__name__)}{digest}"
 
 
 def instance_of(kind: type, label: str, raw: Any, expected: str) -> Named:
@@ -138,7 +152,15 @@ def is_users_file(path: str) -> bool:
 
 
 def references_in(value: Any) -> list[Any]:
-    return [item for item in (value if isinstance(value, list | tuple) else [value]) if is_reference(item)]
+    """The names of code in an option's value, however it is listed. A baseline or a stored policy is none."""
+    if isinstance(value, list | tuple):
+        return [found for item in value for found in references_in(item)]
+    items = [value] if type(value) is not str else [item.strip() for item in value.split(",")]
+    return [
+        item
+        for item in items
+        if is_reference(item) and not item.lower().startswith("baseline:") and not item.endswith((".pkl", ".json"))
+    ]
 
 
 def named_in(value: Any) -> list[Named]:
@@ -170,7 +192,7 @@ def require_named_again(
     fix = f"If you trust that code, name it again: add {flags} (in Python, {keywords})."
     if not all(is_importable(item) for value in missing.values() for item in value.split(",")):
         fix = (
-            "That code was in no module of its own: pass the same objects in Python, or move them into a module and "
+            "No module has that under a name: pass the same objects in Python, or move them into a module and "
             f"give {' '.join(f'--{name} module:name' for name in missing)}."
         )
     raise InputError(

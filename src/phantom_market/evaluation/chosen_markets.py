@@ -7,9 +7,10 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from phantom_market.core.console import warn
 from phantom_market.core.errors import InputError, suggest
 from phantom_market.core.memory import check_memory
-from phantom_market.core.named import CODE_OPTIONS, require_named_again
+from phantom_market.core.named import CODE_OPTIONS, object_name, references_in, require_named_again
 from phantom_market.evaluation.splits import (
     Split,
     check_splits,
@@ -52,6 +53,9 @@ class Chosen:
 def choose_markets(subject: Subject, markets: str, n_markets: int | None, world: Mapping[str, Any]) -> Chosen:
     """The run's own options hold, unless `world` replaces them."""
     chosen = _choose(subject, markets, n_markets, world)
+    trained_with = references_in(subject.record["config"]["parts"]) if subject.record else []
+    if lacking := [part for part in trained_with if object_name(part) not in map(object_name, world.get("parts", ()))]:
+        warn(f"{subject.name} was trained with {' and '.join(lacking)}, which these markets do not have.")
     if subject.record or "observation_version" in world or not is_wide(chosen.split.columns):
         return chosen
     return dataclasses.replace(chosen, settings=dataclasses.replace(chosen.settings, observation_version=2))

@@ -5,25 +5,55 @@ Gradients also flow through the observations, which is how the policy learns tha
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from phantom_market.core.arrays import Array, namespace
+from phantom_market.core.rules import NOT_NEGATIVE, POSITIVE
 from phantom_market.learners.base import Learner
 from phantom_market.options.config import Config
+from phantom_market.options.option import Option
 
 if TYPE_CHECKING:
     from phantom_market.learners.context import Carry, TrainingContext
     from phantom_market.learners.trained import PolicySpec
 
 
+def _before_tanh(spec: PolicySpec, params: Any, obs: Array) -> Array:
+    from phantom_market.learners.networks import action_network
+
+    return action_network(spec, 1).apply(params["policy"], obs)[..., 0]
+
+
+def tamed(x: Array, limit: float, pull: float) -> Array:
+    """`x` (envs, P), with each row's gradient clipped to the norm `limit`, and `pull` times `x` added to it."""
+    import jax
+
+    def backward(x: Array, gradient: Array) -> tuple[Array]:
+        norm = jax.numpy.linalg.norm(gradient, axis=-1, keepdims=True)
+        return (gradient * (limit / jax.numpy.maximum(norm, limit)) + pull * x,)
+
+    identity = jax.custom_vjp(lambda x: x)
+    identity.defvjp(lambda x: (x, x), backward)
+    return identity(x)
+
+
 class APG(Learner):
     """One round is an episode in each of `num_envs` markets, and one step of Adam."""
 
+    options: ClassVar = {
+        # A policy in a loop with its market can be chaotic, and one such episode would swamp a batch.
+        "max_step_gradient": Option(
+            POSITIVE, "clip on the gradient of an episode's rewards by one step's actions", 1.0
+        ),
+        # At a bound, or where tanh is flat, the market gives no gradient to come back by.
+        "action_cost": Option(NOT_NEGATIVE, "weight of a penalty on the squared actions, before their tanh", 0.002),
+    }
     defaults: ClassVar = {
-        "steps": 5_000_000,
-        "num_envs": 64,
+        "steps": 2_000_000,
+        "num_envs": 32,
         "network": "shared",
         "activation": "swish",
         "learning_rate": 0.006,
@@ -40,9 +70,7 @@ class APG(Learner):
         return {"--num_envs, --episode_length or --n_products": 1000.0 * self.round_steps(config) * config.n_products}
 
     def act(self, spec: PolicySpec, params: Any, obs: Array, key: Array | None) -> Array:
-        from phantom_market.learners.networks import action_network
-
-        return namespace(obs).tanh(action_network(spec, 1).apply(params["policy"], obs)[..., 0])
+        return namespace(obs).tanh(_before_tanh(spec, params, obs))
 
     def train(self, context: TrainingContext) -> None:
         import jax
@@ -53,9 +81,15 @@ class APG(Learner):
 
         config, spec, env = context.config, context.spec, context.environment(per_product=False)
 
+        steps = self.round_steps(config) // context.device_count  # The loss is a mean over these.
+
+        def act(params: Any, obs: Array) -> Array:
+            pull = 2 * config.action_cost / (steps * config.n_products)
+            return jax.numpy.tanh(tamed(_before_tanh(spec, params, obs), config.max_step_gradient / steps, pull))
+
         def one_round(carry: Carry, key: Array, progress: Array) -> tuple[Carry, dict[str, Array]]:
             def loss(params: Any) -> tuple[Array, Any]:
-                reward, after = env.whole_episodes(carry.env_state, lambda obs: self.act(spec, params, obs, None))
+                reward, after = env.whole_episodes(carry.env_state, functools.partial(act, params))
                 return -reward, after
 
             (policy_loss, after), gradients = jax.value_and_grad(loss, has_aux=True)(carry.params)

@@ -24,6 +24,8 @@ def read_config(path: StrPath, given: Mapping[str, Any]) -> dict[str, Any]:
             raise InputError(f"The config file {path} must hold a table of options. Write it as name: value pairs.")
         if isinstance(found.get("config"), dict):
             found = {name: value for name, value in found["config"].items() if name not in NOT_REPEATED}
+            # No run has these, and the file that they name could name code.
+            found = {name: value for name, value in found.items() if name.lower() not in ("space", "kind")}
     found = {name.lower().replace("-", "_"): value for name, value in found.items()}
     if Path(path).suffix.lower() != ".toml":  # Only TOML is sure to be the user's own writing.
         require_named_again(found, given, path, (*CODE_OPTIONS, "tiers", "against"))

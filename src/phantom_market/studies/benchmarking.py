@@ -117,8 +117,8 @@ def benchmark(**options: Any) -> dict[str, Any]:
     given = check_options(options, BENCHMARK_OPTIONS)
     out = given.get("out", OWN_OPTIONS["out"].default)
     stored = stored_study(given, out, "benchmark.json", "benchmark").get("options", {})
-    if given.get("compare_robust", stored.get("compare_robust")) != stored.get("compare_robust"):
-        stored.pop("robust_radius", None)  # Its default follows that switch.
+    if stored.get("robust_radius") == _ROBUST_RADIUS * bool(stored.get("compare_robust")):
+        del stored["robust_radius"]  # That is its default, which follows the switch.
     own, shared = split_options(with_stored_options(given, stored, BENCHMARK_OPTIONS, out), OWN_OPTIONS, _PASSED)
     if own["robust_radius"] is None:
         own["robust_radius"] = _ROBUST_RADIUS * own["compare_robust"]

@@ -45,7 +45,7 @@ def stored_study(given: Mapping[str, Any], out: StrPath, result: str, kind: str)
             and stored.get("kind") == kind
             and isinstance(options := stored.get("options"), dict)
         ):
-            return stored if given.get("tag", options.get("tag")) == options.get("tag") else {}
+            return stored if given.get("tag") == options.get("tag") else {}
     return {}
 
 

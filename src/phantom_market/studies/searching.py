@@ -73,8 +73,9 @@ def search(**options: Any) -> dict[str, Any]:
         raise missing_extra("optuna", "search")
     _check_first_trials(space)
 
-    chosen = {name: own[name] for name in ("kind", "profile", "space", "method", "compare_best")} | {"run_cap": run_cap}
-    with study.locked("summary.json", "search", chosen | shared):
+    chosen = {name: own[name] for name in ("kind", "profile", "space", "method", "run_cap", "compare_best")}
+    chosen |= {"compare_seeds": own["compare_seeds"]} if own["compare_best"] else {}
+    with study.locked("summary.json", "search", chosen | shared | {"cap_of_space": space.run_cap}):
         journal = study.out / "study.journal"
         if own["overwrite"]:
             journal.unlink(missing_ok=True)
@@ -111,7 +112,7 @@ def _settled(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any], 
     )
     if definition and not is_file and not is_other and not (stored.get("space") and "kind" in given):
         space = Space.from_definition(definition, given, record.get("about", ""), f"The search in {out}")
-        stored = stored | {"run_cap": stored.get("run_cap") or len(record.get("trials", ())) or None}
+        space = dataclasses.replace(space, run_cap=stored.get("cap_of_space") or len(record.get("trials", ())) or None)
     else:
         kind = given.get("kind", "train")
         space = read_space(

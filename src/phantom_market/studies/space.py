@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from phantom_market.core.errors import InputError, suggest
-from phantom_market.core.named import CODE_OPTIONS, Named, is_reference, named_in, require_named_again
+from phantom_market.core.named import CODE_OPTIONS, Named, named_in, references_in, require_named_again
 from phantom_market.core.rules import ListOf, Number, choice, count, switch, table, text
 from phantom_market.core.writes import StrPath
 from phantom_market.files.reading import read_toml
@@ -82,25 +82,25 @@ class Space:
         """From a search's journal. Code that it names must be `given` again."""
         fixed = stored["fixed"]
         require_named_again(fixed, given, source, _CODE)
-        if any(is_reference(value) for name in _CODE for value in stored["parameters"].get(name, {}).get("values", ())):
+        if any(references_in(stored["parameters"].get(name, {}).get("values")) for name in _CODE):
             raise InputError(
                 f"{source} tries code of yours, and a stored file never imports code. Give its --space again."
             )
+        again = {name: given[name] for name in (*CODE_OPTIONS, "markets") if name in given and name in fixed}
+        fixed = check_options(fixed | again, SEARCHABLE)
+        is_tested = choice(*pinnable(extended(SEARCHABLE, fixed)))
         return cls(
             about,
             stored["method"],
             None,
             stored["metric"],
-            check_options(
-                fixed | {name: given[name] for name in (*CODE_OPTIONS, "markets") if name in given and name in fixed},
-                SEARCHABLE,
-            ),
+            fixed,
             {
                 name: Parameter(**spec | {"values": tuple(spec["values"])})
                 for name, spec in stored["parameters"].items()
             },
-            {name: tuple(values) for name, values in stored["eval_with"].items()},
-            tuple(stored["follow"]),
+            {is_tested(f"A name in {source}", name): tuple(values) for name, values in stored["eval_with"].items()},
+            ListOf(is_tested, may_be_empty=True)(f"A name in {source}", stored["follow"]),
         )
 
     @property
@@ -154,7 +154,7 @@ class Space:
 
     def tier_of(self, params: Mapping[str, Any]) -> str:
         for name in _CODE:  # `params` may be a journal's or W&B's, and those do not get to choose what is imported.
-            if is_reference(params.get(name)) and params[name] not in (
+            if references_in(params.get(name)) and params[name] not in (
                 self.fixed.get(name),
                 *self.parameters.get(name, Parameter()).values,
             ):

@@ -43,7 +43,7 @@ def sweep(**options: Any) -> dict[str, Any]:
     """
     given = check_options(with_markets_in_memory(options), SWEEP_OPTIONS)
     out = given.get("out", OWN_OPTIONS["out"].default)
-    stored = stored_study(given, out, "summary.json", "sweep").get("options", {})
+    stored = stored_study({"tag": OWN_OPTIONS["tag"].default} | given, out, "summary.json", "sweep").get("options", {})
     own, shared = split_options(with_stored_options(given, stored, SWEEP_OPTIONS, out), OWN_OPTIONS, _PASSED)
     if shared.get("mode", "scaling") != "scaling":
         raise InputError(f"--mode is {shared['mode']}, but a sweep varies a population. Use --specialists instead.")

@@ -85,6 +85,12 @@ class PPO(_ActorCritic):
         "discounting": 0.7,
     }
     on_accelerator: ClassVar = {"steps": 100_000_000, "num_envs": 4096, "batch_size": 256, "learning_rate": 0.001}
+    on_wide: ClassVar = {
+        "discounting": 0.8,
+        "activation": "swish",
+        "entropy_cost": 0.0003,
+        "normalize_observations": False,
+    }
     on_smoke: ClassVar = {"num_minibatches": 4}
 
     def settle(self, options: dict[str, Any], given: Mapping[str, Any], is_resumed: bool, devices: int) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -46,7 +47,13 @@ def own_parts(raw: Any) -> Parts:
 
 def _part(label: str, raw: Any) -> Named:
     named = instance_of(Part, label, raw, _EXPECTED)
-    part = named.target
+    if type(named.target).__hash__ is None:
+        raise InputError(
+            f"The part {named} cannot be hashed, but jit needs that. Use @dataclass(frozen=True), or fields."
+        )
+    # A copy, because compiled code is found by the part's value, and its owner may yet change that.
+    part = copy.deepcopy(named.target) if vars(named.target) else named.target
+    named = Named(named, part)
     if not isinstance(part.fields, Mapping):
         raise InputError(f"The fields of {named} are {shown(part.fields)}, but must be a dict of Fields, by name.")
     for name, field in part.fields.items():
