@@ -9,6 +9,7 @@ import sys
 
 GROUPS = {
     "market": ("market", "figures"),
+    "wide": ("market", "wide_figures"),
     "training": ("training", "figures"),
     "default_run": ("training", "default_run_figures"),
     "studies": ("studies", "figures"),

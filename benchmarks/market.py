@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import subprocess
+import tempfile
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -9,24 +11,14 @@ import jax
 import jax.numpy as jnp
 
 from benchmarks import plain_walk
-from benchmarks.harness import Figure, best_times
+from benchmarks.harness import Figure, best_times, in_fresh_process
+from benchmarks.stepping import ENVS, STEPS, stepper
 from phantom_market import MarketEnv, make_market, sample_markets
 from phantom_market.envs.batched import PopulationEnv, make_shard
 from phantom_market.populations.solved import MarketSet, solve
 from phantom_market.shop.settings import Settings
 
-ENVS, STEPS = 1024, 200
-
-
-def stepper(step: Callable[[Any, jax.Array], Any], state: Any) -> Callable[[], Any]:
-    """A call that takes `STEPS` steps. Actions depend on the observation, so that nothing is optimised away."""
-
-    def one_step(state: Any, _: None) -> tuple[Any, Any]:
-        following = step(state, 0.05 * jnp.sin(100 * state.obs[:, :10]))
-        return following, (following.reward, following.metrics)
-
-    run = jax.jit(lambda state: jax.lax.scan(one_step, state, length=STEPS))
-    return lambda: jax.block_until_ready(run(state))
+FIRST_RELEASE = "f3b1c80"
 
 
 def population(n: int) -> MarketSet:
@@ -61,3 +53,30 @@ def figures() -> Iterator[Figure]:
         step(step(reset(jax.random.PRNGKey(seed), market), jnp.zeros(10)), jnp.zeros(10))
     compiled = reset._cache_size() + step._cache_size() - 2  # type: ignore[attr-defined]
     yield Figure("new compilations for two more markets and seeds", compiled, at_most=0)
+
+
+def wide_figures() -> Iterator[Figure]:
+    env, keys = MarketEnv(make_market(traffic=100)), jax.random.split(jax.random.PRNGKey(0), ENVS)
+    reset = jax.jit(jax.vmap(env.reset, (0, None)))
+    few, many = best_times(
+        *(stepper(jax.vmap(env.step), reset(keys, make_market(traffic=n))) for n in (100, 1e6)), repeats=8
+    )
+    yield Figure(
+        "a step at a million visits / at a hundred", many / few, f"{ENVS * STEPS / few:,.0f} steps/s", at_most=1.2
+    )
+
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.run(["git", "archive", FIRST_RELEASE, "src"], stdout=subprocess.PIPE, check=True).stdout
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        code = "from benchmarks.stepping import classic_speed\nresult = classic_speed()"
+        turns = [
+            [
+                in_fresh_process(f"import sys\nsys.path.insert(0, {path!r})\n{code}")[0]
+                for path in ("src", f"{folder}/src")
+            ]
+            for _ in range(2)
+        ]
+    now, then = map(max, zip(*turns, strict=True))
+    yield Figure(
+        "the classic step / the first release's", then / now, f"{now:,.0f} and {then:,.0f} steps/s", at_most=1.05
+    )

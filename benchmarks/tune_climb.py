@@ -44,7 +44,7 @@ def tuned(steps: int) -> Climb:
     def one_round(climb: Climb, moments: Any, state: Any) -> Any:
         (value, state), gradients = jax.value_and_grad(loss, has_aux=True)(climb, state)
         updates, moments = adam.update(gradients, moments)
-        updates = updates.replace(**{name: pace * getattr(updates, name) for name, pace in RATIOS.items()})  # type: ignore[union-attr]
+        updates = updates.replace(**{name: pace * getattr(updates, name) for name, pace in RATIOS.items()})
         return optax.apply_updates(climb, updates), moments, state, -value
 
     climb = jax.tree.map(jnp.float32, Climb())

@@ -26,7 +26,7 @@ def read_env_file(path: StrPath) -> dict[str, str]:
         is_named = binding.key and re.fullmatch(r"[A-Za-z_]\w*", binding.key, re.ASCII)
         if is_named and binding.value is not None and "\n" not in text.strip():
             # As in "C:\temp". Nobody would see that a hidden value had gained a tab.
-            if re.search(r"[\a\b\f\r\t\v]", binding.value) and "\\" in text or re.search(r"=\s*'.*\\[\\']", text):
+            if (re.search(r"[\a\b\f\r\t\v]", binding.value) and "\\" in text) or re.search(r"=\s*'.*\\[\\']", text):
                 raise InputError(
                     f"{path}, line {number} has a backslash that its quotes would change. Drop the quotes."
                 )

@@ -24,7 +24,7 @@ from phantom_market.evaluation.subjects import Subject
 from phantom_market.files.markets import IN_MEMORY, as_columns, products_of, read_markets
 from phantom_market.learners.footprint import population_bytes
 from phantom_market.market.columns import with_pins
-from phantom_market.market.fields import Parts, count_products, is_wide, known_fields
+from phantom_market.market.fields import Parts, count_products, is_wide
 from phantom_market.options.config import Config
 from phantom_market.options.option import flag
 from phantom_market.options.world import pins_of, population_settings, with_kernels
@@ -97,11 +97,8 @@ def _config_for(subject: Subject, world: Mapping[str, Any], is_drawn: bool) -> C
             raise InputError(f"{flag(name)} is {world[name]}, but the policy acts with {stored[name]}. Leave it out.")
     if world.get("population", stored.get("population")) != stored.get("population"):
         # What belongs to the run's own population does not go with it into another.
-        stored = {
-            name: value
-            for name, value in stored.items()
-            if name.removesuffix("_range") not in WIDE_RANGES or name in known_fields()
-        }
+        wide_ranges = {f"{name}_range" for name in WIDE_RANGES}
+        stored = {name: value for name, value in stored.items() if name not in wide_ranges}
         stored |= population_settings(world["population"])
     config = Config.from_dict(stored | ({"markets": None} if "population" in world else {}) | dict(world))
     pins = pins_of(world, config.own_parts)

@@ -82,10 +82,7 @@ def parts_in_use(parts: Parts, given: Mapping[str, Any]) -> Parts:
 def oracle_caveat(parts: Parts) -> str:
     """A sentence for any output that has scores, where the state of a user's part can move; otherwise empty."""
     moving = [type(part).__name__ for part in parts if overrides(part, "advance") or overrides(part, "start")]
-    return (
-        f"The oracle holds the best constant prices with {' and '.join(moving)} at rest, so it is no ceiling: "
-        "a score may pass 1."
-    ) * bool(moving)
+    return (f"The oracle takes {' and '.join(moving)} at rest, so it is no ceiling: a score may pass 1.") * bool(moving)
 
 
 def range_rule(field: Field) -> Rule:

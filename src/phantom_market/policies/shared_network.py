@@ -27,7 +27,7 @@ def shared_network(
     mean: Callable[[Array], Array] | None,
     mix: Callable[[Array], Array] | None = None,
 ) -> Array:
-    """(..., P, F) and (..., G) to (..., P, sizes[-1]). `mean` pools (rows, P, width) over products, and `mix` mixes them."""
+    """(..., P, F) and (..., G) to (..., P, sizes[-1]). `mean` pools over products, and `mix` mixes them."""
     n_products = products.shape[-2]
 
     def each(x: Array, width: int) -> Array:

@@ -55,7 +55,7 @@ def other_ranges(parts: Parts) -> dict[str, tuple[Any, Rule, str]]:
 
 @dataclasses.dataclass(frozen=True)
 class Distribution:
-    """Of checked values. `ranges` are the classic population's, and `part_ranges` replace the wide one's and the parts'."""
+    """Of checked values. `ranges` are the classic population's, and `part_ranges` any others that were given."""
 
     population: str = "classic"
     n_products: int = DEFAULT_PRODUCTS

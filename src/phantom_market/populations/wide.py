@@ -187,7 +187,7 @@ def _elastic_shop(draws: _Draws, agents: Mapping[str, NDArray]) -> tuple[dict[st
 
 
 def _normal_shop(draws: _Draws, ranges: Ranges) -> dict[str, Any]:
-    """Normal demand, 100 visits and a uniform start. A quarter are classic, and the rest like them but for one thing."""
+    """Normal demand, 100 visits and a uniform start. A quarter are classic, and the rest nearly so."""
 
     def log_uniform(name: str, low: float, high: float, each: bool = False) -> NDArray:
         return between((low, high), draws.uniform(f"normal {name}", each), log=True)

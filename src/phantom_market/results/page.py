@@ -229,9 +229,7 @@ def _runs(folder: Folder) -> _Section:
     if unusual := {run["final"].get("heldout_on") for run in folder.runs.values()} - {"512 held-out markets", None}:
         section.paragraph(f"Some held-out scores are on: {'; '.join(sorted(unusual))}.")
     if any(run["config"].get("parts") for run in folder.runs.values()):
-        section.paragraph(
-            "Where a part has state, the oracle holds the best constant prices with it at rest, and is no ceiling."
-        )
+        section.paragraph("Where a user's part has state, the oracle takes it at rest, and so is no ceiling.")
     section.paragraph(f"Each run has one seed. {ONE_SEED_NOTE}")
     return section
 

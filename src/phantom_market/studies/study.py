@@ -109,31 +109,27 @@ class Study:
         found = (self.files(tag).read_log() for tag in dict.fromkeys([*(run["tag"] for run in runs), *earlier]))
         # A study's runs are quiet. Any other is a lone run whose tag happens to be ours, and has no say.
         logs = [] if self.options["overwrite"] else [log for log in found if log and log["config"].get("quiet")]
-        kinds = [tuple(run.get(name) for name in ("algo", "network")) for run in runs]
+        kinds = [tuple((name, run[name]) for name in ("algo", "network") if name in run) for run in runs]
         kept: dict[Any, dict[str, Any]] = {}
         for kind, run in zip(kinds, runs, strict=True):
-            alike = (
-                log
-                for log in logs
-                if all(
-                    name not in run or is_same(name, run[name], log["config"].get(name)) for name in ("algo", "network")
-                )
-            )
+            alike = (log for log in logs if all(is_same(name, value, log["config"].get(name)) for name, value in kind))
             if kind not in kept and (log := next(alike, None)):
-                self._inputs = self._inputs.of(run)
-                kept[kind] = kept_options(run, log, self.varied, self._inputs)
-                self.kept_world |= {
-                    name: value
-                    for name, value in world_of({**run, **kept[kind]}).items()
-                    if name in kept[kind] and name != "action"
-                }
-                if (words := repr(kept[kind])) not in self._told:
-                    self._told.add(words)
-                    tell_of_kept(kept[kind], self.out)
+                kept[kind] = self._kept_from(log, run)
         return [
             check_options(self.kept_world | kept.get(kind, {}) | dict(run), TRAIN_OPTIONS)
             for kind, run in zip(kinds, runs, strict=True)
         ]
+
+    def _kept_from(self, log: RunLog, run: Mapping[str, Any]) -> dict[str, Any]:
+        self._inputs = self._inputs.of(run)
+        kept = kept_options(run, log, self.varied, self._inputs)
+        world = world_of({**run, **kept})
+        # The action and the observation are each learner's own choice.
+        self.kept_world |= {name: kept[name] for name in kept.keys() & world.keys() - {"action", "observation_version"}}
+        if repr(kept) not in self._told:
+            self._told.add(repr(kept))
+            tell_of_kept(kept, self.out)
+        return kept
 
     def check(self, runs: Sequence[Mapping[str, Any]]) -> None:
         """Refuses, before anything is trained, a bad run or one whose tag has other settings already."""

@@ -53,7 +53,7 @@ class Willing(NamedTuple):
 
 
 class Crowd(NamedTuple):
-    """The mean visits of a step, each (P,): by those who browse as people do and as agents do, and who of them would buy."""
+    """A step's mean visits, each (P,), by those who browse as people and as agents do; and who would buy."""
 
     people: Array
     agents: Array

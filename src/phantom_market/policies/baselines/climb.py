@@ -29,21 +29,21 @@ class Climb(Policy):
     needs_clicks: ClassVar[bool] = False
     observation_version: ClassVar[int | None] = 2
 
-    own: tuple[float, ...] = (0.00158, 0.0824, 0.047, 0.106)
-    relative: tuple[float, ...] = (0.018, 0.0657, -0.0253, 0.0393)
-    total: tuple[float, ...] = (0.018, 0.0013, 0.0496, 0.00561)
-    pooled: tuple[float, ...] = (-0.015, 0.0402, -0.0191, -0.014)
-    pull: tuple[float, ...] = (0.0354, 0.0749)
-    shop_pull: tuple[float, ...] = (0.01, -0.0459)
-    settle: tuple[float, ...] = (-0.0732, -0.0306)
-    drought: float = 0.175
-    early_pace: float = 1.18
-    margin_power: float = 0.779
-    dither: float = -0.0408
-    early_dither: float = 0.026
-    shared_dither: float = 1.33
-    dither_units: float = 0.549
-    dither_ux: float = 1.53
+    own: tuple[float, ...] = (-0.0141, 0.0754, 0.0451, 0.082)
+    relative: tuple[float, ...] = (-0.0021, 0.0413, -0.0351, 0.0238)
+    total: tuple[float, ...] = (0.0303, -0.00737, 0.0658, -0.00651)
+    pooled: tuple[float, ...] = (-0.0182, 0.0406, -0.017, 0.0126)
+    pull: tuple[float, ...] = (0.0149, 0.0658)
+    shop_pull: tuple[float, ...] = (0.0535, -0.0709)
+    settle: tuple[float, ...] = (-0.0764, -0.0131)
+    drought: float = 0.13
+    early_pace: float = 0.475
+    margin_power: float = 0.617
+    dither: float = -0.00157
+    early_dither: float = 0.0459
+    shared_dither: float = 3.33
+    dither_units: float = -0.0324
+    dither_ux: float = 4.36
 
     def start(self, settings: Settings, view: View) -> Array:
         return np.int32(0)
