@@ -82,7 +82,7 @@ def test_nothing_stored_imports_what_it_names(runs, option, capsys):
     for tag in ("own", "scaling_n1_s0"):
         Path(f"runs/{tag}.json").write_text(json.dumps(run))
     Path("study").mkdir()
-    Path("study/summary.json").write_text(json.dumps({"kind": "sweep", "options": {option: value}}))
+    Path("study/summary.json").write_text(json.dumps({"kind": "sweep", "options": {option: value, "tag": "scaling"}}))
     before, others = contents("."), [word for name in OWN if name != option for word in (f"--{name}", OWN[name])]
     commands = [
         "evaluate runs/own.pkl",

@@ -227,7 +227,7 @@ def part(**members):
     ("bad", "message"),
     [
         (dict, "the class dict, but it must be a subclass of phantom_market.Part"),
-        (part(wiling=lambda *_: 0), "would do nothing. Define at least one of: rest"),
+        (part(wiling=lambda *_: 0), "would do nothing. Define at least one of: check, rest"),
         (part(fields={"x": 3}, rest=lambda *_: 0), "x of .*Mine is 3, but it must be like Field"),
         (part(fields={"x": pm.Field(2, pm.Number(0, 1), "")}), "default of x of .* is 2"),
         (part(fields={"alpha": pm.Field(0, pm.Number(), "")}, rest=lambda *_: 0), "alpha, but so has the market"),
