@@ -72,10 +72,7 @@ def read_table(path: StrPath, what: str, known: Collection[str] = ()) -> Table:
             return _tidy(path, pl.read_parquet(path, glob=False), first_line=1)
         if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
             return _read_workbook(path, expected)
-        source = re.sub(rb"\r+\n?", b"\n", decode(path.read_bytes(), path).encode()).rstrip(b"\x1a")
-        if re.match(rb"\s*(\[\s*)?\{", source) or path.suffix.lower() in (".jsonl", ".ndjson"):
-            return _tidy(path, _read_json(source), first_line=1)
-        return _read_separated(path, source, expected)
+        return _read_text(path, expected)
     except (pl.exceptions.PolarsError, csv.Error) as error:
         reason = str(error).strip().splitlines()[0][:200]
         raise InputError(
@@ -117,7 +114,10 @@ def _read_json(source: bytes) -> pl.DataFrame:
     return pl.from_dicts(cells, infer_schema_length=None, strict=False)
 
 
-def _read_separated(path: Path, source: bytes, expected: set[str]) -> Table:
+def _read_text(path: Path, expected: set[str]) -> Table:
+    source = re.sub(rb"\r+\n?", b"\n", decode(path.read_bytes(), path).encode()).rstrip(b"\x1a")
+    if re.match(rb"\s*(\[\s*)?\{", source) or path.suffix.lower() in (".jsonl", ".ndjson"):
+        return _tidy(path, _read_json(source), first_line=1)
     with io.BytesIO(source) as file:
         lines = [line.decode() for _ in range(_HEAD_ROWS) if (line := file.readline(2**22))]
 
@@ -133,17 +133,20 @@ def _read_separated(path: Path, source: bytes, expected: set[str]) -> Table:
     _, separator, at, header = max(map(reading, _SEPARATORS), key=lambda found: found[0])
     if not any(line.strip() for line in lines[at + 1 :]) and len(lines) < _HEAD_ROWS:
         raise InputError(f"{path} has a header and no rows, but at least one row is needed. Add the data.")
-    body = _read_body(source, separator, sum(len(line.encode()) for line in lines[: at + 1]), len(header) + 1)
+    # Each form of the file takes the place of the one before, since it may be gigabytes.
+    source = _body(source, separator, sum(len(line.encode()) for line in lines[: at + 1]), len(header) + 1)
+    body = pl.read_csv(source, separator=separator, infer_schema=False, truncate_ragged_lines=True)
+    del source
     return _named(path, body, [*header, ""], at + 2, separator)
 
 
-def _read_body(source: bytes, separator: str, offset: int, width: int) -> pl.DataFrame:
-    """Everything after the header, as text, with a spare column that catches cells beyond the last."""
+def _body(source: bytes, separator: str, offset: int, width: int) -> bytes:
+    """Everything after the header, under numbered columns, with a spare one that catches cells beyond the last."""
     header = separator.join(map(str, range(width))).encode() + b"\n"
     body = b"".join([header, memoryview(source)[offset:]])
     if separator.encode() + b' "' in body[: 2**16]:  # Typed by hand, with a space before a quoted cell.
         body = body.replace(separator.encode() + b' "', separator.encode() + b'"')
-    return pl.read_csv(body, separator=separator, infer_schema=False, truncate_ragged_lines=True)
+    return body
 
 
 def _read_workbook(path: Path, expected: set[str]) -> Table:
