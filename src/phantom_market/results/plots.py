@@ -93,6 +93,10 @@ def scaling_curve(curves: Mapping[str, Sequence[Mapping[str, Any]]]) -> Figure:
     ax.set_xticks(sizes, [f"{size:,}" for size in sizes])
     ax.xaxis.set_minor_locator(NullLocator())
     ax.legend(frameon=False, loc="lower right")
+    # With few seeds, one wild interval would flatten all the rest.
+    means = [point[split]["mean"] for points in curves.values() for point in points for split in ("heldout", "train")]
+    low, high = ax.get_ylim()
+    ax.set_ylim(max(low, min(means) - 0.15), min(high, max(means) + 0.05))
     return figure
 
 
