@@ -74,24 +74,21 @@ def records() -> Rows:
 
 
 def agents() -> Rows:
-    calm = {"agent_waves": 0, "agent_stealth": 0}
+    calm = {"agent_waves": 0.0, "agent_stealth": 0.0}
     both = {"with them": trained("apg", algo="apg"), "without": trained("apg_calm", algo="apg", **calm)}
     usual = {name: scores(policy, records="clicks", **calm) for name, policy in both.items()}
     yield ["Tested with", *(f"Trained {name}" for name in both)]
     yield ["neither (the score)", *(with_interval(summarise(own)) for own in usual.values())]
-    for name, pins in {
-        "waves": {"agent_waves": 0.02},
-        "all agents in disguise": {"agent_stealth": 1},
-        "both": {"agent_waves": 0.02, "agent_stealth": 1},
-    }.items():
+    waves, disguise = {"agent_waves": 0.02}, {"agent_stealth": 1.0}
+    for name, pins in {"waves": waves, "all agents in disguise": disguise, "both": waves | disguise}.items():
         changes = (paired_difference(scores(both[key], records="clicks", **calm | pins), usual[key]) for key in both)
         yield [name, *(with_interval(change, True) for change in changes)]
 
 
 def later() -> Rows:
-    def total(length: int) -> tuple[NDArray, NDArray]:
+    def total(length: int) -> tuple[NDArray, ...]:
         markets = pm.evaluate("pretrained", episode_length=length, episodes=2)["markets"]
-        return tuple(length * np.array([market[name] for market in markets]) for name in ("objective", "oracle"))  # type: ignore[return-value]
+        return tuple(length * np.array([market[name] for market in markets]) for name in ("objective", "oracle"))
 
     first, two, three = map(total, (100, 200, 300))
     early, late = first[0] / first[1], (three[0] - two[0]) / (three[1] - two[1])

@@ -1,5 +1,6 @@
 """Observation version 2, history, and the policies of the wide market."""
 
+import json
 from pathlib import Path
 
 import jax
@@ -161,3 +162,15 @@ def test_apg_learns_and_resumes():
         100,
     )
     assert again["log"][-1]["learning_rate"] == run["log"][-1]["learning_rate"]
+
+
+def test_version_2_and_the_wide_population_stay_as_they_were_released():
+    """Never regenerate these fixtures: stored policies and published scores rest on them."""
+    stored = json.loads((FIXTURES / "observation2/expected.json").read_text())
+    obs = observed(np.float32(stored["prices"]), np.float32(stored["traffic"]))
+    np.testing.assert_allclose(obs, stored["obs"], atol=1e-3)
+    np.testing.assert_allclose(pm.load_policy(FIXTURES / "observation2/apg.pkl")(obs), stored["action"], atol=1e-3)
+    markets = pm.sample_markets(512, split="heldout", population="wide")
+    assert {name: float(np.mean(np.float64(getattr(markets, name)))) for name in stored["means"]} == pytest.approx(
+        stored["means"], rel=1e-5
+    )

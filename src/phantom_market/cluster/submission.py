@@ -162,6 +162,7 @@ def _files_named(command: str, options: Mapping[str, Any], policies: list[str]) 
             for name in (*policies, *options.get("against", ()))
             if not isinstance(name, Named) and not name.startswith("baseline:")
         ]
+        named = [name for name in named if name != "pretrained" or os.path.isfile(name)]  # It goes with the package.
         named += [name for name in [options.get("markets", "")] if os.path.isfile(name)]
         return {name: input_file(name, "file") for name in named}
     files = named_files(options)

@@ -47,8 +47,8 @@ def _part_ranges(parts: Parts = ()) -> dict[str, Option]:
 
 def _brought_by_parts(named: Iterable[Named]) -> dict[str, Option]:
     parts = targets(named)
-    brought = field_options(parts) | _part_ranges(parts)
-    return {name: option for name, option in brought.items() if name not in (*field_options(), *_part_ranges())}
+    brought, ours = field_options(parts) | _part_ranges(parts), field_options() | _part_ranges()
+    return {name: option for name, option in brought.items() if name not in ours}
 
 
 SETTING_OPTIONS = {

@@ -10,6 +10,7 @@ from typing import Any
 from phantom_market.core.writes import StrPath
 from phantom_market.files.datasets import Dataset, load_dataset
 from phantom_market.files.markets import IN_MEMORY, Entry, as_columns, fingerprint, read_markets
+from phantom_market.files.pickles import PRETRAINED
 from phantom_market.files.reading import input_file
 from phantom_market.options.config import Config
 from phantom_market.options.world import parts_of
@@ -43,9 +44,9 @@ class Inputs:
 
 
 def weights_file(source: str, out: StrPath) -> StrPath:
-    """`--init_from` takes a `.pkl`, the run's `.json`, or the tag of a run in `--out`."""
+    """`--init_from` takes a `.pkl`, the run's `.json`, the tag of a run in `--out`, or `pretrained`."""
     guesses = Path(f"{source.removesuffix('.json')}.pkl"), Path(out) / f"{source}.pkl"
-    return next((path for path in guesses if path.is_file()), source)
+    return next((path for path in guesses if path.is_file()), PRETRAINED if source == "pretrained" else source)
 
 
 def named_files(options: Mapping[str, Any]) -> dict[str, Path]:
