@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -21,6 +22,9 @@ if "PHANTOM_TEST_HOME" not in os.environ:
     dead_end = socket.socket()  # A port of our own that refuses every connection.
     dead_end.bind(("127.0.0.1", 0))
     nowhere = f"http://127.0.0.1:{dead_end.getsockname()[1]}"
+    # For the processes that tests start; see the same call below.
+    Path(home, "sitecustomize.py").write_text("import gc\ngc.set_threshold(200_000)\n")
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), home]))
     os.environ.update(
         PHANTOM_TEST_HOME=home,
         JAX_PLATFORMS="cpu",
@@ -59,3 +63,9 @@ def the_product_starts_only_where_marked(request, monkeypatch):
 
     if not request.node.get_closest_marker("process"):
         monkeypatch.setattr(subprocess.Popen, "__init__", checked)
+
+
+@pytest.fixture
+def small_batches(monkeypatch):
+    """For evaluations of few markets, which would otherwise be padded to 512."""
+    monkeypatch.setattr("phantom_market.evaluation.rollouts.CHUNK", 64)

@@ -168,9 +168,9 @@ def test_the_python_calls_freeze_store_and_update(logs):
     assert agent.state["bad_actions"] == 2
 
 
-def test_a_run_resumes_in_either_phase(logs):
+def test_a_run_resumes_in_either_phase(logs, small_batches):
     options = {**TINY, "algo": "fmq", "dataset": logs, "tag": "f", "resume": True, "learning_starts": 0}
-    pm.train(**options, offline_steps=30, online_steps=0)
+    pm.train(**options, offline_steps=30, online_steps=0, selector="one_step")
     pm.train(**options, offline_steps=60)
     offline = read_policy_file("runs/f.pkl")["params"]["actor"]
     pm.train(**options, online_steps=30)
@@ -187,8 +187,11 @@ def test_a_run_resumes_in_either_phase(logs):
     act = jax.jit(policy)
     assert same(act(obs), act(obs))
     assert not same(act(obs, KEY), act(obs))
-    beam = pm.evaluate("runs/f.pkl", selector="beam")["score"]["mean"]
-    assert 0 < beam != run["final"]["heldout"]["mean"]
+    scores = {
+        pm.evaluate("runs/f.pkl", selector=name, n_markets=64)["score"]["mean"]
+        for name in ("one_step", "best_of_n", "beam")
+    }
+    assert (len(scores), min(scores) > 0) == (3, True)
     assert np.abs(model.standardise(record["params"]["scales"], pm.load_dataset(logs).observations).mean()) < 0.01
 
 

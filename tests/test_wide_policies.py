@@ -108,7 +108,7 @@ def test_a_wide_field_brings_version_2_wherever_it_is_set():
         pm.load_policy(FIXTURES / "format1/qtable.pkl")(np.zeros(LAYOUT.size(3)))
 
 
-def test_history_is_watched_and_not_scored():
+def test_history_is_watched_and_not_scored(small_batches):
     shop = {**WORLD, "markets": "single", "start_price": 40, "episodes": 300, "eta_ux": 0}
     plain, late = (pm.evaluate("baseline:static", **shop, history=n, trace=0) for n in (0, 30))
     prices = np.array(late["trace"]["prices"])
@@ -118,7 +118,7 @@ def test_history_is_watched_and_not_scored():
     assert late["score"]["mean"] == pytest.approx(plain["score"]["mean"], abs=0.02)
 
 
-def test_the_pretrained_policy_beats_climbing_which_beats_holding():
+def test_the_pretrained_policy_beats_climbing_which_beats_holding(small_batches):
     assert PRETRAINED.stat().st_size < 200_000
     ours = pm.evaluate("pretrained", n_markets=128, episodes=1, against=["baseline:climb", "baseline:static"])
     assert ours["on"] == "128 held-out wide markets"
