@@ -15,7 +15,9 @@ GROUPS = {
     "studies": ("studies", "figures"),
     "ray": ("studies", "ray_figures"),
     "fmq": ("data", "fmq_figures"),
-    "fits": ("data", "fit_figures"),
+    "fits": ("shop_data", "fit_figures"),
+    "pricing": ("shop_data", "pricing_figures"),
+    "known_shops": ("shop_data", "known_shop_figures"),
     "sb3": ("sb3", "figures"),
 }
 

@@ -49,6 +49,9 @@ _NAMES = {
     "fitting.kernels": ("fit_behaviour",),
     "fitting.auditing": ("audit",),
     "fitting.simulation": ("simulate",),
+    "pricing.pricer": ("Pricer",),
+    "advice.recommending": ("recommend",),
+    "advice.backtesting": ("backtest",),
     "results.page": ("report",),
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names}

@@ -1,5 +1,7 @@
 """The public names, for editors and type checkers. `__init__.py` loads them on first use."""
 
+from phantom_market.advice.backtesting import backtest as backtest
+from phantom_market.advice.recommending import recommend as recommend
 from phantom_market.cluster.jobs import Jobs as Jobs
 from phantom_market.cluster.submission import submit as submit
 from phantom_market.core.errors import InputError as InputError
@@ -42,6 +44,7 @@ from phantom_market.policies.base import View as View
 from phantom_market.policies.baselines import baseline as baseline
 from phantom_market.populations.classic import Ranges as Ranges
 from phantom_market.populations.sampling import sample_markets as sample_markets
+from phantom_market.pricing.pricer import Pricer as Pricer
 from phantom_market.results.page import report as report
 from phantom_market.shop.actions import action_towards as action_towards
 from phantom_market.shop.behaviour import Behaviour as Behaviour

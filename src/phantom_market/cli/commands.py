@@ -15,6 +15,7 @@ from phantom_market.market.parts.own import own_parts
 from phantom_market.options.option import Option, with_defaults
 
 _EVENT_LOG = "FILE", "an event log: CSV, Excel, JSON lines or Parquet"
+_SALES = "FILE", "order lines, or totals by period: CSV, Excel or Parquet"
 _JSON = {"json": Option(switch, "print JSON, and nothing else", False)}
 
 
@@ -170,7 +171,32 @@ def _fit_sales() -> Command:
         document = fit_sales(path, **_with_out(options, "markets.json"))
         say(f"{describe(document)}\nWrote {options['out']} and {document['fit']['plot']}")
 
-    return Command(SALES_OPTIONS, run, ("FILE", "rows of market, product, price and units: CSV, Excel or Parquet"))
+    return Command(SALES_OPTIONS, run, _SALES)
+
+
+def _recommend() -> Command:
+    """Write the next price list from a sales export."""
+    from phantom_market.advice.recommending import RECOMMEND_OPTIONS, describe, recommend
+
+    def run(path: str, options: dict[str, Any]) -> None:
+        document = recommend(path, **_with_out(options, "prices.csv"))
+        say(f"{describe(document)}\n{_written(options, 'out', 'report')}")
+
+    return Command(RECOMMEND_OPTIONS, run, _SALES)
+
+
+def _backtest() -> Command:
+    """Test the fit and a policy on the later periods of a sales export."""
+    from phantom_market.advice.backtesting import BACKTEST_OPTIONS, backtest, describe
+
+    def run(path: str, options: dict[str, Any]) -> None:
+        as_json = _take(options, _JSON)["json"]
+        document = backtest(path, **options)
+        say(
+            to_json(document) if as_json else f"{describe(document)}\n{_written(options, 'out', 'predictions')}".strip()
+        )
+
+    return Command(_JSON | BACKTEST_OPTIONS, run, _SALES)
 
 
 def _fit_behaviour() -> Command:
@@ -204,6 +230,11 @@ def _with_out(options: dict[str, Any], default: str) -> dict[str, Any]:
     return options
 
 
+def _written(options: dict[str, Any], *names: str) -> str:
+    paths = [str(options[name]) for name in names if options.get(name)]
+    return f"Wrote {' and '.join(paths)}" * bool(paths)
+
+
 def _take(options: dict[str, Any], own: dict[str, Option]) -> dict[str, Any]:
     """Removes from `options` those that only say how to print."""
     return with_defaults({name: options.pop(name) for name in own if name in options}, own)
@@ -223,6 +254,8 @@ COMMANDS: dict[str, Callable[[], Command]] = {
     "job fetch": _job("fetch", "Copy its results here."),
     "collect": _collect,
     "simulate": _simulate,
+    "recommend": _recommend,
+    "backtest": _backtest,
     "fit sales": _fit_sales,
     "fit behaviour": _fit_behaviour,
     "audit": _audit,

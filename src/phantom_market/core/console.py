@@ -10,8 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 
 def printable(text: str) -> str:
-    """Users' names stay text: a control character in one cannot drive the terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text)
+    """Users' names stay text: a control character cannot drive the terminal, and a letter that it lacks is escaped."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def say(text: str = "") -> None:
@@ -38,15 +39,22 @@ def counted(n: int, noun: str) -> str:
     return f"{n:,} {noun}{'' if n == 1 else 's'}"
 
 
+def amount(value: float) -> str:
+    """A quantity to three figures, or whole if it has more."""
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
 def wrapped(label: str, words: Sequence[str]) -> str:
     return textwrap.fill(" ".join(words), 100, initial_indent=label, subsequent_indent=" " * len(label))
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """Aligned columns, the first to the left and the others to the right."""
+def table(header: Sequence[str], rows: Sequence[Sequence[str]], words: int = 0) -> str:
+    """Aligned columns: the first and the last `words` to the left, and the others to the right."""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    aligned = [str.rjust if 0 < index < len(widths) - words else str.ljust for index in range(len(widths))]
     return "\n".join(
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in (header, *rows)
+        "  ".join(align(cell, width) for align, cell, width in zip(aligned, row, widths, strict=True)).rstrip()
+        for row in (header, *rows)
     )
 
 

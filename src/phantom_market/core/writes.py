@@ -7,13 +7,17 @@ import glob
 import json
 import math
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from phantom_market.core.errors import InputError, RunFailed
 
 StrPath = str | os.PathLike[str]
+
+# Endings that say what a file holds. Any other, or none, may name any result.
+_KINDS = r"\.([ct]sv|xlsx?|ods|parquet|jsonl?|toml|ya?ml|xml|html?|md|tex|pdf|docx|png|svg|jpe?g|np[yz]|pkl|zip|gz)"
 
 
 @contextlib.contextmanager
@@ -72,14 +76,28 @@ def plain(data: Any) -> Any:
     return str(data) if isinstance(data, str) else data  # A subclass would put its own name into a pickle.
 
 
-def output_file(path: StrPath, overwrite: bool) -> Path:
-    """`path`, once it is known that writing it loses nothing unasked."""
+def output_file(path: StrPath, overwrite: bool, endings: Sequence[str] = (), flag: str = "--out") -> Path:
+    """`path`, once it is known that writing it loses nothing unasked, and that its name promises no other kind."""
     path = Path(path)
     if path.is_dir():
-        raise InputError(f"--out is {path}, which is a folder, but a file is written. Add a file name.")
+        raise InputError(f"{flag} is {path}, which is a folder, but a file is written. Add a file name.")
+    if endings and (ending := path.suffix.lower()) not in endings and re.fullmatch(_KINDS, ending):
+        raise InputError(
+            f"{flag} is {path}, but what is written is {' or '.join(endings)}. Name it {path.with_suffix(endings[0])}."
+        )
     if path.exists() and not overwrite:
-        raise InputError(f"{path} exists, and is not replaced unasked. Choose another --out, or add --overwrite.")
+        raise InputError(f"{path} exists, and is not replaced unasked. Choose another {flag}, or add --overwrite.")
     return path
+
+
+def output_files(options: Mapping[str, Any], endings: Mapping[str, Sequence[str]], *inputs: Any) -> list[Any]:
+    """`output_file` for each option that `endings` names, or None. None may be another, or one of the `inputs`."""
+    taken, paths = {Path(path).resolve(): "an input" for path in inputs if isinstance(path, str | os.PathLike)}, []
+    for name, allowed in endings.items():
+        if options[name] and (other := taken.setdefault(Path(options[name]).resolve(), f"--{name}")) != f"--{name}":
+            raise InputError(f"--{name} is {options[name]}, but that file is also {other}. Choose another name.")
+        paths.append(options[name] and output_file(options[name], options["overwrite"], allowed, f"--{name}"))
+    return paths
 
 
 def output_folder(path: StrPath) -> Path:

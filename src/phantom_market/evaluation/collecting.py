@@ -36,7 +36,7 @@ def collect(policy: Any, **options: Any) -> Dataset:
     Actions are always stored as continuous ones.
     """
     own, world = split_options(with_markets_in_memory(options), OWN_OPTIONS, CODE_AGAIN | WORLD_OPTIONS)
-    out = own["out"] and output_file(own["out"], own["overwrite"])
+    out = own["out"] and output_file(own["out"], own["overwrite"], [".npz"])
     code = take_code(world)
     subject = find_subject(policy, code)
     chosen = choose_markets(subject, own["markets"], own["n_markets"], world | {"seed": own["seed"]})

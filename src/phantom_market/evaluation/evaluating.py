@@ -84,7 +84,7 @@ def evaluate(policy: Any, **options: Any) -> dict[str, Any]:
     per step. Every policy meets the same random numbers.
     """
     own, world = split_options(with_markets_in_memory(options), OWN_OPTIONS, _PASSED)
-    out, code = own["out"] and output_file(own["out"], own["overwrite"]), take_code(world)
+    out, code = own["out"] and output_file(own["out"], own["overwrite"], [".json"]), take_code(world)
     subjects = find_subjects(policy, code)
     rivals = (
         []

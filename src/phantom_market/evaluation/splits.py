@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _WORDS = {"train": "training", "validation": "validation", "heldout": "held-out"}
 _FEWEST_TO_SPLIT = 5
 _JITTERED_MARKETS = 1000
-# The standard error of a log valuation or log cv, where a file has no fit to take it from.
+# The standard error of a log valuation, cv or elasticity, where a file has no fit to take it from.
 _ASSUMED_ERROR = 0.1
 
 
@@ -153,7 +153,7 @@ def _divide(config: Config, entries: list[Entry]) -> dict[str, list[Entry]]:
 
 
 def _jittered(columns: Columns, entries: list[Entry], scale: float, rng: np.random.Generator) -> Columns:
-    """Valuations and their cvs, redrawn from each fit's sampling distribution."""
+    """Each market's own curve and its substitution, redrawn from its fit's sampling distribution."""
     n, n_products = columns["valuation"].shape
 
     def noted(name: str, default: float, low: float, high: float) -> np.ndarray:
@@ -169,9 +169,23 @@ def _jittered(columns: Columns, entries: list[Entry], scale: float, rng: np.rand
     first, second = np.moveaxis(rng.standard_normal((n, n_products, 2)).clip(-3, 3), -1, 0)
     correlation = noted("valuation_cv_correlation", 0.0, -1, 1)
     second = correlation * first + np.sqrt(1 - correlation**2) * second
-    return {
-        name: (columns[name] * np.exp(scale * noted(f"log_{name}_se", _ASSUMED_ERROR, 0, 0.5) * draw)).astype(
-            np.float32
-        )
-        for name, draw in (("valuation", first), ("valuation_cv", second))
+
+    def factor(name: str, draw: np.ndarray) -> np.ndarray:
+        return np.exp(scale * noted(f"log_{name}_se", _ASSUMED_ERROR, 0, 0.5) * draw)
+
+    moved = {
+        name: columns[name] * factor(name, draw) for name, draw in (("valuation", first), ("valuation_cv", second))
     }
+    third, fourth, fifth = rng.standard_normal((3, n, n_products)).clip(-3, 3)
+    if "demand" in columns:
+        is_elastic = (columns["demand"] == "elastic")[:, None]
+        moved = {name: np.where(is_elastic, columns[name], column) for name, column in moved.items()}
+        if "elasticity" in columns:
+            elasticity = (columns["elasticity"] * factor("elasticity", third)).clip(-1000, -0.001)
+            curvature = columns["curvature"] + scale * noted("curvature_se", 0.0, 0, 0.3) * fourth
+            for name, column in (("elasticity", elasticity), ("curvature", curvature.clip(-1, 0.999))):
+                moved[name] = np.where(is_elastic, column, columns[name])
+    if "substitution" in columns:
+        change = (scale * noted("substitution_se", 0.0, 0, 0.3) * fifth)[:, 0]
+        moved["substitution"] = (columns["substitution"] + change).clip(0, 0.899)
+    return {name: column.astype(np.float32) for name, column in moved.items()}

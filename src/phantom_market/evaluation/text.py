@@ -31,10 +31,6 @@ def describe(document: dict[str, Any], most_markets: int = 20) -> str:
             f"{rival['policy']} scores {with_interval(rival['score'])}. "
             f"The paired difference is {with_interval(rival['difference'], signed=True)}."
         )
-    if "historical" in document:
-        parts.append(
-            f"Within the fitted model, the shop's historical prices score {with_interval(document['historical'])}."
-        )
     if "vary" in document:
         rows = [[" ".join(f"{k}={v}" for k, v in cell["set"].items()), *figures(cell)] for cell in document["vary"]]
         if rival:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import difflib
 import functools
 import hashlib
 import math
@@ -14,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from phantom_market.core.console import warn
 from phantom_market.core.errors import InputError
 from phantom_market.core.named import Named, require_named_again, shipped_objects
 from phantom_market.core.rules import text
@@ -181,6 +183,10 @@ def _table_rows(path: Path, parts: Parts) -> list[tuple[str, Any]]:
     rows: list[dict[str, Any]] = [{} for _ in range(table.frame.height)]
     for column in table.frame.columns:
         stem, number = re.fullmatch(r"(.*?)[\s_-]*(\d*)", column, re.DOTALL).groups()  # type: ignore[union-attr]
+        if _is_remark(table.frame[column], stem or column, parts):
+            warn(f"{path}, column {column} holds text and is no field of a market, so it is passed over.")
+            continue
+        table.sole(column)
         try:
             name = _field_name(stem or column, parts)
             if number and (name not in (*per_product, "products") or int(number) < 1):
@@ -200,6 +206,13 @@ def _table_rows(path: Path, parts: Parts) -> list[tuple[str, Any]]:
         (place, {name: _gathered(place, name, cells) for name, cells in row.items()})
         for place, row in zip(places, rows, strict=True)
     ]
+
+
+def _is_remark(cells: Any, name: str, parts: Parts) -> bool:
+    """Whether a column has words, or nothing, under a name that is not a field's, even misspelt."""
+    is_near = difflib.get_close_matches(re.sub(r"[\s-]+", "_", name.strip().lower()), _names(parts), cutoff=0.7)
+    written = cells.drop_nulls().cast(str)
+    return not is_near and (written.is_empty() or bool(written.str.contains(r"\p{L}{2}").any()))
 
 
 def _gathered(place: str, name: str, cells: dict[int, Any]) -> Any:

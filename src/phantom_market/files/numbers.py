@@ -11,7 +11,7 @@ from phantom_market.files.tables import Table
 # How exports spell "no value".
 MISSING = ("na", "n/a", "#n/a", "nan", "null", "none", "-", "\u2013", "\u2014", "\\n")
 
-_CURRENCY = r"[A-Z]{0,2}\p{Sc}|\b[A-Z]{3}\b|^[A-Z]{3}|[A-Z]{3}$|kr\.?|zł|Kč|Fr\."
+CURRENCY = r"[A-Z]{0,2}\p{Sc}|\b[A-Z]{3}\b|^[A-Z]{3}|[A-Z]{3}$|kr\.?|zł|Kč|Fr\."
 _EXPONENT = r"([eE][-+]?\d+)?$"
 _WITH_POINT = r"^[-+]?((\d+|[1-9]\d{0,2}(,\d{2,3})*,\d{3})(\.\d*)?|\.\d+)" + _EXPONENT
 _WITH_COMMA = r"^[-+]?((\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?|,\d+)" + _EXPONENT
@@ -45,7 +45,7 @@ def _readings(cells: pl.Series) -> pl.DataFrame:
     bare = (
         pl.col("cell")
         .str.replace(r'^="(.*)"$', "$1")
-        .str.replace_all(_CURRENCY, "")
+        .str.replace_all(CURRENCY, "")
         .str.replace_all("[\\s'\u2019_%]", "")
         .str.replace_all("[\u2212\u2013]", "-")
         .str.replace(r"^\((.*)\)$", "-$1")

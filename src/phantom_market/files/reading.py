@@ -7,13 +7,14 @@ import os
 import string
 import tomllib
 from pathlib import Path
-from typing import Any
-
-import charset_normalizer
+from typing import TYPE_CHECKING, Any
 
 from phantom_market.core.errors import InputError
 from phantom_market.core.writes import StrPath
 from phantom_market.files.upgrade import upgrade
+
+if TYPE_CHECKING:
+    import charset_normalizer
 
 MAX_INPUT_BYTES = 2 * 1024**3
 
@@ -37,6 +38,8 @@ def input_file(path: StrPath, what: str) -> Path:
 
 def decode(data: bytes, path: StrPath) -> str:
     """Text as editors and spreadsheets save it: UTF-8, UTF-16 or Windows-1252, with or without a BOM."""
+    import charset_normalizer  # Here, so that a `Pricer` needs only NumPy.
+
     # The library judges prose, and takes a short table for Chinese in UTF-16, or UTF-8's euro sign for Windows-1252.
     # So UTF-16 without a BOM is allowed only with its zero bytes, and the readings are ranked as tables.
     encodings = ["utf_8", "cp1252", "utf_16", *["utf_16_le", "utf_16_be"] * (0 in data[:200])]

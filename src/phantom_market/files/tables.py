@@ -8,10 +8,11 @@ import dataclasses
 import io
 import json
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from phantom_market.core.console import warn
@@ -21,7 +22,7 @@ from phantom_market.files.reading import decode, input_file
 
 _SEPARATORS = (",", ";", "\t", "|")
 _HEAD_ROWS = 200
-_TOTAL = re.compile(r"(?i)(grand )?totals?:?|sum:?|summe:?|gesamt:?")
+TOTAL = r"(?i)(grand |sub-? ?)?totals?:?|sum:?|(zwischen|gesamt)?summe:?|gesamt:?"
 
 
 def plain_name(name: str) -> str:
@@ -36,26 +37,48 @@ class Table:
     frame: blank cells are null, and cells read from text are still text.
     lines: each row's number as an editor or a spreadsheet shows it.
     separator: a text file's, or "" for the other kinds.
+    twins: the names that several unlike columns had. The first is kept, but may not be used.
     """
 
     path: Path
     frame: pl.DataFrame
     lines: pl.Series
     separator: str = ""
+    twins: frozenset[str] = frozenset()
+
+    def take(self, rows: pl.Series, *columns: str) -> Table:
+        """The rows with these indices, of some columns or of all."""
+        frame = self.frame[list(columns)] if columns else self.frame
+        return dataclasses.replace(self, frame=frame[rows], lines=self.lines.gather(rows))
+
+    def sole(self, column: str) -> str:
+        """`column`, once it is known that no other had its name."""
+        if column in self.twins:
+            raise InputError(
+                f"{self.path} has two columns named {column!r}, but names must differ. Rename or drop one."
+            )
+        return column
 
     def place(self, row: int, column: str) -> str:
         return f"{self.path}, row {self.lines[int(row)]}, column {column}"
 
     def find(self, *names: str) -> str | None:
-        """The column with the first of `names` that the table has, in any spelling."""
-        columns = {plain_name(column): column for column in self.frame.columns}
-        exact = (name for name in names[:1] if name in self.frame.columns)
-        return next(exact, None) or next((columns[key] for key in map(plain_name, names) if key in columns), None)
+        """The column with the first of `names` that the table has, in any spelling. An empty one serves nothing."""
+        return next(iter(self.candidates(*names)), None)
+
+    def candidates(self, *names: str) -> Iterator[str]:
+        """Every such column, in the order of `names`."""
+        filled = [series.name for series in self.frame if series.null_count() < len(series)]
+        exact = [name for name in names[:1] if name in filled]
+        spelt = [column for key in map(plain_name, names) for column in filled if plain_name(column) == key]
+        return map(self.sole, dict.fromkeys(exact + spelt))
 
     def need(self, flag: str, given: str | None, usual: Sequence[str] = ()) -> str:
         """The column that `flag` names, or else one with a usual name."""
         if (found := self.find(*([given] if given else usual))) is None:
             wanted = f"no column {given!r}" if given else f"no column named {', '.join(usual[:3])} or the like"
+            if given and plain_name(given) in map(plain_name, self.frame.columns):
+                wanted = f"nothing in its column {given!r}"
             raise InputError(
                 f"{self.path} has {wanted}. Its columns are: {', '.join(self.frame.columns)}. Name one with {flag}."
             )
@@ -144,9 +167,16 @@ def _body(source: bytes, separator: str, offset: int, width: int) -> bytes:
     """Everything after the header, under numbered columns, with a spare one that catches cells beyond the last."""
     header = separator.join(map(str, range(width))).encode() + b"\n"
     body = b"".join([header, memoryview(source)[offset:]])
-    if separator.encode() + b' "' in body[: 2**16]:  # Typed by hand, with a space before a quoted cell.
-        body = body.replace(separator.encode() + b' "', separator.encode() + b'"')
-    return body
+    if b'"' not in body:
+        return body
+    # Polars wants every other quote to open a cell. An inch mark does not, nor does a quote after a space.
+    codes = np.frombuffer(body, np.uint8)
+    if np.isin(codes[np.flatnonzero(codes == ord('"'))[::2] - 1], list(f'{separator}\n"'.encode())).all():
+        return body
+    rewritten = io.StringIO()
+    rows = csv.reader(io.StringIO(body.decode()), delimiter=separator, skipinitialspace=True)
+    csv.writer(rewritten, delimiter=separator, lineterminator="\n").writerows(rows)
+    return rewritten.getvalue().encode()
 
 
 def _read_workbook(path: Path, expected: set[str]) -> Table:
@@ -176,9 +206,11 @@ def _matches(row: Sequence[str], expected: set[str]) -> int:
 
 def _header_row(path: Path, rows: list[list[str]], expected: set[str]) -> int:
     """The first row with the most expected names, or else the first that is as full as the rows usually are."""
-    widths = [
-        0 if row and row[0].startswith("#") and len(row[0]) > 1 else sum(bool(c.strip()) for c in row) for row in rows
-    ]
+
+    def is_comment(row: list[str]) -> bool:
+        return bool(row) and row[0].startswith("#") and len(row[0]) > 1 and _matches(row, expected) < 2
+
+    widths = [0 if is_comment(row) else sum(bool(cell.strip()) for cell in row) for row in rows]
     if not any(widths):
         raise InputError(f"{path} is empty, but a header and at least one row are needed. Add the data.")
     matches = [_matches(row, expected) if width else 0 for row, width in zip(rows, widths, strict=True)]
@@ -192,11 +224,14 @@ def _named(path: Path, body: pl.DataFrame, header: list[str], first_line: int, s
     """Gives `body` its header. A column without a name is dropped if it is empty or only counts the rows."""
     table = _tidy(path, body, first_line)
     names: dict[str, str] = {}
+    twins: set[str] = set()
     for index, (column, name) in enumerate(zip(body.columns, (name.strip() for name in header), strict=True)):
         if name:
-            if twin := next((other for other in names.values() if other.casefold() == name.casefold()), None):
-                raise InputError(f"{path} has two columns named {twin!r}, but names must differ. Rename or drop one.")
-            names[column] = name
+            twin = next((other for other in names if names[other].casefold() == name.casefold()), None)
+            if twin is None:
+                names[column] = name
+            elif not table.frame[twin].equals(table.frame[column]):
+                twins.add(names[twin])
         elif index and (filled := table.frame[column].is_not_null().arg_true()).len():
             raise InputError(
                 f"{path}, row {table.lines[filled[0]]}: {table.frame[column][filled[0]]!r} is in column {index + 1}, "
@@ -206,12 +241,12 @@ def _named(path: Path, body: pl.DataFrame, header: list[str], first_line: int, s
     # Exports that were joined together repeat their header, and one pasted from a chat has a fence.
     is_junk = frame.select(pl.all_horizontal(frame[name].eq_missing(name) for name in frame.columns)).to_series()
     is_junk |= frame.to_series().eq_missing("```")
-    if frame.height > 1 and _TOTAL.fullmatch(next((cell for cell in frame.row(-1) if cell), "")):
+    if frame.height > 1 and re.fullmatch(TOTAL, next((cell for cell in frame.row(-1) if cell), "")):
         warn(f"{path}, row {table.lines[-1]} looks like a row of totals, and is left out.")
         is_junk = is_junk.scatter(frame.height - 1, True)
     if is_junk.any():
-        return Table(path, frame.filter(~is_junk), table.lines.filter(~is_junk), separator)
-    return Table(path, frame, table.lines, separator)
+        return Table(path, frame.filter(~is_junk), table.lines.filter(~is_junk), separator, frozenset(twins))
+    return Table(path, frame, table.lines, separator, frozenset(twins))
 
 
 def _tidy(path: Path, frame: pl.DataFrame, first_line: int) -> Table:

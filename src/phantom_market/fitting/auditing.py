@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,11 +13,13 @@ from numpy.typing import NDArray
 
 from phantom_market.core import console
 from phantom_market.core.rules import switch, text
-from phantom_market.core.writes import StrPath, output_file, plain, replacing
+from phantom_market.core.writes import StrPath, output_files, plain
 from phantom_market.files.behaviours import load_behaviour
+from phantom_market.files.reading import read_json
 from phantom_market.fitting.event_options import EVENT_OPTIONS, skipped_lines
+from phantom_market.fitting.kernels import UNLABELLED
 from phantom_market.options.option import Option, documented, with_defaults
-from phantom_market.shop.behaviour import END, START
+from phantom_market.shop.behaviour import END, EVENTS, START
 from phantom_market.shop.sessions import class_kernels
 
 if TYPE_CHECKING:
@@ -45,29 +48,40 @@ def audit(path: StrPath, **options: Any) -> dict[str, Any]:
     from phantom_market.fitting.mixture import fit_mixture
 
     own = with_defaults(options, AUDIT_OPTIONS)
-    out = own["per_session"] and output_file(own["per_session"], own["overwrite"])
+    (out,) = output_files(own, {"per_session": [".csv"]}, path)
     kernels = class_kernels(load_behaviour(own["behaviour"]))
     log = read_events(path, own, with_labels=False)
     likelihoods, pattern = _patterns(log, kernels)
+    # Analytics tools write no row for a session without an event.
+    shows_empty = bool((log.transition == START * len(EVENTS) + END).any())
+    seen = np.ones(4) if shows_empty else 1 - kernels[:, START, END]
     is_possible = (likelihoods.max(axis=1) > 0)[pattern]
 
     def estimate(sessions: NDArray) -> Any:
         found, counts = np.unique(pattern[sessions], return_counts=True)
-        return fit_mixture(likelihoods[found], counts)
+        return fit_mixture(likelihoods[found], counts, seen)
 
     result: dict[str, Any] = {"alpha": None, "ci95": [0.0, 1.0], "sessions": len(log), "fits": False, "warning": None}
     result |= {"impossible_sessions": int((~is_possible).sum()), "days": [], "skipped": log.skipped, "notes": log.notes}
     problem: str | None = f"{(~is_possible).mean():.0%} of its sessions have a step that neither actor ever takes"
     if (~is_possible).mean() <= _MOST_IMPOSSIBLE:
         mixture, ends = estimate(is_possible)
-        problem = _misfit(log.counts(is_possible), kernels, mixture.weights)
-    if problem:
+        problem = _misfit(log.counts(is_possible), kernels, mixture.weights, shows_empty)
+    if _has_no_labels(own["behaviour"]):
+        result["warning"] = (
+            "No share is given, because these kernels were fitted to a log without labels: their people include its "
+            "agents, who would then pass for people. Fit them to a labelled sample, or leave out --behaviour."
+        )
+    elif problem:
         which = "these kernels" if own["behaviour"] else "the default kernels"
         result["warning"] = (
             f"No share is given, because {which} do not fit this log: {problem}. Check --mapping, or fit kernels to "
-            "a labelled sample with phantom fit behaviour." + f" {out} was not written." * bool(out)
+            "a labelled sample with phantom fit behaviour."
         )
-        return plain(result)
+    if result["warning"]:
+        return plain(result | {"warning": result["warning"] + f" {out} was not written." * bool(out)})
+    if not shows_empty:
+        log.notes.append("No session in the log is without an event. The share allows for those that left no row.")
 
     result |= {"alpha": mixture.alpha, "ci95": ends, "fits": True}
     result["willing_share"] = {"person": mixture.willing_people, "agent": mixture.willing_agents}
@@ -101,12 +115,13 @@ def _patterns(log: EventLog, kernels: NDArray) -> tuple[NDArray, NDArray]:
     return np.where(distinct < 30_000, np.exp(distinct / -1000.0), 0.0), pattern
 
 
-def _misfit(observed: NDArray, kernels: NDArray, weights: NDArray) -> str | None:
+def _misfit(observed: NDArray, kernels: NDArray, weights: NDArray, shows_empty: bool) -> str | None:
     """Compares where sessions went from each event with where the fitted mixture says that they go."""
     from scipy.special import chdtrc, xlogy
 
     visits = np.linalg.pinv(np.eye(END) - kernels[:, :END, :END])[:, START]
     flows = np.einsum("c,ce,cet->et", weights, visits, kernels[:, :END])
+    flows[START, END] *= shows_empty
     observed = observed[:END]
     expected = observed.sum(axis=1, keepdims=True) * flows / np.maximum(flows.sum(axis=1, keepdims=True), 1e-300)
     misplaced = 0.5 * np.abs(observed - expected).sum() / observed.sum()
@@ -117,14 +132,19 @@ def _misfit(observed: NDArray, kernels: NDArray, weights: NDArray) -> str | None
     return None
 
 
+def _has_no_labels(source: Any) -> bool:
+    """Whether a behaviour, or its file, says that it was fitted without them."""
+    document = read_json(source, "behaviour file") if isinstance(source, str | os.PathLike) else source
+    return isinstance(document, Mapping) and UNLABELLED in str(document.get("fit"))
+
+
 def _write_sessions(path: Path, log: EventLog, probabilities: NDArray) -> None:
     import polars as pl
 
-    # A spreadsheet would run an id that starts like a formula.
-    ids = log.ids.cast(pl.String).str.replace(r"^([=+\-@\t\r])", "'$1")
-    frame = pl.DataFrame({"sessionId": ids, "agent_probability": pl.Series(probabilities, nan_to_null=True)})
-    with replacing(path) as partial:
-        frame.write_csv(partial, float_precision=4)
+    from phantom_market.files.table_output import write_table
+
+    shares = pl.Series(probabilities.round(4), nan_to_null=True)
+    write_table(path, pl.DataFrame({"sessionId": log.ids.cast(pl.String), "agent_probability": shares}))
 
 
 def describe(result: Mapping[str, Any]) -> str:

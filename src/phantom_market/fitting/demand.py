@@ -1,241 +1,402 @@
-"""Demand curves for many series at once, by negative binomial likelihood, pooled towards each product.
+"""Demand in many series at once:
 
-A series is one product in one market. Its parameters are its log level, the curve's shape, and one
-coefficient for each control. Prices are relative to the series' median.
+    log mean units = base + curve(price) + controls . effects - substitution * log(appeal) + own level + shared level
+
+Units vary as negative binomial counts do. Each round makes this linear, and solves it for everything together: first
+for what the series share, with all that is a series' own eliminated, and then for that. So price, season and
+substitution are told apart even where they move together, and the intervals allow for all three.
 """
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import special
 
-from phantom_market.market.parts.normal import deviation, log_share_beyond
+from phantom_market._moved import keep_former_names
+from phantom_market.fitting import levels, pooling
+from phantom_market.fitting.curves import FLATTEST, STEEPEST, DemandModel
+from phantom_market.fitting.levels import Drift
+from phantom_market.fitting.panel import Block, Panel
+from phantom_market.fitting.pooling import Usual
+from phantom_market.market.parts.substitution import LEAST_APPEAL
 
-# Real demand bends the other way from ours, so a free fit would run into the tail where nobody buys.
-LEAST_WILLING = 0.2
-_LARGEST_CV = 2.0
-_BLOCK = 2**16
-_POOLING_ROUNDS, _MOST_STEPS = 4, 30
+# A series' parameters. The controls' effects follow.
+BASE, SIZE, BEND, CONTROLS = 0, 1, 2, 3
+SHAPE = slice(SIZE, CONTROLS)
 
-
-class Cells(NamedTuple):
-    """Rows that share a series, a price and their controls, summed. Sorted by series.
-
-    series: int (n,). price: (n,). controls: (n, K), standardised. rows, units, squares: (n,).
-    """
-
-    series: NDArray
-    price: NDArray
-    controls: NDArray
-    rows: NDArray
-    units: NDArray
-    squares: NDArray
-
-    def take(self, index: NDArray | slice) -> Cells:
-        return Cells(*(column[index] for column in self))
-
-
-class DemandModel(NamedTuple):
-    """`evaluate(shape (series, S), series (n,), price (n,))` gives the log of demand over that at the median
-    price (n,), and its derivatives (n, S). `centre` and `spread` are a weak prior on the shape."""
-
-    evaluate: Callable[[NDArray, NDArray, NDArray], tuple[NDArray, NDArray]]
-    centre: tuple[float, ...]
-    spread: tuple[float, ...]
-    lowest: tuple[float, ...]
-    highest: tuple[float, ...]
-
-
-def _hazard(z: NDArray) -> NDArray:
-    """The slope of log Phi."""
-    return np.exp(-0.5 * z * z - log_share_beyond(-z)) / np.sqrt(2 * np.pi)
-
-
-# The lowest z at the median price for each log elasticity: by LEAST_WILLING, or sooner by _LARGEST_CV.
-_FLOORS = np.linspace(1 / _LARGEST_CV - 1e-3, special.ndtri(LEAST_WILLING + 1e-4), 200)
-_FLOORS_AT = np.log((1 / _LARGEST_CV - _FLOORS) * _hazard(_FLOORS))
-
-
-def z_and_slope(shape: NDArray) -> tuple[NDArray, NDArray]:
-    """Willingness is Phi(z - slope * (price - 1)). `shape` is (how far z is above its floor, log -elasticity)."""
-    z = np.interp(shape[..., 1], _FLOORS_AT, _FLOORS) + shape[..., 0]
-    return z, np.exp(shape[..., 1]) / _hazard(z)
-
-
-def valuation_and_cv(shape: NDArray) -> tuple[NDArray, NDArray]:
-    """The market's own fields for a `shape`. The valuation is relative to the median price."""
-    z, slope = z_and_slope(shape)
-    return 1 + z / slope, 1 / (slope + z)
-
-
-def derivatives(function: Callable[[NDArray], tuple[NDArray, ...]], shape: NDArray) -> NDArray:
-    """(outputs, series, S), by central differences."""
-    steps = 1e-5 * np.eye(shape.shape[-1])
-    return np.stack([np.subtract(function(shape + step), function(shape - step)) / 2e-5 for step in steps], axis=-1)
-
-
-def _willing(shape: NDArray, series: NDArray, price: NDArray) -> tuple[NDArray, NDArray]:
-    z, (dz, dslope) = z_and_slope(shape)[0], derivatives(z_and_slope, shape)
-    here = -deviation(price, *(field[series] for field in valuation_and_cv(shape)))
-    log_share = log_share_beyond(-here)
-    hazard = np.exp(np.minimum(-0.5 * here * here - log_share, 20.0)) / np.sqrt(2 * np.pi)
-    jacobian = (hazard - _hazard(z)[series])[:, None] * dz[series] - (hazard * (price - 1))[:, None] * dslope[series]
-    return log_share - log_share_beyond(-z)[series], jacobian
-
-
-def _log_log(shape: NDArray, series: NDArray, price: NDArray) -> tuple[NDArray, NDArray]:
-    return shape[series, 0] * np.log(price), np.log(price)[:, None]
-
-
-WILLINGNESS = DemandModel(_willing, centre=(0.8, 0.5), spread=(1.5, 1.5), lowest=(0.0, -7.0), highest=(3.5, 4.5))
-LOG_LOG = DemandModel(_log_log, centre=(-1.5,), spread=(4.0,), lowest=(-100.0,), highest=(100.0,))
+_USUAL_SIZE, _USUAL_EFFECT = Usual(1.8, 1.5, 1.0, 0.5), Usual(0.0, 1.0, 0.25, 0.1)
+_SUBSTITUTION_SD, MOST_SUBSTITUTION = 0.4, 0.9
+# A row this many standard deviations from what the others predict starts to count less; and is wild.
+_DOUBTED, _WILD = 3.0, 6.0
+_WHOLE_STEPS, _MOST_ROUNDS = 5, 30
+_LOG_REACH = 12.0
 
 
 @dataclasses.dataclass
 class Fit:
-    """parameters: (series, D). covariance: (series, D, D), given any bound that binds. dispersion: (series,)."""
+    """parameters: (S, D). covariance: (S, D + 1, D + 1), of those and the series' substitution.
+
+    substitution, dispersion, drift: (S,). The variance of units is lump * mean + dispersion * mean^2, and drift is that
+    of the series' own level. usual_units: (S,), a period's at the median prices, over all levels and controls.
+    own_level, misfit: (n,); the latter in standard deviations. shared_level: (T,).
+    own_size: (S,), the size of the elasticity by the series' rows alone, times its precision `own_precision`.
+    """
 
     curve: DemandModel
     parameters: NDArray
     covariance: NDArray
+    substitution: NDArray
     dispersion: NDArray
+    drift: NDArray
+    usual_units: NDArray
+    own_level: NDArray
+    misfit: NDArray
+    shared_level: NDArray
+    own_size: NDArray
+    own_precision: NDArray
 
     @property
-    def shaping(self) -> slice:
-        return slice(1, 1 + len(self.curve.centre))
+    def shape(self) -> NDArray:
+        return self.parameters[:, SHAPE].T
 
-    def predict(self, series: NDArray, price: NDArray, controls: NDArray) -> tuple[NDArray, NDArray]:
-        """Mean units (n,), and the derivatives of their log (n, D). `series` must be sorted."""
-        own = self.parameters[series[0] : series[-1] + 1]
-        local = series - series[0]
-        bend, jacobian = self.curve.evaluate(own[:, self.shaping], local, price)
-        log_mean = own[local, 0] + bend + np.einsum("nk,nk->n", own[local, self.shaping.stop :], controls)
-        # The floor keeps one sale at an absurd price from bending the whole curve.
-        is_floored = log_mean < own[local, 0] - 12
-        log_mean = np.clip(log_mean, own[local, 0] - 12, 60.0)
-        return np.exp(log_mean), np.column_stack([np.ones(len(series)), jacobian * ~is_floored[:, None], controls])
+    def on_curve(self, series: NDArray, price: NDArray) -> NDArray:
+        """Demand at relative prices (..., len(series)), over that at the median price, before any substitution."""
+        each = np.broadcast_to(series, price.shape).ravel()
+        own, _ = self.curve.evaluate(self.shape, lambda values: values[..., each], price.ravel())
+        return np.exp(own.clip(-_LOG_REACH, _LOG_REACH)).reshape(price.shape)
 
+    def by_price(self, panel: Panel) -> NDArray:
+        """(n,): the log of what its own and its rivals' prices do to each row."""
+        own, crowding, _ = _price_terms(panel, self)
+        return own + self.substitution[panel.series] * crowding
 
-def blocks(n: int) -> Iterator[slice]:
-    return (slice(start, start + _BLOCK) for start in range(0, n, _BLOCK))
-
-
-def fit_demand(curve: DemandModel, cells: Cells, products: NDArray, rounds: int = _POOLING_ROUNDS) -> Fit:
-    """`products` (series,) says which series to pool. Empirical Bayes sets how strongly: thin series lean most."""
-    n_series, n_controls = len(products), cells.controls.shape[1]
-    rows, units = (np.bincount(cells.series, column, n_series) for column in (cells.rows, cells.units))
-    level = np.log((units + 0.1 * units[units > 0].min(initial=1.0)) / np.maximum(rows, 1))
-    default, vague = np.array([*curve.centre, *[0.0] * n_controls]), np.array([*curve.spread, *[1.0] * n_controls])
-    centre, spread = np.tile(default, (products.max() + 1, 1)), np.tile(vague, (products.max() + 1, 1))
-    parameters = np.column_stack([level, centre[products]])
-    fit = Fit(curve, parameters, np.zeros(0), np.full(n_series, 0.3))
-    for _ in range(rounds):
-        prior_mean = np.column_stack([level, centre[products]])
-        prior_precision = np.column_stack([np.full(n_series, 0.01), spread[products] ** -2])
-        _maximise(fit, cells, prior_mean, prior_precision)
-        fit.dispersion = _dispersion(fit, cells, products, rows)
-        centre, spread = _pool(
-            fit.parameters[:, 1:], fit.covariance[:, 1:, 1:], products, centre, spread, default, vague
+    def by_controls(self, panel: Panel) -> NDArray:
+        return sum(
+            (
+                effect[panel.series] * row
+                for effect, row in zip(self.parameters.T[CONTROLS:], panel.controls, strict=True)
+            ),
+            np.zeros(len(panel.series)),
         )
-        centre[:, : len(curve.centre)] = centre[:, : len(curve.centre)].clip(curve.lowest, curve.highest)
+
+    def by_time(self, panel: Panel) -> NDArray:
+        return self.parameters[panel.series, BASE] + self.own_level + self.shared_level[panel.period]
+
+    def predict(self, panel: Panel) -> NDArray:
+        """(n,): the mean units of the panel that was fitted, its hidden rows included."""
+        return np.exp(self.by_time(panel) + self.by_price(panel) + self.by_controls(panel))
+
+    def wild_rows(self, panel: Panel) -> NDArray:
+        """bool (n,): those that the fit has all but ignored, unless other markets had the same surprise."""
+        ratio = panel.units / self.predict(panel)
+        doubted = np.flatnonzero((self.misfit > _DOUBTED) & ((ratio > 2) | (ratio < 0.5)))
+        key = (
+            (panel.product[panel.series[doubted]].astype(np.int64) << 32)
+            + 2 * panel.period[doubted]
+            + (ratio[doubted] > 1)
+        )
+        _, which, counts = np.unique(key, return_inverse=True, return_counts=True)
+        is_wild = np.zeros(len(ratio), bool)
+        is_wild[doubted] = (self.misfit[doubted] > _WILD) & ((counts[which] < 3) | (panel.clock is None))
+        return is_wild
+
+
+class _Linear(NamedTuple):
+    """A block's part of one round's linear problem. Its columns are the D parameters, substitution, and the response.
+
+    gram: (series, D + 2, D + 2), their weighted products. columns, weighted: (D + 2, rows), kept only with a clock.
+    noise: (3, series), sums for the dispersion. drifting: (2, series), those for the own levels' size.
+    """
+
+    gram: NDArray
+    noise: NDArray
+    drifting: NDArray
+    drift: Drift | None = None
+    columns: NDArray | None = None
+    weighted: NDArray | None = None
+
+
+def fit_demand(curve: DemandModel, panel: Panel) -> Fit:
+    """Fits the rows whose units are known."""
+    fit, n_controls = _first_guess(curve, panel), len(panel.controls)
+    usual = [_USUAL_SIZE, Usual(curve.usual_bend, 0.8, 0.4, 0.3), *[_USUAL_EFFECT] * n_controls]
+    prior_mean = fit.parameters.copy()
+    prior_variance = np.tile([100.0, *(one.variance for one in usual)], (len(prior_mean), 1))
+    highest = np.maximum.reduceat(np.where(panel.units > 0, panel.price, 1.0), _starts(panel))
+    shared = _Shared(panel) if panel.clock else None
+    leverage, trust = np.zeros((2, len(panel.series)), np.float32)
+
+    for done in range(_MOST_ROUNDS):
+        # Whole steps would swing to and fro where the noise has heavy tails.
+        pace = 1.0 if done < _WHOLE_STEPS else 0.6
+        own, crowding, share = _price_terms(panel, fit)
+        _settle_usual_units(panel, fit, own + fit.substitution[panel.series] * crowding)
+        parts = [_linearise(panel, fit, block, crowding, share, leverage, trust) for block in panel.blocks]
+        del own, crowding, share
+        gram = np.concatenate([part.gram for part in parts])
+        precision = gram[:, :-2, :-2] + np.eye(len(usual) + 1) / prior_variance[:, None]
+        gradient = gram[:, :-2, -1] + (prior_mean - fit.parameters) / prior_variance
+        free = np.linalg.inv(precision)
+        is_held = _held_by_bounds(fit, gradient, highest)
+        held = np.linalg.inv(precision + 1e9 * is_held[:, None] * np.eye(len(usual) + 1))
+        if shared:
+            gradient -= shared.step(fit, parts, held, gradient, pace)
+
+        # What a series says of each parameter by itself, beyond a bound or not, is what it passes on to the others.
+        step = _times(held, gradient)
+        estimates = fit.parameters + np.where(is_held, _times(free, gradient), step)
+        variances = np.where(is_held, np.einsum("sii->si", free), np.einsum("sii->si", held))
+        own_precision = np.maximum(1 / variances - 1 / prior_variance, 0.0)
+        weighted = own_precision * prior_mean + (estimates - prior_mean) / variances
+        fit.own_precision, fit.own_size = own_precision[:, SIZE], weighted[:, SIZE]
+        for index, one in enumerate(usual, start=SIZE):
+            mean, prior_variance[:, index] = pooling.priors(
+                own_precision[:, index], weighted[:, index], panel.product, one
+            )
+            prior_mean[:, index] += pace * (mean - prior_mean[:, index])
+
+        step = _take_step(fit, pace * step, highest)
+        if shared:
+            shared.move_levels(fit, parts, step / pace, pace)
+        change = _settle_noise(panel, fit, parts, pace)
+        # An elasticity that is held at its bound is no more certain for that.
+        fit.covariance[:, :-1, :-1] = np.where(is_held[:, SIZE, None, None], free, held)
+        distance = np.quantile(np.einsum("si,sij,sj->s", step, precision, step), 0.9)
+        if done >= _WHOLE_STEPS and distance < 0.02 and change < 0.04 and (not shared or shared.has_settled):
+            break
+    if shared:
+        shared.widen(fit, parts)
     return fit
 
 
-def _pool(
-    estimates: NDArray,
-    covariance: NDArray,
-    products: NDArray,
-    centre: NDArray,
-    spread: NDArray,
-    default: NDArray,
-    vague: NDArray,
-) -> tuple[NDArray, NDArray]:
-    """Each product's centre and spread, from how far its series were drawn from the last ones, and on what evidence."""
-
-    def total(values: NDArray) -> NDArray:
-        return np.stack([np.bincount(products, column, len(centre)) for column in values.T], axis=1)
-
-    offsets = estimates - centre[products]
-    informed = np.clip(1 - np.einsum("sii->si", covariance) / spread[products] ** 2, 0, 1)
-    move = (total(offsets) / spread**2 + (default - centre) / vague**2) / (total(informed) / spread**2 + vague**-2)
-    scatter = total((offsets - informed * move[products]) ** 2) + 2 * (0.35 * vague) ** 2
-    pooled = np.maximum(np.sqrt(scatter / (np.maximum(total(informed) - 1, 0) + 2)), 0.1 * vague)
-    # A product sold in one market has nothing to lean on.
-    is_alone = (np.bincount(products, minlength=len(centre)) < 2)[:, None]
-    return np.where(is_alone, default, centre + move), np.where(is_alone, vague, pooled)
+def _times(matrices: NDArray, vectors: NDArray) -> NDArray:
+    return np.einsum("sij,sj->si", matrices, vectors)
 
 
-def _score(fit: Fit, cells: Cells, active: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-    """The log likelihood (series,), its gradient (series, D) and the information (series, D, D) of `active` series."""
-    n, d = fit.parameters.shape
-    likelihood, gradient, information = np.zeros(n), np.zeros((n, d)), np.zeros((n, d, d))
-    for block in blocks(len(cells.series)):
-        part = cells.take(block)
-        if not (wanted := active[part.series]).any():
-            continue
-        part = part if wanted.all() else part.take(wanted)
-        mean, jacobian = fit.predict(part.series, part.price, part.controls)
-        phi = fit.dispersion[part.series]
-        starts = np.flatnonzero(np.diff(part.series, prepend=-1))
-        which, damping = part.series[starts], 1 / (1 + phi * mean)
-        likelihood[which] += np.add.reduceat(
-            part.units * np.log(mean) + (part.units + part.rows / phi) * np.log(damping), starts
+def _starts(panel: Panel) -> NDArray:
+    return np.flatnonzero(np.diff(panel.series, prepend=-1))
+
+
+def _first_guess(curve: DemandModel, panel: Panel) -> Fit:
+    n_series, n, units = len(panel.product), len(panel.series), np.nan_to_num(panel.units)
+    # Capped, so that a wild row stands out from the start.
+    typical = np.exp(panel.total(np.log(np.where(units > 0, units, 1.0))) / np.maximum(panel.total(units > 0), 1))
+    total = panel.total(np.minimum(units, 8 * typical[panel.series])) + 0.1 * panel.lump
+    usual_units = total / np.maximum(panel.total(~np.isnan(panel.units)), 1)
+    parameters = np.zeros((n_series, CONTROLS + len(panel.controls)))
+    parameters[:, BASE], parameters[:, SHAPE] = np.log(usual_units), (_USUAL_SIZE.centre, curve.usual_bend)
+    width, each = parameters.shape[1] + 1, np.zeros(n_series)
+    return Fit(
+        curve,
+        parameters,
+        covariance=np.zeros((n_series, width, width)),
+        substitution=each,
+        dispersion=each + 0.3,
+        drift=each + 0.01,
+        usual_units=usual_units,
+        own_level=np.zeros(n),
+        misfit=np.where(units > 8 * typical[panel.series], np.inf, 0).astype(np.float32),
+        shared_level=np.zeros(len(panel.clock.periods) if panel.clock else 1),
+        own_size=each,
+        own_precision=each,
+    )
+
+
+def _held_by_bounds(fit: Fit, gradient: NDArray, highest: NDArray) -> NDArray:
+    """bool (S, D): the parameters that lie on a bound, and that `gradient` pushes beyond it."""
+    is_held = np.zeros(gradient.shape, bool)
+    for index, (low, high) in ((SIZE, (FLATTEST, STEEPEST)), (BEND, fit.curve.bends(fit.shape[0], highest))):
+        values = fit.parameters[:, index]
+        is_held[:, index] = np.where(gradient[:, index] < 0, values <= low + 1e-6, values >= high - 1e-6)
+    return is_held
+
+
+def _take_step(fit: Fit, step: NDArray, highest: NDArray) -> NDArray:
+    """Moves the parameters, not too far and within their bounds. Returns the step that was taken."""
+    reach = np.ones_like(step)
+    reach[:, BASE], reach[:, SIZE] = 2.0, 1 + fit.parameters[:, SIZE]
+    moved = fit.parameters + step / np.maximum(np.abs(step / reach).max(axis=1, keepdims=True), 1.0)
+    moved[:, SIZE] = moved[:, SIZE].clip(FLATTEST, STEEPEST)
+    moved[:, BEND] = moved[:, BEND].clip(*fit.curve.bends(moved[:, SIZE], highest))
+    step, fit.parameters = moved - fit.parameters, moved
+    return step
+
+
+def _price_terms(panel: Panel, fit: Fit) -> tuple[NDArray, NDArray, NDArray]:
+    """Each (n,): the log of the curve; minus the log of the shelf's appeal; and the row's share of that appeal."""
+    own = np.concatenate(
+        [fit.curve.evaluate(fit.shape[:, b.series], b.spread, panel.price[b.rows])[0] for b in panel.blocks]
+    ).clip(-_LOG_REACH, _LOG_REACH)
+    if (rivals := panel.rivals) is None:
+        return own, *[np.broadcast_to(0.0, own.shape)] * 2  # type: ignore[return-value]
+    usual = fit.usual_units[panel.series]
+    wanted = usual * np.exp(own)
+    total = np.bincount(rivals, wanted)
+    crowding = -np.log(np.maximum(total / np.bincount(rivals, usual), LEAST_APPEAL))
+    has_rivals = (np.bincount(panel.shelf) > 1)[panel.shelf][panel.series]
+    return own, crowding[rivals] * has_rivals, wanted / total[rivals] * has_rivals
+
+
+def _settle_usual_units(panel: Panel, fit: Fit, by_price: NDArray) -> None:
+    counts = ~np.isnan(panel.units) & (fit.misfit < _WILD)
+    sold = panel.total(np.where(counts, panel.units, 0.0))
+    exposure = panel.total(counts * np.exp(by_price))
+    fit.usual_units = np.maximum(sold, 0.1 * panel.lump) / np.where(exposure > 0, exposure, 1.0)
+
+
+def _linearise(
+    panel: Panel, fit: Fit, block: Block, crowding: NDArray, share: NDArray, leverage: NDArray, trust: NDArray
+) -> _Linear:
+    """It also updates the block's rows of `fit.misfit`, and of `leverage` and `trust`, which the next round uses."""
+    rows, series = block.rows, block.series
+    own, slopes = fit.curve.evaluate(fit.shape[:, series], block.spread, panel.price[rows])
+    substitution, lump, dispersion = (
+        block.spread(values[series]) for values in (fit.substitution, panel.lump, fit.dispersion)
+    )
+    controls, level = panel.controls[:, rows], fit.own_level[rows]
+    log_mean = (
+        own.clip(-_LOG_REACH, _LOG_REACH) + substitution * crowding[rows] + level + fit.shared_level[panel.period[rows]]
+    )
+    log_mean += block.spread(fit.parameters[series, BASE])
+    log_mean += (block.spread(fit.parameters[series, CONTROLS:].T) * controls).sum(axis=0)
+    is_known = ~np.isnan(panel.units[rows])
+    mean = np.exp(log_mean.clip(-40.0, 60.0)) / lump
+    units = np.where(is_known, panel.units[rows] / lump, mean)
+    residual, weights = units / mean - 1, is_known * mean / (1 + dispersion * mean)
+
+    # Each row is judged as if it had been left out, or a wild price would hide behind its own pull on the curve.
+    left = 1 - np.minimum(leverage[rows] * trust[rows], 0.95)
+    deviance = units * np.log(np.maximum(units, 1e-300) / mean)
+    deviance -= (units + 1 / dispersion) * np.log1p(dispersion * (units - mean) / (1 + dispersion * mean))
+    squared = np.maximum(2 * deviance, 1e-9) / (left * (left + leverage[rows]))
+    fit.misfit[rows], trust[rows] = np.sqrt(squared), np.minimum(_DOUBTED**2 / squared, 1.0) ** 2
+    counted = weights * trust[rows]
+    excess = counted * left * (np.minimum(weights * residual**2, 16 + 4 / mean) - left)
+    noise = block.total(np.stack([excess, counted * weights * left**2, is_known * trust[rows]]))
+
+    # Newton's weights, not Fisher's, which overshoot where a row sold several times its mean.
+    steeper = np.maximum((1 + dispersion * units) / (1 + dispersion * mean), 0.6)
+    counted, residual = counted * steeper, residual / steeper
+    columns = np.vstack(
+        [np.ones(len(mean)), slopes * (1 - substitution * share[rows]), controls, crowding[rows], residual + level]
+    )
+    drift, beyond, variance, drifting = None, columns, np.zeros(len(mean)), np.zeros((2, len(block.starts)))
+    if panel.clock:
+        years = panel.clock.periods[panel.period[rows]] / panel.clock.year
+        drift = Drift.of(block, years, fit.drift[series], counted)
+        smoothed = drift.smooth(columns)
+        beyond, variance = columns - smoothed, drift.variance
+    weighted, width = counted * beyond, len(columns)
+    gram, covariance = np.empty((len(block.starts), width, width)), fit.covariance[series]
+    for i in range(width):
+        gram[:, i, i:] = gram[:, i:, i] = block.total(weighted[i] * columns[i:]).T
+    for i in range(width - 2):
+        moved = (block.spread(covariance[:, i, :-1].T) * beyond[:-2]).sum(axis=0)
+        variance = variance + beyond[i] * moved
+        if drift:
+            drifting[1] -= block.total(smoothed[i] * counted * moved)
+    leverage[rows] = weights * variance
+    if not drift:
+        return _Linear(gram, noise, drifting)
+    drifting += block.total(np.stack([smoothed[-1] * weighted[-1], counted * drift.variance]))
+    return _Linear(gram, noise, drifting, drift, columns.astype(np.float32), weighted.astype(np.float32))
+
+
+def _settle_noise(panel: Panel, fit: Fit, parts: list[_Linear], pace: float) -> float:
+    """Updates the dispersions and the drifts. Returns how much the usual series' noise changed, as a share."""
+    excess, weight, rows = np.concatenate([part.noise for part in parts], axis=1)
+    before, poisson = fit.dispersion, panel.lump / fit.usual_units
+    # A series leans on the others as on ten rows of its own.
+    found = fit.dispersion + excess / (weight + 1e-12)
+    counts = rows / (1 + poisson / (np.maximum(found, 0) + 0.1)) ** 2
+    found = pooling.leaning(counts * found, counts, 10 * counts / (rows + 1e-9), panel.product).clip(1e-5, 20.0)
+    fit.dispersion = before + pace * (found - before)
+    if panel.clock and fit.covariance.any():
+        size, evidence = np.concatenate([part.drifting for part in parts], axis=1).clip(0.0)
+        fit.drift = pooling.leaning(fit.drift * size, evidence, 10.0, panel.product).clip(1e-5, 4.0)
+    return float(np.quantile(np.abs(np.log((fit.dispersion + poisson) / (before + poisson))), 0.9))
+
+
+class _Shared:
+    """What all series share: a level for each of T periods, and then the substitution in each of C categories."""
+
+    def __init__(self, panel: Panel) -> None:
+        assert panel.clock
+        self.panel, self.kernels = panel, levels.shared_kernels(panel.clock)
+        self.n_periods = n = len(panel.clock.periods)
+        # Categories without rivals need no value each, so they share one that nothing moves.
+        has_rivals = (np.bincount(panel.shelf) > 1)[panel.shelf]
+        self.column = n + np.unique(np.where(has_rivals, panel.category, -1), return_inverse=True)[1]
+        self.values = np.zeros(self.column.max() + 1)
+        self.last_step, self.sizes = 0 * self.values, np.full(len(self.kernels), 0.01)
+        self.covariance = np.zeros(0)
+
+    def _coupling(self, block: Block, part: _Linear) -> NDArray:
+        """(D + 2, series, T + C): the weighted products of a block's columns with those of the shared values."""
+        assert part.weighted is not None
+        table = levels.by_period(block, self.panel.period[block.rows], len(self.values), part.weighted)
+        table[:, np.arange(len(block.starts)), self.column[block.series]] = part.gram[:, :, -2].T
+        return table
+
+    def step(self, fit: Fit, parts: list[_Linear], inverse: NDArray, gradient: NDArray, pace: float) -> NDArray:
+        """Moves the shared values. Returns what a whole step takes from each series' `gradient`."""
+        n, size = self.n_periods, len(self.values)
+        information, evidence = np.zeros((size, size)), np.zeros(size)
+        roots = np.linalg.cholesky(inverse)
+        for block, part in zip(self.panel.blocks, parts, strict=True):
+            assert part.drift
+            table = self._coupling(block, part)
+            own = table[:-2].transpose(1, 0, 2)
+            whitened = (roots[block.series].transpose(0, 2, 1) @ own).reshape(-1, size)
+            information -= whitened.T @ whitened
+            information[:n, :n] += part.drift.information(block, self.panel.period[block.rows], n)
+            crossed = (self.column[block.series] == np.arange(n, size)[:, None]) @ table[-2]
+            information[n:] += crossed
+            information[:n, n:] += crossed[:, :n].T
+            evidence += table[-1].sum(axis=0)
+            evidence -= np.einsum("si,sig->g", _times(inverse[block.series], gradient[block.series]), own)
+        fixed = np.full(size - n, _SUBSTITUTION_SD**2)
+        mean, self.covariance, self.sizes = levels.shared_posterior(
+            self.kernels, self.sizes, fixed, information, evidence + information @ self.values
         )
-        gradient[which] += np.add.reduceat(jacobian * ((part.units - part.rows * mean) * damping)[:, None], starts)
-        weighted = jacobian * (part.rows * mean * damping)[:, None]
-        information[which] += np.add.reduceat(weighted[:, :, None] * jacobian[:, None, :], starts)
-    return likelihood, gradient, information
+        is_level = np.arange(size) < n
+        mean = levels.held_within(
+            mean, self.covariance, np.where(is_level, -np.inf, 0.0), np.where(is_level, np.inf, MOST_SUBSTITUTION)
+        )
+        self.last_step = mean - self.values
+        self.values = self.values + pace * self.last_step
+        fit.shared_level, fit.substitution = self.values[:n], self.values[self.column]
+        pull = [
+            block.total(part.weighted[:-2] * self.last_step[self.panel.period[block.rows]]).T  # type: ignore[index]
+            + part.gram[:, :-2, -2] * self.last_step[self.column[block.series], None]
+            for block, part in zip(self.panel.blocks, parts, strict=True)
+        ]
+        return np.concatenate(pull)
+
+    @property
+    def has_settled(self) -> bool:
+        return bool(np.abs(self.last_step[self.n_periods :]).mean() < 3e-3)
+
+    def move_levels(self, fit: Fit, parts: list[_Linear], step: NDArray, pace: float) -> None:
+        """Gives the series' own levels what is left, after their parameters and the shared values have moved."""
+        steps = np.column_stack([step, self.last_step[self.column]]).T
+        for block, part in zip(self.panel.blocks, parts, strict=True):
+            assert part.drift and part.columns is not None
+            left = part.columns[-1] - (part.columns[:-1] * block.spread(steps[:, block.series])).sum(axis=0)
+            level = part.drift.smooth((left - self.last_step[self.panel.period[block.rows]])[None])[0]
+            fit.own_level[block.rows] += pace * (level - fit.own_level[block.rows]).clip(-1.5, 1.5)
+
+    def widen(self, fit: Fit, parts: list[_Linear]) -> None:
+        """Adds the shared values' uncertainty to each series' covariance."""
+        for block, part in zip(self.panel.blocks, parts, strict=True):
+            follows = -fit.covariance[block.series, :-1, :-1] @ self._coupling(block, part)[:-2].transpose(1, 0, 2)
+            itself = self.column[block.series, None, None] == np.arange(len(self.values))
+            follows = np.concatenate([follows, itself], axis=1)
+            spread = (follows.reshape(-1, len(self.values)) @ self.covariance).reshape(follows.shape)
+            fit.covariance[block.series] += spread @ follows.transpose(0, 2, 1)
 
 
-def _maximise(fit: Fit, cells: Cells, prior_mean: NDArray, prior_precision: NDArray) -> None:
-    """Fisher scoring within the curve's bounds, with a step length for each series. It updates `fit`."""
-    n, d = fit.parameters.shape
-    low, high = np.full(d, -np.inf), np.full(d, np.inf)
-    low[fit.shaping], high[fit.shaping] = fit.curve.lowest, fit.curve.highest
-
-    def posterior(parameters: NDArray, active: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-        likelihood, gradient, information = _score(dataclasses.replace(fit, parameters=parameters), cells, active)
-        pull = prior_precision * (prior_mean - parameters)
-        penalty = 0.5 * np.sum(pull * (prior_mean - parameters), axis=1)
-        return likelihood - penalty, gradient + pull, information + prior_precision[:, :, None] * np.eye(d)
-
-    def covariance_given_bounds() -> NDArray:
-        free = ~(((fit.parameters <= low) & (gradient < 0)) | ((fit.parameters >= high) & (gradient > 0)))
-        both = free[:, :, None] & free[:, None, :]
-        return np.linalg.inv(np.where(both, information, np.eye(d))) * both
-
-    active, length = np.ones(n, bool), np.ones(n)
-    value, gradient, information = posterior(fit.parameters, active)
-    for _ in range(_MOST_STEPS):
-        step = np.einsum("sij,sj->si", covariance_given_bounds(), gradient)
-        if not (active := length * np.sum(step * gradient, axis=1) > 2e-3).any():
-            break
-        step *= (length / np.maximum(1, np.abs(step).max(axis=1)))[:, None]
-        tried = np.clip(fit.parameters + step, low, high)
-        found = posterior(tried, active)
-        is_better = active & (found[0] > value)
-        for kept, new in zip((fit.parameters, value, gradient, information), (tried, *found), strict=True):
-            kept[is_better] = new[is_better]
-        length = np.where(is_better, np.minimum(1, 2 * length), np.where(active, 0.25 * length, length))
-    fit.covariance = covariance_given_bounds()
-
-
-def _dispersion(fit: Fit, cells: Cells, products: NDArray, rows: NDArray) -> NDArray:
-    """phi in variance = mean + phi * mean^2, by moments. A series leans on its product's as on twenty rows."""
-    n, d = fit.parameters.shape
-    excess, weight = np.zeros(n), np.zeros(n)
-    inflation = rows / np.maximum(rows - d, 0.5 * rows + 1e-9)  # Fitted means lie closer to the data than true ones.
-    for block in blocks(len(cells.series)):
-        part = cells.take(block)
-        mean, _ = fit.predict(part.series, part.price, part.controls)
-        errors = part.squares - 2 * mean * part.units + part.rows * mean**2
-        damping = (1 + fit.dispersion[part.series] * mean) ** -2.0
-        excess += np.bincount(part.series, (inflation[part.series] * errors - part.rows * mean) * damping, n)
-        weight += np.bincount(part.series, part.rows * mean**2 * damping, n)
-    own, shared = excess / (weight + 1e-12), np.bincount(products, excess) / (np.bincount(products, weight) + 1e-12)
-    return np.clip((rows * own + 20 * shared[products]) / (rows + 20), 1e-5, 20.0)
+keep_former_names(__name__)

@@ -13,16 +13,13 @@ from numpy.typing import NDArray
 
 from phantom_market.core.errors import InputError
 from phantom_market.core.writes import StrPath
+from phantom_market.files.numbers import read_numbers
 from phantom_market.files.tables import Table, plain_name, read_table
 from phantom_market.files.times import read_times
+from phantom_market.fitting.event_columns import USUAL_EVENTS, USUAL_NAMES, event_names, flattened, session_ids
 from phantom_market.shop.behaviour import BUYING, END, EVENTS, START
 
-_USUAL_NAMES = {
-    "session": ("sessionId", "session", "visit_id", "sid", "user_session"),
-    "event": ("eventName", "event", "event_type", "type", "action"),
-    "time": ("ts", "timestamp", "time", "event_time", "datetime", "created_at", "date"),
-    "label": ("is_agent", "actor_type", "actor", "is_bot"),
-}
+_IDLE_MINUTES = 30
 _LABELS = dict.fromkeys(
     ("1", "1.0", "true", "t", "yes", "y", "agent", "bot", "ai", "ai_agent", "llm", "wahr", "vrai"), 1
 )
@@ -65,18 +62,16 @@ class EventLog:
 
 def read_events(path: StrPath, options: Mapping[str, Any], with_labels: bool) -> EventLog:
     """`options` are `EVENT_OPTIONS`."""
-    known = [name for role, names in _USUAL_NAMES.items() for name in (*names, options.get(role)) if name]
-    table = _flattened(read_table(path, "event log", known))
-    session, event = (table.need(f"--{role}", options[role], _USUAL_NAMES[role]) for role in ("session", "event"))
+    known = [name for role, names in USUAL_NAMES.items() for name in (*names, options.get(role)) if name]
+    table, notes = flattened(read_table(path, "event log", known), options), list[str]()
     time, label = (
-        table.need(f"--{role}", options[role]) if options.get(role) else table.find(*_USUAL_NAMES[role])
+        table.need(f"--{role}", options[role]) if options.get(role) else table.find(*USUAL_NAMES[role])
         for role in ("time", "label")
     )
-    label = label if with_labels else None
-    names = table.frame[event].cast(pl.String)
-    codes = _event_codes(path, names, options["mapping"] or {})
-    has_session = table.frame[session].is_not_null()
-    skipped = {"no event name": names.null_count(), "no session": int((codes.is_not_null() & ~has_session).sum())}
+    ids, are_visitors = session_ids(table, options["session"], bool(time))
+    names = event_names(table, options["event"])
+    codes = _event_codes(path, names, options["mapping"], notes)
+    skipped = {"no event name": names.null_count(), "no session": int((codes.is_not_null() & ids.is_null()).sum())}
     unknown = (
         names.filter(codes.is_null())
         .drop_nulls()
@@ -88,55 +83,41 @@ def read_events(path: StrPath, options: Mapping[str, Any], with_labels: bool) ->
         "other events": int(unknown["count"][10:].sum())
     }
 
-    keep = codes.is_not_null() & has_session
-    table = Table(
-        table.path, table.frame[list(dict.fromkeys(filter(None, (session, time, label))))], table.lines, table.separator
-    )
-    if not keep.all():
-        table, codes = (
-            dataclasses.replace(table, frame=table.frame.filter(keep), lines=table.lines.filter(keep)),
-            codes.filter(keep),
-        )
+    label, ties = label if with_labels else None, list(table.candidates(*USUAL_NAMES["tiebreak"]))
+    table = dataclasses.replace(table, frame=table.frame.select(*dict.fromkeys(filter(None, (time, label))), *ties))
+    if not (keep := codes.is_not_null() & ids.is_not_null()).all():
+        frame = table.frame.filter(keep) if table.frame.width else table.frame
+        table = dataclasses.replace(table, frame=frame, lines=table.lines.filter(keep))
+        codes, ids = codes.filter(keep), ids.filter(keep)
     del names
     times, has_dates = read_times(table, time, options["date_order"]) if time else (table.lines, False)
-    notes = (
-        []
-        if has_dates
-        else [f"{f'Column {time} holds no dates' if time else 'No column holds times'}, so there is no share per day."]
-    )
+    if not time:
+        notes.append("No column holds times, so events are taken in the file's order. --time can name one.")
+    if not has_dates:
+        notes.append("The log has no dates, so there is no share per day.")
     skipped["no time"] = times.null_count()
-    rows = pl.DataFrame(
-        {"id": table.frame[session], "time": times, "event": codes, "label": _labels(table, label)}
-    ).drop_nulls("time")
-    del table, times
+    rows = pl.DataFrame({"id": ids, "time": times, "event": codes, "label": _labels(table, label)})
+    rows = rows.with_columns(pl.Series(f"tie_{k}", read_numbers(table, name)) for k, name in enumerate(ties))
+    rows = rows.drop_nulls("time")
+    del table, times, ids
     if not rows.height:
         raise InputError(f"{path} has no event with a session and a time. Check --session and --time.")
+    if are_visitors:
+        rows = _cut_into_sessions(path, rows, has_dates, notes)
     return _sessions(rows, has_dates, {reason: n for reason, n in skipped.items() if n}, notes)
 
 
-def _flattened(table: Table) -> Table:
-    """Where each line holds a session with a list of its events, one row for each event."""
-    nested = [
-        name
-        for name, kind in table.frame.schema.items()
-        if isinstance(kind, pl.List) and isinstance(kind.inner, pl.Struct)
-    ]
-    if not nested:
-        return table
-    column = "events" if "events" in nested else nested[0]
-    rows = table.frame.with_columns(table.lines.alias("\0line")).explode(column, empty_as_null=True)
-    events = rows[column].struct.unnest()
-    for name in rows.columns:
-        if name in events.columns:  # The event's own value goes before its session's.
-            events = events.with_columns(events[name].cast(pl.String).fill_null(rows[name].cast(pl.String)))
-        elif name not in (column, "\0line"):
-            events = events.with_columns(rows[name])
-    return Table(table.path, events, rows["\0line"])
+def _cut_into_sessions(path: StrPath, rows: pl.DataFrame, has_dates: bool, notes: list[str]) -> pl.DataFrame:
+    if not has_dates:
+        raise InputError(f"{path} has no column of sessions, and no dates to make them from. Name one with --session.")
+    notes.append(f"No column names a session, so a visitor's ends after {_IDLE_MINUTES} minutes without an event.")
+    begins = (pl.col("time").diff() > 60 * _IDLE_MINUTES).fill_null(True)
+    return rows.with_columns(id=pl.format("{}.{}", "id", begins.cum_sum().over("id", order_by="time")))
 
 
-def _event_codes(path: StrPath, names: pl.Series, mapping: Mapping[str, str]) -> pl.Series:
+def _event_codes(path: StrPath, names: pl.Series, mapping: Mapping[str, str] | None, notes: list[str]) -> pl.Series:
     ours = {plain_name(event): code for code, event in enumerate(EVENTS)}
-    ours |= {plain_name(theirs): EVENTS.index(event) for theirs, event in mapping.items()}
+    ours |= {plain_name(theirs): EVENTS.index(event) for theirs, event in (mapping or USUAL_EVENTS).items()}
     found = names.drop_nulls().unique().sort().to_list()
     codes = {name: ours[plain_name(name)] for name in found if plain_name(name) in ours}
     if not set(codes.values()) - {START, END}:
@@ -144,12 +125,16 @@ def _event_codes(path: StrPath, names: pl.Series, mapping: Mapping[str, str]) ->
             f"No event in {Path(path)} has a known name. It has: {', '.join(found[:12]) or 'none'}. Map them to "
             f"{', '.join(EVENTS[1:END])}, as in --mapping {found[0] if found else 'click'}=view_item_page."
         )
+    if not mapping and (
+        taken := [f"{n}={EVENTS[c]}" for n, c in codes.items() if plain_name(n) != plain_name(EVENTS[c])]
+    ):
+        notes.append(f"Events were named as by --mapping {','.join(taken)}.")
     return names.replace_strict(codes, default=None, return_dtype=pl.Int8)
 
 
 def _labels(table: Table, column: str | None) -> pl.Series:
     if column is None:
-        return pl.repeat(None, table.frame.height, dtype=pl.Int8, eager=True)
+        return pl.repeat(None, len(table.lines), dtype=pl.Int8, eager=True)
     cells = table.frame[column].cast(pl.String)
     found = {cell: _LABELS.get(cell.lower()) for cell in cells.drop_nulls().unique().to_list()}
     if bad := [
@@ -162,12 +147,24 @@ def _labels(table: Table, column: str | None) -> pl.Series:
     return cells.replace_strict(found, default=None, return_dtype=pl.Int8)
 
 
+def _in_order(rows: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
+    """By session and time. Events at one instant keep the file's order, or its reverse if the newest come first."""
+    steps = np.diff(rows["time"].to_numpy().astype(float))
+    is_newest_first = np.sum(steps < 0) > 3 * np.sum(steps > 0)
+    keys = ["number", "time", *(name for name in rows.columns if name.startswith("tie_"))]
+    rows = (rows.reverse() if is_newest_first else rows).sort(keys, maintain_order=True)
+    is_tied = pl.all_horizontal(pl.col(name) == pl.col(name).shift() for name in keys)
+    if tied := rows.select(is_tied.sum()).item():
+        order = "the reverse of the file's order, which is newest first" if is_newest_first else "the file's order"
+        notes.append(f"{tied:,} events have the same time as another of their session, and are taken in {order}.")
+    return rows
+
+
 def _sessions(rows: pl.DataFrame, has_dates: bool, skipped: dict[str, int], notes: list[str]) -> EventLog:
     # Sessions are numbered as they first appear, which needs no sorting of their ids.
     first = rows.with_row_index("row").select(pl.col("row").first().over("id")).to_series().to_numpy()
     numbers = (np.cumsum(first == np.arange(len(first)), dtype=np.int32) - 1)[first]
-    # Events at the same instant keep the file's order.
-    rows = rows.with_columns(number=numbers).sort("number", "time", maintain_order=True)
+    rows = _in_order(rows.with_columns(number=numbers), notes)
     number, event, label = (
         rows["number"].to_numpy().astype(np.int32),
         rows["event"].to_numpy(),

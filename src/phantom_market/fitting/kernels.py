@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 
 from phantom_market.core.errors import InputError
 from phantom_market.core.rules import POSITIVE, ListOf, Number, choice, switch, text
-from phantom_market.core.writes import StrPath, output_file, write_json
+from phantom_market.core.writes import StrPath, output_files, write_json
 from phantom_market.files.upgrade import FORMAT
 from phantom_market.fitting.event_options import EVENT_OPTIONS, skipped_lines
 from phantom_market.options.option import Option, assignments, documented, with_defaults
 from phantom_market.shop.behaviour import ACTORS, BUYING, DEFAULT_BEHAVIOUR, END, EVENTS, PURCHASE, START, Behaviour
+
+UNLABELLED = "The log has no labels, so every session is taken for a person's."
 
 
 def shares_rule(name: str, raw: Any) -> tuple[float, float]:
@@ -51,12 +53,12 @@ def fit_behaviour(path: StrPath, **options: Any) -> dict[str, Any]:
     from phantom_market.fitting.event_log import read_events
 
     own = with_defaults(options, BEHAVIOUR_OPTIONS)
-    out = own["out"] and output_file(own["out"], own["overwrite"])
+    (out,) = output_files(own, {"out": [".json"]}, path)
     log = read_events(path, own, with_labels=True)
     labels, notes = log.is_agent, list(log.notes)
     if (labels < 0).all():
         labels = np.zeros_like(labels)
-        notes.append("The log has no labels, so every session is taken for a person's.")
+        notes.append(UNLABELLED)
     elif unlabelled := int((labels < 0).sum()):
         notes.append(f"{unlabelled:,} sessions have no label, and are not used.")
 

@@ -27,9 +27,11 @@ class Mixture(NamedTuple):
         return np.array([(1 - a) * (1 - people), (1 - a) * people, a * (1 - agents), a * agents])
 
 
-def _best_given(alpha: float, likelihoods: NDArray, counts: NDArray) -> tuple[float, Mixture]:
-    """The highest log likelihood with `alpha` fixed. It is concave in the two willing shares."""
+def _best_given(alpha: float, likelihoods: NDArray, counts: NDArray, seen: NDArray) -> tuple[float, Mixture]:
+    """The highest log likelihood with `alpha` fixed, over the two willing shares."""
     total = counts.sum()
+    # A last pattern with a negative count divides each likelihood by the chance of being seen at all.
+    likelihoods, counts = np.vstack([likelihoods, seen]), np.append(counts, -total)
     gains = np.stack(
         [(1 - alpha) * (likelihoods[:, 1] - likelihoods[:, 0]), alpha * (likelihoods[:, 3] - likelihoods[:, 2])]
     )
@@ -46,14 +48,18 @@ def _best_given(alpha: float, likelihoods: NDArray, counts: NDArray) -> tuple[fl
     return -found.fun * total, Mixture(alpha, *found.x.tolist())
 
 
-def fit_mixture(likelihoods: NDArray, counts: NDArray) -> tuple[Mixture, list[float]]:
-    """The estimate, and a 95% profile-likelihood interval for its `alpha`, which stays honest at 0 and 1."""
+def fit_mixture(likelihoods: NDArray, counts: NDArray, seen: NDArray | None = None) -> tuple[Mixture, list[float]]:
+    """The estimate, and a 95% profile-likelihood interval for its `alpha`, which stays honest at 0 and 1.
+
+    `seen` (4,) is each class's chance of being in the log, where that is not 1.
+    """
+    seen = np.ones(4) if seen is None else seen
 
     def profile(alpha: float) -> float:
-        return _best_given(alpha, likelihoods, counts)[0]
+        return _best_given(alpha, likelihoods, counts, seen)[0]
 
     inner = optimize.minimize_scalar(lambda alpha: -profile(alpha), bounds=(0, 1), options={"xatol": 1e-5}).x
-    peak, best = max(_best_given(alpha, likelihoods, counts) for alpha in (0.0, float(inner), 1.0))
+    peak, best = max(_best_given(alpha, likelihoods, counts, seen) for alpha in (0.0, float(inner), 1.0))
 
     def limit(edge: float) -> float:
         if profile(edge) >= peak - _DROP:

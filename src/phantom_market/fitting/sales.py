@@ -1,4 +1,4 @@
-"""`fit_sales`: a markets file from rows of market, product, price and units, with how far to trust it."""
+"""`fit_sales`: a markets file from a sales export, with how far to trust it."""
 
 from __future__ import annotations
 
@@ -6,24 +6,22 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from phantom_market.core import console
-from phantom_market.core.rules import ListOf, choice, switch, text
-from phantom_market.core.writes import StrPath, output_file, plain, write_json
+from phantom_market.core.rules import Number, switch, text
+from phantom_market.core.writes import StrPath, output_files, plain, write_json
 from phantom_market.files.upgrade import FORMAT
+from phantom_market.fitting.sales_options import FITTING_OPTIONS
 from phantom_market.options.option import Option, documented, with_defaults
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-SALES_OPTIONS = {
-    "market": Option(text, "the column that names the market or store"),
-    "product": Option(text, "the column that names the product"),
-    "price": Option(text, "the column of prices"),
-    "units": Option(text, "the column of units sold"),
-    "cost": Option(text, "the column of unit costs, or one number"),
-    "margin_percent": Option(text, "the column of margins as a percentage of the price, or one number"),
-    "controls": Option(ListOf(text, True, True), "columns of numbers that also move demand, such as promotions", ()),
-    "decimal": Option(choice("point", "comma"), "the decimal mark, where the file leaves it in doubt"),
+    from phantom_market.fitting.fitted import Fitted
+
+SALES_OPTIONS = FITTING_OPTIONS | {
+    "alpha": Option(Number(0, 0.99), "agents' share of visits, added to the people's; phantom audit estimates it", 0.0),
     "out": Option(text, "the markets file to write"),
     "plot": Option(text, "the .png or .svg of data and curves (default: beside --out)"),
     "overwrite": Option(switch, "replace those files if they exist", False),
@@ -36,54 +34,76 @@ def fit_sales(path: StrPath, **options: Any) -> dict[str, Any]:
 
     `options` are the flags of `phantom fit sales`. Columns with usual names are found unaided.
     """
-    from phantom_market.fitting.fitted_markets import fit_series, market_entries, overall_notes
+    from phantom_market.fitting.fitted_markets import check_size, fit_series, market_entries, overall_notes
     from phantom_market.fitting.sales_table import read_sales
-    from phantom_market.results import plots
 
     own = with_defaults(options, SALES_OPTIONS)
-    out = own["out"] and output_file(own["out"], own["overwrite"])
-    plot = own["plot"] or (out and out.with_suffix(".png"))
-    if plot:
-        plots.kind_of(output_file(plot, own["overwrite"]))
+    own["plot"] = own["plot"] or (own["out"] and Path(own["out"]).with_suffix(".png"))
+    out, plot = output_files(own, {"out": [".json"], "plot": [".png", ".svg"]}, path)
     sales = read_sales(path, own)
-    fitted = fit_series(sales)
+    check_size(sales)
+    fitted = fit_series(sales, own["demand"])
+    sales, entries = fitted.sales, market_entries(fitted.sales, fitted, own["alpha"])
+    if lacking := fitted.series["cost"].null_count():
+        whose = f"{console.counted(lacking, 'product')} without a cost" if sales.has_costs else "each product"
+        sales.tally.notes.append(
+            f"The unit_cost of {whose} is taken as its lowest price. Give costs with --cost or --margin_percent."
+        )
+    if smaller := [entry["fit"]["scale"] for entry in entries if entry["fit"]["scale"] < 1]:
+        sales.tally.notes.append(
+            f"{console.counted(len(smaller), 'market')} would pass the limit on traffic. Their units and money are "
+            f"fit.scale times the real ones, and at least {min(smaller):.2g} times."
+        )
     notes = {"source": Path(path).name, **overall_notes(sales, fitted), "plot": plot}
-    document = plain({"format": FORMAT, "fit": notes, "markets": market_entries(sales, fitted)})
+    document = plain({"format": FORMAT, "fit": notes}) | {"markets": entries}
     if out:
         write_json(out, document)
     if plot:
-        plots.save(plots.demand_curves(fitted.examples(sales)), plot)
+        from phantom_market.results import plots
+
+        plots.save(plots.demand_curves(_examples(fitted)), plot)
     return document
+
+
+def _examples(fitted: Fitted, most: int = 9) -> list[dict[str, Any]]:
+    """Data and curve for the largest series, of as many different products as possible."""
+    import polars as pl
+
+    ranked = fitted.series.sort("rows", "total", descending=True, maintain_order=True)
+    turns = ranked.with_columns(turn=pl.int_range(pl.len()).over("product")).sort("turn", maintain_order=True)
+    sales, units, found = fitted.sales, fitted.at_usual_level(), []
+    for one in turns.head(most).sort("series").iter_rows(named=True):
+        first, last = np.searchsorted(sales.series, [one["series"], one["series"] + 1])
+        rows, grid = slice(first, last, 1 + (last - first) // 400), np.linspace(one["price_low"], one["price_high"], 60)
+        curve = fitted.fit.on_curve(np.full(len(grid), one["series"]), grid / one["median_price"])
+        found.append(
+            {
+                "title": f"{sales.markets[one['market']]} / {sales.products[one['product']]}",
+                "prices": fitted.panel.price[rows] * one["median_price"],
+                "units": units[rows],
+                "grid": grid,
+                "curve": curve * fitted.fit.usual_units[one["series"]],
+            }
+        )
+    return found
 
 
 def describe(document: Mapping[str, Any], most: int = 30) -> str:
     """A fit as text."""
+    from phantom_market.fitting.tally import Tally, understood
+
     notes, markets = document["fit"], document["markets"]
-    columns = ", ".join(
-        f"{role}={','.join(c) if isinstance(c, list) else c}" for role, c in notes["columns"].items() if c
-    )
-    lines = [
-        f"Fitted {console.counted(notes['series'], 'demand curve')} in {console.counted(len(markets), 'market')} "
-        f"from {console.counted(notes['rows'], 'row')} ({columns}).",
-        *(
-            f"Not used: {console.counted(found['rows'], 'row')} with {reason}, the first being row "
-            f"{found['first_row']}."
-            for reason, found in notes["not_used"].items()
-        ),
-        *notes["notes"],
-        "",
-    ]
     series = [
-        (
-            market["name"],
-            product,
-            market["fit"]["elasticity"][j],
-            market["fit"]["elasticity_ci95"][j],
-            market["fit"]["flags"][j],
-        )
+        (market["name"], product, *(market["fit"][key][j] for key in ("elasticity", "elasticity_ci95", "flags")))
         for market in markets
         for j, product in enumerate(market["products"])
-        if market["fit"]["rows"][j]
+        if market["popularity"][j]
+    ]
+    lines = [
+        *understood(notes.get("read_as", ""), notes["columns"], Tally(notes["notes"], notes["not_used"])),
+        "",
+        f"Fitted {console.counted(notes['series'], notes.get('demand', 'normal') + ' demand curve')} in "
+        f"{console.counted(len(markets), 'market')}.",
     ]
     if len(series) <= most:
         rows = [
@@ -94,14 +114,45 @@ def describe(document: Mapping[str, Any], most: int = 30) -> str:
     lines.append(
         f"Elasticity at the median price: median {middle:.2f}, and from {low:.2f} to {high:.2f} for four in five."
     )
+    lines += _substitution(markets) + _controls(markets, notes["columns"]["controls"])
     if error := notes["heldout_error"]:
+        others = [
+            f"{value:.1%} for the {name} curve and "
+            for name, value in error.get("curves", {}).items()
+            if name != notes["demand"]
+        ]
         lines.append(
             f"Absolute error on {error['rows']:,} held-out rows, as a share of their units: {error['model']:.1%}, "
-            f"against {error['log_log']:.1%} for a log-log regression."
+            f"against {''.join(others)}{error['log_log']:.1%} for a log-log regression."
         )
     flagged = Counter(flag for *_, flags in series for flag in flags)
     lines += [f"Flagged: {flag} in {n:,} of {len(series):,}." for flag, n in flagged.most_common()]
+    alpha = markets[0].get("alpha")
     lines.append(
-        'Each curve\'s interval and flags are under "fit" in the file. Sales say nothing of alpha: set it with --alpha.'
+        f"Agents make {alpha:.0%} of the visits, as --alpha says."
+        if alpha
+        else "The markets have no agents, since sales say nothing of them. --alpha adds some."
     )
-    return "\n".join(lines)
+    return "\n".join([*lines, 'Each curve\'s interval and flags are under "fit" in the file.'])
+
+
+def _substitution(markets: list[dict[str, Any]]) -> list[str]:
+    found = sorted(
+        {(m["substitution"], m["fit"]["substitution_se"]) for m in markets if m["fit"].get("substitution_se")}
+    )
+    if not found:
+        return []
+    (low, error), (high, _) = found[0], found[-1]
+    size = (
+        f"{low:.2f} (standard error {error:.2f})" if high - low < 0.005 else f"from {low:.2f} to {high:.2f} by category"
+    )
+    return [f"Substitution, the share of a product's lost buyers who take another: {size}."]
+
+
+def _controls(markets: list[dict[str, Any]], names: list[str]) -> list[str]:
+    effects = {
+        name: [e for market in markets for e in market["fit"].get("controls", {}).get(name, ()) if e is not None]
+        for name in names
+    }
+    found = [f"{name} {np.expm1(min(np.median(values), 20)):+.1%}" for name, values in effects.items() if values]
+    return [f"Median effect on units of one more of each control: {', '.join(found)}."] * bool(found)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from phantom_market.core.errors import InputError
 from phantom_market.core.rules import POSITIVE, SEED, PerProduct, count, switch, text
-from phantom_market.core.writes import output_file, replacing
+from phantom_market.core.writes import output_file
 from phantom_market.market.fields import Parts, complete_fields, parts_in_use
 from phantom_market.options.option import Option, check_options, documented, with_defaults
 from phantom_market.options.world import FIELD_GROUP, WORLD_OPTIONS, parts_of, pins_of, settings_from, with_kernels
@@ -93,8 +93,10 @@ def simulate(**options: Any) -> pl.DataFrame:
     """
     import polars as pl
 
+    from phantom_market.files.table_output import write_table
+
     own = with_defaults(options, SIMULATE_OPTIONS)
-    out = own["out"] and output_file(own["out"], own["overwrite"])
+    out = own["out"] and output_file(own["out"], own["overwrite"], [".csv", ".parquet"])
     settings = settings_from(with_kernels(check_options(options, SIMULATE_OPTIONS)))
     (fields, prices), rng = shop_of(options), np.random.default_rng(own["seed"])
     if fields.get("records", "clicks") != "clicks":
@@ -135,9 +137,5 @@ def simulate(**options: Any) -> pl.DataFrame:
         parts.append(pl.DataFrame(columns))
     log = pl.concat(parts).sort("ts", "sessionId").with_columns(pl.from_epoch("ts", "ms").dt.replace_time_zone("UTC"))
     if out:
-        with replacing(out) as partial:
-            if out.suffix.lower() == ".parquet":
-                log.write_parquet(partial)
-            else:
-                log.write_csv(partial, datetime_format="%Y-%m-%dT%H:%M:%S%.3fZ")
+        write_table(out, log)
     return log

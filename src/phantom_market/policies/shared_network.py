@@ -50,6 +50,25 @@ def pooling(layout: Layout, products: Array) -> tuple[Array, Callable[[Array], A
     return products[..., 1:], lambda x: (x * weights.reshape(*x.shape[:-1], 1)).sum(axis=-2)
 
 
+def pooled_statistics(layout: Layout, mean: Array, std: Array, n_products: int) -> tuple[Array, Array]:
+    """Running statistics (size,) with all products' pooled, laid out for `n_products`."""
+    xp, (product_mean, shop_mean), (product_std, shop_std) = namespace(mean, std), layout.split(mean), layout.split(std)
+    pooled_std = xp.sqrt(xp.mean(product_std**2, axis=0) + product_mean.var(axis=0))
+    return (
+        xp.concatenate([xp.tile(product_mean.mean(axis=0), n_products), shop_mean]),
+        xp.concatenate([xp.tile(pooled_std, n_products), shop_std]),
+    )
+
+
+def normalised(layout: Layout, mean: Array, std: Array, obs: Array) -> Array:
+    """Importance is left alone: it is a weight, which must stay 0 for an unvisited product."""
+    if layout.importance(obs) is None:
+        return (obs - mean) / std
+    index = np.arange(obs.shape[-1])
+    is_weight = (index % len(layout.product_features) == 0) & (index < len(index) - len(layout.shop_features))
+    return namespace(obs, mean).where(is_weight, obs, (obs - mean) / std)
+
+
 def with_numpy(weights: Mapping[str, Any], activation: str, layout: Layout, obs: NDArray) -> NDArray:
     """The outputs (..., P, outputs) of stored `weights`, without JAX."""
     layers = [weights["params"][f"Dense_{index}"] for index in range(len(weights["params"]))]

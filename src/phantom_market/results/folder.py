@@ -18,7 +18,7 @@ from phantom_market.options.option import as_command
 from phantom_market.options.world import KERNELS
 from phantom_market.results.scaling import Run, group_runs, scaling_points
 
-_KINDS = ("sweep", "benchmark", "search", "evaluation")
+_KINDS = ("sweep", "benchmark", "search", "evaluation", "backtest")
 # What a run, a study or a report leaves beside its JSON.
 _COMPANIONS = (".pkl", ".html", ".png", ".svg", ".journal")
 

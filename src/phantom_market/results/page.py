@@ -8,17 +8,16 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import jinja2
-
 from phantom_market.core.console import duration
 from phantom_market.core.errors import InputError
 from phantom_market.core.rules import switch, text
-from phantom_market.core.writes import StrPath, output_file, write_bytes
+from phantom_market.core.writes import StrPath, output_file
 from phantom_market.options.option import Option, as_command, documented, with_defaults
 from phantom_market.options.world import without_kernels
-from phantom_market.results import importance, robustness, scaling
+from phantom_market.results import importance, price_words, robustness, scaling
 from phantom_market.results.folder import Folder, curves_by_size, read_folder, repeat_command, scaling_curves
 from phantom_market.results.stats import ONE_SEED_NOTE, with_interval
+from phantom_market.results.templates import write_page
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -68,7 +67,7 @@ def report(folder: StrPath = "runs", **options: Any) -> Path:
     own, found = with_defaults(options, REPORT_OPTIONS), read_folder(folder)
     out = Path(own["out"] or found.path / "report.html")
     is_report = out.is_file() and _SIGNATURE.encode() in out.read_bytes()[:500]
-    output_file(out, own["overwrite"] or is_report)
+    output_file(out, own["overwrite"] or is_report, [".html", ".htm"])
     if not (found.runs or found.documents or found.left_out):
         inner = sorted({str(path.parent) for path in found.path.glob("*/*.json")})
         hint = f"Try: phantom report {inner[0]}" if inner else "Give the --out of a run or a study."
@@ -76,14 +75,7 @@ def report(folder: StrPath = "runs", **options: Any) -> Path:
 
     sections = _sections(found)
     lead = next((section.finding for section in sections if section.finding), "No run here has finished.")
-    template = jinja2.Template(
-        Path(__file__).with_name("page.html.j2").read_text(),
-        autoescape=True,
-        trim_blocks=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    page = template.render(name=found.path.resolve().name, lead=lead, sections=sections)
-    write_bytes(out, page.encode(errors="replace"))
+    write_page(out, "page.html.j2", name=found.path.resolve().name, lead=lead, sections=sections)
     return out
 
 
@@ -104,6 +96,7 @@ def _sections(folder: Folder) -> list[_Section]:
         *from_documents("sweep", _sweep),
         *([_learning(folder)] if folder.runs else []),
         *from_documents("evaluation", _evaluation),
+        *from_documents("backtest", _backtest),
         *([_runs(folder)] if folder.runs else []),
     ]
     if folder.left_out:
@@ -209,6 +202,26 @@ def _evaluation(document: dict[str, Any]) -> _Section:
     if "trace" in document:
         section.plot(plots.episode(document), "One episode's prices beside the oracle's")
     section.paragraph(document["note"])
+    return section
+
+
+def _backtest(document: dict[str, Any]) -> _Section:
+    from phantom_market.results import plots
+
+    forecast = document["forecast"]
+    section = _Section(
+        f"Backtest of {document['source']}",
+        f"On the later periods of {document['source']}, the fit's error is {forecast['error']:.1%} of the units, and a "
+        f"log-log regression's is {forecast['loglog_error']:.1%}.",
+    )
+    section.heading("Forecast")
+    section.paragraph(price_words.forecast_line(document))
+    section.table(*price_words.forecast_table(document))
+    section.plot(plots.forecast_totals(document), "Units sold and forecast in each later period")
+    section.heading("Replay")
+    section.paragraph(f"{price_words.replay_line(document)} {document['replay']['note']}")
+    section.table(*price_words.replay_table(document))
+    section.paragraph(" ".join(document["understood"]))
     return section
 
 

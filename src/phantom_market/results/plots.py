@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -52,7 +53,10 @@ def panels(n: int = 1, columns: int = 2, height: float = 3.8) -> tuple[Figure, l
 
 def render(figure: Figure, kind: str) -> bytes:
     buffer = io.BytesIO()
-    with matplotlib.rc_context({"svg.hashsalt": "phantom"}):
+    with matplotlib.rc_context({"svg.hashsalt": "phantom"}), warnings.catch_warnings():
+        warnings.filterwarnings(
+            "ignore", "Glyph .* missing from|Matplotlib currently does not support"
+        )  # Drawn as boxes.
         figure.savefig(buffer, format=kind, dpi=130, metadata={"Date": None} if kind == "svg" else None)
     return buffer.getvalue()
 
@@ -303,11 +307,31 @@ def demand_curves(examples: Sequence[dict[str, Any]]) -> Figure:
     figure, axes = panels(len(examples), columns=3, height=2.7)
     for ax, example in zip(axes, examples, strict=True):
         ax.plot(
-            example["prices"], example["units"], ".", color="0.55", markersize=4, label="sales, at average controls"
+            example["prices"],
+            example["units"],
+            ".",
+            color="0.55",
+            markersize=4,
+            label="sales, less season, controls and rivals' prices",
         )
         ax.plot(example["grid"], example["curve"], color=_COLOURS[0], linewidth=2, label="fitted demand")
         ax.set(xlabel="price", ylabel="units", ylim=(0, None))
         ax.set_title(plain_text(example["title"], 32), fontsize=10)
     figure.legend(*axes[0].get_legend_handles_labels(), frameon=False, loc="outside lower center", ncols=2)
     figure.suptitle("Demand in the largest series (market / product)")
+    return figure
+
+
+def forecast_totals(backtest: Mapping[str, Any]) -> Figure:
+    figure, (ax,) = panels(height=3.4)
+    totals = backtest["forecast"]["by_period"]
+    for index, (key, label) in enumerate(
+        {"units": "sold", "predicted": "the fit", "loglog": "log-log regression"}.items()
+    ):
+        ax.plot(totals[key], label=label, **style(index))
+    ticks = range(0, len(totals["time"]), math.ceil(len(totals["time"]) / 6))
+    ax.set_xticks(ticks, [plain_text(totals["time"][tick]) for tick in ticks])
+    ax.yaxis.set_major_formatter(EngFormatter(sep=""))
+    ax.set(xlabel=backtest["period"], ylabel="units, summed over products", ylim=(0, None))
+    figure.legend(frameon=False, loc="outside upper center", ncols=3)
     return figure

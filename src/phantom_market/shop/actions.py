@@ -1,12 +1,11 @@
-"""The three action modes: from an action to price factors, and back."""
+"""The three action modes: from an action to price factors, and back. For NumPy and JAX alike."""
 
 from __future__ import annotations
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
+from phantom_market.core.arrays import Array, namespace
 from phantom_market.shop.settings import Settings
 
 # A level that lands on a bound is legal, whichever way float32 rounds.
@@ -23,29 +22,31 @@ def action_range(settings: Settings) -> tuple[int, int]:
     return (0, settings.action_levels - 1) if settings.is_discrete else (-1, 1)
 
 
-def price_factors(settings: Settings, action: jax.Array) -> jax.Array:
+def price_factors(settings: Settings, action: Array) -> Array:
     """What prices are multiplied by: (P,), or a shape that broadcasts to it for `uniform`."""
-    action = jnp.asarray(action)
+    xp = namespace(*action if isinstance(action, list | tuple) else [action])
+    action = xp.asarray(action)
     if settings.is_discrete:
-        level = jnp.clip(jnp.round(action).astype(jnp.int32), 0, settings.action_levels - 1)
-        return jnp.asarray(level_factors(settings))[level]
-    action = jnp.clip(action.astype(jnp.float32), -1.0, 1.0)
-    return 1 + action * jnp.where(action > 0, settings.action_scale_high - 1, 1 - settings.action_scale_low)
+        level = xp.clip(xp.round(action).astype(np.int32), 0, settings.action_levels - 1)
+        return xp.asarray(level_factors(settings))[level]
+    action = xp.clip(action.astype(np.float32), -1.0, 1.0)
+    return 1 + action * xp.where(action > 0, settings.action_scale_high - 1, 1 - settings.action_scale_low)
 
 
-def action_towards(settings: Settings, factors: jax.Array, obs: jax.Array) -> jax.Array:
+def action_towards(settings: Settings, factors: Array, obs: Array) -> Array:
     """The legal action that comes nearest to multiplying prices by `factors` (P,)."""
+    xp = namespace(factors, obs)
     if not settings.is_discrete:
-        reach = jnp.where(factors > 1, settings.action_scale_high - 1, 1 - settings.action_scale_low)
-        return jnp.clip((factors - 1) / jnp.maximum(reach, 1e-9), -1.0, 1.0)
-    wanted = jnp.log(factors)
+        reach = xp.where(factors > 1, settings.action_scale_high - 1, 1 - settings.action_scale_low)
+        return xp.clip((factors - 1) / xp.maximum(reach, 1e-9), -1.0, 1.0)
+    wanted = xp.log(factors)
     if settings.action == "uniform":
         wanted = wanted.mean(keepdims=True)
-    distance = jnp.abs(wanted[:, None] - np.log(level_factors(settings)))
-    return jnp.where(action_mask(settings, obs), distance, jnp.inf).argmin(axis=-1)
+    distance = xp.abs(wanted[:, None] - np.log(level_factors(settings)))
+    return xp.where(action_mask(settings, obs), distance, np.inf).argmin(axis=-1)
 
 
-def action_mask(settings: Settings, obs: jax.Array) -> jax.Array:
+def action_mask(settings: Settings, obs: Array) -> Array:
     """bool (..., action_size, levels): the legal levels, from raw observations (..., size)."""
     factors = level_factors(settings)
     below, above = (room[..., None] + _ROUNDING for room in settings.layout.room_to_bounds(obs))
@@ -53,3 +54,9 @@ def action_mask(settings: Settings, obs: jax.Array) -> jax.Array:
     if settings.action == "uniform":
         legal = legal.any(axis=-2, keepdims=True)
     return legal | (np.arange(len(factors)) == np.abs(factors - 1).argmin())
+
+
+def best_legal(settings: Settings, values: Array, obs: Array) -> Array:
+    """The legal level of highest value. In a tie, as in a state never visited, the smallest move."""
+    nudge = 1e-6 * np.abs(level_factors(settings) - 1)
+    return namespace(values, obs).where(action_mask(settings, obs), values - nudge, -np.inf).argmax(axis=-1)

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    import jax
+from phantom_market.core.arrays import Array
 
 
 class Catalogue(NamedTuple):
     """The fields of a market that its shop knows, each (P,)."""
 
-    price_low: jax.Array
-    price_high: jax.Array
-    unit_cost: jax.Array
+    price_low: Array
+    price_high: Array
+    unit_cost: Array
 
 
 class Traffic(NamedTuple):
     """What the shop records in one step: sums over each product's sessions, each (..., P)."""
 
-    visits: jax.Array
-    weight: jax.Array
-    units: jax.Array
-    agent_prob: jax.Array
+    visits: Array
+    weight: Array
+    units: Array
+    agent_prob: Array

@@ -4,7 +4,8 @@ No rate has a level that means the same in every shop, so it regresses. Each ste
 the demand are taken less their moving averages, and fading sums of their products give elasticities.
 It needs only prices, costs and units. NaN marks what was not recorded.
 
-Axes: 2 signals (sales, and conversion where visits are recorded), 2 speeds, and P products.
+Axes: 2 signals (sales, and conversion where visits are recorded), 2 speeds, and P products. For many shops at once,
+their axes go before P, and make up the shape of what is otherwise a scalar.
 """
 
 from __future__ import annotations
@@ -19,9 +20,9 @@ from phantom_market.shop.outcomes import visitor_outcomes
 from phantom_market.shop.settings import Settings
 
 # What the moving averages keep of their past at each record, and what the regressions' sums keep.
-_AVERAGES_KEEP, _SUMS_KEEP = np.array([[[0.45], [0.85]], [[0.96], [0.99]]], np.float32)
+_AVERAGES_KEEP, _SUMS_KEEP = np.array([[0.45, 0.85], [0.96, 0.99]], np.float32)
 # Variance of log demand beyond Poisson's. Dividing by visits takes out seasons and shocks.
-_OVERDISPERSION = np.array([[[0.03]], [[0.004]]], np.float32)
+_OVERDISPERSION = np.array([[0.03], [0.004]], np.float32)
 # The prior on the profit gradient is that today's price is best, give or take this.
 _PRIOR_SD = 0.6
 
@@ -76,8 +77,9 @@ class Records(NamedTuple):
 
 def start_records(listed: Array, eta_ux: Array) -> Records:
     """`listed`: bool (P,), the products that the shop sells."""
-    xp, n = namespace(listed, eta_ux), len(listed)
-    each, shop, by_speed, flat, one = (xp.zeros(shape, np.float32) for shape in ((2, 2, n), (2, 2, 1), (2, n), n, ()))
+    xp, n, shops = namespace(listed, eta_ux), listed.shape, listed.shape[:-1]
+    shapes = (2, 2, *n), (2, 2, *shops, 1), (2, *n), n, shops
+    each, shop, by_speed, flat, one = (xp.zeros(shape, np.float32) for shape in shapes)
     sums = Regression(each, each), Regression(each, each), Regression(shop, shop)
     rest: Any = *sums, by_speed, shop[0], by_speed, one, *[flat] * 5, one
     return Records(listed, one + eta_ux, Averages(*[each] * 5), *rest)
@@ -86,6 +88,10 @@ def start_records(listed: Array, eta_ux: Array) -> Records:
 def add_step(settings: Settings, records: Records, traffic: Traffic, prices: Array, previous: Array) -> Records:
     """The records after a step at `prices` (P,), whoever chose them."""
     xp, old = namespace(prices, traffic.units), records.averages
+    averages_keep, sums_keep, overdispersion = (
+        constant.reshape(*constant.shape, *[1] * prices.ndim)
+        for constant in (_AVERAGES_KEEP, _SUMS_KEEP, _OVERDISPERSION)
+    )
     move = xp.log(prices / previous)
     is_kept = ~xp.isnan(traffic.units) & records.listed
     has_visits, has_clicks = (
@@ -124,7 +130,7 @@ def add_step(settings: Settings, records: Records, traffic: Traffic, prices: Arr
     # Visits far from the usual are a wave of agents, which says nothing about price.
     usual = over_shop(known * old.exposure / xp.maximum(old.count, 1.0))
     crowding = 2 * (over_shop(known * exposure) - usual) / (over_shop(known * exposure) + usual + 10)
-    beyond_poisson = _OVERDISPERSION + crowding**4
+    beyond_poisson = overdispersion + crowding**4
 
     def added(
         sums: Regression, kept: Array, x: Array, excess: Array, level: Array, noise: Array
@@ -133,13 +139,13 @@ def add_step(settings: Settings, records: Records, traffic: Traffic, prices: Arr
         information = x * x * level * damping
         return Regression(kept * sums.xx + information, kept * sums.xy + x * excess * damping), information
 
-    kept = 1 - known * (1 - _SUMS_KEEP)
+    kept = 1 - known * (1 - sums_keep)
     shop_kept = kept.min(axis=-1, keepdims=True)
     own, gained = added(records.own, kept, x, excess, level, beyond_poisson)
-    relative, _ = added(records.relative, kept, x - shop_x, excess - level * shop_y, level, 0.6 * _OVERDISPERSION)
+    relative, _ = added(records.relative, kept, x - shop_x, excess - level * shop_y, level, 0.6 * overdispersion)
     total, shop_gained = added(records.total, shop_kept, shop_x, over_shop(excess), shop_level, 0.6 * beyond_poisson)
-    fading, fades = 1 - known * (1 - _AVERAGES_KEEP), xp.where(is_kept, 0.97, 1.0)
-    is_step, weights = is_kept.any(), _shares(records)
+    fading, fades = 1 - known * (1 - averages_keep), xp.where(is_kept, 0.97, 1.0)
+    is_step, weights = is_kept.any(axis=-1), _shares(records)
     return records._replace(
         averages=Averages(
             fading * old.count + known,
@@ -151,15 +157,15 @@ def add_step(settings: Settings, records: Records, traffic: Traffic, prices: Arr
         total=total,
         # Evidence lies midway between a price and the average that it was held against.
         own_offset=kept[0] * (records.own_offset + move * records.own.xx[0]) + 0.5 * (gained * x)[0],
-        total_offset=shop_kept[0] * (records.total_offset + xp.sum(weights * move) * records.total.xx[0])
+        total_offset=shop_kept[0] * (records.total_offset + over_shop(weights * move) * records.total.xx[0])
         + 0.5 * (shop_gained * shop_x)[0],
         surprise=(excess / (level + 1))[0],
-        noise=records.noise + is_step * 0.1 * (shop_y[0, 0, 0] ** 2 - records.noise),
+        noise=records.noise + is_step * 0.1 * (shop_y[0, 0, ..., 0] ** 2 - records.noise),
         sold=fades * records.sold + units,
         sold_offset=fades * (records.sold_offset + move * records.sold),
         drought=(records.drought + is_kept) * xp.exp(-3 * units),
         last_move=move,
-        start_offset=xp.where(records.steps > 0, records.start_offset + move, 0.0),
+        start_offset=xp.where(records.steps[..., None] > 0, records.start_offset + move, 0.0),
         steps=records.steps + is_step,
     )
 
@@ -172,7 +178,7 @@ def _units(records: Records) -> Array:
 def _shares(records: Records, prices: Array = 1.0) -> Array:
     """(P,): of the units, or with `prices` of the revenue. Equal before any sale."""
     amounts = records.listed * (_units(records) + 0.05) * prices
-    return amounts / amounts.sum()
+    return amounts / amounts.sum(axis=-1, keepdims=True)
 
 
 def observe(settings: Settings, catalogue: Catalogue, prices: Array, records: Records, elapsed: Array = None) -> Array:
@@ -188,11 +194,12 @@ def observe(settings: Settings, catalogue: Catalogue, prices: Array, records: Re
         lean, evidence = precision * (sums.xx + margin * sums.xy), precision * sums.xx
         if pooled:
             lean, evidence = lean.sum(axis=-1, keepdims=True), evidence.sum(axis=-1, keepdims=True)
-        return [squashed(2 * lean / (evidence + 1)).reshape(4, -1), (evidence / (evidence + 3)).reshape(4, -1)]
+        found = squashed(2 * lean / (evidence + 1)), evidence / (evidence + 3)
+        return [values.reshape(4, *lean.shape[2:]) for values in found]
 
     below, above = xp.log(prices / catalogue.price_low), xp.log(catalogue.price_high / prices)
     margin, units = xp.maximum(1 - catalogue.unit_cost / prices, -1.0), _units(records)
-    shares, n_listed = _shares(records, prices), listed.sum()
+    shares, n_listed = _shares(records, prices), listed.sum(axis=-1, keepdims=True)
     visits, interest = averages.exposure[1, 0], averages.interest[1, 0]
     offsets = averages.offset[0] / xp.maximum(averages.count[0], 1.0)
     described = [
@@ -219,24 +226,25 @@ def observe(settings: Settings, catalogue: Catalogue, prices: Array, records: Re
     placed = xp.stack([listed * (0.5 + 0.5 * shares * n_listed), below / (below + above), below + above])
     products = xp.concatenate([placed, listed * xp.concatenate(described)])
 
-    shop_margin = xp.sum(shares * margin)
+    shop_margin = xp.sum(shares * margin, axis=-1, keepdims=True)
     shop = [
         xp.stack(
             [
                 *(xp.exp(-records.steps / span) for span in (4, 30)),
                 xp.tanh(2 * records.eta_ux),
-                1 / n_listed,
-                (visits > 0).any(),
-                (averages.interest[1, 0] != averages.units[1, 0]).any(),
-                shop_margin,
-                0.3 * xp.log(units.sum() + 0.1),
-                squashed(15 * interest.sum() / (visits.sum() + 5)),
+                1 / n_listed[..., 0],
+                (visits > 0).any(axis=-1),
+                (averages.interest[1, 0] != averages.units[1, 0]).any(axis=-1),
+                shop_margin[..., 0],
+                0.3 * xp.log(units.sum(axis=-1) + 0.1),
+                squashed(15 * interest.sum(axis=-1) / (visits.sum(axis=-1) + 5)),
                 squashed(3 * xp.sqrt(records.noise + 1e-4)),
-                2 * xp.sum(shares * records.surprise[0]),
+                2 * xp.sum(shares * records.surprise[0], axis=-1),
             ]
-        )[:, None],
+        )[..., None],
         *estimate(records.total, shop_margin),
         *estimate(records.own, margin, pooled=True),
         squashed(6 * records.total_offset / (records.total.xx[0] + 0.05)),
     ]
-    return xp.concatenate([products.T.ravel(), xp.concatenate(shop)[:, 0]]).astype(np.float32)
+    parts = xp.moveaxis(products, 0, -1), xp.moveaxis(xp.concatenate(shop), 0, -1)
+    return xp.concatenate([part.reshape(*prices.shape[:-1], -1) for part in parts], axis=-1).astype(np.float32)

@@ -6,10 +6,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from phantom_market.learners.networks import Network, action_network
 from phantom_market.learners.trained import PolicySpec
+from phantom_market.policies import shared_network
 from phantom_market.shop.actions import action_mask
 
 # Its exponential is exactly 0 in float32, and unlike -inf it gives no NaN when multiplied by 0.
@@ -23,14 +23,7 @@ def policy_network(spec: PolicySpec) -> Network:
 
 
 def pooled_statistics(spec: PolicySpec, mean: jax.Array, std: jax.Array, size: int) -> tuple[jax.Array, jax.Array]:
-    """Running statistics (size,) with all products' pooled, laid out for observations of `size`."""
-    n_products = spec.products_in((size,))
-    (product_mean, shop_mean), (product_std, shop_std) = spec.layout.split(mean), spec.layout.split(std)
-    pooled_std = jnp.sqrt(jnp.mean(product_std**2, axis=0) + product_mean.var(axis=0))
-    return (
-        jnp.concatenate([jnp.tile(product_mean.mean(axis=0), n_products), shop_mean]),
-        jnp.concatenate([jnp.tile(pooled_std, n_products), shop_std]),
-    )
+    return shared_network.pooled_statistics(spec.layout, mean, std, spec.products_in((size,)))
 
 
 def normalise(spec: PolicySpec, mean: jax.Array, std: jax.Array, obs: jax.Array) -> jax.Array:
@@ -38,11 +31,7 @@ def normalise(spec: PolicySpec, mean: jax.Array, std: jax.Array, obs: jax.Array)
         return obs
     if spec.network != "mlp":
         mean, std = pooled_statistics(spec, mean, std, obs.shape[-1])
-    if spec.layout.product_features[0] == "importance":  # A weight, which must stay 0 for an unvisited product.
-        index, width = np.arange(obs.shape[-1]), len(spec.layout.product_features)
-        is_weight = (index % width == 0) & (index < obs.shape[-1] - len(spec.layout.shop_features))
-        return jnp.where(is_weight, obs, (obs - mean) / std)
-    return (obs - mean) / std
+    return shared_network.normalised(spec.layout, mean, std, obs)
 
 
 def distribution_parameters(

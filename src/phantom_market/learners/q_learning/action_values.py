@@ -12,7 +12,7 @@ from phantom_market.learners.networks import action_network
 from phantom_market.learners.q_learning import TABLE_FEATURES
 from phantom_market.learners.trained import PolicySpec
 from phantom_market.options.config import Config
-from phantom_market.shop.actions import action_mask, level_factors
+from phantom_market.shop.actions import action_mask, best_legal
 
 
 def table_cells(spec: PolicySpec, obs: jax.Array) -> jax.Array:
@@ -35,9 +35,7 @@ def level_values(spec: PolicySpec, weights: Any, obs: jax.Array) -> jax.Array:
 
 
 def best_level(spec: PolicySpec, values: jax.Array, obs: jax.Array) -> jax.Array:
-    """The legal level of highest value. In a tie, as in a state never visited, the smallest move."""
-    nudge = 1e-6 * np.abs(level_factors(spec.settings) - 1)
-    return jnp.where(action_mask(spec.settings, obs), values - nudge, -jnp.inf).argmax(axis=-1)
+    return best_legal(spec.settings, values, obs)
 
 
 def value_of(values: jax.Array, level: jax.Array) -> jax.Array:

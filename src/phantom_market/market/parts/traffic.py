@@ -19,8 +19,9 @@ if TYPE_CHECKING:
     from phantom_market.market.params import Market
 
 
+MOST_TRAFFIC = 1e7
 _SPREAD = Number(0, 2)
-_SHOCK_KEPT, _DRIFT_KEPT = 0.6, 0.98
+_SHOCK_KEPT, DRIFT_KEPT = 0.6, 0.98
 
 
 def need_traffic(fields: Mapping[str, NDArray], *names: str) -> None:
@@ -35,7 +36,9 @@ def need_traffic(fields: Mapping[str, NDArray], *names: str) -> None:
 class CountedTraffic(Part):
     """Above 0, visits and units are counts, and a step costs the same however many visit; see `market/counts.py`."""
 
-    fields: ClassVar = {"traffic": Field(0.0, Number(0, 1e7), "mean visits a step; 0 means exactly n_sessions")}
+    fields: ClassVar = {
+        "traffic": Field(0.0, Number(0, MOST_TRAFFIC), "mean visits a step; 0 means exactly n_sessions")
+    }
 
     def crowd(self, market: Market, state: Any, crowd: Crowd) -> Crowd:
         xp = namespace(crowd.people)
@@ -103,5 +106,5 @@ class Shocks(Part):
         return _Logs(
             _SHOCK_KEPT * state.shop + (1 - _SHOCK_KEPT**2) ** 0.5 * fresh.shop,
             fresh.passing,
-            _DRIFT_KEPT * state.lasting + market.popularity_drift * noise.normal(key, len(prices), 2),
+            DRIFT_KEPT * state.lasting + market.popularity_drift * noise.normal(key, len(prices), 2),
         )

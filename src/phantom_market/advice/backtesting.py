@@ -1,0 +1,156 @@
+"""`backtest`: how the fit and a policy do on a shop's later periods, having seen only the earlier ones."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from phantom_market.advice.recommending import POLICY_OPTIONS, no_costs
+from phantom_market.core import console
+from phantom_market.core.errors import InputError
+from phantom_market.core.rules import SEED, Number, switch, text
+from phantom_market.core.writes import StrPath, output_files, plain, write_json
+from phantom_market.files.upgrade import FORMAT
+from phantom_market.fitting.sales_options import FITTING_OPTIONS
+from phantom_market.options.option import Option, documented, with_defaults
+from phantom_market.pricing.plain_policy import plain_policy
+from phantom_market.pricing.rule_book import RULE_OPTIONS, rule_book
+from phantom_market.results import price_words
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from numpy.typing import NDArray
+
+    from phantom_market.fitting.sales_table import Sales
+
+_FEWEST_EARLIER = 4
+
+BACKTEST_OPTIONS = {
+    "holdout": Option(Number(0, 0.9, above=True), "the share of all periods, the last, that is held out", 0.2),
+    "seed": Option(SEED, "seed of the replay's sales", 0),
+    "out": Option(text, "also write the result to this JSON file, for phantom report"),
+    "predictions": Option(text, "write each later row's units and forecast to this CSV file"),
+    "overwrite": Option(switch, "replace those files if they exist", False),
+    **POLICY_OPTIONS,
+    **RULE_OPTIONS,
+    **FITTING_OPTIONS,
+}
+
+
+@documented(BACKTEST_OPTIONS)
+def backtest(path: StrPath, **options: Any) -> dict[str, Any]:
+    """`{"forecast": {"error", "loglog_error", ...}, "replay": {"policies", ...}, ...}`.
+
+    `options` are the flags of `phantom backtest`. Without costs, the replay is about revenue.
+    """
+    import polars as pl
+
+    from phantom_market.advice.history import History, check_rules
+    from phantom_market.advice.replay import replay
+    from phantom_market.files.table_output import write_table
+    from phantom_market.fitting import forecasts
+    from phantom_market.fitting.fitted import fit_series
+    from phantom_market.fitting.sales_table import read_sales
+
+    own = with_defaults(options, BACKTEST_OPTIONS)
+    out, predictions = output_files(own, {"out": [".json"], "predictions": [".csv", ".parquet"]}, path, own["rules"])
+    policy, book, sales = plain_policy(own["policy"]), rule_book(own["rules"], options), read_sales(path, own)
+    if (
+        objective := own["objective"] or ("profit" if sales.has_costs else "revenue")
+    ) == "profit" and not sales.has_costs:
+        raise no_costs(path)
+    check_rules(book, sales)
+    is_later = _later_rows(path, sales, own["holdout"])
+    earlier, screened = fit_series(sales, own["demand"], hidden=is_later), sales.without_stock_outs()
+    history, index = History(earlier, ~is_later), sales.series
+
+    # Stock-outs are no sales to forecast, but wild sales are.
+    units, has_past = screened.rows["units"].to_numpy(), earlier["rows"] > 0
+    is_judged = is_later & ~np.isnan(units) & has_past[index]
+    if not (actual := units[is_judged]).sum():
+        raise InputError(f"The later periods of {path} have no sale of a product that sold before. Raise --holdout.")
+    if new := int((is_later & ~has_past[index]).sum()):
+        screened.tally.notes.append(
+            f"Not forecast: {console.counted(new, 'later row')} of products without an earlier sale."
+        )
+    panel, judged = earlier.panel, index[is_judged]
+    predicted, regression = forecasts.medians(earlier.fit, panel, is_judged), forecasts.log_log(panel, is_judged)
+    before = units[history.last(~np.isnan(panel.units))][judged]
+    errors = [forecasts.error_of(values, actual) for values in (predicted, regression, before)]
+
+    series = np.flatnonzero(has_past & (panel.total(is_judged) > 0))
+    if objective == "profit" and (lacking := np.isnan(history.regular_cost[series])).any():
+        screened.tally.notes.append(f"Not replayed: {console.counted(int(lacking.sum()), 'product')} without a cost.")
+        if not (series := series[~lacking]).size:
+            raise no_costs(f"The earlier part of {path}")
+    if not sales.has_costs:
+        screened.tally.notes.append(
+            "Without --cost or --margin_percent, the replay is about revenue, with no flat margin."
+        )
+    policies = replay(history, fit_series(sales, earlier.fit.curve.name), series, policy, book, objective, own["seed"])
+
+    calendar, period = sales.calendar, sales.rows["period"].to_numpy()
+    assert calendar
+    periods, which = np.unique(period[is_judged], return_inverse=True)
+    totals = {"units": actual, "predicted": predicted, "loglog": regression}
+    document = plain(
+        {
+            "format": FORMAT,
+            "kind": "backtest",
+            "source": Path(path).name,
+            "understood": screened.understood(),
+            "period": sales.noun,
+            "earlier": calendar.span(period[~is_later]),
+            "later": calendar.span(period[is_later]),
+            "forecast": {
+                **dict(zip(("error", "loglog_error", "same_as_before_error"), errors, strict=True)),
+                "rows": len(actual),
+                "demand": earlier.fit.curve.name,
+                "by_period": {"time": calendar.label(periods)} | {k: np.bincount(which, v) for k, v in totals.items()},
+            },
+            "replay": {
+                "objective": objective,
+                "rules": book.as_table(),
+                "policies": policies,
+                "note": price_words.REPLAY_CAVEAT,
+            },
+        }
+    )
+    if out:
+        write_json(out, document)
+    if predictions:
+        names = {"market": sales.markets, "product": sales.products}
+        columns = {role: pl.Series(names[role]).gather(earlier[role][judged]) for role in names}
+        columns["time"] = pl.Series(calendar.label(periods)).gather(which)
+        write_table(predictions, pl.DataFrame(columns | {"units": actual, "predicted": predicted.round(6)}))
+    return document
+
+
+def _later_rows(path: StrPath, sales: Sales, holdout: float) -> NDArray:
+    if not sales.calendar:
+        raise InputError(
+            f"{path} has no column of times, but a backtest splits the sales by time. Name one with --time."
+        )
+    periods = sales.rows["period"].unique().sort().to_numpy()
+    if (kept := len(periods) - max(1, round(holdout * len(periods)))) < _FEWEST_EARLIER:
+        raise InputError(
+            f"{path} has {console.counted(len(periods), sales.noun)}, and --holdout {holdout:g} leaves "
+            f"{max(kept, 0)} to fit, but {_FEWEST_EARLIER} are needed. Lower --holdout, or choose a shorter --period."
+        )
+    return sales.rows["period"].to_numpy() >= periods[kept]
+
+
+def describe(document: Mapping[str, Any]) -> str:
+    return "\n\n".join(
+        [
+            "\n".join(document["understood"]),
+            price_words.forecast_line(document),
+            console.table(*price_words.forecast_table(document)),
+            price_words.replay_line(document),
+            console.table(*price_words.replay_table(document)),
+            document["replay"]["note"],
+        ]
+    )

@@ -1,0 +1,126 @@
+"""A shop's past as a policy is shown it: without the periods in which a promotion, and not the price, moved sales."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phantom_market.core.errors import InputError
+from phantom_market.fitting.demand import CONTROLS
+from phantom_market.fitting.fitted import Fitted
+from phantom_market.fitting.sales_table import Sales
+from phantom_market.pricing.limits import Limits
+from phantom_market.pricing.plain_policy import PlainPolicy
+from phantom_market.pricing.rule_book import RuleBook
+from phantom_market.pricing.shops import Shelves
+
+# A policy's slowest sums keep 0.99 a period, so older ones leave no trace.
+_LONGEST = 1000
+
+
+@dataclasses.dataclass(frozen=True)
+class History:
+    """The `rows` (n,) of a fit that lie in the past."""
+
+    fitted: Fitted
+    rows: NDArray
+
+    def control(self, k: int) -> NDArray:
+        return self.fitted.sales.rows[f"control_{k}"].to_numpy()
+
+    @functools.cached_property
+    def promotions(self) -> list[int]:
+        """The controls that mark promotions: they are 0 or more, and prices are lower where they are not 0."""
+        log_price, found = np.log(self.fitted.panel.price[self.rows]), []
+        for k in range(len(self.fitted.panel.controls)):
+            values = self.control(k)[self.rows]
+            is_on = values > 0
+            if (
+                values.min() == 0
+                and 0 < is_on.mean() < 0.9
+                and log_price[is_on].mean() < log_price[~is_on].mean() - 0.01
+            ):
+                found.append(k)
+        return found
+
+    @functools.cached_property
+    def is_promoted(self) -> NDArray:
+        """bool (n,)."""
+        return np.logical_or.reduce([0 * self.rows, *(self.control(k) > 0 for k in self.promotions)])
+
+    def last(self, among: NDArray) -> NDArray:
+        """(S,): each series' last past row `among` some, or -1."""
+        found, rows = np.full(len(self.fitted.panel.product), -1), np.flatnonzero(among & self.rows)
+        found[self.fitted.panel.series[rows]] = rows
+        return found
+
+    @functools.cached_property
+    def last_regular(self) -> NDArray:
+        """(S,): the last row of the file without a promotion; or the last, where every one has one."""
+        is_stated = self.fitted.sales.rows["row"].is_not_null().to_numpy()
+        regular = self.last(is_stated & ~self.is_promoted)
+        return np.where(regular >= 0, regular, self.last(is_stated))
+
+    @property
+    def regular_price(self) -> NDArray:
+        return self.fitted.sales.rows["asked"].to_numpy()[self.last_regular]
+
+    @functools.cached_property
+    def regular_cost(self) -> NDArray:
+        """(S,): the latest cost, or NaN. Where it comes from a margin, that is the regular price's."""
+        sales = self.fitted.sales
+        if isinstance(margin := sales.columns.get("margin_percent"), float):
+            return self.regular_price * (1 - margin / 100)
+        costs = sales.rows["cost"].to_numpy()
+        regular, last = self.last(~np.isnan(costs) & ~self.is_promoted), self.last(~np.isnan(costs))
+        return np.where(last >= 0, costs[np.where(bool(margin) & (regular >= 0), regular, last)], np.nan)
+
+    @functools.cached_property
+    def units(self) -> NDArray:
+        """(n,): NaN in a promotion, and otherwise less what the other controls did."""
+        panel, effects = self.fitted.panel, self.fitted.fit.parameters.T[CONTROLS:]
+        lift = sum(
+            effects[k][panel.series] * panel.controls[k] for k in range(len(effects)) if k not in self.promotions
+        )
+        return np.where(self.is_promoted | ~self.rows, np.nan, panel.units / np.exp(lift))
+
+    def played(self, policy: PlainPolicy, series: NDArray, eta_ux: float) -> Shelves:
+        """The policy's memory of some `series`, which are in rising order and each have a past."""
+        panel, table = self.fitted.panel, self.fitted.sales.rows
+        period = table["period"].to_numpy()
+        if not self.fitted.sales.calendar:  # Every series ends now.
+            period = period - np.bincount(panel.series)[panel.series]
+        is_shown = self.rows & np.isin(np.arange(len(panel.product)), series)[panel.series]
+        periods = np.unique(period[is_shown])[-_LONGEST:]
+        is_shown &= (period >= periods[0]) & ~self.is_promoted
+        at = np.searchsorted(periods, period[is_shown]), np.searchsorted(series, panel.series[is_shown])
+        units, prices = np.full((2, len(periods), len(series)), np.nan, np.float32)
+        units[at] = (self.units / panel.lump[panel.series])[is_shown]
+        prices[at] = table["price"].to_numpy()[is_shown]
+        # Where a series has no row its price stays as it was, or as it was going to begin.
+        held = prices[np.isnan(prices).argmin(axis=0), np.arange(len(series))]
+        held = np.where(np.isnan(held), self.regular_price[series], held)
+        shelves = Shelves(policy, panel.shelf[series], held, eta_ux)
+        for sold, charged in zip(units, prices, strict=True):
+            held = np.where(np.isnan(charged), held, charged)
+            shelves.record(sold, held)
+        return shelves
+
+
+def limits_of(book: RuleBook, sales: Sales, product: NDArray, market: NDArray) -> Limits:
+    categories = [sales.categories[index] for index in sales.category] if sales.categories else None
+    return book.limits(sales.products, categories, product, market)
+
+
+def check_rules(book: RuleBook, sales: Sales) -> None:
+    """Refuses, before any fitting, rules that these sales cannot be held to."""
+    limits = limits_of(book, sales, np.arange(len(sales.products)), np.zeros(len(sales.products), int))
+    if not sales.has_costs and not np.isnan(limits.min_margin).all():
+        raise InputError("The rules have a min_margin, but the sales have no costs. Give --cost or --margin_percent.")
+    if book.general["chain"] and len(sales.currencies) > 1:
+        raise InputError(
+            f"--chain asks for one price, but the markets use {' and '.join(sales.currencies)}. Split the file."
+        )

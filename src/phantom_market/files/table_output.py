@@ -1,0 +1,30 @@
+"""Tables that we write. Users' text stays text in each kind."""
+
+from __future__ import annotations
+
+import io
+from pathlib import Path
+
+import polars as pl
+
+from phantom_market.core.errors import require
+from phantom_market.core.writes import replacing
+
+
+def write_table(path: Path, frame: pl.DataFrame) -> None:
+    """As Parquet, Excel or CSV, by the name's ending."""
+    # Written to memory first, since Polars hides the system's reason for a failed write inside errors of its own.
+    content = io.BytesIO()
+    if path.suffix.lower() == ".parquet":
+        frame.write_parquet(content)
+    elif path.suffix.lower() == ".xlsx":
+        as_written = {"strings_to_formulas": False, "strings_to_urls": False, "in_memory": True}
+        with require("xlsxwriter", "excel").Workbook(content, as_written) as book:
+            formats = {pl.String: "@", pl.Float64: "General"}
+            frame.write_excel(book, dtype_formats=formats, autofit=True, freeze_panes=(1, 0))  # type: ignore[arg-type]
+    else:
+        # A spreadsheet would run a cell that starts like a formula. A plain negative number does not.
+        guarded = pl.col(pl.String).str.replace(r"^([=+\-@\t\r])", "'$1").str.replace(r"^'(-\d+(\.\d+)?)$", "$1")
+        frame.with_columns(guarded.replace("", None)).write_csv(content, datetime_format="%Y-%m-%dT%H:%M:%S%.3fZ")
+    with replacing(path) as partial:
+        partial.write_bytes(content.getbuffer())

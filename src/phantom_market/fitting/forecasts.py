@@ -1,0 +1,101 @@
+"""Forecasts of a panel's hidden rows: the fit's, and those of the regression that an analyst would run."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from phantom_market.core.errors import RunFailed
+from phantom_market.fitting.curves import CURVES, ELASTIC, WILLINGNESS
+from phantom_market.fitting.demand import Fit, fit_demand
+from phantom_market.fitting.panel import Panel
+
+# One row in this many is held out to measure the error, from at most so many rows.
+_HELD_OUT_EVERY, _MOST_CHECKED_ROWS = 5, 200_000
+_FEW_COUNTS = 20
+
+
+def medians(fit: Fit, panel: Panel, rows: NDArray) -> NDArray:
+    """The median units of some rows, which is the forecast with the least absolute error."""
+    series = panel.series[rows]
+    lump, dispersion = panel.lump[series], fit.dispersion[series]
+    mean = fit.predict(panel)[rows] / lump
+    median, few = mean / np.sqrt(1 + dispersion), mean < _FEW_COUNTS
+    # A slow seller's median is a whole number, and often 0.
+    size, chance = 1 / dispersion[few], 1 / (1 + dispersion[few] * mean[few])
+    counts, rising = np.floor(np.maximum(median[few] - 3, 0)) * (dispersion[few] < 0.5), np.arange(few.sum())
+    while (rising := rising[special.betainc(size[rising], counts[rising] + 1, chance[rising]) < 0.5]).size:
+        counts[rising] += 1
+    median[few] = counts
+    return median * lump
+
+
+def log_log(panel: Panel, rows: NDArray) -> NDArray:
+    """Each series' own least squares of log units on log price and the controls; of log(1 + units) if it has zeros."""
+    is_known = ~np.isnan(panel.units)
+    shift = (panel.total(panel.units == 0) > 0)[panel.series] * panel.lump[panel.series]
+    values = np.vstack([np.log(panel.price), panel.controls, np.log(np.where(is_known, panel.units + shift, 1.0))])
+    means = np.stack([panel.total(row * is_known) for row in values]) / np.maximum(panel.total(is_known), 1)
+    *x, y = values - means[:, panel.series]
+    gram = np.array([[panel.total(a * b * is_known) for b in (*x, y)] for a in x]).transpose(2, 0, 1)
+    slopes = np.linalg.solve(gram[..., :-1] + 1e-9 * np.eye(len(x)), gram[..., -1:])[..., 0]
+    series = panel.series[rows]
+    fitted = means[-1, series] + sum(slope[series] * column[rows] for slope, column in zip(slopes.T, x, strict=True))
+    return np.maximum(np.exp(np.minimum(fitted, 60.0)) - shift[rows], 0.0)
+
+
+def error_of(predicted: NDArray, units: NDArray) -> float:
+    """The absolute error, as a share of the units."""
+    return float(np.abs(predicted - units).sum() / units.sum())
+
+
+def heldout_errors(panel: Panel, asked: str) -> tuple[str, dict[str, Any] | None]:
+    """The curve that `--demand` stands for, and the errors on a fifth of the rows when fitted to the rest."""
+    chosen = ELASTIC.name if asked == "auto" else asked
+    if (n := len(panel.series)) > _MOST_CHECKED_ROWS:  # A sample of whole shelves is enough to measure an error.
+        groups = panel.shelf if panel.shelf.max() > 20 else np.arange(len(panel.shelf))
+        draws = np.random.default_rng(0).random(groups.max() + 1)[groups]
+        panel = panel.only(draws <= max(_MOST_CHECKED_ROWS / n, draws.min()))
+    is_known = ~np.isnan(panel.units)
+    is_held = is_known & (_scrambled(panel) % _HELD_OUT_EVERY == 0)
+    is_held &= (panel.total(is_known & ~is_held) >= 2)[panel.series]
+    if (units := panel.units[is_held]).size < 2 or not units.sum():
+        return chosen, None
+    panel = panel.hiding(is_held)
+    names = list(CURVES) if asked == "auto" else [asked]
+    predicted = {name: medians(fit_demand(CURVES[name], panel), panel, is_held) for name in names}
+    if asked == "auto":
+        # The normal curve must win by more than chance, since its fields are the harder to read.
+        gains = np.abs(predicted[ELASTIC.name] - units) - np.abs(predicted[WILLINGNESS.name] - units)
+        chosen = WILLINGNESS.name if gains.mean() > 2 * gains.std() / np.sqrt(len(gains) - 1) else chosen
+    errors = {name: error_of(values, units) for name, values in predicted.items()}
+    flat = panel.total(np.nan_to_num(panel.units)) / np.maximum(panel.total(~np.isnan(panel.units)), 1)
+    refuse_absurd(errors[chosen], error_of(flat[panel.series[is_held]], units), int(np.count_nonzero(units)))
+    return chosen, {
+        "rows": len(units),
+        "model": errors[chosen],
+        "log_log": error_of(log_log(panel, is_held), units),
+        "curves": errors,
+    }
+
+
+def refuse_absurd(error: float, flat_error: float, sales: int) -> None:
+    """Forecasting no sales at all has an error of 1, and `flat_error` is that of each series' mean."""
+    if not np.isfinite(error) or (sales >= 5 and error > 1.5 and (error > 1.5 * flat_error or error > 4)):
+        raise RunFailed(
+            f"The fit failed: its error on held-out rows is {error:.0%} of their units, where forecasting no sales "
+            "gives 100%. Nothing was written. Check that --units, --price and --product name the right columns, and "
+            "that each product's rows are in one unit."
+        )
+
+
+def _scrambled(panel: Panel) -> NDArray:
+    """A random number for each row, which the order of a file's rows does not change."""
+    place = panel.period if panel.clock else np.nan_to_num(panel.price * (1 + panel.units)).view(np.uint64)
+    bits = place.astype(np.uint64) + (panel.series.astype(np.uint64) << np.uint64(32))
+    for _ in range(2):
+        bits = (bits ^ (bits >> np.uint64(31))) * np.uint64(0x9E3779B97F4A7C15)
+    return bits >> np.uint64(33)

@@ -1,0 +1,1 @@
+"""A policy at work in a real shop. Nothing here imports more than NumPy."""

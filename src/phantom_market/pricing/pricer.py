@@ -1,0 +1,194 @@
+"""`Pricer`: a policy at work in somebody else's loop."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from phantom_market.core.errors import InputError
+from phantom_market.core.rules import LARGEST, NOT_NEGATIVE, SMALLEST, shown
+from phantom_market.core.writes import StrPath, output_file, to_json, write_bytes
+from phantom_market.files.reading import input_file
+from phantom_market.files.upgrade import FORMAT, check_observation_version, upgrade
+from phantom_market.pricing.limits import obey
+from phantom_market.pricing.plain_policy import PlainPolicy, plain_policy
+from phantom_market.pricing.rule_book import rule_book
+from phantom_market.pricing.shops import Memory
+from phantom_market.shop.knowledge import Traffic
+
+_OPENING = '{"kind": "pricer"'
+
+
+class Pricer:
+    """Gives one shop its next prices, from what sold at the last ones. It needs only NumPy.
+
+        pricer = Pricer("pretrained", prices=today, unit_cost=cost, price_low=low, price_high=high)
+        tomorrow = pricer.step(units)
+
+    policy: `pretrained`, `baseline:climb`, or a `.pkl` of observation version 2 with the shared network.
+    prices: (P,), today's. The other arrays have a value for each product, or one for all.
+    price_low, price_high: the bounds; without them, half and twice `prices`.
+    eta_ux: how much visitors mind a price change.
+    rules: those of `phantom recommend`, as a table or a TOML file. With None, only the bounds apply.
+    products, categories: each product's name and category, for rules that name them.
+
+    `prices` holds the prices that it last gave, and `rule` the rule that bound each.
+    """
+
+    def __init__(
+        self,
+        policy: StrPath = "pretrained",
+        *,
+        prices: ArrayLike,
+        unit_cost: ArrayLike,
+        price_low: ArrayLike | None = None,
+        price_high: ArrayLike | None = None,
+        eta_ux: float = 0.0,
+        rules: Any = None,
+        products: Sequence[str] | None = None,
+        categories: Sequence[str] | None = None,
+    ) -> None:
+        self._policy = policy if isinstance(policy, PlainPolicy) else plain_policy(policy)
+        self.prices = _checked("prices", prices, None, SMALLEST)
+        n = len(self.prices)
+        self.unit_cost = _checked("unit_cost", unit_cost, n)
+        self.price_low = _checked("price_low", self.prices / 2 if price_low is None else price_low, n, SMALLEST)
+        self.price_high = _checked("price_high", self.prices * 2 if price_high is None else price_high, n, SMALLEST)
+        if (
+            outside := np.flatnonzero(
+                (self.prices * (1 + 1e-6) < self.price_low) | (self.prices > self.price_high * (1 + 1e-6))
+            )
+        ).size:
+            j = outside[0]
+            raise InputError(
+                f"prices[{j}] is {self.prices[j]:g}, but it must lie from price_low to price_high "
+                f"({self.price_low[j]:g} to {self.price_high[j]:g}). Change it, or the bounds."
+            )
+        self.products = _names("products", range(n) if products is None else products, n)
+        self.categories = None if categories is None else _names("categories", categories, n)
+        self._rules = None if rules is None else rule_book(rules)
+        self._limits = self._rules and self._rules.limits(
+            self.products, self.categories, np.arange(n), np.zeros(n, int)
+        )
+        eta_ux = NOT_NEGATIVE("eta_ux", eta_ux) or (self._rules.general["eta_ux"] if self._rules else 0.0)
+        self._memory = Memory.start(self.prices, np.ones(n, bool), eta_ux)
+        self.rule = [""] * n
+
+    def step(
+        self,
+        units: ArrayLike,
+        *,
+        prices: ArrayLike | None = None,
+        unit_cost: ArrayLike | None = None,
+        visits: ArrayLike | None = None,
+        weight: ArrayLike | None = None,
+        agent_prob: ArrayLike | None = None,
+    ) -> NDArray:
+        """The next prices (P,), after `units` (P,) sold at the last ones. NaN is a record that was lost.
+
+        prices: what was really charged, if not what it gave. unit_cost: the costs from now on.
+        visits, weight, agent_prob: each product's sums over its visits, where the shop records them.
+        """
+        n = len(self.prices)
+        if visits is None and (weight is not None or agent_prob is not None):
+            raise InputError("weight and agent_prob are sums over visits, so they need visits too. Give visits=.")
+        recorded = {"visits": visits, "weight": weight, "units": units, "agent_prob": agent_prob}
+        traffic = [
+            np.full(n, np.nan) if values is None and name != "units" else _checked(name, values, n, is_record=True)
+            for name, values in recorded.items()
+        ]
+        charged = self.prices if prices is None else _checked("prices", prices, n, SMALLEST)
+        self.unit_cost = self.unit_cost if unit_cost is None else _checked("unit_cost", unit_cost, n)
+        self._memory = self._memory.after(self._policy, Traffic(*traffic), charged)
+        low, high = bounds = self.price_low, self.price_high
+        if self._limits:
+            low, high = np.fmax(low, self._limits.floor), np.fmin(high, self._limits.ceiling)
+        wanted = charged * self._memory.factors(self._policy, low, high, self.unit_cost)
+        if self._limits:
+            wanted, self.rule = obey(self._limits, wanted, charged, self.unit_cost, bounds)
+        else:
+            self.rule = np.where(wanted == wanted.clip(*bounds), "", "bounds").tolist()
+        self.prices = wanted.clip(*bounds)
+        return self.prices.copy()
+
+    def save(self, path: StrPath, overwrite: bool = False) -> None:
+        """Writes its memory, policy and rules as JSON. It replaces an earlier pricer, and with `overwrite` any file."""
+        is_pricer = Path(path).is_file() and Path(path).read_bytes().startswith(_OPENING.encode())
+        given = ("prices", "unit_cost", "price_low", "price_high", "products", "categories")
+        stored = {
+            "kind": "pricer",
+            "format": FORMAT,
+            "observation_version": self._policy.settings.observation_version,
+            **{name: getattr(self, name) for name in (*given, "rule")},
+            "rules": self._rules and self._rules.as_table(),
+            "memory": {"records": self._memory.records, "prices": self._memory.prices, "steps": self._memory.steps},
+            "policy": dataclasses.asdict(self._policy),
+        }
+        write_bytes(output_file(path, overwrite or is_pricer, flag="path"), to_json(stored, None).encode())
+
+    @classmethod
+    def load(cls, path: StrPath) -> Pricer:
+        """A pricer that goes on where the saved one left off. It needs no other file."""
+        content = input_file(path, "pricer's file").read_bytes()
+        try:
+            stored = upgrade(dict(json.loads(content)), path)
+            if stored["kind"] != "pricer":
+                raise KeyError("kind")
+            check_observation_version(stored["observation_version"], path)
+            given = ("prices", "unit_cost", "price_low", "price_high", "rules", "products", "categories")
+            policy: Any = PlainPolicy.from_dict(stored["policy"])
+            pricer, memory = cls(policy, **{name: stored[name] for name in given}), stored["memory"]
+            records, prices = _like(
+                (pricer._memory.records, pricer._memory.prices), (memory["records"], memory["prices"])
+            )
+            pricer._memory, pricer.rule = Memory(records, prices, int(memory["steps"])), stored["rule"]
+            pricer._memory.factors(policy, pricer.price_low, pricer.price_high, pricer.unit_cost)
+        except InputError:
+            raise
+        except (ValueError, KeyError, TypeError, IndexError, AttributeError, StopIteration) as error:
+            raise InputError(
+                f"{path} is cut short, or is not a pricer. Use a whole file that Pricer.save wrote."
+            ) from error
+        return pricer
+
+    def __repr__(self) -> str:
+        return f"<Pricer {self._policy.name}: {len(self.prices):,} products, {self._memory.steps:,} steps>"
+
+
+def _like(model: Any, values: Any) -> Any:
+    """Nested lists as the tuples and arrays of `model`."""
+    if isinstance(model, tuple):
+        parts = [_like(part, own) for part, own in zip(model, values, strict=True)]
+        return type(model)(*parts) if hasattr(model, "_fields") else tuple(parts)
+    if not np.isfinite(array := np.array(values, model.dtype).reshape(model.shape)).all():
+        raise ValueError("not finite")
+    return array
+
+
+def _checked(name: str, raw: Any, n: int | None, least: float = 0.0, is_record: bool = False) -> NDArray:
+    """(n,), as a copy. A record may hold NaN, and is never one number for several products."""
+    try:
+        values = np.array(raw, float)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} is {shown(raw)}, but it must hold numbers. Give one for each product.") from None
+    values = np.full(1 if is_record else n or 1, values) if values.ndim == 0 else values
+    if values.ndim > 1 or not len(values) or len(values) != (n or len(values)):
+        wanted = f"there are {n} products" if n else "it must be a list of prices"
+        raise InputError(f"{name} has shape {values.shape}, but {wanted}. Give one value for each product.")
+    if (bad := np.flatnonzero(~((values >= least) & (values <= LARGEST) | (np.isnan(values) & is_record)))).size:
+        fix = "Net returns against their sale, or give NaN for a lost record." if name == "units" else "Correct it."
+        rule = "above 0" if least else "of 0 or more"
+        raise InputError(f"{name}[{bad[0]}] is {values[bad[0]]:g}, but it must be a finite number {rule}. {fix}")
+    return values
+
+
+def _names(name: str, raw: Any, n: int) -> list[str]:
+    if len(names := [raw] if isinstance(raw, str) else list(map(str, raw))) != n:
+        raise InputError(f"{name} has {len(names)} names, but there are {n} prices. Give one for each.")
+    return names

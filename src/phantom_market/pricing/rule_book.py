@@ -1,0 +1,201 @@
+"""Business rules as a user states them: by flag, or in a table that can also name products and categories."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import tomllib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phantom_market.core.errors import InputError, suggest
+from phantom_market.core.rules import NOT_NEGATIVE, POSITIVE, ListOf, Number, Rule, shown, switch, table, text
+from phantom_market.files.reading import input_file
+from phantom_market.options.option import Option
+from phantom_market.pricing.limits import Limits
+
+
+def _share(highest: float) -> Rule:
+    def rule(name: str, raw: Any) -> float:
+        if (value := NOT_NEGATIVE(name, raw)) > highest:
+            raise InputError(
+                f"{name} is {shown(raw)}, but it must be a share of at most {highest:g}. "
+                f"Write {value / 100:g} for {value:g}%."
+            )
+        return float(value)
+
+    return rule
+
+
+def _ending(name: str, raw: Any) -> float:
+    if (value := NOT_NEGATIVE(name, raw)) >= 1:
+        raise InputError(
+            f"{name} has {shown(raw)}, but an ending is what follows the whole number. Write it like 0.99."
+        )
+    return float(value)
+
+
+_GROUP = "business rules"
+# Those that may differ from product to product.
+_EACH = {
+    "max_change": Option(_share(1), "the largest move, as a share of the price", 0.1, _GROUP),
+    "min_change": Option(_share(1), "the smallest move that is worth making, as a share of the price", 0.0, _GROUP),
+    "min_margin": Option(_share(0.999), "the lowest margin, as a share of the price", None, _GROUP),
+    "endings": Option(ListOf(_ending, may_be_empty=True), "what prices must end in, as 0.49,0.99", (), _GROUP),
+    "floor": Option(POSITIVE, "the lowest price (default: half of today's)", None, _GROUP),
+    "ceiling": Option(POSITIVE, "the highest price (default: twice today's)", None, _GROUP),
+    "below_cost": Option(switch, "allow prices below cost", False, _GROUP),
+}
+_OF_ALL = {
+    "chain": Option(switch, "one price for a product in all markets", False, _GROUP),
+    "eta_ux": Option(NOT_NEGATIVE, "how much the policy takes visitors to mind a price change", 0.0, _GROUP),
+}
+_NAMED_ONLY: dict[str, Rule] = {"fixed": POSITIVE, "below": text, "ratio": Number(0, 100, above=True)}
+_TABLES = {"products": "product", "categories": "category"}
+
+RULE_OPTIONS = {
+    **_EACH,
+    **_OF_ALL,
+    "rules": Option(
+        lambda _, raw: raw, "a TOML file of these rules, which can also name products and categories", None, _GROUP
+    ),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class RuleBook:
+    """A product's own rules go before its category's, and those before the `general` ones."""
+
+    general: dict[str, Any]
+    products: dict[str, dict[str, Any]]
+    categories: dict[str, dict[str, Any]]
+
+    def as_table(self) -> dict[str, Any]:
+        """What `rule_book` would make this from."""
+        given = {name: value for name, value in self.general.items() if value is not None}
+        return given | {"products": self.products, "categories": self.categories}
+
+    def limits(
+        self, products: Sequence[str], categories: Sequence[str] | None, product: NDArray, market: NDArray
+    ) -> Limits:
+        """For rows that each have a `product` and a `market` (n,). `categories` has each of the `products`' own."""
+        of_product = _matched(self.products, products, "product")
+        if self.categories and categories is None:
+            raise InputError(
+                f"The rules name the category {next(iter(self.categories))!r}, but no categories are known. "
+                "Name their column with --category, or give a Pricer categories=."
+            )
+        of_category = _matched(self.categories, categories or (), "category")
+        each = [
+            self.general | of_category.get(categories[j] if categories else "", {}) | of_product.get(name, {})
+            for j, name in enumerate(products)
+        ]
+        columns = {
+            name: np.array([np.nan if rules.get(name) is None else rules[name] for rules in each], float)[product]
+            for name in (*_EACH, "fixed")
+            if name != "endings"
+        }
+        endings = list(dict.fromkeys(rules["endings"] for rules in each))
+        kind = np.array([endings.index(rules["endings"]) for rules in each])[product]
+        return Limits(
+            **columns,
+            endings=[(np.array(sorted(found)), np.flatnonzero(kind == k)) for k, found in enumerate(endings) if found],
+            ladder=_ladder(each, products, product, market),
+            chain=product if self.general["chain"] else None,
+        )
+
+
+def rule_book(source: Any, flags: Mapping[str, Any] = {}) -> RuleBook:
+    """`source` is a table, a TOML file's path or None. `flags` go before its general rules."""
+    where = "the rules"
+    if isinstance(source, str | os.PathLike):
+        where = os.fspath(source)
+        try:
+            source = tomllib.loads(input_file(source, "rules file").read_text("utf-8-sig"))
+        except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+            raise InputError(
+                f"The rules file {where} is not valid TOML in UTF-8: {error}. Write each line as name = value."
+            ) from error
+    source = dict(table("rules", {} if source is None else source))
+    general_rules = {name: option.rule for name, option in (_EACH | _OF_ALL).items()}
+    own_rules = {name: option.rule for name, option in _EACH.items()} | _NAMED_ONLY
+    named = {
+        key: {
+            str(name): _checked(rules, own_rules, f"{noun} {str(name)!r} in {where}")
+            for name, rules in table(f"{key} in {where}", source.pop(key, {})).items()
+        }
+        for key, noun in _TABLES.items()
+    }
+    general = {name: option.default for name, option in (_EACH | _OF_ALL).items()}
+    general |= _checked(source, general_rules, where, _TABLES)
+    general |= {
+        name: rule(f"--{name}", flags[name]) for name, rule in general_rules.items() if flags.get(name) is not None
+    }
+    for place, rules in {
+        "": general,
+        **{f" for {name!r}": rules for key in named for name, rules in named[key].items()},
+    }.items():
+        for low, high in (("floor", "ceiling"), ("min_change", "max_change")):
+            if None not in (rules.get(low), rules.get(high)) and rules[low] > rules[high]:
+                raise InputError(
+                    f"{low}{place} is {rules[low]:g}, but it must not pass {high} ({rules[high]:g}). Change one."
+                )
+    return RuleBook(general, **named)
+
+
+def _checked(given: Any, known: Mapping[str, Rule], where: str, tables: Any = ()) -> dict[str, Any]:
+    checked = {}
+    for key, raw in table(f"The rules of {where}", given).items():
+        if (name := str(key).replace("-", "_").lower()) not in known:
+            hint = suggest(name, [*known, *tables])
+            if name in _NAMED_ONLY or name in _OF_ALL:
+                hint = (
+                    'Put it under [products."NAME"].' if tables else "It holds for all: put it above the first [table]."
+                )
+            raise InputError(f"{key!r} is not a rule of {where}. {hint}")
+        if raw is not None:
+            checked[name] = known[name](f"{name} of {where}", raw)
+    if "ratio" in checked and "below" not in checked:
+        raise InputError(f'The rules of {where} have a ratio, but no product to stay below. Add below = "NAME".')
+    return checked
+
+
+def _spelt(name: str, known: Mapping[str, str], noun: str) -> str:
+    """`name` as the shop spells it. `known` is by letter case aside."""
+    if (found := known.get(" ".join(name.split()).casefold())) is None:
+        hint = suggest(name, known.values())
+        hint = hint if len(hint) < 300 else f"Write it as the sales do, such as {next(iter(known.values()))!r}."
+        raise InputError(f"The rules name the {noun} {name!r}, but there is no such {noun}. {hint}")
+    return found
+
+
+def _matched(named: Mapping[str, dict[str, Any]], names: Sequence[str], noun: str) -> dict[str, dict[str, Any]]:
+    known, exact = {name.casefold(): name for name in names}, set(names)
+    return {name if name in exact else _spelt(name, known, noun): rules for name, rules in named.items()}
+
+
+def _ladder(
+    each: list[dict[str, Any]], products: Sequence[str], product: NDArray, market: NDArray
+) -> tuple[NDArray, NDArray, NDArray]:
+    """Pairs of rows in one market: the lower, the upper, and the most that the first may be of the second."""
+    known, index = {name.casefold(): name for name in products}, {name: j for j, name in enumerate(products)}
+    above = {j: index[_spelt(rules["below"], known, "product")] for j, rules in enumerate(each) if "below" in rules}
+    # A category that is kept below one of its own products leaves that one free.
+    above = {j: upper for j, upper in above.items() if j != upper}
+    for first in above:
+        path = [first]
+        while path[-1] in above and len(path) <= len(above):
+            if (path := [*path, above[path[-1]]])[-1] == first:
+                circle = " below ".join(repr(products[j]) for j in path)
+                raise InputError(f"The rules keep {circle}, which goes in a circle. Drop one of them.")
+    rows = {key: row for row, key in enumerate(zip(market.tolist(), product.tolist(), strict=True))} if above else {}
+    pairs = [
+        (row, rows[m, above[j]], each[j].get("ratio", 1.0))
+        for (m, j), row in rows.items()
+        if j in above and (m, above[j]) in rows
+    ]
+    lower, upper, ratio = np.array(pairs, float).reshape(-1, 3).T
+    return lower.astype(int), upper.astype(int), ratio

@@ -1,0 +1,70 @@
+"""A policy's memory of a shop, or of many at once, and the moves that it makes from it."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phantom_market.pricing.plain_policy import PlainPolicy
+from phantom_market.shop import observation_2
+from phantom_market.shop.knowledge import Catalogue, Traffic
+
+
+@dataclasses.dataclass(frozen=True)
+class Memory:
+    """prices: float32 (..., P), those of the last record. steps: how many records there have been."""
+
+    records: observation_2.Records
+    prices: NDArray
+    steps: int = 0
+
+    @classmethod
+    def start(cls, prices: NDArray, listed: NDArray, eta_ux: float) -> Memory:
+        return cls(observation_2.start_records(listed, np.float32(eta_ux)), prices.astype(np.float32))
+
+    def after(self, policy: PlainPolicy, traffic: Traffic, prices: NDArray) -> Memory:
+        traffic, prices = Traffic(*(np.asarray(column, np.float32) for column in traffic)), prices.astype(np.float32)
+        records = observation_2.add_step(policy.settings, self.records, traffic, prices, self.prices)
+        return Memory(records, prices, self.steps + 1)
+
+    def factors(self, policy: PlainPolicy, low: NDArray, high: NDArray, cost: NDArray) -> NDArray:
+        """(..., P): what the policy would multiply the last prices by."""
+        # A price that was charged beyond a bound is shown as on it, and bounds that meet as slightly apart.
+        low, high = np.minimum(low, self.prices), np.maximum(np.maximum(high, self.prices), 1.0001 * low)
+        catalogue = Catalogue(*(values.astype(np.float32) for values in (low, high, cost)))
+        obs = observation_2.observe(policy.settings, catalogue, self.prices, self.records)
+        return np.broadcast_to(policy.factors(obs, self.steps), self.prices.shape).astype(float)
+
+
+class Shelves:
+    """Many shops that record only sales, played as one batch. Arrays hold one value for each series, in any order.
+
+    `shelf` (S,) says which series make a shop. Shops of like size are padded to one width, and share their arrays.
+    """
+
+    def __init__(self, policy: PlainPolicy, shelf: NDArray, prices: NDArray, eta_ux: float = 0.0) -> None:
+        order = np.argsort(shelf, kind="stable")
+        _, starts, sizes = np.unique(shelf[order], return_index=True, return_counts=True)
+        self._policy, self._size, self._batches = policy, len(shelf), []
+        for kind in np.unique(kinds := np.ceil(np.log2(sizes))):
+            places = np.arange(sizes[kinds == kind].max())
+            listed = places < sizes[kinds == kind, None]
+            index = order[starts[kinds == kind, None] + places * listed]
+            self._batches.append((index, listed, Memory.start(prices[index], listed, eta_ux)))
+
+    def record(self, units: NDArray, prices: NDArray) -> None:
+        """NaN units are no record."""
+
+        def after(memory: Memory, index: NDArray) -> Memory:
+            unknown = np.full(index.shape, np.nan, np.float32)
+            return memory.after(self._policy, Traffic(unknown, unknown, units[index], unknown), prices[index])
+
+        self._batches = [(index, listed, after(memory, index)) for index, listed, memory in self._batches]
+
+    def factors(self, low: NDArray, high: NDArray, cost: NDArray) -> NDArray:
+        factors = np.empty(self._size)
+        for index, listed, memory in self._batches:
+            factors[index[listed]] = memory.factors(self._policy, low[index], high[index], cost[index])[listed]
+        return factors

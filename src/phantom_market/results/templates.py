@@ -1,0 +1,16 @@
+"""Pages from the templates beside this file, in which every value stays text."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from phantom_market.core.writes import write_bytes
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    pages = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+    write_bytes(path, pages.get_template(template).render(values).encode(errors="replace"))
