@@ -70,7 +70,7 @@ def fit_figures() -> Iterator[Figure]:
 
 def pricing_figures() -> Iterator[Figure]:
     small, large = (pm.Pricer(prices=np.full(n, 10.0), unit_cost=5) for n in (100, 1000))
-    few, many = best_times(*(lambda p=p: p.step(np.full(len(p.prices), 20)) for p in (small, large)), repeats=200)  # type: ignore[misc]
+    few, many = best_times(*(lambda p=p: p.step(np.full(len(p.prices), 20)) for p in (small, large)), repeats=200)
     yield Figure(
         "a Pricer's step, 1,000 products / 100", many / few, f"{1e3 * many:.2f} and {1e3 * few:.2f} ms", at_most=12
     )

@@ -48,7 +48,7 @@ def pricer_of(policy: Any) -> Callable[[other_shops.Shop], other_shops.Pricer]:
 
         def next_prices(units: NDArray) -> NDArray:
             nonlocal records, clock, prices, previous
-            catalogue: Any = pm.Catalogue(low, high, cost)  # type: ignore[arg-type]
+            catalogue = pm.Catalogue(low, high, cost)
             (records, clock, prices), previous = (
                 step(records, clock, catalogue, units.astype(np.float32), prices, previous),
                 prices,

@@ -1,4 +1,5 @@
 import json
+import re
 import socket
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from phantom_market.options.option import as_flags
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
+CASES = FIXTURES / "cases"
 # Most runs share these options, so that they share their compiled code too.
 WORLD = {"n_products": 3, "n_sessions": 30, "episode_length": 20}
 TINY = {**WORLD, "smoke": True}
@@ -65,3 +67,7 @@ def contents(folder):
         for path in Path(folder).rglob("*")
         if path.is_file() and path.suffix in (".json", ".pkl")
     }
+
+
+def code_blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)

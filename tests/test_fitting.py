@@ -1,10 +1,11 @@
+import itertools
 import json
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
-from helpers import WORLD
+from helpers import CASES, WORLD
 from scipy.stats import norm
 
 import phantom_market as pm
@@ -53,6 +54,8 @@ def test_overdispersed_sales_with_promotions_get_honest_errors():
         series(rng, m + 1, j + 8, valuations[m, j], cvs[m, j], 300 * (j + 1), lift=0.5) for m, j in np.ndindex(12, 5)
     ]
     document = fit(frames, controls="Deal")
+    assert document["fit"]["demand"] == "normal"
+    assert np.median([m["fit"]["controls"]["deal"] for m in document["markets"]]) == pytest.approx(0.5, abs=0.03)
     markets = document["markets"]
     assert [market["name"] for market in markets] == [str(m) for m in range(1, 13)]
     assert markets[0]["products"] == ["8", "9", "10", "11", "12"]
@@ -80,7 +83,7 @@ def test_flags_pooling_and_a_market_that_lacks_a_product(capsys):
     frames = [series(rng, f"s{m}", "juice", cv=0.15) for m in range(6)] + [rising, convex]
     frames += [series(rng, "odd", "fixed", prices=[40]), series(rng, "odd", "juice", cv=0.15, prices=[47, 48], n=3)]
     pl.concat(frames).write_csv("sales.csv")
-    assert main(["fit", "sales", "sales.csv", "--out", "m.json"]) == 0
+    assert main(["fit", "sales", "sales.csv", "--out", "m.json", "--demand", "normal"]) == 0
     assert "price never moved in 1 of 10" in capsys.readouterr().out
     assert Path("m.png").read_bytes().startswith(b"\x89PNG")
     odd, usual = json.loads(Path("m.json").read_text())["markets"][:2]
@@ -194,6 +197,81 @@ def test_every_form_of_log_gives_the_same_kernels():
         pm.audit("flat.csv")
     with pytest.raises(pm.InputError, match="only the willing do"):
         pm.fit_behaviour("flat.csv", mapping=OURS, willing_share=0.1)
-    pm.fit_behaviour("flat.csv", mapping=OURS, out="b.json")
-    pm.audit("flat.csv", mapping=OURS, behaviour="b.json", per_session="p.csv")
+    kernels = pm.Behaviour.from_dict(pm.fit_behaviour("flat.csv", mapping=OURS))
+    pm.audit("flat.csv", mapping=OURS, behaviour=kernels, per_session="p.csv")
     assert Path("p.csv").read_text().splitlines()[1].startswith("'=1,")
+
+
+GA4 = "view_item=view_item_page,add_to_cart=add_item_to_cart,purchase=purchase_complete"
+
+
+@pytest.mark.parametrize("mapping", [GA4, None])
+@pytest.mark.parametrize("name", ["ga4_newest_first.csv", "ga4_nested.jsonl"])
+def test_ga4_exports_are_read_in_order_of_time(name, mapping):
+    person = pm.fit_behaviour(CASES / name, mapping=mapping)["person"]
+    assert person["session_start"]["page_view"] == person["page_view"]["view_item_page"] == pytest.approx(30.5 / 32.5)
+
+
+def test_the_files_order_is_used_only_with_a_word():
+    log = pl.read_csv(CASES / "ga4_newest_first.csv")
+    log.drop("event_timestamp").write_csv("untimed.csv")
+    assert "the file's order" in pm.fit_behaviour("untimed.csv")["fit"]["notes"][0]
+    log.with_columns(pl.col("event_timestamp") // 10**8 * 10**8).write_csv("tied.csv")
+    fitted = pm.fit_behaviour("tied.csv", mapping=GA4)
+    assert "newest first" in fitted["fit"]["notes"][0]
+    assert fitted["person"]["session_start"]["page_view"] > 0.9
+
+
+def test_two_columns_may_share_a_name_unless_it_is_used():
+    assert pm.fit_behaviour(CASES / "repeated_unused_column.csv")["fit"]["sessions"]["person"] == 1
+    Path("log.csv").write_text("session,event,Event\na,page_view,search\n")
+    with pytest.raises(pm.InputError, match="two columns named 'event'"):
+        pm.fit_behaviour("log.csv")
+
+
+def test_snowplow_segment_and_flattened_ga4_give_the_same_kernels():
+    visits = [(who, hour, step) for who in "ab" for hour in (9, 15) for step in range(3)]
+    stamp = "2026-01-05T{:02d}:0{}:00Z".format
+    action = json.dumps({"data": {"data": {"type": "product_view"}}})
+    exports = {
+        "snowplow": [
+            {"domain_sessionid": f"{who}{hour}", "derived_tstamp": stamp(hour, step), "unstruct_event": action}
+            | {"event_name": ["page_view", "snowplow_ecommerce_action", "event"][step], "se_action": "add-to-cart"}
+            for who, hour, step in visits
+        ],
+        "segment": [
+            {"anonymousId": who, "timestamp": stamp(hour, step), "type": "track" if step else "page"}
+            | {"event": [None, "Product Viewed", "Product Added"][step], "context": {"locale": "en"}}
+            for who, hour, step in visits
+        ],
+        "ga4": [
+            {"user_pseudo_id": who, "event_timestamp": stamp(hour, 0), "batch_event_index": step}
+            | {"event_name": ["page_view", "view_item", "add_to_cart"][step]}
+            | {"event_params.key": key, "event_params.value.int_value": hour}
+            for who, hour, step in sorted(visits, key=lambda visit: visit[2] % 2)
+            for key in ("ga_session_id", "ga_session_number")
+        ],
+    }
+    for name, events in exports.items():
+        Path("log.jsonl").write_text("\n".join(map(json.dumps, events)))
+        fitted = pm.fit_behaviour("log.jsonl", smoothing=1e-9)
+        assert fitted["fit"]["sessions"]["person"] == 4, name
+        path = ["session_start", "page_view", "view_item_page", "add_item_to_cart", "end"]
+        assert [fitted["person"][a][b] for a, b in itertools.pairwise(path)] == pytest.approx([1] * 4), name
+
+
+def test_kernels_fitted_without_labels_give_no_share():
+    pm.simulate(sessions=3000, alpha=0.5).drop("is_agent").write_csv("log.csv")
+    pm.fit_behaviour("log.csv", out="b.json")
+    result = pm.audit("log.csv", behaviour="b.json")
+    assert result["alpha"] is None
+    assert "their people include its agents" in result["warning"]
+
+
+@pytest.mark.parametrize("alpha", [0.1, 0.5, 0.9])
+def test_the_audit_allows_for_sessions_that_left_no_row(alpha):
+    kernels = DEFAULT_BEHAVIOUR.to_dict()
+    kernels["person"]["session_start"] = {"page_view": 0.5, "view_item_page": 0.1, "end": 0.4}
+    log = pm.simulate(sessions=40_000, alpha=alpha, kernels=kernels, days=1)
+    log.filter(pl.col("eventName") != "session_start").drop("is_agent").write_csv("log.csv")
+    assert pm.audit("log.csv", behaviour=kernels)["alpha"] == pytest.approx(alpha, abs=0.03)
