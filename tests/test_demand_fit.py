@@ -50,7 +50,7 @@ def test_own_levels_agree_with_dense_algebra():
 
 
 def test_a_fitted_market_is_the_shops_own():
-    shop, prices, totals = export(volume=2000, substitution=0.5)
+    shop, prices, totals = export(n_products=9, volume=2000, substitution=0.5)
     (entry,) = pm.fit_sales("sales.csv", out="m.json")["markets"]
     assert list(entry)[:9] == [
         "name",

@@ -1,6 +1,5 @@
 """`Pricer`, the business rules and `recommend`."""
 
-import itertools
 import json
 import shlex
 import shutil
@@ -15,7 +14,7 @@ import pytest
 from helpers import FIXTURES, ROOT, code_blocks
 
 import phantom_market as pm
-from benchmarks import shop_data
+from benchmarks import known_shops, shop_data
 from phantom_market.cli import main
 from phantom_market.files.pickles import read_policy_file, write_pickle
 from phantom_market.learners.networks import action_network
@@ -196,6 +195,13 @@ def allowed_alone(rules, price, today, cost):
     )
 
 
+def has_a_ladder(options, rules):
+    above = 99
+    for own, prices in zip(rules[::-1], options[::-1], strict=True):
+        above = max((price for price in prices if price <= own.get("ratio", 99) * above), default=0)
+    return above > 0
+
+
 def test_no_price_breaks_a_rule_and_no_conflict_is_made_up():
     conflicts, names = 0, set()
     for seed in range(400):
@@ -222,19 +228,7 @@ def test_no_price_breaks_a_rule_and_no_conflict_is_made_up():
                 for m in range(2)
             ]
             options = [[a & b for a, b in zip(*options, strict=True)]] if table.get("chain") else options
-            highest = [
-                list(
-                    itertools.accumulate(
-                        (2, 1, 0),
-                        lambda above, j, own=own: max(
-                            (p for p in own[j] if p <= each[j].get("ratio", 99) * above), default=0
-                        ),
-                        initial=99,
-                    )
-                )
-                for own in options
-            ]
-            assert min(map(min, highest)) == 0, seed
+            assert not all(has_a_ladder(own, each) for own in options), seed
         conflicts, names = conflicts + is_kept.any(), names | set(rule)
     assert 50 < conflicts < 300
     assert names > {
@@ -285,6 +279,18 @@ def test_a_promotions_lift_is_not_taken_for_the_effect_of_price():
     usual, louder = (pl.DataFrame(pm.recommend(path, controls="promo")["prices"]) for path in (EXAMPLE, "louder.csv"))
     for column in ("elasticity", "new_price", "units"):
         np.testing.assert_allclose(louder[column], usual[column], rtol=0.1 if column != "new_price" else 0.01)
+
+
+def test_todays_price_is_the_last_one_asked_and_a_product_that_stopped_selling_has_none():
+    rng = np.random.default_rng(0)
+    totals = pl.read_csv(EXAMPLE, try_parse_dates=True).rename({"week": "date"}).filter(product="Decaf 250 g")
+    lines = known_shops.order_lines(totals, rng).with_columns(promo=(pl.int_range(pl.len()) % 20 == 0).cast(int))
+    raised = pl.when(pl.col("date") >= pl.col("date").max() - pl.duration(days=1)).then(11.0).otherwise("price")
+    lines.with_columns(price=raised * (1 - 0.2 * pl.col("promo"))).write_csv("lines.csv")
+    assert [row["price"] for row in pm.recommend("lines.csv", controls="promo")["prices"]] == [11]
+    is_gone = (pl.col("product") == "Decaf 250 g") & (pl.col("week") > "2026-09")
+    pl.read_csv(EXAMPLE).with_columns(pl.col("units") * ~is_gone).write_csv("sales.csv")
+    assert len(pm.recommend("sales.csv")["prices"]) == 9
 
 
 def test_costs_are_needed_unless_revenue_is_the_aim():

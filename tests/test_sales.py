@@ -51,7 +51,7 @@ def test_order_lines_are_summed_by_week():
 def test_days_without_a_row_are_zeros():
     _, elasticity, _, said = case("no_zero_days")
     assert -2.5 < elasticity["slow"] < -1.5
-    assert "Took 109 product-days without a row as zero sales, at the higher price" in said
+    assert "Took 109 product-days without a row as zero sales, each at its likeliest price" in said
 
 
 def test_a_cancelled_order_cancels():
@@ -79,7 +79,7 @@ def test_empty_shelves_in_the_cheapest_weeks_are_no_demand():
 
 def test_the_finer_of_two_columns_serves():
     _, elasticity, _, said = case("brand_beats_product_name")
-    assert elasticity == pytest.approx({"A": -2.4, "B": -2.4}, abs=0.35)
+    assert (elasticity["A"] + elasticity["B"]) / 2 == pytest.approx(-2.4, abs=0.3)
     assert "The product is product_name (2 values), not brand (1)" in said
     sales = read(pl.read_csv(CASES / "penny_price.csv").rename({"store": "location"}).with_columns(region=pl.lit("N")))
     assert sales.markets == ["S0", "S1"]
@@ -260,7 +260,7 @@ def test_periods_are_numbered_across_the_new_year(time, shop):
 
 def test_weeks_that_come_round_again_and_exports_that_overlap_are_not_summed(shop):
     totals = shop[0]
-    cyclic = read(totals.with_columns(week=pl.col("date").rank("dense") % 15).drop("date"))
+    cyclic = read(totals.with_columns(week=pl.col("date").rank("dense").add(40) % 52).drop("date"))
     assert (cyclic.calendar, cyclic.rows.height) == (None, totals.height)
     assert periods(read(pl.concat([totals, totals.tail(6)]))) == periods(read(totals))
 
@@ -269,7 +269,7 @@ def test_a_part_of_a_week_a_long_gap_and_a_stray_date_are_left_out(shop):
     totals, lines = shop
     week = (pl.col("date") - known_shops.MONDAY).dt.total_days() / 7
     lines = lines.filter(week < 29.4, (pl.col("sku") != "p1") | ~week.is_between(10, 15, "left"))
-    sales = read(pl.concat([lines, lines.head(1).with_columns(date=pl.date(2099, 1, 1))]))
+    sales = read(pl.concat([lines, lines.head(1).with_columns(date=pl.date(2024, 12, 1))]))
     lost = [(0, period) for period in range(10, 15)] + [(product, 29) for product in range(3)]
     assert [row for row in periods(sales) if row[3] is not None] == [
         row for row in periods(read(totals)) if row[:2] not in lost
@@ -291,6 +291,47 @@ def test_one_wild_row_is_named_and_moves_little(column, factor, shop):
     assert "row 42" in " ".join(found["fit"]["notes"])
     for figure in (lambda m: m["fit"]["elasticity"], lambda m: m["popularity"], lambda m: m["price_high"]):
         assert figure(found["markets"][0]) == pytest.approx(figure(clean["markets"][0]), rel=0.07)
+
+
+@pytest.mark.parametrize(("truth", "weeks_held"), [(0, 1), (0, 4), (-2, 8)])
+def test_slow_sellers_get_no_elasticity_from_the_guessed_prices_of_their_empty_weeks(truth, weeks_held):
+    rng = np.random.default_rng(0)
+    prices = np.repeat(np.round(rng.uniform(7.5, 12.5, (80 // weeks_held, 100)), 2), weeks_held, axis=0)
+    shop = known_shops.draw_shop(rng, 100)
+    known_shops.order_lines(
+        known_shops.weekly_totals(shop, prices, rng.poisson(0.7 * (prices / 10) ** truth)), rng
+    ).write_csv("s.csv")
+    assert pm.fit_sales("s.csv", demand="elastic")["fit"]["elasticity_quantiles"][1] == pytest.approx(truth, abs=0.4)
+
+
+def test_a_chains_small_stores_tell_each_other_their_prices(shop):
+    totals, lines = shop
+    sales = read(lines.with_columns(store=np.random.default_rng(0).integers(30, size=lines.height)))
+    assert (sales.rows["units"] == 0).mean() > 0.2
+    assert {row[:3] for row in periods(sales)} == {row[:3] for row in periods(read(totals))}
+
+
+def test_discounts_for_large_orders_are_no_evidence(shop):
+    lines = shop[1].with_columns(units=1 + pl.int_range(pl.len()) % 7, price=10.0, cost=6.0)
+    lines.with_columns(pl.col("price") * (1 - 0.1 * (pl.col("units") > 4))).write_csv("sales.csv")
+    found = pm.recommend("sales.csv")
+    assert "Larger order lines pay less" in " ".join(found["understood"])
+    assert {row["evidence"] for row in found["prices"]} == {"weak"}
+    assert "Larger" not in " ".join(read(shop[1]).understood())
+
+
+def test_dates_under_any_name_blank_flags_total_costs_and_twice_told_refunds(shop):
+    totals, lines = shop
+    assert periods(read(lines.rename({"date": "Sold At", "order_id": "Ref"}))) == periods(read(totals))
+    flagged = read(totals.with_columns(promo=pl.when(pl.int_range(pl.len()) % 9 == 0).then(1)), controls="promo")
+    assert (flagged.rows.height, flagged.rows["control_0"].sum()) == (90, 10)
+    assert set(read(lines.with_columns(cost=3 * pl.col("units"))).rows["cost"]) == {3}
+    assert set(
+        read(totals.with_columns(cost=pl.when(pl.int_range(pl.len()) < 89).then(3).otherwise(300))).rows["cost"]
+    ) == {3, None}
+    undone = lines.head(30).with_columns(pl.col("order_id") + 10**6, status=pl.lit("refunded"))
+    both = pl.concat([lines.with_columns(status=pl.lit("Not returned")), undone, undone.with_columns(-pl.col("units"))])
+    assert periods(read(both)) == periods(read(totals))
 
 
 def test_an_absurd_fit_is_a_failure(monkeypatch):

@@ -78,7 +78,7 @@ def backtest(path: StrPath, **options: Any) -> dict[str, Any]:
         )
     panel, judged = earlier.panel, index[is_judged]
     predicted, regression = forecasts.medians(earlier.fit, panel, is_judged), forecasts.log_log(panel, is_judged)
-    before = units[history.last(~np.isnan(panel.units))][judged]
+    before = panel.units[history.last(~np.isnan(panel.units))][judged]
     errors = [forecasts.error_of(values, actual) for values in (predicted, regression, before)]
 
     series = np.flatnonzero(has_past & (panel.total(is_judged) > 0))

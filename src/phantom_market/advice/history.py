@@ -31,15 +31,19 @@ class History:
     def control(self, k: int) -> NDArray:
         return self.fitted.sales.rows[f"control_{k}"].to_numpy()
 
+    def marks(self, k: int) -> NDArray:
+        """bool (n,): where a control is on. A flag summed from order lines is a share: a few coupons are none."""
+        return self.control(k) > 0.25 * (k in self.fitted.sales.shares)
+
     @functools.cached_property
     def promotions(self) -> list[int]:
         """The controls that mark promotions: they are 0 or more, and prices are lower where they are not 0."""
         log_price, found = np.log(self.fitted.panel.price[self.rows]), []
         for k in range(len(self.fitted.panel.controls)):
             values = self.control(k)[self.rows]
-            is_on = values > 0
+            is_on = self.marks(k)[self.rows]
             if (
-                values.min() == 0
+                values.min() >= 0
                 and 0 < is_on.mean() < 0.9
                 and log_price[is_on].mean() < log_price[~is_on].mean() - 0.01
             ):
@@ -49,7 +53,7 @@ class History:
     @functools.cached_property
     def is_promoted(self) -> NDArray:
         """bool (n,)."""
-        return np.logical_or.reduce([0 * self.rows, *(self.control(k) > 0 for k in self.promotions)])
+        return np.logical_or.reduce([0 * self.rows, *(self.marks(k) for k in self.promotions)])
 
     def last(self, among: NDArray) -> NDArray:
         """(S,): each series' last past row `among` some, or -1."""
@@ -60,7 +64,8 @@ class History:
     @functools.cached_property
     def last_regular(self) -> NDArray:
         """(S,): the last row of the file without a promotion; or the last, where every one has one."""
-        is_stated = self.fitted.sales.rows["row"].is_not_null().to_numpy()
+        rows = self.fitted.sales.rows
+        is_stated = (rows["row"].is_not_null() & rows["asked"].is_not_null()).to_numpy()
         regular = self.last(is_stated & ~self.is_promoted)
         return np.where(regular >= 0, regular, self.last(is_stated))
 

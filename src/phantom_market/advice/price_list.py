@@ -43,7 +43,9 @@ def price_list(fitted: Fitted, policy: PlainPolicy, book: RuleBook, objective: s
     # A product without a cost holds its price, and is shown to the policy with the usual margin.
     is_priced = np.full(len(series), True) if objective == "revenue" else ~np.isnan(cost)
     counted_cost = 0 * price if objective == "revenue" else np.where(is_priced, cost, price * _usual(cost / price))
-    low, high = (np.where(np.isnan(rule), price * f, rule) for rule, f in ((limits.floor, 0.5), (limits.ceiling, 2)))
+    # The usual bounds give way to any rule that names a price.
+    low = np.where(np.isnan(limits.floor), np.fmin(price / 2, np.fmin(limits.ceiling, limits.fixed)), limits.floor)
+    high = np.where(np.isnan(limits.ceiling), np.fmax(price * 2, np.fmax(limits.floor, limits.fixed)), limits.ceiling)
     factors = history.played(policy, series, book.general["eta_ux"]).factors(low, high, counted_cost)
 
     outlook = Outlook(fitted, series, _level_now(history)[series])
@@ -122,14 +124,17 @@ def _usual(values: NDArray) -> float:
 
 
 def _is_on_sale(history: History) -> NDArray:
-    """bool (S,): whether a series has a recent row, for one that sells as often as it does."""
+    """bool (S,): whether a series has sold lately, for one that sells as often as it does, or has yet to sell."""
     fitted = history.fitted
     if not fitted.sales.calendar:
         return np.ones(fitted.series.height, bool)
-    rows, period = fitted.sales.rows, fitted.panel.period
-    is_stated = rows["row"].is_not_null().to_numpy()
-    silent = period.max() - period[history.last(is_stated)]
-    empty_share = (fitted.panel.total(~is_stated) + 0.5) / (fitted.panel.total(history.rows) + 2)
+    panel, has_sold = fitted.panel, fitted.sales.rows["has_sold"].to_numpy()
+    last = np.where((sale := history.last(has_sold)) >= 0, sale, history.last(history.rows))
+    so_far = np.arange(len(has_sold)) <= last[panel.series]
+    silent, empty_share = (
+        panel.period.max() - panel.period[last],
+        (panel.total(so_far & ~has_sold) + 0.5) / (panel.total(so_far) + 2),
+    )
     grace = max(2.0, 14 / fitted.sales.calendar.days) if fitted.sales.calendar.days < 28 else 1
     return (silent <= grace) | (silent * np.log(empty_share) > np.log(0.002))
 
@@ -155,6 +160,7 @@ def _weakness(history: History) -> NDArray:
         "new product": fitted["rows"] < _FEW_PERIODS,
         "price never moved": fitted.flags["price never moved"],
         "price moved only in promotions": (spread < 1e-3) & bool(history.promotions),
+        "larger orders pay less": fitted.flags["larger orders pay less"],
         "few sales": fitted["total"] < _FEW_SALES * panel.lump,
         "sales rose with the price": fitted.flags["demand rises with price"]
         & (fitted.fit.own_size**2 > fitted.fit.own_precision),
@@ -180,6 +186,9 @@ def _doubts(history: History, series: NDArray, table: pl.DataFrame, is_priced: N
         f"weak evidence, where the policy moves a price by at most {CAUTIOUS:.0%}": (table["evidence"] == "weak").sum(),
         "a new price beyond any in the file, where the fit is a guess": (is_untried & (new_price != price)).sum(),
         "rules that cannot all hold, so the price is kept": table["rule"].str.starts_with("conflict").sum(),
+        "lower prices for larger orders, which inflate the elasticity and any gain from a cut": fitted.flags[
+            "larger orders pay less"
+        ][series].sum(),
         "no cost, so the policy leaves the price alone": (~is_priced).sum(),
         "a last price over 20% below the usual one. If that was a promotion, mark it with --controls": (
             price < 0.8 * fitted["median_price"][series]

@@ -9,7 +9,7 @@ from phantom_market.files.numbers import MISSING, read_numbers
 from phantom_market.files.tables import Table
 
 _ISO_FORMATS = ("%Y-%m-%dT%H:%M:%S%.fZ", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d %H:%M:%S%.f")
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _WRITTEN = (
     r"(?i)^(?:[a-z]{3,9},\s+)?(?<a>\d{1,4}|[a-z]{3,9})[-/. ]+(?<b>\d{1,2}|[a-z]{3,9})[-/., ]+(?<c>\d{1,4})"
     r"(?:[T, ]+(?<h>\d{1,2}):(?<m>\d\d)(?::(?<s>\d\d(?:[.,]\d+)?))?\s*(?<half>[ap]m)?)?"
@@ -63,7 +63,7 @@ def _from_writing(table: Table, column: str, cells: pl.Series, rows: pl.Series, 
             pl.col(name)
             .str.to_lowercase()
             .str.head(3)
-            .replace_strict(_MONTHS, range(1, 13), default=None, return_dtype=pl.Float64)
+            .replace_strict(MONTHS, range(1, 13), default=None, return_dtype=pl.Float64)
         )
 
     parts = (

@@ -41,7 +41,7 @@ def _elastic(shape: NDArray, spread: Callable[[NDArray], NDArray], price: NDArra
 
 def _elastic_bends(size: NDArray, highest: NDArray) -> tuple[NDArray, NDArray]:
     """From a line, which must not end before the highest price, to a constant elasticity."""
-    return -np.minimum(size, 0.95 / np.maximum(highest - 1, 1e-3)), np.minimum(1.0, 0.99 * size)
+    return -np.minimum(size, 0.95 / np.maximum(highest - 1, 1e-3)), np.ones_like(size)
 
 
 def _hazard(z: NDArray) -> NDArray:

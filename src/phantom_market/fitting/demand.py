@@ -32,7 +32,9 @@ _SUBSTITUTION_SD, MOST_SUBSTITUTION = 0.4, 0.9
 # A row this many standard deviations from what the others predict starts to count less; and is wild.
 _DOUBTED, _WILD = 3.0, 6.0
 _WHOLE_STEPS, _MOST_ROUNDS = 5, 30
-_LOG_REACH = 12.0
+_LOG_REACH, _TOLL = 12.0, 0.7
+# The precision that holds a parameter on its bound.
+_HELD = 1e9
 
 
 @dataclasses.dataclass
@@ -41,7 +43,8 @@ class Fit:
 
     substitution, dispersion, drift: (S,). The variance of units is lump * mean + dispersion * mean^2, and drift is that
     of the series' own level. usual_units: (S,), a period's at the median prices, over all levels and controls.
-    own_level, misfit: (n,); the latter in standard deviations. shared_level: (T,).
+    own_level, misfit: (n,); the latter in standard deviations.
+    shared_level: (T,), whose shocks have an sd of shared_noise.
     own_size: (S,), the size of the elasticity by the series' rows alone, times its precision `own_precision`.
     """
 
@@ -57,6 +60,7 @@ class Fit:
     shared_level: NDArray
     own_size: NDArray
     own_precision: NDArray
+    shared_noise: float = 0.0
 
     @property
     def shape(self) -> NDArray:
@@ -90,18 +94,19 @@ class Fit:
         return np.exp(self.by_time(panel) + self.by_price(panel) + self.by_controls(panel))
 
     def wild_rows(self, panel: Panel) -> NDArray:
-        """bool (n,): those that the fit has all but ignored, unless other markets had the same surprise."""
-        ratio = panel.units / self.predict(panel)
-        doubted = np.flatnonzero((self.misfit > _DOUBTED) & ((ratio > 2) | (ratio < 0.5)))
-        key = (
-            (panel.product[panel.series[doubted]].astype(np.int64) << 32)
-            + 2 * panel.period[doubted]
-            + (ratio[doubted] > 1)
+        """bool (n,): those far from what the others predict, unless other markets had the same surprise."""
+        ratio, far = panel.units / self.predict(panel), np.log(panel.price) ** 2
+        # A price unlike all the others bends the curve towards itself, so less of a surprise tells against it.
+        others = (panel.total(far)[panel.series] - far) / np.maximum(np.bincount(panel.series)[panel.series] - 1, 1)
+        is_lone = (far > 9 * others) & (far > 0.35**2) & (others > 1e-4)
+        doubted = np.flatnonzero(
+            (self.misfit > _DOUBTED) & (np.abs(np.log(ratio + 1e-9)) > np.where(is_lone, 0.3, 0.7))
         )
-        _, which, counts = np.unique(key, return_inverse=True, return_counts=True)
+        key = (panel.product[panel.series[doubted]].astype(np.int64) << 32) + 2 * panel.period[doubted]
+        _, which, counts = np.unique(key + (ratio[doubted] > 1), return_inverse=True, return_counts=True)
         is_wild = np.zeros(len(ratio), bool)
-        is_wild[doubted] = (self.misfit[doubted] > _WILD) & ((counts[which] < 3) | (panel.clock is None))
-        return is_wild
+        is_wild[doubted] = (counts[which] < 3) | (panel.clock is None)
+        return is_wild & (is_lone | (self.misfit > _WILD))
 
 
 class _Linear(NamedTuple):
@@ -128,22 +133,26 @@ def fit_demand(curve: DemandModel, panel: Panel) -> Fit:
     highest = np.maximum.reduceat(np.where(panel.units > 0, panel.price, 1.0), _starts(panel))
     shared = _Shared(panel) if panel.clock else None
     leverage, trust = np.zeros((2, len(panel.series)), np.float32)
+    is_held = np.zeros(prior_mean.shape, bool)
 
     for done in range(_MOST_ROUNDS):
         # Whole steps would swing to and fro where the noise has heavy tails.
         pace = 1.0 if done < _WHOLE_STEPS else 0.6
+        # Once the noise is known, a level must earn its place, or chance would add a little to every forecast.
+        toll = _TOLL * (done >= 3)
         own, crowding, share = _price_terms(panel, fit)
         _settle_usual_units(panel, fit, own + fit.substitution[panel.series] * crowding)
-        parts = [_linearise(panel, fit, block, crowding, share, leverage, trust) for block in panel.blocks]
+        firmness = 1 / prior_variance + _HELD * is_held
+        parts = [_linearise(panel, fit, block, crowding, share, firmness, leverage, trust) for block in panel.blocks]
         del own, crowding, share
         gram = np.concatenate([part.gram for part in parts])
         precision = gram[:, :-2, :-2] + np.eye(len(usual) + 1) / prior_variance[:, None]
         gradient = gram[:, :-2, -1] + (prior_mean - fit.parameters) / prior_variance
         free = np.linalg.inv(precision)
         is_held = _held_by_bounds(fit, gradient, highest)
-        held = np.linalg.inv(precision + 1e9 * is_held[:, None] * np.eye(len(usual) + 1))
+        held = np.linalg.inv(precision + _HELD * is_held[:, None] * np.eye(len(usual) + 1))
         if shared:
-            gradient -= shared.step(fit, parts, held, gradient, pace)
+            gradient -= shared.step(fit, parts, held, gradient, pace, toll)
 
         # What a series says of each parameter by itself, beyond a bound or not, is what it passes on to the others.
         step = _times(held, gradient)
@@ -161,7 +170,7 @@ def fit_demand(curve: DemandModel, panel: Panel) -> Fit:
         step = _take_step(fit, pace * step, highest)
         if shared:
             shared.move_levels(fit, parts, step / pace, pace)
-        change = _settle_noise(panel, fit, parts, pace)
+        change = _settle_noise(panel, fit, parts, pace, toll)
         # An elasticity that is held at its bound is no more certain for that.
         fit.covariance[:, :-1, :-1] = np.where(is_held[:, SIZE, None, None], free, held)
         distance = np.quantile(np.einsum("si,sij,sj->s", step, precision, step), 0.9)
@@ -248,9 +257,19 @@ def _settle_usual_units(panel: Panel, fit: Fit, by_price: NDArray) -> None:
 
 
 def _linearise(
-    panel: Panel, fit: Fit, block: Block, crowding: NDArray, share: NDArray, leverage: NDArray, trust: NDArray
+    panel: Panel,
+    fit: Fit,
+    block: Block,
+    crowding: NDArray,
+    share: NDArray,
+    firmness: NDArray,
+    leverage: NDArray,
+    trust: NDArray,
 ) -> _Linear:
-    """It also updates the block's rows of `fit.misfit`, and of `leverage` and `trust`, which the next round uses."""
+    """`firmness` (S, D) is the priors' precision.
+
+    It also updates the block's rows of `fit.misfit`, and of `leverage` and `trust`, which the next round uses.
+    """
     rows, series = block.rows, block.series
     own, slopes = fit.curve.evaluate(fit.shape[:, series], block.spread, panel.price[rows])
     substitution, lump, dispersion = (
@@ -290,11 +309,12 @@ def _linearise(
         smoothed = drift.smooth(columns)
         beyond, variance = columns - smoothed, drift.variance
     weighted, width = counted * beyond, len(columns)
-    gram, covariance = np.empty((len(block.starts), width, width)), fit.covariance[series]
+    gram = np.empty((len(block.starts), width, width))
     for i in range(width):
         gram[:, i, i:] = gram[:, i:, i] = block.total(weighted[i] * columns[i:]).T
+    covariance = np.linalg.inv(gram[:, :-2, :-2] + firmness[series, None] * np.eye(width - 2))
     for i in range(width - 2):
-        moved = (block.spread(covariance[:, i, :-1].T) * beyond[:-2]).sum(axis=0)
+        moved = (block.spread(covariance[:, i].T) * beyond[:-2]).sum(axis=0)
         variance = variance + beyond[i] * moved
         if drift:
             drifting[1] -= block.total(smoothed[i] * counted * moved)
@@ -305,10 +325,10 @@ def _linearise(
     return _Linear(gram, noise, drifting, drift, columns.astype(np.float32), weighted.astype(np.float32))
 
 
-def _settle_noise(panel: Panel, fit: Fit, parts: list[_Linear], pace: float) -> float:
+def _settle_noise(panel: Panel, fit: Fit, parts: list[_Linear], pace: float, toll: float) -> float:
     """Updates the dispersions and the drifts. Returns how much the usual series' noise changed, as a share."""
     excess, weight, rows = np.concatenate([part.noise for part in parts], axis=1)
-    before, poisson = fit.dispersion, panel.lump / fit.usual_units
+    drift, before, poisson = fit.drift, fit.dispersion, panel.lump / fit.usual_units
     # A series leans on the others as on ten rows of its own.
     found = fit.dispersion + excess / (weight + 1e-12)
     counts = rows / (1 + poisson / (np.maximum(found, 0) + 0.1)) ** 2
@@ -316,8 +336,12 @@ def _settle_noise(panel: Panel, fit: Fit, parts: list[_Linear], pace: float) -> 
     fit.dispersion = before + pace * (found - before)
     if panel.clock and fit.covariance.any():
         size, evidence = np.concatenate([part.drifting for part in parts], axis=1).clip(0.0)
-        fit.drift = pooling.leaning(fit.drift * size, evidence, 10.0, panel.product).clip(1e-5, 4.0)
-    return float(np.quantile(np.abs(np.log((fit.dispersion + poisson) / (before + poisson))), 0.9))
+        # MacKay's fixed point creeps, so its step is doubled.
+        growth = pooling.leaning(fit.drift * size, evidence, 10.0, panel.product) / fit.drift
+        growth *= evidence.sum() / (evidence.sum() + toll + 1e-12)
+        fit.drift = (fit.drift * growth.clip(0.3, 2.0) ** 2).clip(1e-7, 4.0)
+    change = np.abs(fit.dispersion - before) + np.abs(fit.drift - drift)
+    return float(np.quantile(change / (fit.dispersion + poisson + drift), 0.9))
 
 
 class _Shared:
@@ -341,7 +365,9 @@ class _Shared:
         table[:, np.arange(len(block.starts)), self.column[block.series]] = part.gram[:, :, -2].T
         return table
 
-    def step(self, fit: Fit, parts: list[_Linear], inverse: NDArray, gradient: NDArray, pace: float) -> NDArray:
+    def step(
+        self, fit: Fit, parts: list[_Linear], inverse: NDArray, gradient: NDArray, pace: float, toll: float
+    ) -> NDArray:
         """Moves the shared values. Returns what a whole step takes from each series' `gradient`."""
         n, size = self.n_periods, len(self.values)
         information, evidence = np.zeros((size, size)), np.zeros(size)
@@ -360,13 +386,13 @@ class _Shared:
             evidence -= np.einsum("si,sig->g", _times(inverse[block.series], gradient[block.series]), own)
         fixed = np.full(size - n, _SUBSTITUTION_SD**2)
         mean, self.covariance, self.sizes = levels.shared_posterior(
-            self.kernels, self.sizes, fixed, information, evidence + information @ self.values
+            self.kernels, self.sizes, fixed, information, evidence + information @ self.values, toll
         )
         is_level = np.arange(size) < n
         mean = levels.held_within(
             mean, self.covariance, np.where(is_level, -np.inf, 0.0), np.where(is_level, np.inf, MOST_SUBSTITUTION)
         )
-        self.last_step = mean - self.values
+        self.last_step, fit.shared_noise = mean - self.values, float(np.sqrt(self.sizes[0]))
         self.values = self.values + pace * self.last_step
         fit.shared_level, fit.substitution = self.values[:n], self.values[self.column]
         pull = [

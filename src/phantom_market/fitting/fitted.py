@@ -73,11 +73,13 @@ class Fitted:
     @property
     def flags(self) -> dict[str, NDArray]:
         """What to distrust, each bool (S,)."""
+        by_size = self.sales.rows.get_column("by_size", default=pl.repeat(False, len(self.panel.series), eager=True))
         has_moved, has_sold = self["highest"] > self["lowest"] * 1.001, self["total"] > 0
         return {
             "price never moved": ~has_moved,
             "no sales": ~has_sold,
             "demand rises with price": has_moved & has_sold & (self.fit.own_size < 0),
+            "larger orders pay less": self.panel.total(by_size.fill_null(False).to_numpy()) > 0,
         }
 
     def at_usual_level(self) -> NDArray:
@@ -96,9 +98,21 @@ def fit_series(sales: Sales, demand: str = "auto", hidden: NDArray | None = None
     if (is_wild := fit.wild_rows(panel)).any():
         _name_wild_rows(sales, is_wild, fit.predict(panel))
         sales, panel = sales.hiding(is_wild), panel.hiding(is_wild)
+        fit = fit_demand(fit.curve, panel)
+        series = describe_series(sales, hidden).with_columns(series["median_price"])
+        # A wild row at a price like no other is more likely mistyped than today's price.
+        price, (low, high) = sales.rows["price"], (series[end].gather(panel.series) for end in ("lowest", "highest"))
+        is_typo = pl.Series(is_wild) & ((price * 1.3 < low) | (price > 1.3 * high))
+        sales = sales.with_rows(sales.rows.with_columns(pl.when(~is_typo).then("asked")))
         series = describe_series(sales, hidden).with_columns(series["median_price"])
     chosen, errors = heldout_errors(panel, demand)
     fit = fit if chosen == fit.curve.name else fit_demand(CURVES[chosen], panel)
+    # The fit took the prices of unsold periods as known. Where all are guessed, up to half of its evidence is too.
+    guessed = panel.total(sales.rows["row"].is_null().to_numpy() & (panel.units == 0)) / np.maximum(
+        series["rows"].to_numpy(), 1
+    )
+    fit.covariance[:, SIZE, SIZE] /= 1 - 0.5 * guessed
+    fit.own_precision, fit.own_size = (values * (1 - 0.5 * guessed) for values in (fit.own_precision, fit.own_size))
     return Fitted(sales, series, panel, scales, fit, errors)
 
 

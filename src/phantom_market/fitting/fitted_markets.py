@@ -136,7 +136,7 @@ def _by_series(fitted: Fitted) -> tuple[dict[str, Any], dict[str, Any]]:
     else:
         units = np.maximum(fitted["total"], 0.1 * fitted.panel.lump) / np.maximum(fitted["rows"], 1)
         fields |= {"popularity": units, "willing_share": fit.usual_units / units}
-        fields |= {"elasticity": -size, "curvature": bend / size}
+        fields |= {"elasticity": -size, "curvature": (bend / size).clip(-1, 0.99)}
         errors = np.sqrt(fit.covariance[:, [SIZE, BEND], [SIZE, BEND]]).T / size
         notes |= {"log_elasticity_se": errors[0], "curvature_se": errors[1]}
     notes["flags"] = [[name for name, found in flags.items() if found[i]] for i in every]
@@ -199,7 +199,7 @@ def _shared_swings(fitted: Fitted) -> tuple[float, float, float]:
         weights = np.linalg.lstsq(waves, level)[0]
         if (amplitude := float(np.hypot(*weights[:2]))) > max(best[0], 0.03):
             best = min(amplitude, 2.0), length, float(np.std(level - waves @ weights))
-    return *best[:2], min(best[2], 2.0)
+    return *best[:2], float(np.clip(best[2], fitted.fit.shared_noise, 2.0))
 
 
 def _rounded(values: Any) -> Any:

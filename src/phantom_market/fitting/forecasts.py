@@ -14,8 +14,8 @@ from phantom_market.fitting.demand import Fit, fit_demand
 from phantom_market.fitting.panel import Panel
 
 # One row in this many is held out to measure the error, from at most so many rows.
-_HELD_OUT_EVERY, _MOST_CHECKED_ROWS = 5, 200_000
-_FEW_COUNTS = 20
+_FOLDS, _MOST_CHECKED_ROWS = 5, 200_000
+_FEW_ROWS, _FEW_COUNTS = 200, 20
 
 
 def medians(fit: Fit, panel: Panel, rows: NDArray) -> NDArray:
@@ -59,27 +59,42 @@ def heldout_errors(panel: Panel, asked: str) -> tuple[str, dict[str, Any] | None
         groups = panel.shelf if panel.shelf.max() > 20 else np.arange(len(panel.shelf))
         draws = np.random.default_rng(0).random(groups.max() + 1)[groups]
         panel = panel.only(draws <= max(_MOST_CHECKED_ROWS / n, draws.min()))
-    is_known = ~np.isnan(panel.units)
-    is_held = is_known & (_scrambled(panel) % _HELD_OUT_EVERY == 0)
-    is_held &= (panel.total(is_known & ~is_held) >= 2)[panel.series]
-    if (units := panel.units[is_held]).size < 2 or not units.sum():
+    names, folds = list(CURVES) if asked == "auto" else [asked], _scrambled(panel) % _FOLDS
+    found = _held_out(panel, folds == 0, names)
+    if len(units := found["units"]) < 2 or not units.sum():
         return chosen, None
-    panel = panel.hiding(is_held)
-    names = list(CURVES) if asked == "auto" else [asked]
-    predicted = {name: medians(fit_demand(CURVES[name], panel), panel, is_held) for name in names}
     if asked == "auto":
+        if _normals_lead(found) > 0 and len(units) < _FEW_ROWS:  # Too few rows to tell, so each gets its turn.
+            parts = [found, *(_held_out(panel, folds == fold, names) for fold in range(1, _FOLDS))]
+            found = {name: np.concatenate([part[name] for part in parts]) for name in found}
         # The normal curve must win by more than chance, since its fields are the harder to read.
-        gains = np.abs(predicted[ELASTIC.name] - units) - np.abs(predicted[WILLINGNESS.name] - units)
-        chosen = WILLINGNESS.name if gains.mean() > 2 * gains.std() / np.sqrt(len(gains) - 1) else chosen
-    errors = {name: error_of(values, units) for name, values in predicted.items()}
-    flat = panel.total(np.nan_to_num(panel.units)) / np.maximum(panel.total(~np.isnan(panel.units)), 1)
-    refuse_absurd(errors[chosen], error_of(flat[panel.series[is_held]], units), int(np.count_nonzero(units)))
+        chosen = WILLINGNESS.name if _normals_lead(found) > 2 else chosen
+    errors = {name: error_of(values, found["units"]) for name, values in found.items()}
+    refuse_absurd(errors[chosen], errors["flat"], int(np.count_nonzero(found["units"])))
+    curves = {name: errors[name] for name in names}
     return chosen, {
-        "rows": len(units),
+        "rows": len(found["units"]),
         "model": errors[chosen],
-        "log_log": error_of(log_log(panel, is_held), units),
-        "curves": errors,
+        "log_log": errors["log_log"],
+        "curves": curves,
     }
+
+
+def _held_out(panel: Panel, rows: NDArray, curves: list[str]) -> dict[str, NDArray]:
+    """The `units` of some rows, and their forecasts by each curve, by `log_log` and by a `flat` mean, without them."""
+    is_known = ~np.isnan(panel.units)
+    kept = panel.total(is_known & ~rows)
+    rows = rows & is_known & (kept >= 2)[panel.series]
+    units, panel = panel.units[rows], panel.hiding(rows)
+    flat = (panel.total(np.nan_to_num(panel.units)) / np.maximum(kept, 1))[panel.series[rows]]
+    found = {name: medians(fit_demand(CURVES[name], panel), panel, rows) for name in curves}
+    return found | {"units": units, "flat": flat, "log_log": log_log(panel, rows)}
+
+
+def _normals_lead(found: dict[str, NDArray]) -> float:
+    """By how many standard errors its absolute error is below the elastic curve's."""
+    gains = np.abs(found[ELASTIC.name] - found["units"]) - np.abs(found[WILLINGNESS.name] - found["units"])
+    return float(gains.mean() * np.sqrt(len(gains) - 1) / (gains.std() + 1e-12))
 
 
 def refuse_absurd(error: float, flat_error: float, sales: int) -> None:

@@ -91,12 +91,13 @@ def shared_kernels(clock: Clock) -> NDArray:
 
 
 def shared_posterior(
-    kernels: NDArray, sizes: NDArray, fixed: NDArray, information: NDArray, evidence: NDArray
+    kernels: NDArray, sizes: NDArray, fixed: NDArray, information: NDArray, evidence: NDArray, toll: float
 ) -> tuple[NDArray, NDArray, NDArray]:
     """The mean (G,) and covariance (G, G) of what all series share, and better `sizes` for the kernels.
 
     That is the T values of the level, and then others whose prior variances are `fixed`. All have a prior mean of 0,
-    and a log likelihood of `evidence` @ x - x @ `information` @ x / 2.
+    and a log likelihood of `evidence` @ x - x @ `information` @ x / 2. A kernel that explains fewer than about `toll`
+    independent values fades away.
     """
     n = kernels.shape[1]
     for _ in range(3):
@@ -104,9 +105,9 @@ def shared_posterior(
         prior[:n, :n] = np.tensordot(sizes, kernels, 1)
         solved = np.linalg.solve(np.eye(len(prior)) + information @ prior, np.column_stack([information, evidence]))
         informed, pull = solved[:, :-1], solved[:, -1]
-        # MacKay's fixed point, which leans a little towards a small level where the data says nothing.
+        # MacKay's fixed point.
         found = sizes**2 * (kernels @ pull[:n] @ pull[:n])
-        sizes = (found + 1e-5) / (sizes * np.tensordot(kernels, informed[:n, :n]) + 0.1)
+        sizes = (found + 1e-5 * (not toll)) / (sizes * np.tensordot(kernels, informed[:n, :n]) + max(toll, 0.1)) + 1e-9
     return prior @ pull, prior - prior @ informed @ prior, sizes
 
 

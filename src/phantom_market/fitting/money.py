@@ -25,8 +25,10 @@ def read_money(table: Table, columns: dict[str, Any], options: Mapping[str, Any]
         if "revenue" in columns:
             # Refunds are written with the takings negative, and the units either way.
             units = np.where(asked < 0, -np.abs(units), units)
-            asked = np.where(units == 0, np.nan, np.abs(asked / units))
+            asked = np.where(units == 0, np.nan, np.abs(asked / units).round(10))
         price = asked
+        if "revenue" in columns and not options["revenue"] and (gross := table.find("gross_sales")):
+            asked = np.fmax(np.abs(read_numbers(table, gross, options["decimal"]) / units).round(10), price)
         if "discount" in columns:
             price = asked - np.nan_to_num(np.abs(read_numbers(table, columns["discount"], options["decimal"]) / units))
     cost = _costs(table, options, price, columns)

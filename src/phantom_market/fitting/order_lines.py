@@ -37,7 +37,10 @@ def net_returns(rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
 
 
 def summed(rows: pl.DataFrame) -> pl.DataFrame:
-    """One row for each series and period, at the mean price paid. `lines` counts its sales; `row` is the largest."""
+    """One row for each series and period, at the mean price paid. `lines` counts its sales; `row` is the largest.
+
+    `asked` is the middle of the last three, which follows a change of price and not one coupon.
+    """
     units, means = pl.col("units"), ["price", "cost", *(name for name in rows.columns if name.startswith("control_"))]
     totals = (
         rows.lazy()
@@ -47,7 +50,7 @@ def summed(rows: pl.DataFrame) -> pl.DataFrame:
             (pl.col(means) * units).sum().name.prefix("sum_"),
             pl.col(means).mean(),
             pl.col("row").max_by("units"),
-            pl.col("asked").quantile(0.5, "higher"),
+            pl.col("asked").top_k_by("time", 3).quantile(0.5, "higher"),
             costed=(units * pl.col("cost").is_not_null()).sum(),
             lines=units.sign().sum(),
         )
@@ -64,10 +67,35 @@ def summed(rows: pl.DataFrame) -> pl.DataFrame:
     ).collect()
 
 
+def size_discounts(rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
+    """The series in which larger lines pay less, if the file shows that within periods, where the list price is one."""
+    logs = (
+        rows.lazy()
+        .filter(pl.col("units") > 0)
+        .select(*SERIES, "period", q=pl.col("units").log(), p=pl.col("price").log())
+    )
+    q, p = pl.col("q"), pl.col("p")
+    cells = (
+        logs.group_by(*SERIES, "period")
+        .agg(q.sum(), p.sum(), n=pl.len(), qq=(q * q).sum(), qp=(q * p).sum(), pp=(p * p).sum())
+        .collect()
+    )
+    about_mean = [(pl.col(a + b) - pl.col(a) * pl.col(b) / pl.col("n")).alias(a + b) for a, b in ("qq", "qp", "pp")]
+    qq, qp, pp, free = cells.select(*about_mean, pl.col("n") - 1).sum().row(0)
+    if pp < 1e-6 or qp >= -max(0.2, 4 / (free + 1) ** 0.5) * (qq * pp) ** 0.5 or qq < 1e-6:
+        return rows.select(SERIES).clear()
+    tally.notes.append(
+        f"Larger order lines pay less: {1 - 2 ** (qp / qq):.1%} for twice the units. So a large order lowers its "
+        "period's mean price, and demand looks more elastic than it is. Name any column of list prices with --price."
+    )
+    series = cells.drop("period").group_by(SERIES).sum().select(*SERIES, *about_mean)
+    return series.filter(pl.col("qp") < -0.15 * (pl.col("qq") * pl.col("pp")).abs().sqrt() - 1e-9).select(SERIES)
+
+
 def with_zeros(rows: pl.DataFrame, unusable: pl.DataFrame, calendar: Calendar, tally: Tally) -> pl.DataFrame:
     """Adds the periods without a row between a series' first and last. Their `row` is null.
 
-    No sale tells their price. It is the higher of those before and after, which selling nothing makes the likelier.
+    They take the cells of the dearer row beside them, as the one that is less likely a promotion.
     `unusable` lists the series and periods whose row was left out: those are no zeros.
     """
     rows = rows.sort(*SERIES, "period")

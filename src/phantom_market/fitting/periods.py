@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from phantom_market.core.console import counted
 from phantom_market.core.errors import InputError
 from phantom_market.files.tables import Table, plain_name
-from phantom_market.files.times import read_times
+from phantom_market.files.times import MONTHS, read_times
 
 DAYS = {"day": 1.0, "week": 7.0, "month": 365.25 / 12}
 MOST_PERIODS = 4000
@@ -84,7 +84,7 @@ def read_days(table: Table, column: str, date_order: str | None) -> Times:
     rows = cells.arg_unique()
     distinct = cells.gather(rows)
     parts = list(table.candidates("year", "month", "week", "day"))
-    if distinct.str.contains(r"^\d{1,2}$").all() and column in parts and len(parts) > 1:
+    if distinct.str.contains(r"^(\d{1,2}|[A-Za-z]{3,9})$").all() and column in parts and len(parts) > 1:
         return _from_parts(table, parts)
     written = _as_dates(distinct, plain_name(column))
     values, are_dates = read_times(
@@ -111,7 +111,7 @@ def _as_dates(cells: pl.Series, name: str) -> pl.Series:
         r"^((?:19|20)\d\d)([01]\d)([0-3]\d)$": "$1-$2-$3",
         r"^(\d{4})[-/](\d\d?)$": "$1-$2-01",
         r"^(\d\d?)[-/](\d{4})$": "$2-$1-01",
-        r"^([A-Za-z]{3,9})[- ](\d{4})$": "1 $1 $2",
+        r"^([A-Za-z]{3,9})[- ](\d{4}|\d\d)$": "1 $1 $2",
         r"(\d:\d\d(?::[\d.]+)?)\s*(?:[-+]\d\d:?(?:\d\d)?|[A-Z]{3,4})$": "$1",
     }.items():
         cells = cells.str.replace(pattern, date)
@@ -120,8 +120,13 @@ def _as_dates(cells: pl.Series, name: str) -> pl.Series:
 
 def _from_parts(table: Table, parts: list[str]) -> Times:
     """A time in several columns, such as year and week, gives only an order."""
-    numbers = table.frame.select(pl.col(parts).cast(pl.Float64, strict=False))
+    named = pl.col(parts).cast(pl.String).str.to_lowercase().str.head(4).str.replace("^([a-z]{3}).", "$1")
+    numbers = table.frame.select(named.replace(MONTHS, [str(n) for n in range(1, 13)]).cast(pl.Float64, strict=False))
     numbers = numbers.select(series.name for series in numbers if series.null_count() < len(series))
+    if len(numbers.columns) < 2:
+        raise InputError(
+            f"{table.path}, columns {' and '.join(parts)} do not make a time. Name a column of dates with --time."
+        )
     distinct = numbers.drop_nulls().unique().sort(numbers.columns).with_row_index("\0rank")
     ranks = numbers.join(distinct, on=numbers.columns, how="left", maintain_order="left")["\0rank"]
     labels = tuple("-".join(f"{number:02g}" for number in row[1:]) for row in distinct.rows())

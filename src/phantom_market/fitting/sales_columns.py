@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -60,11 +61,14 @@ def choose_columns(table: Table, options: Mapping[str, Any], notes: list[str]) -
             columns[role] = found[0]
 
     for role in ("product", "market"):
-        if role not in columns and (found := [n for n in unaided(*USUAL_NAMES[role]) if n not in controls]):
+        if role not in columns and (
+            found := [n for n in _naming(table, role) if n not in (*columns.values(), *controls)]
+        ):
             columns[role] = _finest(table, role, found, notes)
     take("product", "description")
     for role in ("units", "time", "order", "category", "status", "currency"):
         take(role, *USUAL_NAMES[role])
+    take("time", *_columns_of_dates(table) if "time" not in columns else ())
     is_amazon = bool(table.find("amazon_order_id", "quantity_purchased") or table.find("asin"))
     if "revenue" not in columns:
         take("price", *USUAL_NAMES["price"])
@@ -95,6 +99,34 @@ def choose_columns(table: Table, options: Mapping[str, Any], notes: list[str]) -
     return {role: columns[role] for role in USUAL_NAMES if role in columns} | {"controls": controls}
 
 
+def _columns_of_dates(table: Table) -> list[str]:
+    """Those that hold dates which vary, and are not named for a later event than the sale."""
+    date = (
+        r"(?i)^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[a-z]{3,9})[-/. ]\d{2,4}|[a-z]{3,9} \d\d?, \d{4})($|[ T,])"
+    )
+    return [
+        cells.name
+        for cells in table.frame
+        if cells.dtype in (pl.String, pl.Date, pl.Datetime)
+        and not re.search(
+            r"(?i)ship|deliver|fulfil|updat|modif|cancel|refund|birth|expir|launch|export|sign", cells.name
+        )
+        and cells.head(200).cast(pl.String).str.contains(date).mean() == 1
+        and cells.n_unique() > 2
+    ]
+
+
+def _naming(table: Table, role: str) -> list[str]:
+    """The columns that could name a market or a product. WooCommerce's "Item #" and item_id only number the lines."""
+    found = list(table.candidates(*USUAL_NAMES[role]))
+
+    def numbers_lines(name: str) -> bool:
+        is_unique = plain_name(name) == "itemid" and table.frame[name].n_unique() > 0.9 * table.frame.height
+        return is_unique or (plain_name(name) == "item" and "#" in name and bool(table.find("order_number")))
+
+    return [name for name in found if not numbers_lines(name)] or found
+
+
 def _finest(table: Table, role: str, found: list[str], notes: list[str]) -> str:
     """The column with the most values. A product's code goes first, as its name may be respelt or changed."""
     if len(found) == 1:
@@ -114,7 +146,7 @@ def names_in(table: Table, role: str, column: str, is_given: bool, notes: list[s
     names = table.frame[column].cast(pl.String)
     if is_given:
         return names
-    others = [name for name in table.candidates(*USUAL_NAMES[role]) if name != column]
+    others = [name for name in _naming(table, role) if name != column]
     variants = list(table.candidates(*USUAL_NAMES["variant"])) if role == "product" else []
     if role == "product" and names.has_nulls():
         for other in (name for name in others if plain_name(name) != "brand"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,11 +24,12 @@ from phantom_market.fitting.order_lines import SERIES
 from phantom_market.fitting.periods import Calendar, Times
 from phantom_market.fitting.sales_columns import USUAL_NAMES, choose_columns, names_in
 from phantom_market.fitting.tally import Tally, understood
+from phantom_market.fitting.unsold import chain_prices, unsold_prices
 from phantom_market.market.fields import MAX_PRODUCTS
 
 __all__ = ["USUAL_NAMES", "Sales", "natural_key", "read_sales"]
 
-_UNDONE = r"(?i)^(wc-)?(cancell?ed|voided|refunded|failed|expired|trash|checkout-draft)$|returned"
+_UNDONE = r"(?i)^(wc-)?(cancell?ed|voided|refunded|failed|expired|trash|checkout-draft)$|(^|- )return(ed|ing)"
 _NO_NAME = "(none)"
 _LARGEST_USUAL_LINE = 5
 
@@ -39,9 +41,11 @@ class Sales:
         market, product: indices into the names. period: without a `calendar`, the row's place in its series.
         price: the mean paid. asked: the usual one before discounts. units: null where they are no evidence.
         cost: may be null. control_<k>. row: the file's, or null for a period that it has no row for.
+        With a calendar, has_sold: whether the file has a sale. by_size: true where the series' larger lines pay less.
 
     category: (products,), indices into `categories`, within which products substitute if `is_grouped`.
     columns: the file's column for each role. what: how the rows were understood.
+    shares: the controls that were 0 or 1 in order lines, and so are each period's share of the units.
     """
 
     rows: pl.DataFrame
@@ -55,6 +59,7 @@ class Sales:
     columns: dict[str, Any]
     what: str
     tally: Tally
+    shares: list[int]
 
     @functools.cached_property
     def series(self) -> NDArray:
@@ -77,20 +82,21 @@ class Sales:
         return self.with_rows(self.rows.with_columns(units=pl.when(~pl.Series(rows)).then("units")))
 
     def without_stock_outs(self) -> Sales:
-        """Their units become null. It also says what became of the periods without a row."""
-        is_out = pl.Series(screening.stock_outs(self.series, self.rows, bool(self.calendar)))
-        sales = self.hiding(is_out)
-        sales.tally.without(
-            self.rows.drop_nulls("row"),
-            "no sales, taken as out of stock",
-            is_out.filter(self.rows["row"].is_not_null()),
-        )
-        is_filled, each = self.rows["row"].is_null(), f"product-{self.noun}"
-        if zeros := int((is_filled & ~is_out).sum()):
+        """Their units become null. The other periods without a row are zeros, and get their price."""
+        counts = screening.counts_of(self.series, self.rows)
+        is_out = screening.stock_outs(self.series, self.rows, counts, bool(self.calendar))
+        sales, is_stated, each = self.hiding(is_out), self.rows["row"].is_not_null().to_numpy(), f"product-{self.noun}"
+        sales.tally.without(self.rows, "no sales, taken as out of stock", pl.Series(is_out & is_stated))
+        if zeros := int((~is_stated & ~is_out).sum()):
+            price, is_priced = chain_prices(self.rows)
+            counts = np.where(is_out, np.nan, counts)
+            price = unsold_prices(self.series, self.rows["period"].to_numpy(), price, counts, is_priced)
+            sales = sales.with_rows(sales.rows.with_columns(price=price))
             sales.tally.notes.append(
-                f"Took {counted(zeros, each)} without a row as zero sales, at the higher price of before and after."
+                f"Took {counted(zeros, each)} without a row as zero sales, each at its likeliest price by those paid "
+                f"{'in other markets, or ' * bool((is_priced & ~is_stated).any())}before and after."
             )
-        if gaps := int((is_filled & is_out).sum()):
+        if gaps := int((~is_stated & is_out).sum()):
             sales.tally.notes.append(f"Left out {counted(gaps, each)} without a row as out of stock: sales were due.")
         return sales
 
@@ -128,20 +134,23 @@ def read_sales(path: StrPath, options: Mapping[str, Any]) -> Sales:
     rows = tally.without(rows, "zero or negative prices", pl.col("price") <= 0)
     _check_some_sale(path, rows, tally)
     category = _category_of(rows, len(names["product"]))
-    rows = screening.without_wild_prices(rows.drop("category", strict=False), tally)
+    rows = screening.with_unit_costs(rows.drop("category", strict=False), columns.get("cost"), tally)
+    rows = screening.without_wild_money(rows, tally)
+    flags = (k for k in range(len(columns["controls"])) if rows[f"control_{k}"].is_in([0.0, 1.0]).all())
+    shares = list(flags) if are_lines else []
     if times:
         unusable = stated.clear() if are_lines else stated.join(rows, on="row", how="anti").drop_nulls()
         del stated
         rows, calendar, what = _in_periods(rows, unusable, times, columns["time"], options, are_lines, tally)
     else:
         rows, calendar, what = (
-            _as_they_come(rows, options),
+            _as_they_come(rows, options, tally),
             None,
             "Each is taken as a period's total, as none has a time",
         )
     _check_some_sale(path, rows, tally)
     if columns.keys() & {"cost", "margin_percent"} and (lacking := rows.drop_nulls("row")["cost"].null_count()):
-        tally.notes.append(f"{lacking:,} rows have no positive cost. They count for demand, but not for the cost.")
+        tally.notes.append(f"No usable cost in {counted(lacking, 'row')}, which count for demand all the same.")
 
     for role in SERIES:  # Some names were only in rows that have gone.
         kept = rows[role].unique().sort().to_numpy()
@@ -152,33 +161,35 @@ def read_sales(path: StrPath, options: Mapping[str, Any]) -> Sales:
         columns.pop("category", None)
     what = f"Read {counted(n_rows, 'row')}. {what}."
     lists = names["market"], names["product"], names.get("category", [])
-    return Sales(rows, *lists, category, is_grouped, calendar, currencies, columns, what, tally)
+    return Sales(rows, *lists, category, is_grouped, calendar, currencies, columns, what, tally, shares)
 
 
 def _whole_orders(table: Table, columns: dict[str, Any], tally: Tally) -> Table:
     """Fills in what an export states only on an order's first line, and leaves out orders that were undone."""
-    frame, undone = table.frame, []
+    frame, reasons = table.frame, {}
     if "order" in columns:
         cancelled, order = table.find("cancelled_at"), pl.col(columns["order"])
         stated = filter(None, (cancelled, *map(columns.get, ("market", "time", "status", "currency"))))
         for name in (name for name in stated if frame[name].has_nulls()):
             of_order = pl.when(order.is_not_null()).then(pl.col(name).drop_nulls().first().over(order))
             frame = frame.with_columns(pl.col(name).fill_null(of_order))
-        undone += [pl.col(cancelled).is_not_null()] if cancelled else []
-        undone += [
+        signs = [
             pl.col(name).cast(pl.String).str.contains(_UNDONE) for name in table.candidates(*USUAL_NAMES["status"])
         ]
+        if signs := signs + ([pl.col(cancelled).is_not_null()] if cancelled else []):
+            units, is_undone = pl.col(columns["units"]).cast(pl.String), pl.any_horizontal(signs).fill_null(False)
+            is_gone, is_refund = is_undone & ~units.str.starts_with("-"), units.str.starts_with("-")
+            # A refund's own row goes with its sale. Where that stays, the two are netted later.
+            alike = is_undone & is_gone.any().over(columns["product"], units.str.strip_prefix("-"))
+            reasons["a cancelled or refunded order"] = is_gone | (is_refund & (is_gone.any().over(order) | alike))
     else:
         columns.pop("status", None)
-    table, is_kept = dataclasses.replace(table, frame=frame), pl.DataFrame({"row": table.lines}).with_row_index()
-    reasons = {"a cancelled or refunded order": pl.any_horizontal(undone)} if undone else {}
-    if undone:  # A refund's own row is netted against its sale instead.
-        reasons["a cancelled or refunded order"] &= ~pl.col(columns["units"]).cast(pl.String).str.starts_with("-")
     if "time" in columns and frame[columns["time"]].dtype == pl.String:
         reasons["totals in place of a time"] = pl.col(columns["time"]).str.contains(f"^({TOTAL})$")
+    table, kept = dataclasses.replace(table, frame=frame), pl.DataFrame({"row": table.lines}).with_row_index()
     for reason, applies in reasons.items():
-        is_kept = tally.without(is_kept, reason, frame.select(applies).to_series().gather(is_kept["index"]))
-    return table if is_kept.height == frame.height else table.take(is_kept["index"])
+        kept = tally.without(kept, reason, frame.select(applies).to_series().gather(kept["index"]))
+    return table if kept.height == frame.height else table.take(kept["index"])
 
 
 def _named_rows(
@@ -201,7 +212,12 @@ def _named_rows(
     if "order" in columns and (refunded := table.find("item_refunded_qty")):
         numbers["units"] = np.maximum(units - np.nan_to_num(np.abs(read_numbers(table, refunded))), 0.0)
         tally.notes.append(f"Netted column {refunded} against the units.")
-    numbers |= {f"control_{k}": read_numbers(table, c, options["decimal"]) for k, c in enumerate(columns["controls"])}
+    for k, column in enumerate(columns["controls"]):
+        numbers[f"control_{k}"] = values = read_numbers(table, column, options["decimal"])
+        is_blank = np.isnan(values)
+        if is_blank.any() and (values != 0).all() and (is_blank.mean() > 0.3 or np.ptp(values[~is_blank]) == 0):
+            tally.notes.append(f"Column {column} has blanks and no 0, so its blanks are taken as 0.")
+            values[is_blank] = 0.0
     cells |= {name: pl.Series(values, nan_to_null=True) for name, values in numbers.items()}
     if "order" in columns and (numbers["units"] < 0).any():
         cells["order"] = table.frame[columns["order"]].hash()
@@ -222,27 +238,30 @@ def _times(
         is_date = table.frame[column].cast(pl.String).str.contains(r"\d[-/.]\d").any()
         if is_needed or (is_date and not _are_totals(rows.with_columns(time=table.frame[column]))):
             raise
-        problem = str(error).partition(". Write")[0]
+        problem = re.split(r"\. (Write|Give)", str(error))[0]
     else:
-        if is_needed or times.are_dates or not (problem := _why_no_period(rows.with_columns(time=times.values), times)):
+        if times.are_dates or not (problem := _why_no_period(rows.with_columns(time=times.values), times)):
             return times
+        if is_needed or not (rows["units"] > _LARGEST_USUAL_LINE).any():
+            raise InputError(
+                f"{table.path}, column {column} cannot be the time: {problem}. Name a column of dates with --time."
+            )
     tally.notes.append(f"Column {columns.pop('time')} is not used as the time: {problem}. --time can name one.")
     return None
 
 
 def _why_no_period(rows: pl.DataFrame, times: Times) -> str | None:
-    """Whether numbers fail to count periods, as weeks do over several years without the year."""
+    """Whether numbers fail to count periods, as weeks do over a new year without the year."""
     if times.values.n_unique() > periods.MOST_PERIODS:
         return f"it has over {periods.MOST_PERIODS:,} values"
-    if times.labels or (times.values > 53).any() or not _has_large_rows(rows):
+    if times.labels or (times.values > 53).any():
         return None
-    repeats = rows.group_by(*SERIES, "time").len()["len"].to_numpy()
-    is_cycle = (repeats > 1).mean() > 0.2 and repeats.max() - np.quantile(repeats, 0.1) <= 1
-    return "its numbers come round again, as they do from year to year" if is_cycle else None
-
-
-def _has_large_rows(rows: pl.DataFrame) -> bool:
-    return bool(rows.select(pl.col("units").median() > _LARGEST_USUAL_LINE).item())
+    steps = rows.select(pl.col("time").diff().over(SERIES)).to_series().drop_nulls().to_numpy()
+    steps = steps[steps != 0] * (1 if (steps > 0).sum() >= (steps < 0).sum() else -1)
+    wraps = np.sum(steps < -0.8 * np.ptp(times.values.drop_nulls().to_numpy()))
+    if len(steps) > 5 and (steps > 0).mean() > 0.8 and wraps > 0.3 * rows.select(SERIES).n_unique():
+        return "its numbers start again, as they do in a new year, and no column is named year"
+    return None
 
 
 def _has_repeats(rows: pl.DataFrame) -> bool:
@@ -251,7 +270,7 @@ def _has_repeats(rows: pl.DataFrame) -> bool:
 
 def _are_totals(rows: pl.DataFrame) -> bool:
     """Whether the rows can hardly be order lines, which are small or share their times."""
-    return _has_large_rows(rows) and not _has_repeats(rows)
+    return bool(rows.select(pl.col("units").median() > _LARGEST_USUAL_LINE).item()) and not _has_repeats(rows)
 
 
 def _check_some_sale(path: StrPath, rows: pl.DataFrame, tally: Tally) -> None:
@@ -269,7 +288,12 @@ def _category_of(rows: pl.DataFrame, n_products: int) -> NDArray:
     return category
 
 
-def _as_they_come(rows: pl.DataFrame, options: Mapping[str, Any]) -> pl.DataFrame:
+def _as_they_come(rows: pl.DataFrame, options: Mapping[str, Any], tally: Tally) -> pl.DataFrame:
+    if rows.height >= 50 and rows.select((pl.col("units").min() == 1) & (pl.col("units").median() <= 2)).item():
+        tally.notes.append(
+            "Most rows sold 1 or 2 and none 0, as order lines do. If that is what they are, this fit is wrong: export "
+            "their dates, and name them with --time."
+        )
     if options["period"]:
         raise InputError(f"--period is {options['period']}, but no column holds times. Name one with --time.")
     return rows.sort(SERIES, maintain_order=True).with_columns(
@@ -291,16 +315,17 @@ def _in_periods(
     is_summed = are_lines or calendar != own
     rows = order_lines.net_returns(rows, tally)
     partial = periods.partial_periods(calendar, own, rows["time"].to_numpy(), rows["units"].to_numpy().clip(0))
-    rows = rows.with_columns(period=calendar.number(rows["time"].to_numpy())).drop("time", "order", strict=False)
+    rows = rows.with_columns(period=calendar.number(rows["time"].to_numpy())).drop("order", strict=False)
     if (n_periods := rows["period"].n_unique()) > periods.MOST_PERIODS:
         raise InputError(
             f"Column {column} makes {n_periods:,} periods, but the limit is {periods.MOST_PERIODS:,}. "
             "Choose a longer --period, or fit the later part of the file."
         )
-    if is_summed:
-        rows = order_lines.summed(rows)
+    by_size = order_lines.size_discounts(rows if are_lines else rows.clear(), tally).with_columns(by_size=True)
+    rows = order_lines.summed(rows) if is_summed else rows.drop("time")
     unusable = unusable.select(*SERIES, period=calendar.number(unusable["time"].to_numpy()))
     rows = order_lines.with_zeros(rows if are_lines else rows.drop("lines", strict=False), unusable, calendar, tally)
+    rows = rows.join(by_size, on=SERIES, how="left", maintain_order="left").with_columns(has_sold=pl.col("units") > 0)
     span = calendar.span(rows["period"].to_numpy())
     if partial and n_periods > len(partial):
         rows = rows.with_columns(units=pl.when(~pl.col("period").is_in(partial)).then("units"))
@@ -318,6 +343,8 @@ def _in_periods(
 def _without_copies(rows: pl.DataFrame, tally: Tally) -> tuple[pl.DataFrame, bool]:
     """Totals from exports that overlap repeat whole rows. Returns the rows, and whether they are still order lines."""
     is_copy = ~rows.select(pl.struct(pl.exclude("row")).is_first_distinct()).to_series()
-    if not is_copy.any() or not _are_totals(rows.filter(~is_copy)):
+    # Real order lines of many sizes would also repeat a time with another size.
+    is_varied = rows["units"].filter(is_copy).n_unique() > 3 and not _has_repeats(rows.filter(~is_copy))
+    if not is_copy.any() or not (is_varied or _are_totals(rows.filter(~is_copy))):
         return rows, True
     return tally.without(rows, "the same cells as an earlier row", is_copy), False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -12,7 +13,7 @@ from phantom_market.files.tables import TOTAL
 from phantom_market.fitting.order_lines import SERIES
 from phantom_market.fitting.tally import Tally, some_of
 
-# A price is wild if it is this many times above or below nine in ten of its series' prices.
+# A price or a cost is wild if it is this many times above or below nine in ten of its series'.
 _WILD_FACTOR = 3.0
 # Selling nothing is put down to a stock-out where chance would give it less often than this.
 _UNLIKELY, _UNLIKELY_RUN = 0.005, 1e-5
@@ -35,30 +36,55 @@ def without_subtotals(rows: pl.DataFrame, names: dict[str, list[str]], tally: Ta
     return tally.without(rows, "totals", is_total & pl.col("row").is_not_null())
 
 
-def without_wild_prices(rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
-    price = pl.col("price")
-    ranges = rows.group_by(SERIES).agg(lowest=price.min(), highest=price.max(), n=pl.len())
+def without_wild_money(rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
+    """Leaves out the rows with a wild price, and blanks wild costs."""
+    rows = tally.without(rows, "a wild price", _wild(rows, "price", tally))
+    return rows.with_columns(cost=pl.when(~_wild(rows, "cost", tally)).then("cost"))
+
+
+def _wild(rows: pl.DataFrame, column: str, tally: Tally) -> pl.Expr:
+    value = pl.col(column)
+    ranges = rows.group_by(SERIES).agg(lowest=value.min(), highest=value.max(), n=value.count())
     doubted = ranges.filter((pl.col("highest") > _WILD_FACTOR * pl.col("lowest")) & (pl.col("n") >= 5))
-    if not doubted.height:
+    suspects = rows.select(*SERIES, column, "row").join(doubted, on=SERIES, how="semi")
+    low, high, usual = (value.quantile(*at).over(SERIES) for at in ((0.05, "higher"), (0.95, "lower"), (0.5, "lower")))
+    wild = suspects.with_columns(usual=usual).filter((value * _WILD_FACTOR < low) | (value > _WILD_FACTOR * high))
+    if wild.height:
+        named = [
+            f"row {row} ({found:g}, where {usual:g} is usual)"
+            for row, found, usual in wild.sort("row").head(5).select("row", column, "usual").rows()
+        ]
+        tally.notes.append(f"Wild {column}s, left out: {some_of(named, wild.height)}.")
+    return pl.col("row").is_in(wild["row"].implode())
+
+
+def with_unit_costs(rows: pl.DataFrame, column: Any, tally: Tally) -> pl.DataFrame:
+    """A column of costs that rise and fall with the units holds each row's total."""
+    sample = rows.filter(pl.col("cost") > 0, pl.col("units") > 0).head(200_000)
+    whole, each = (
+        sample.select((c.log() - c.log().median().over(SERIES)).abs().mean()).item()
+        for c in (pl.col("cost"), pl.col("cost") / pl.col("units"))
+    )
+    if not isinstance(column, str) or sample.height < 6 or not each < 0.5 * whole - 1e-9:
         return rows
-    suspects = rows.select(*SERIES, "price", "row").join(doubted, on=SERIES, how="semi")
-    low, high, usual = (price.quantile(*at).over(SERIES) for at in ((0.05, "higher"), (0.95, "lower"), (0.5, "lower")))
-    wild = suspects.with_columns(usual=usual).filter((price * _WILD_FACTOR < low) | (price > _WILD_FACTOR * high))
-    if not wild.height:
-        return rows
-    named = [
-        f"row {row} ({price:g}, where {usual:g} is usual)"
-        for row, price, usual in wild.sort("row").head(5).select("row", "price", "usual").rows()
-    ]
-    tally.notes.append(f"Wild prices, left out: {some_of(named, wild.height)}.")
-    return tally.without(rows, "a wild price", pl.col("row").is_in(wild["row"].implode()))
+    tally.notes.append(
+        f"Column {column} follows the units, so it is taken as each row's total cost, and divided by them."
+    )
+    return rows.with_columns(
+        cost=pl.when(pl.col("units") > 0).then((pl.col("cost") / pl.col("units")).round_sig_figs(10))
+    )
 
 
 def without_stray_times(rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
-    """For dates. One in 1970 or 2099 would make every other sale look new, or long past."""
-    low, high = (rows["time"].quantile(*at) for at in ((0.01, "higher"), (0.99, "lower")))
-    reach = max(366.0, high - low)  # type: ignore[operator]
-    return tally.without(rows, "a date far from all the others", ~pl.col("time").is_between(low - reach, high + reach))  # type: ignore[operator]
+    """A few dates beyond a long silence are mistyped, and would make every other sale look new, or long past."""
+    days, counts = np.unique(rows["time"].to_numpy(), return_counts=True)
+    if len(days) < 6:
+        return rows
+    gaps, before, few = np.diff(days), counts.cumsum()[:-1], max(2, 0.001 * rows.height)
+    is_long = gaps > max(21, 5 * np.quantile(gaps, 0.8))
+    first = days[1:][is_long & (before <= few)].max(initial=days[0])
+    last = days[:-1][is_long & (rows.height - before <= few)].min(initial=days[-1])
+    return tally.without(rows, "a date far from all the others", ~pl.col("time").is_between(first, last))
 
 
 def lumps(series: NDArray, units: NDArray) -> NDArray:
@@ -70,7 +96,15 @@ def lumps(series: NDArray, units: NDArray) -> NDArray:
     return np.where(is_fine, np.minimum(0.01 * np.add.reduceat(units, starts) / np.maximum(sold, 1), 1.0), whole)
 
 
-def stock_outs(series: NDArray, rows: pl.DataFrame, are_ordered: bool) -> NDArray:
+def counts_of(series: NDArray, rows: pl.DataFrame) -> NDArray:
+    """(n,): how many sales each row stands for, or NaN."""
+    units = rows["units"].to_numpy()
+    if "lines" in rows.columns:
+        return np.where(units > 0, rows["lines"].to_numpy().clip(1), units)
+    return units / lumps(series, units)[series]
+
+
+def stock_outs(series: NDArray, rows: pl.DataFrame, counts: NDArray, are_ordered: bool) -> NDArray:
     """bool (n,): the rows that sold nothing, when the series' other rows say that they should have.
 
     Runs of them are judged together, if the rows `are_ordered` in time.
@@ -79,7 +113,6 @@ def stock_outs(series: NDArray, rows: pl.DataFrame, are_ordered: bool) -> NDArra
     is_zero, has_sold = units == 0, units > 0
     if not is_zero.any():
         return is_zero
-    counts = rows["lines"].to_numpy().clip(1) if "lines" in rows.columns else units / lumps(series, units)[series]
 
     def total(values: NDArray) -> NDArray:
         return np.bincount(series, values)[series]
