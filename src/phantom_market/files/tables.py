@@ -77,8 +77,9 @@ class Table:
         """The column that `flag` names, or else one with a usual name."""
         if (found := self.find(*([given] if given else usual))) is None:
             wanted = f"no column {given!r}" if given else f"no column named {', '.join(usual[:3])} or the like"
-            if given and plain_name(given) in map(plain_name, self.frame.columns):
-                wanted = f"nothing in its column {given!r}"
+            names = set(map(plain_name, [given] if given else usual))
+            if empty := [column for column in self.frame.columns if plain_name(column) in names]:
+                wanted = f"nothing in its column {empty[0]!r}"
             raise InputError(
                 f"{self.path} has {wanted}. Its columns are: {', '.join(self.frame.columns)}. Name one with {flag}."
             )

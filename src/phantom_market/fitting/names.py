@@ -29,7 +29,7 @@ def numbered(cells: pl.Series, role: str, notes: list[str]) -> tuple[pl.Series, 
     counts = cells.alias("name").drop_nulls().value_counts().sort("count", "name", descending=[True, False])
     spellings: dict[str, list[str]] = {}
     for cell in counts["name"]:
-        spellings.setdefault(tidy(cell).casefold(), []).append(cell)
+        spellings.setdefault(unicodedata.normalize("NFKC", tidy(cell)).casefold().removesuffix("."), []).append(cell)
     groups = sorted(spellings.values(), key=lambda group: natural_key(tidy(group[0])))
     if merged := [" and ".join(map(repr, group[:3])) for group in groups if len(group) > 1]:
         notes.append(f"Merged spellings of one {role}: {some_of(merged)}.")
