@@ -79,6 +79,7 @@ class PPO(_ActorCritic):
         "clipping_epsilon_value": Option(POSITIVE, "clip on the change in value; off unless given"),
     }
     defaults: ClassVar = _ActorCritic.defaults | {
+        "steps": 1_000_000,
         "num_envs": 1024,
         "batch_size": 64,
         "learning_rate": 0.004,
@@ -86,6 +87,7 @@ class PPO(_ActorCritic):
     }
     on_accelerator: ClassVar = {"steps": 100_000_000, "num_envs": 4096, "batch_size": 256, "learning_rate": 0.001}
     on_wide: ClassVar = {
+        "steps": 3_000_000,
         "discounting": 0.8,
         "activation": "swish",
         "entropy_cost": 0.0003,
