@@ -90,7 +90,7 @@ class PopulationEnv(Env):
     """A batched Brax environment; pass it to `ppo.train` with `wrap_env=False`.
 
     `reward` is what the learner gets, as a share of the oracle's objective: the `sampled`
-    objective, its `expected` value, or that `shaped` by a potential for the given `discounting`, or `info`'s.
+    objective, its `expected` value, or that `shaped` by a potential for the given `discounting`.
     `info["reward_sums"]` (envs, 2) sums the sampled reward and counts the steps, whatever `reward` is.
     With `per_product`, `info` also holds `product_reward` (envs, P) and `final_obs`, the
     observation before any reset. With `stagger`, the first episodes are cut short (see `head_starts`).
@@ -137,7 +137,8 @@ class PopulationEnv(Env):
         if self.reward == "shaped":
             # Potential-based shaping, with "the last reward for ever" as the potential: the best
             # policy is unchanged, and what the policy cannot know of its market cancels.
-            kept = jnp.where(step.terminated, 1 - state.info.get("discounting", self.discounting), 1.0)[:, None]
+            discounting = state.info.get("coefficients", {}).get("discounting", self.discounting)
+            kept = jnp.where(step.terminated, 1 - discounting, 1.0)[:, None]
             reward = _SHAPED_SCALE * (kept * expected - episodes.potential)
         if episodes.shop.history is not None:  # What somebody else's prices earn is not the policy's.
             reward = jnp.where(episodes.shop.is_watching[:, None], 0.0, reward)

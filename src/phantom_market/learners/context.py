@@ -29,6 +29,7 @@ from phantom_market.options.config import Config
 from phantom_market.populations.solved import MarketSet
 
 AXIS = "i"
+_COEFFICIENTS = ("learning_rate", "discounting", "epsilon_start", "epsilon_end")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,6 +121,12 @@ class TrainingContext:
             carry, key, diagnostics = compiled(carry, key, device_put_replicated(progress, self.devices))
             self.report_carry(step + plan.epoch_steps, carry, diagnostics)
 
+    def as_data(self, carry: Carry) -> Config:
+        """In a round: the config with its rate, discount and epsilons traced, so that new values compile nothing."""
+        return dataclasses.replace(
+            self.config, learning={**self.config.learning, **carry.env_state.info["coefficients"]}
+        )
+
     def restored(self, params: Any, state: Any) -> tuple[Any, Any]:
         """Fresh `params` and `state` with whatever `start` has in their place, on every device."""
         if not isinstance(params, dict):
@@ -169,7 +176,9 @@ class TrainingContext:
         stacked = shard_over(jax.tree.map(lambda *parts: np.stack(parts), *shards), self.devices)
         start = functools.partial(env.start, n_envs=self.config.num_envs // self.device_count)
         keys = self.device_keys(0)
-        return run_once(jax.vmap(start, axis_name=AXIS), out_shardings=keys.sharding)(stacked, keys)
+        state = run_once(jax.vmap(start, axis_name=AXIS), out_shardings=keys.sharding)(stacked, keys)
+        values = {name: np.float32(value) for name, value in self.config.learning.items() if name in _COEFFICIENTS}
+        return state.replace(info=state.info | {"coefficients": device_put_replicated(values, self.devices)})
 
     def snapshot(self, step: int, params: Any, state: Any, env_state: State, diagnostics: dict[str, Any]) -> Snapshot:
         """From values with a leading axis of devices. `cursors` and `seen` cover this host only."""

@@ -113,7 +113,7 @@ def _adam(learning_rate: float) -> optax.GradientTransformation:
 
 
 @contextlib.contextmanager
-def with_our_metrics() -> Iterator[None]:
+def with_diagnostics() -> Iterator[None]:
     """Brax's loss, on the `COEFFICIENTS` in its data, with the metrics that we log in place of its own."""
     brax_loss, brax_gae = losses.compute_ppo_loss, losses.compute_gae
 

@@ -153,11 +153,8 @@ def train(context: TrainingContext, env: Env | None = None) -> None:
         training = _restored(context, context.start, training) if context.start else training
         training, env_state = device_put_replicated(training, context.devices), context.start_environments(env)
         values = np.array([arguments[name.replace("vf_", "vf_loss_")] for name in brax_hooks.COEFFICIENTS], np.float32)
-        data = {
-            "episode_metrics": np.tile(values, (env_state.obs.shape[1], 1)),
-            "discounting": np.float32(config.discounting),
-        }
-        env_state = env_state.replace(info=env_state.info | device_put_replicated(data, context.devices))
+        carried = device_put_replicated(np.tile(values, (env_state.obs.shape[1], 1)), context.devices)
+        env_state = env_state.replace(info=env_state.info | {"episode_metrics": carried})
         report(training, env_state, {})
         return training, env_state
 
@@ -173,7 +170,7 @@ def train(context: TrainingContext, env: Env | None = None) -> None:
     with (
         brax_hooks.around_epochs(before_first, after_each),
         brax_hooks.with_less_to_compile(not config.target_kl, is_long),
-        brax_hooks.with_our_metrics(),
+        brax_hooks.with_diagnostics(),
     ):
         trainer.train(_StartedElsewhere(env), **arguments)
 
