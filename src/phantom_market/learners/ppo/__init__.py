@@ -79,17 +79,13 @@ class PPO(_ActorCritic):
         "clipping_epsilon_value": Option(POSITIVE, "clip on the change in value; off unless given"),
     }
     defaults: ClassVar = _ActorCritic.defaults | {
-        "steps": 1_200_000,
-        "num_envs": 512,
-        "batch_size": 32,
+        "num_envs": 1024,
+        "batch_size": 64,
         "learning_rate": 0.004,
         "discounting": 0.7,
     }
     on_accelerator: ClassVar = {"steps": 100_000_000, "num_envs": 4096, "batch_size": 256, "learning_rate": 0.001}
     on_wide: ClassVar = {
-        "steps": 3_000_000,
-        "num_envs": 1024,
-        "batch_size": 64,
         "discounting": 0.8,
         "activation": "swish",
         "entropy_cost": 0.0003,
