@@ -81,12 +81,12 @@ def output_file(path: StrPath, overwrite: bool, endings: Sequence[str] = (), fla
     path = Path(path)
     if path.is_dir():
         raise InputError(f"{flag} is {path}, which is a folder, but a file is written. Add a file name.")
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} exists, and is not replaced unasked. Choose another {flag}, or add --overwrite.")
     if endings and (ending := path.suffix.lower()) not in endings and re.fullmatch(_KINDS, ending):
         raise InputError(
             f"{flag} is {path}, but what is written is {' or '.join(endings)}. Name it {path.with_suffix(endings[0])}."
         )
-    if path.exists() and not overwrite:
-        raise InputError(f"{path} exists, and is not replaced unasked. Choose another {flag}, or add --overwrite.")
     return path
 
 
