@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import os
 import sys
 import traceback
@@ -36,7 +35,6 @@ def end_process(status: int) -> NoReturn:
         with contextlib.suppress(OSError):
             sys.stdout.flush()
         os._exit(status)
-    gc.freeze()  # Collecting what JAX has traced would take half a second.
     sys.exit(status)
 
 
