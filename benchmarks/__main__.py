@@ -6,6 +6,7 @@ import importlib
 import os
 import subprocess
 import sys
+import tempfile
 
 GROUPS = {
     "market": ("market", "figures"),
@@ -18,7 +19,9 @@ GROUPS = {
     "fits": ("shop_data", "fit_figures"),
     "pricing": ("shop_data", "pricing_figures"),
     "known_shops": ("shop_data", "known_shop_figures"),
-    "sb3": ("sb3", "figures"),
+    "start": ("start", "figures"),
+    "sb3": ("race", "figures"),
+    "accelerator": ("start", "accelerator_figures"),
 }
 
 
@@ -30,8 +33,9 @@ def main(names: list[str]) -> int:
         return max(subprocess.call([sys.executable, "-m", "benchmarks", name]) for name in names or GROUPS)
     os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
     module, function = GROUPS[names[0]]
-    for figure in getattr(importlib.import_module(f"benchmarks.{module}"), function)():
-        print(figure, flush=True)
+    with tempfile.TemporaryDirectory() as os.environ["PHANTOM_COMPILE_CACHE"]:
+        for figure in getattr(importlib.import_module(f"benchmarks.{module}"), function)():
+            print(figure, flush=True)
     return 0
 
 

@@ -19,6 +19,7 @@ from brax.envs.base import State
 from benchmarks.harness import Figure, in_fresh_process
 from benchmarks.market import population
 from phantom_market import train
+from phantom_market.core.compiling import prepare_jax
 from phantom_market.envs.batched import PopulationEnv
 from phantom_market.learners import LEARNERS
 from phantom_market.learners.context import TrainingContext
@@ -45,7 +46,7 @@ def epoch_speeds(kind: type[PopulationEnv]) -> list[float]:
 
 def figures() -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as cache:
-        jax.config.update("jax_compilation_cache_dir", cache)
+        prepare_jax(cache)
         rounds = [(epoch_speeds(PopulationEnv), epoch_speeds(IdleEnv)) for _ in range(2)]
     real, idle = (statistics.median(first + second) for first, second in zip(*rounds, strict=True))
     detail = f"{real:,.0f} and {idle:,.0f} steps/s"

@@ -16,7 +16,7 @@ import pytest
 if "PHANTOM_TEST_HOME" not in os.environ:
     home = tempfile.mkdtemp(prefix="pm-")
     atexit.register(shutil.rmtree, home, ignore_errors=True)
-    for name in [name for name in os.environ if name.startswith(("WANDB_", "RAY_"))]:
+    for name in [name for name in os.environ if name.startswith(("WANDB_", "RAY_", "PHANTOM_COMPILE"))]:
         del os.environ[name]
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     dead_end = socket.socket()  # A port of our own that refuses every connection.
@@ -32,6 +32,7 @@ if "PHANTOM_TEST_HOME" not in os.environ:
         JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0",
         # Compiling, not running, is what takes the time here.
         XLA_FLAGS="--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false",
+        XDG_CACHE_HOME=f"{home}/cache",
         PJRT_NPROC="1",
         WANDB_MODE="offline",
         WANDB_ERROR_REPORTING="false",

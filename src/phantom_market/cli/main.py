@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -20,6 +21,7 @@ def main(words: Sequence[str] | None = None) -> int:
 
 def run_as_program(words: Sequence[str] | None = None) -> None:
     """`main`, for a process that does nothing else."""
+    gc.set_threshold(200_000)  # Importing and tracing make millions of objects, and little garbage.
     watch_signals()
     end_process(main(words))
 

@@ -14,9 +14,9 @@ from phantom_market.learners import LEARNER_OPTIONS, LEARNERS
 from phantom_market.options.config_files import read_config
 from phantom_market.options.option import Option, Options, check_options, extended
 
-# Flags that may be given several times, and what a flag means when it has no value.
+# Flags that may be given several times, and what a flag means when it has no value, or no_ before it.
 _REPEATABLE = ("vary",)
-_BARE = {"jitter": "1"}
+_BARE, _NEGATED = {"jitter": "1"}, {"compile_cache": "off"}
 _CONFIG = Option(text, "options from a TOML file or a run's JSON; flags override them")
 
 
@@ -98,6 +98,8 @@ def _normalised(words: Sequence[str], options: Options) -> list[str]:
         negated = name.removeprefix("no_")
         if name not in options and negated in options and options[negated].rule is switch and not equals:
             name, equals, value = negated, "=", "false"
+        elif name not in options and negated in options and negated in _NEGATED and not equals:
+            name, equals, value = negated, "=", _NEGATED[negated]
         if name in options and not equals:
             following = rest[0] if rest else "--"
             if options[name].rule is switch:

@@ -3,10 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import re
 import sys
 import textwrap
+import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+_FIRST_WORD_SECONDS = 3
+# Whether the work in hand was asked to be quiet.
+is_quiet = contextvars.ContextVar("is_quiet", default=False)
 
 
 def printable(text: str) -> str:
@@ -70,3 +77,17 @@ def progress_bar(total: float, note: str, quiet: bool = False) -> Iterator[Calla
     with Progress(*columns, transient=True, refresh_per_second=2) as bar:
         task = bar.add_task(note, total=total)
         yield lambda done, note: bar.update(task, completed=done, description=note)
+
+
+def with_progress(items: Sequence[Any], doing: str) -> Iterator[Any]:
+    """Yields the items. Where they take more than a few seconds, it says on standard error how far they have come."""
+    begun = said = 0.0
+    for done, item in enumerate(items):
+        now = time.monotonic()
+        if done == 1:  # The first also compiles.
+            begun = said = now
+        elif done and now - said > (_FIRST_WORD_SECONDS if said == begun else 10) and not is_quiet.get():
+            left, said = (now - begun) / (done - 1) * (len(items) - done), now
+            with contextlib.suppress(BrokenPipeError):
+                print(f"{doing}: {done / len(items):.0%}, {duration(left)} left", file=sys.stderr, flush=True)
+        yield item

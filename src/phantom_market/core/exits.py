@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import sys
 import traceback
@@ -35,6 +36,7 @@ def end_process(status: int) -> NoReturn:
         with contextlib.suppress(OSError):
             sys.stdout.flush()
         os._exit(status)
+    gc.freeze()  # Collecting what JAX has traced would take half a second.
     sys.exit(status)
 
 

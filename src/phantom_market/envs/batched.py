@@ -19,7 +19,7 @@ import numpy as np
 from brax.envs.base import Env, State
 from numpy.typing import NDArray
 
-from phantom_market.market import dynamics
+from phantom_market.market import dynamics, noise
 from phantom_market.market.books import expected_books
 from phantom_market.market.dynamics import ShopState
 from phantom_market.market.history import training_steps
@@ -114,7 +114,7 @@ class PopulationEnv(Env):
 
     def start(self, shard: Shard, key: jax.Array, n_envs: int) -> State:
         """`reset` with the markets as an argument, which keeps them out of the compiled code."""
-        key, start_key = jax.random.split(key)
+        key, start_key = noise.split(key)
         shard, episodes = self._begin(shard, jnp.ones(n_envs, bool), start_key)
         if self.stagger:
             episodes = episodes._replace(steps=jnp.asarray(head_starts(n_envs, self.settings.episode_length)))
@@ -127,9 +127,9 @@ class PopulationEnv(Env):
 
     def step(self, state: State, action: jax.Array) -> State:
         episodes, shard = state.pipeline_state, state.info["shard"]
-        key, step_key, start_key = jax.random.split(state.info["key"], 3)
+        key, step_key, start_key = noise.split(state.info["key"], 3)
         advance = jax.vmap(functools.partial(dynamics.advance, self.settings))
-        step = advance(episodes.shop, action, jax.random.split(step_key, len(action)))
+        step = advance(episodes.shop, action, noise.split(step_key, len(action)))
 
         unit = episodes.shop.oracle_objective[:, None]
         sampled, expected = step.books.by_product / unit, step.expected.by_product / unit
@@ -137,7 +137,8 @@ class PopulationEnv(Env):
         if self.reward == "shaped":
             # Potential-based shaping, with "the last reward for ever" as the potential: the best
             # policy is unchanged, and what the policy cannot know of its market cancels.
-            kept = jnp.where(step.terminated, 1 - self.discounting, 1.0)[:, None]
+            discounting = state.info.get("coefficients", {}).get("discounting", self.discounting)
+            kept = jnp.where(step.terminated, 1 - discounting, 1.0)[:, None]
             reward = _SHAPED_SCALE * (kept * expected - episodes.potential)
         if episodes.shop.history is not None:  # What somebody else's prices earn is not the policy's.
             reward = jnp.where(episodes.shop.is_watching[:, None], 0.0, reward)
@@ -172,7 +173,7 @@ class PopulationEnv(Env):
 
     def whole_episodes(self, state: State, policy: Callable[[jax.Array], jax.Array]) -> tuple[jax.Array, State]:
         """Plays a fresh episode in every environment, differentiably: the mean expected reward, and the state after."""
-        key, start_key, steps_key = jax.random.split(state.info["key"], 3)
+        key, start_key, steps_key = noise.split(state.info["key"], 3)
         shard, episodes = self._begin(state.info["shard"], jnp.ones(len(state.obs), bool), start_key)
         first = episodes.shop
 
@@ -188,7 +189,7 @@ class PopulationEnv(Env):
                 [*rewards, jnp.ones(alive.shape)], axis=-1
             ) * is_own[:, None]
 
-        keys = jax.random.split(steps_key, (self.settings.episode_length, len(state.obs)))
+        keys = noise.split(steps_key, self.settings.episode_length * len(state.obs)).reshape(-1, len(state.obs), 2)
         sums = jax.lax.scan(one_step, (first.replace(market=None), jnp.ones(len(state.obs), bool)), keys)[1].sum(axis=0)
         shard = shard._replace(seen=shard.seen.at[episodes.row].set(True, mode="promise_in_bounds"))
         info = state.info | {"key": key, "shard": shard, "reward_sums": state.info["reward_sums"] + sums[:, 1:]}
@@ -197,7 +198,7 @@ class PopulationEnv(Env):
     def _begin(self, shard: Shard, wanted: jax.Array, key: jax.Array) -> tuple[Shard, Episodes]:
         """Deals the next markets to the `wanted` environments. The other rows are to be ignored."""
         row = (shard.cursor + jnp.cumsum(wanted, dtype=jnp.int32) - 1) % shard.size
-        keys = jax.random.split(key, len(wanted))
+        keys = noise.split(key, len(wanted))
         shop = jax.vmap(self._open_shop)(shard.markets.take(row), shard.oracle_objective[row], keys)
         books = jax.vmap(functools.partial(expected_books, self.settings))(shop.market, shop.prices, shop.prices)
         episodes = Episodes(shop, row, jnp.zeros_like(row), books.by_product / shop.oracle_objective[:, None])

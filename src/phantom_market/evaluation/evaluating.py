@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from phantom_market.core.compiling import prepare_jax
 from phantom_market.core.errors import InputError, suggest
 from phantom_market.core.rules import SEED, ListOf, count, switch, text
 from phantom_market.core.writes import output_file, plain, write_json
@@ -28,7 +29,7 @@ from phantom_market.files.upgrade import FORMAT
 from phantom_market.learners import ACTING_OPTIONS
 from phantom_market.learners.code_again import CODE_AGAIN
 from phantom_market.market.fields import MAX_MARKETS, oracle_caveat
-from phantom_market.options.config import Config
+from phantom_market.options.config import COMMON_OPTIONS, Config
 from phantom_market.options.option import Option, Options, assignments, check_options, documented, split_options
 from phantom_market.options.world import SETTING_OPTIONS, WORLD_OPTIONS, pinnable, with_markets_in_memory
 from phantom_market.populations.streams import TEST_MARKETS
@@ -70,6 +71,7 @@ OWN_OPTIONS = {
     "trace": Option(count(0), "record one episode's prices in the market with this index, from 0"),
     "out": Option(text, "also write the result to this JSON file"),
     "overwrite": Option(switch, "replace that file if it exists", False),
+    **{name: COMMON_OPTIONS[name] for name in ("compile_cache", "threads")},
 }
 _PASSED = CODE_AGAIN | ACTING_OPTIONS | WORLD_OPTIONS
 EVALUATE_OPTIONS = OWN_OPTIONS | _PASSED
@@ -114,6 +116,7 @@ def evaluate(policy: Any, **options: Any) -> dict[str, Any]:
     if (own["trace"] or 0) >= n_markets:
         raise InputError(f"--trace is {own['trace']}, but the markets are numbered 0 to {n_markets - 1}. Pick one.")
 
+    prepare_jax(own["compile_cache"], own["threads"])
     method, rival = (_Method(found, episodes, own["seed"]) for found in (subjects, rivals))
     markets, results, summary = _compare(method, rival, chosen[0])
     document = {

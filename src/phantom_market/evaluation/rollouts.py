@@ -20,7 +20,7 @@ from phantom_market.market.oracle import Oracle, oracle_settings
 from phantom_market.market.params import Market
 from phantom_market.policies.base import Policy, View
 from phantom_market.populations.solved import CHUNK, MarketSet, in_chunks
-from phantom_market.shop.actions import action_range
+from phantom_market.shop.actions import action_range, action_towards
 from phantom_market.shop.knowledge import Traffic
 from phantom_market.shop.settings import Settings
 
@@ -32,6 +32,8 @@ LEVELS = ("agent_prob", "coi_leakage", "alpha_adv", "volatility")
 FAULTS = ("nan_actions", "far_actions", "nan_steps")
 # Keeps these episodes' keys apart from any key made for training.
 _STREAM = 0x5C03E
+# In products times steps: about as many as are played while the evaluator compiles.
+_WORK_OF_COMPILING = 5e6
 
 
 class EpisodeState(NamedTuple):
@@ -52,11 +54,15 @@ def begin(settings: Settings, policy: Policy, market: Market, oracle: Oracle, ke
 
 
 def proceed(
-    settings: Settings, policy: Policy, now: EpisodeState, key: jax.Array
+    settings: Settings, policy: Policy, now: EpisodeState, key: jax.Array, holds: Any = False
 ) -> tuple[EpisodeState, jax.Array, dynamics.Step]:
-    """The next state, and the action and step that led to it."""
+    """The next state, and the action and step that led to it. If it `holds`, prices stay whatever the policy does."""
     policy_key, market_key = jax.random.split(key)
     action, memory = policy.act(settings.as_believed, now.memory, now.view, policy_key)
+    if holds is not False:
+        action = jnp.where(
+            holds, action_towards(settings, jnp.ones_like(now.shop.prices), now.view.obs), jnp.asarray(action)
+        )
     step = dynamics.advance(settings, now.shop, action, market_key)
     view = _view(settings, step.state, step.traffic if policy.needs_clicks else step.recorded)
     return EpisodeState(step.state, view, memory, now.alive & ~step.terminated), action, step
@@ -80,13 +86,13 @@ def _faults(settings: Settings, action: jax.Array, step: dynamics.Step) -> list[
 
 
 def _episode(
-    settings: Settings, policy: Policy, seed: Any, market: Market, oracle: Oracle, index: Any, episode: Any
+    settings: Settings, policy: Policy, holds: Any, seed: Any, market: Market, oracle: Oracle, index: Any, episode: Any
 ) -> dict[str, jax.Array]:
     start_key, steps_key = episode_keys(seed, index, episode)
 
     def one_step(clock: jax.Array, carry: tuple[EpisodeState, jax.Array]) -> tuple[EpisodeState, jax.Array]:
         now, sums = carry
-        after, action, step = proceed(settings, policy, now, jax.random.fold_in(steps_key, clock))
+        after, action, step = proceed(settings, policy, now, jax.random.fold_in(steps_key, clock), holds)
         metrics = step.books.metrics | {"volatility": jnp.mean(jnp.abs(after.shop.prices / now.shop.prices - 1))}
         figures = jnp.stack([*(metrics[name] for name in FLOWS + LEVELS), *_faults(settings, action, step), 1.0])
         return after, sums + jnp.where(now.alive & (clock >= settings.history), figures, 0.0)
@@ -127,17 +133,20 @@ def _moving_oracles(settings: Settings, timing: tuple[int, int], seed: Any, *row
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _episodes(settings: Settings, policy: Policy, seed: Any, *rows: Any) -> dict[str, jax.Array]:
-    return jax.vmap(functools.partial(_episode, settings, policy, seed))(*rows)
+def _episodes(settings: Settings, policy: Policy, holds: Any, seed: Any, *rows: Any) -> dict[str, jax.Array]:
+    return jax.vmap(functools.partial(_episode, settings, policy, holds, seed))(*rows)
 
 
 def play(
-    settings: Settings, policy: Policy, markets: MarketSet, episodes: int = 1, seed: int = 0
+    settings: Settings, policy: Policy, markets: MarketSet, episodes: int = 1, seed: int = 0, holds: bool = False
 ) -> dict[str, NDArray]:
     """`score`, `oracle`, `ep_len`, `FLOWS`, `LEVELS` and the share of steps with `FAULTS`, each (markets, episodes).
 
-    An episode's random numbers depend only on (seed, market's index, episode's index).
+    An episode's random numbers depend only on (seed, market's index, episode's index). With `holds`, it is
+    `baseline:static` that plays, in the code that was compiled for `policy`.
     """
+
+    n = len(markets) * episodes
 
     def over_episodes(compute: Callable[..., Any]) -> Any:
         def chunk(rows: NDArray) -> Any:
@@ -145,11 +154,10 @@ def play(
             market, oracle = jax.tree.map(lambda column: column[index], (markets.markets, markets.oracle))
             return compute(np.int32(seed), market, oracle, index, episode)
 
-        size = max(1, min(CHUNK, 2**21 // settings.n_sessions, 2**15 // markets.markets.n_products))
-        results = in_chunks(chunk, len(markets) * episodes, size)
+        results = in_chunks(chunk, n, _batch_size(settings, markets.markets.n_products, n), "Playing episodes")
         return jax.tree.map(lambda values: values.reshape(len(markets), episodes).astype(float), results)
 
-    results = over_episodes(functools.partial(_episodes, settings, policy))
+    results = over_episodes(functools.partial(_episodes, settings, policy, np.bool_(holds)))
     if not market_moves(markets.markets.parts):
         return results | {"oracle": np.repeat(markets.oracle.objective[:, None], episodes, axis=1).astype(float)}
     # It is the same for every policy, so it is found once.
@@ -162,6 +170,22 @@ def play(
         "oracle": best,
         "score": results["objective"] / np.maximum(best, 1e-3 * markets.oracle.objective[:, None]),
     }
+
+
+def compile_play(settings: Settings, policy: Policy, markets: MarketSet) -> None:
+    """Compiles what `play` will need for many episodes, and runs nothing."""
+    index = np.zeros(_batch_size(settings, markets.markets.n_products, CHUNK), np.int32)
+    rows = np.int32(0), *jax.tree.map(lambda column: column[index], (markets.markets, markets.oracle)), index, index
+    _episodes.lower(settings, policy, np.False_, *rows).compile()
+    if market_moves(markets.markets.parts):
+        _moving_oracles.lower(oracle_settings(settings), (settings.history, settings.episode_length), *rows).compile()
+
+
+def _batch_size(settings: Settings, n_products: int, episodes: int) -> int:
+    """One size lets most evaluations share a program. For a few long episodes, padding would cost more."""
+    size = max(1, min(CHUNK, 2**21 // settings.n_sessions, 2**15 // n_products))
+    work = (settings.history + settings.episode_length) * (n_products + settings.n_sessions / 30)
+    return episodes if (size - episodes) * work > _WORK_OF_COMPILING else size
 
 
 def trace(settings: Settings, policy: Policy, markets: MarketSet, index: int = 0, seed: int = 0) -> NDArray:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from phantom_market.core.compiling import prepare_jax
 from phantom_market.core.errors import InputError
 from phantom_market.core.named import is_reference
 from phantom_market.files.markets import Entry, as_columns, products_of
@@ -39,7 +40,14 @@ class Split(NamedTuple):
     names: list[str] | None = None
     history: np.ndarray | None = None
 
+    def first(self, n: int) -> Split:
+        columns = {name: column[:n] for name, column in self.columns.items()}
+        return Split(
+            columns, self.label, self.names and self.names[:n], None if self.history is None else self.history[:n]
+        )
+
     def solved(self, settings: Settings, parts: Parts) -> MarketSet:
+        prepare_jax()
         from phantom_market.market.params import on_host
         from phantom_market.populations.solved import solve
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shutil
 import tempfile
 from collections.abc import Mapping
@@ -47,8 +46,6 @@ class RemoteRun:
         for key, (given, name, data) in inputs.items():
             write_bytes(self._folder / key / name, data)
             shipped[given] = str(self._folder / key / name)
-        if not options.get("compile_cache") and "JAX_COMPILATION_CACHE_DIR" not in {**os.environ, **environment}:
-            options = options | {"compile_cache": str(Path.home() / ".cache" / "phantom-market" / "compiled")}
         self._sent = {path: _stamp(path) for path in self._written(is_over=False)}
         self._printed = 0
         self._worker = Worker(

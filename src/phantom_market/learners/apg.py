@@ -94,14 +94,16 @@ class APG(Learner):
 
             (policy_loss, after), gradients = jax.value_and_grad(loss, has_aux=True)(carry.params)
             gradients = jax.lax.pmean(gradients, context.axis)
-            rate = config.learning_rate * (0.5 + 0.5 * jax.numpy.cos(np.pi * progress * config.anneal_lr))
+            rate = context.as_data(carry).learning_rate * (
+                0.5 + 0.5 * jax.numpy.cos(np.pi * progress * config.anneal_lr)
+            )
             params, adam = adam_step(carry.params, carry.state["adam"], gradients, rate, config.max_grad_norm)
             figures = {"policy_loss": policy_loss, "gradient_norm": optax.tree.norm(gradients), "learning_rate": rate}
             return carry._replace(params=params, state={"adam": adam}, env_state=after), figures
 
         params = {
             "policy": action_network(spec, 1).init(
-                jax.random.PRNGKey(context.seed), jax.numpy.zeros(env.observation_size)
+                np.array([0, context.seed], np.uint32), np.zeros(env.observation_size, np.float32)
             )
         }
         context.run_rounds(env, one_round, params, {"adam": adam_state(params)})

@@ -18,15 +18,18 @@ from brax.envs.base import State
 from flax import serialization
 from numpy.typing import NDArray
 
+from phantom_market.core.compiling import run_once
 from phantom_market.core.errors import InputError
 from phantom_market.envs.batched import PopulationEnv, make_shard, shard_indices
 from phantom_market.files.datasets import Dataset
 from phantom_market.learners.base import Plan
 from phantom_market.learners.trained import PolicySpec
+from phantom_market.market import noise
 from phantom_market.options.config import Config
 from phantom_market.populations.solved import MarketSet
 
 AXIS = "i"
+_COEFFICIENTS = ("learning_rate", "discounting", "epsilon_start", "epsilon_end")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,8 +108,8 @@ class TrainingContext:
         )
 
         def epoch(carry: Carry, key: jax.Array, progress: jax.Array) -> tuple[Carry, jax.Array, dict[str, jax.Array]]:
-            key, rounds_key = jax.random.split(key)
-            inputs = jax.random.split(rounds_key, plan.rounds), progress
+            key, rounds_key = noise.split(key)
+            inputs = noise.split(rounds_key, plan.rounds), progress
             carry, diagnostics = jax.lax.scan(lambda carry, both: one_round(carry, *both), carry, inputs)
             return carry, key, jax.tree.map(jnp.mean, diagnostics)
 
@@ -117,6 +120,12 @@ class TrainingContext:
             progress = np.float32((step + plan.round_steps * np.arange(plan.rounds, dtype=float)) / plan.end)
             carry, key, diagnostics = compiled(carry, key, device_put_replicated(progress, self.devices))
             self.report_carry(step + plan.epoch_steps, carry, diagnostics)
+
+    def as_data(self, carry: Carry) -> Config:
+        """In a round: the config with its rate, discount and epsilons traced, so that new values compile nothing."""
+        return dataclasses.replace(
+            self.config, learning={**self.config.learning, **carry.env_state.info["coefficients"]}
+        )
 
     def restored(self, params: Any, state: Any) -> tuple[Any, Any]:
         """Fresh `params` and `state` with whatever `start` has in their place, on every device."""
@@ -166,7 +175,10 @@ class TrainingContext:
         shards = [make_shard(self.population, rank, self.device_count, cursors[rank]) for rank in self.ranks]
         stacked = shard_over(jax.tree.map(lambda *parts: np.stack(parts), *shards), self.devices)
         start = functools.partial(env.start, n_envs=self.config.num_envs // self.device_count)
-        return jax.pmap(start, axis_name=AXIS)(stacked, self.device_keys(0))
+        keys = self.device_keys(0)
+        state = run_once(jax.vmap(start, axis_name=AXIS), out_shardings=keys.sharding)(stacked, keys)
+        values = {name: np.float32(value) for name, value in self.config.learning.items() if name in _COEFFICIENTS}
+        return state.replace(info=state.info | {"coefficients": device_put_replicated(values, self.devices)})
 
     def snapshot(self, step: int, params: Any, state: Any, env_state: State, diagnostics: dict[str, Any]) -> Snapshot:
         """From values with a leading axis of devices. `cursors` and `seen` cover this host only."""

@@ -10,10 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
 
+from phantom_market.core.compiling import run_once
 from phantom_market.core.errors import InputError
 from phantom_market.core.named import Named, blaming
 from phantom_market.learners.trained import PolicySpec
 from phantom_market.market.effects import shapes_of
+from phantom_market.market.noise import hashed_key
 from phantom_market.policies.shared_network import pooling, shared_network
 from phantom_market.shop.layout import Layout
 
@@ -88,9 +90,12 @@ class Network:
     def __init__(self, spec: PolicySpec, module: nn.Module, finish: Callable[[jax.Array], jax.Array]) -> None:
         self._spec, self._module, self._finish = spec, module, finish
 
-    def init(self, key: jax.Array, obs: jax.Array) -> Any:
+    def init(self, key: Any, obs: Any) -> Any:
         # Compiled as one program, which is much quicker than one for each initialiser.
-        return jax.jit(self._module.init)(key, *self._inputs(obs))
+        def init(key: jax.Array, obs: jax.Array) -> Any:
+            return self._module.init(hashed_key(key), *self._inputs(obs))
+
+        return run_once(init)(key, obs)
 
     def apply(self, params: Any, obs: jax.Array) -> jax.Array:
         return self._finish(in_precision(self._spec.precision, self._module, params, *self._inputs(obs)))

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import math
 import zlib
+from typing import Any
 
 import numpy as np
 
@@ -51,3 +54,38 @@ def as_normal(draw: Array) -> Array:
 
 def normal(key: Array, n: int | None = None, stream: int = 0) -> Array:
     return as_normal(uniform(key, n, stream))
+
+
+def split(key: Array, n: int = 2) -> Array:
+    """uint32 (n, 2): fresh keys. One `jax.random.split` is a loop of ten kernels for XLA to compile."""
+    return bits(key, 2 * n).reshape(n, 2)
+
+
+def hashed_key(words: Array) -> Array:
+    """A key for `jax.random` whose draws come from this hash, from the two `words` of a plain one."""
+    import jax
+
+    return jax.random.wrap_key_data(jax.random.key_data(words), impl=_generator())
+
+
+@functools.cache
+def _generator() -> Any:
+    import jax
+    from jax.extend.random import define_prng_impl
+
+    def random_bits(words: Array, width: int, shape: tuple[int, ...]) -> Array:
+        drawn = bits(words, math.prod(shape) * (1 + (width > 32)))
+        return (drawn.view(np.uint64) if width > 32 else drawn.astype(f"uint{width}")).reshape(shape)
+
+    # Each use of a key counts from a place of its own.
+    return define_prng_impl(
+        key_shape=(2,),
+        seed=lambda seed: _mix(seed.astype(np.uint32) + np.array([1, 2**31], np.uint32)),
+        split=jax.jit(
+            lambda words, shape: bits(words, 2 * math.prod(shape), 2**30).reshape(*shape, 2), static_argnums=1
+        ),
+        random_bits=random_bits,
+        fold_in=jax.jit(lambda words, data: bits(words ^ _mix(data.astype(np.uint32)), 2, 2**31 - 2)),
+        name="phantom",
+        tag="phantom",
+    )

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
@@ -33,13 +36,12 @@ def draw_traffic(settings: Settings, market: Market, willing: Willing, share: ja
     draw = noise.as_uniform(for_class)
     is_agent = (draw < share).astype(jnp.int32)
     willing_below = jnp.concatenate([share + (1 - share) * willing.person, share * willing.agent])
-    visitor_class = 2 * is_agent + (draw < _lookup(willing_below, product + n_products * is_agent))
+    visitor_class = 2 * is_agent + (draw < _lookup_own(willing_below, product + n_products * is_agent))
 
     slot = visitor_class * tables.slots + (for_slot & (tables.slots - 1)).astype(jnp.int32)
     row = 2 * slot + (noise.as_uniform(for_alias) >= _lookup(jnp.asarray(tables.keep), slot))
     outcomes = _lookup(jnp.asarray(tables.outcomes), row)
-    totals = jnp.zeros((n_products, 4), jnp.float32).at[product].add(outcomes, mode="promise_in_bounds")
-    return Traffic(*totals.T)
+    return Traffic(*_add_to_own(jnp.zeros((n_products, 4), jnp.float32), product, outcomes).T)
 
 
 def _pick_product(popularity: jax.Array, draw: jax.Array) -> jax.Array:
@@ -53,3 +55,31 @@ def _pick_product(popularity: jax.Array, draw: jax.Array) -> jax.Array:
 
 def _lookup(table: jax.Array, index: jax.Array) -> jax.Array:
     return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _end_to_end(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+    """For `function(table, index, ...)`: under `vmap`, all markets' tables are laid end to end, and indexed as one.
+
+    Left alone, XLA would build an index of pairs, which takes longer than the lookups themselves.
+    """
+    batched = jax.custom_batching.custom_vmap(function)
+
+    @batched.def_vmap
+    def of_many(n: int, are_batched: list[bool], *arrays: jax.Array) -> tuple[Any, bool]:
+        table, index, *rest = (
+            array if is_batched else jnp.broadcast_to(array, (n, *array.shape))
+            for array, is_batched in zip(arrays, are_batched, strict=True)
+        )
+        index = index + table.shape[1] * jnp.arange(n, dtype=index.dtype)[:, None]
+        result = batched(*(array.reshape(-1, *array.shape[2:]) for array in (table, index, *rest)))
+        return result.reshape(n, -1, *result.shape[1:]), True
+
+    return batched
+
+
+_lookup_own = _end_to_end(_lookup)
+
+
+@_end_to_end
+def _add_to_own(table: jax.Array, index: jax.Array, values: jax.Array) -> jax.Array:
+    return table.at[index].add(values, mode="promise_in_bounds", wrap_negative_indices=False)

@@ -101,7 +101,9 @@ class Config:
     coordinator: str | None = _machine(address_rule, "host:port of process 0, or auto to detect a TPU pod or Slurm")
     num_processes: int | None = _machine(count(1, 100_000), "hosts in the run")
     process_id: int | None = _machine(count(0, 99_999), "this host's index, from 0")
-    compile_cache: str | None = _machine(text, "folder that keeps compiled code between runs")
+    compile_cache: str | None = _machine(
+        text, "folder that keeps compiled code between runs, or off (default: in the user's cache folder)"
+    )
 
     # Where these are not given, the learner, the markets file or the machine settles them.
     algo: str = "ppo"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import hashlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
+from phantom_market.core.console import with_progress
 from phantom_market.core.errors import InputError
 from phantom_market.market import dynamics
 from phantom_market.market.fields import Parts
@@ -21,6 +23,9 @@ from phantom_market.market.parts import BUILT_IN
 from phantom_market.shop.settings import Settings
 
 CHUNK = 512
+# A study scores many policies on the same few sets of markets.
+_MOST_REMEMBERED = 16
+_lately_solved: dict[Any, tuple[Oracle, dict[Any, NDArray]]] = {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,8 +58,17 @@ def solve(settings: Settings, markets: Market, label: str, names: Sequence[str] 
     size = max(1, min(CHUNK, 2**16 // (markets.n_products * settings.robust_points)))
     check_parts(settings, markets.take(0))
     relevant = oracle_settings(settings)
-    oracle = in_chunks(lambda rows: _find_oracles(relevant, markets.take(rows)), len(markets.alpha), size)
-    solved = MarketSet(markets, oracle, label, names)
+    leaves, structure = jax.tree.flatten(markets)
+    key = relevant, structure, *((leaf.shape, hashlib.sha1(leaf.tobytes()).digest()) for leaf in leaves)
+    if key not in _lately_solved:
+        found = in_chunks(
+            lambda rows: _find_oracles(relevant, markets.take(rows)), len(markets.alpha), size, "Solving markets"
+        )
+        _lately_solved[key] = found, {}
+    oracle, moving_oracles = _lately_solved[key] = _lately_solved.pop(key)
+    if len(_lately_solved) > _MOST_REMEMBERED:
+        del _lately_solved[next(iter(_lately_solved))]
+    solved = MarketSet(markets, oracle, label, names, moving_oracles)
     if (empty := np.flatnonzero(~has_buyers(settings, markets, oracle.objective))).size:
         raise nobody_buys(
             f"Market {solved.name(empty[0])!r} of the {label}", markets.take(empty[0]), oracle.objective[empty[0]]
@@ -97,7 +111,9 @@ def _find_oracles(settings: Settings, markets: Market) -> Oracle:
     return jax.vmap(functools.partial(find_oracle, settings))(markets)
 
 
-def in_chunks(compute: Callable[[Any], Any], n: int, size: int) -> Any:
+def in_chunks(compute: Callable[[Any], Any], n: int, size: int, doing: str = "Working") -> Any:
     """`compute(rows)` over `range(n)`, always `size` rows at a time, as NumPy: one compilation, flat memory."""
-    parts = [jax.device_get(compute(np.arange(start, start + size) % n)) for start in range(0, n, size)]
+    parts = [
+        jax.device_get(compute(np.arange(start, start + size) % n)) for start in with_progress(range(0, n, size), doing)
+    ]
     return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:n], *parts)

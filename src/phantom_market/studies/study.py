@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import itertools
-import os
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -225,14 +224,10 @@ class Study:
 
     def placed(self, launch: Launch) -> Launch:
         """`launch`, with the options that put its run in this study."""
-        # A cache that the user has set up wins, and a cluster's nodes each choose their own.
-        is_chosen = "JAX_COMPILATION_CACHE_DIR" in os.environ or self.options["address"]
-        cache = None if is_chosen else str(self.out / "checkpoints" / ".compiled")
         placement = {"out": str(self.out), "threads": threads_per_run(self.options)}
         # Only from this folder: with no files here, --resume would fetch another study's run of this tag from W&B.
         placement["resume"] = launch.options.get("resume") or self.files(launch.options["tag"]).exists()
-        defaults = {"compile_cache": cache, "quiet": True}
-        return launch._replace(options=defaults | with_kernels(dict(launch.options)) | placement)
+        return launch._replace(options={"quiet": True} | with_kernels(dict(launch.options)) | placement)
 
     def _settle(self, pool: Pool, ended: Exit, run: _Active) -> Outcome | None:
         """The run's outcome, or None if it was started again."""

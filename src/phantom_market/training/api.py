@@ -32,6 +32,7 @@ def train(**options: Any) -> RunLog:
     given = with_kernels(check_options(with_markets_in_memory(options), TRAIN_OPTIONS))
     hosts = resolve({name: given[name] for name in _HOST_OPTIONS if name in given})
     with contextlib.ExitStack() as stack:
+        stack.callback(console.is_quiet.reset, console.is_quiet.set(given.get("quiet", False)))
         request = None if hosts.coordinator else claim(stack, given)
         if request is None or not request.finished:
             from phantom_market.training import machine

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
+from phantom_market.core.compiling import prepare_jax
 from phantom_market.core.errors import InputError, RunFailed
 from phantom_market.files import pickles
 from phantom_market.options.config import Config
@@ -24,15 +25,7 @@ _JOIN_SECONDS, _HEARTBEAT_SECONDS = 300, 30
 
 def start_jax(config: Config, platform: str | None, devices: int | None) -> tuple[str, int]:
     """Joins the other hosts, if any, and returns the platform and how many local devices to use."""
-    if config.threads:
-        os.environ["PJRT_NPROC"] = str(config.threads)  # XLA reads this when it first runs something.
-    if config.compile_cache:
-        jax.config.update("jax_compilation_cache_dir", config.compile_cache)
-    if (
-        jax.config.values["jax_compilation_cache_dir"]
-        and "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ
-    ):
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+    prepare_jax(config.compile_cache, config.threads)
     before = jax.config.values["jax_platforms"]
     if platform:
         jax.config.update("jax_platforms", {"cpu": "cpu", "gpu": "cuda,cpu", "tpu": "tpu,cpu"}[platform])

@@ -54,6 +54,7 @@ def run(request: Request, platform: str, devices: int) -> RunLog:
             split: file_split(config, inputs.entries, split) if inputs.entries else drawn_split(config, split)
             for split in SPLITS
         }
+        splits["train"] = splits["train"].first(_markets_in_reach(config, plan, start))
         sets = {
             name: split.solved(config.settings if name == "train" else scoring_conditions(config)[1], config.own_parts)
             for name, split in splits.items()
@@ -108,6 +109,18 @@ def _starting_point(request: Request, config: Config) -> tuple[Snapshot | None, 
         history["resumes"].append({"step": record["step"], "changed": resume.changes(record["config"], config)})
         return snapshot_in(record), history
     return Snapshot(0, request.weights) if request.weights else None, new_history()
+
+
+def _markets_in_reach(config: Config, plan: Plan, start: Snapshot | None) -> int:
+    """The most training markets that this run can come to, if every episode ends as early as it can."""
+    settings, learner = config.settings, learner_of(config.algo)
+    shortest = (
+        settings.episode_length
+        if settings.margin_floor <= -1
+        else min(settings.episode_length, settings.margin_floor_patience)
+    )
+    episodes = 3 * config.num_envs + learner.market_steps(config, plan.end) // shortest
+    return max(TEST_MARKETS, episodes + (max(start.cursors, default=0) + 1) * len(start.cursors) if start else episodes)
 
 
 def _how_to_resume(request: Request) -> str:

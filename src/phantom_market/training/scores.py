@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import threading
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,14 +11,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phantom_market.evaluation.policy_checks import check_parts_played
-from phantom_market.evaluation.rollouts import play
+from phantom_market.evaluation.rollouts import compile_play, play
 from phantom_market.evaluation.splits import repeats_for, scoring_conditions
 from phantom_market.learners.trained import PolicySpec, TrainedPolicy
 from phantom_market.options.config import Config
-from phantom_market.policies.base import Policy
-from phantom_market.policies.baselines import baseline
 from phantom_market.populations.solved import MarketSet
 from phantom_market.results.stats import summarise
+
+
+def compile_meanwhile(config: Config, markets: MarketSet, params: Any) -> threading.Thread:
+    """Compiles the evaluator beside the learner's own program."""
+
+    def work() -> None:
+        with contextlib.suppress(Exception):  # The real evaluation will meet any fault, and report it.
+            compile_play(scoring_conditions(config)[1], TrainedPolicy(params, PolicySpec.of(config)), markets)
+
+    thread = threading.Thread(target=work)
+    thread.start()
+    return thread
 
 
 def run_scores(
@@ -26,13 +38,13 @@ def run_scores(
     policy, settings = TrainedPolicy(params, PolicySpec.of(config)), scoring_conditions(config)[1]
     episodes = config.eval_episodes if is_final else 1
 
-    def played(policy: Policy, split: str) -> dict[str, NDArray]:
+    def played(split: str, holds: bool = False) -> dict[str, NDArray]:
         markets, rules = sets[split], config.settings if split == "train" else settings
-        results = play(rules, policy, markets, episodes * repeats_for(len(markets)))
+        results = play(rules, policy, markets, episodes * repeats_for(len(markets)), holds=holds)
         check_parts_played(markets, results)
         return results
 
-    heldout, validation, train = (played(policy, split) for split in ("heldout", "validation", "train"))
+    heldout, validation, train = (played(split) for split in ("heldout", "validation", "train"))
     length = settings.episode_length
     row = {
         "score": heldout["score"].mean(),
@@ -46,7 +58,7 @@ def run_scores(
     row = {name: float(value) for name, value in row.items()}
     if not is_final or not np.isfinite(list(row.values())).all():
         return row, {}
-    static = played(baseline("static"), "heldout")
+    static = played("heldout", holds=True)
     results = {"heldout": heldout, "validation": validation, "train": train, "static": static}
     scores = {name: result["score"].mean(axis=1) for name, result in results.items()}
     return row, {

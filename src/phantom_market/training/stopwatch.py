@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -33,10 +34,17 @@ class Stopwatch:
             self.seconds[account] += elapsed - compiling
         return elapsed - compiling
 
+    def wait_for(self, compiling: threading.Thread) -> None:
+        start = time.time()
+        compiling.join()
+        self._compiling.append((start, time.time()))
+
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
+        own = threading.get_ident()  # What compiles beside the run takes none of its time.
+
         def note(event: str, start_time: float, end_time: float, **_: Any) -> None:
-            if event.startswith("/jax/core/compile/"):
+            if event.startswith("/jax/core/compile/") and threading.get_ident() == own:
                 self._compiling.append((start_time, end_time))
 
         jax.monitoring.register_event_time_span_listener(note)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import threading
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,7 +24,9 @@ from phantom_market.populations.solved import MarketSet
 from phantom_market.training import machine
 from phantom_market.training.meter import HEADER, Meter, as_line
 from phantom_market.training.recorder import Recorder
-from phantom_market.training.scores import run_scores
+from phantom_market.training.scores import compile_meanwhile, run_scores
+
+_LONG_EPOCH_SECONDS = 4
 
 
 @dataclasses.dataclass
@@ -40,6 +43,7 @@ class Supervisor:
 
     def __post_init__(self) -> None:
         self._is_writer, self._stopwatch = jax.process_index() == 0, self.recorder.stopwatch
+        self._compiling: threading.Thread | None = None
         self._say = console.speaker(self.config.quiet or not self._is_writer)
 
     def open(self) -> None:
@@ -58,6 +62,9 @@ class Supervisor:
         if not all(np.isfinite(leaf).all() for leaf in numbers):
             raise self._diverged(snapshot.step)
         cursors, seen = machine.across_hosts(snapshot)
+        seen = np.pad(seen, (0, self.config.n_markets - len(seen)))  # The learner has only the markets in its reach.
+        if self._is_writer and not self._compiling:
+            self._compiling = compile_meanwhile(self.config, self.sets["heldout"], snapshot.params)
         if self.last and self.last.seen is not None:
             seen = seen | self.last.seen
         snapshot = dataclasses.replace(snapshot, cursors=cursors, seen=seen)
@@ -74,8 +81,8 @@ class Supervisor:
         self._stopwatch.book("save_seconds")
         if signal := machine.any_hosts_signal(self.stop.signal):
             raise Interrupted(signal)
-        # Until an epoch has ended there is nothing to lose, and much compiling to wait for.
-        self.stop.at_once = not trained and jax.process_count() == 1
+        # A signal waits for the end of an epoch, unless that is far off, as it is while the first one compiles.
+        self.stop.at_once = (not trained or seconds > _LONG_EPOCH_SECONDS) and jax.process_count() == 1
 
     def finish(self) -> RunLog:
         """Evaluates the last weights in full, and writes the finished run."""
@@ -101,11 +108,19 @@ class Supervisor:
         return (len(done) > 1 or now in learner_of(self.config.algo).milestones(self.config)) and now < self.plan.end
 
     def _evaluate(self, snapshot: Snapshot, is_final: bool) -> dict[str, Any]:
+        # A signal need not wait for the scores: the weights are saved without them.
+        before, self.last = self.last, snapshot
+        self.stop.at_once = jax.process_count() == 1
+        if self.stop.at_once:
+            self.stop.check()
+        if self._compiling:
+            self._stopwatch.wait_for(self._compiling)
         scores, final = run_scores(self.config, self.sets, snapshot.params, is_final)
+        self.stop.at_once = False
         self._stopwatch.book("eval_seconds")
         if not all(map(math.isfinite, scores.values())):
+            self.last = before
             raise self._diverged(snapshot.step)
-        self.last = snapshot
         row = self.recorder.add_row(snapshot, self.meter.take_row(snapshot), scores)
         if not is_final:
             self.recorder.write_log("running")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from phantom_market.envs.shim import device_put_replicated  # isort: skip  (It must come before Brax.)
@@ -21,6 +22,7 @@ from flax import serialization
 from phantom_market.learners.context import Snapshot, TrainingContext
 from phantom_market.learners.networks import value_network
 from phantom_market.learners.ppo import actor, brax_hooks
+from phantom_market.learners.ppo.brax_hooks import FallingRate
 from phantom_market.learners.ppo.masked import LevelsDistribution
 from phantom_market.learners.trained import PolicySpec
 from phantom_market.options.config import Config
@@ -34,6 +36,7 @@ _DIAGNOSTICS = {
     "clip_fraction": "clip_fraction",
     "explained_variance": "explained_variance",
 }
+_LONG_RUN = 500_000
 _PASSED_ON = (
     "num_envs",
     "unroll_length",
@@ -49,51 +52,41 @@ _PASSED_ON = (
 )
 
 
-class FallingRate(float):
-    """A linear schedule that is also a float, because Brax both logs it and hands it to Optax."""
-
-    updates: int
-
-    def __new__(cls, rate: float, updates: int) -> FallingRate:
-        schedule = super().__new__(cls, rate)
-        schedule.updates = updates
-        return schedule
-
-    def __call__(self, count: jax.Array) -> jax.Array:
-        return float(self) * jnp.maximum(1 - count / float(self.updates), 0.0)
+class _NormalTanh(distribution.NormalTanhDistribution):
+    def log_prob(self, parameters: jax.Array, actions: jax.Array) -> jax.Array:
+        """Less the tanh's Jacobian, which is slow, and cancels in PPO's ratio."""
+        return self.create_dist(parameters).log_prob(actions).sum(axis=-1)
 
 
 def make_networks(spec: PolicySpec, observation_shape: Any, action_size: int, **_: Any) -> PPONetworks:
     """Brax's `network_factory`, once `spec` is bound."""
     blank, policy, value = (
-        np.zeros((1, *np.atleast_1d(observation_shape))),
+        np.zeros((1, *np.atleast_1d(observation_shape)), np.float32),
         actor.policy_network(spec),
         value_network(spec),
     )
     return PPONetworks(
         FeedForwardNetwork(
-            init=lambda key: policy.init(key, jnp.asarray(blank)),
+            init=lambda key: policy.init(key, blank),
             apply=lambda stats, weights, obs: actor.distribution_parameters(spec, stats.mean, stats.std, weights, obs),
         ),
         FeedForwardNetwork(
-            init=lambda key: value.init(key, jnp.asarray(blank)),
+            init=lambda key: value.init(key, blank),
             apply=lambda stats, weights, obs: value.apply(weights, actor.normalise(spec, stats.mean, stats.std, obs)),
         ),
         LevelsDistribution(action_size, spec.settings.action_levels)
         if spec.settings.is_discrete
-        else distribution.NormalTanhDistribution(action_size),
+        else _NormalTanh(action_size),
     )
 
 
 def brax_arguments(context: TrainingContext) -> dict[str, Any]:
-    """Everything that `ppo.train` takes but the environment."""
+    """Everything that `ppo.train` takes but the environment, and a learning rate that travels as data."""
     config, plan = context.config, context.plan
     arguments = {name: config.learning.get(name) for name in _PASSED_ON} | _batching(config)
-    arguments["learning_rate"] = config.learning_rate
-    if config.anneal_lr:
-        arguments["learning_rate"] = FallingRate(config.learning_rate, _updates(context, plan.end))
     if config.target_kl:
         arguments |= {
+            "learning_rate": config.learning_rate,
             "learning_rate_schedule": "ADAPTIVE_KL",
             "desired_kl": config.target_kl,
             "learning_rate_schedule_min_lr": config.learning_rate * 1e-4,
@@ -142,7 +135,8 @@ def train(context: TrainingContext, env: Env | None = None) -> None:
     """`env` takes the place of the market, for probes and benchmarks; it must act like a `PopulationEnv`."""
     config = context.config
     env = env or context.environment(per_product=False)
-    step = context.plan.start
+    is_long = config.steps >= _LONG_RUN and jax.process_count() == 1
+    step, arguments = context.plan.start, brax_arguments(context)
 
     def report(training: Any, env_state: State, diagnostics: dict[str, Any]) -> None:
         params = {
@@ -155,10 +149,12 @@ def train(context: TrainingContext, env: Env | None = None) -> None:
         context.report(context.snapshot(step, params, state, env_state, diagnostics))
 
     def before_first(training: Any, _: State) -> tuple[Any, State]:
-        if context.start:
-            first_replica = jax.tree.map(lambda replicas: np.asarray(replicas)[0], training)
-            training = device_put_replicated(_restored(context, context.start, first_replica), context.devices)
-        env_state = context.start_environments(env)
+        training = _with_rate(context, jax.tree.map(lambda replicas: np.asarray(replicas)[0], training))
+        training = _restored(context, context.start, training) if context.start else training
+        training, env_state = device_put_replicated(training, context.devices), context.start_environments(env)
+        values = np.array([arguments[name.replace("vf_", "vf_loss_")] for name in brax_hooks.COEFFICIENTS], np.float32)
+        carried = device_put_replicated(np.tile(values, (env_state.obs.shape[1], 1)), context.devices)
+        env_state = env_state.replace(info=env_state.info | {"episode_metrics": carried})
         report(training, env_state, {})
         return training, env_state
 
@@ -166,13 +162,37 @@ def train(context: TrainingContext, env: Env | None = None) -> None:
         nonlocal step
         step += context.plan.epoch_steps
         diagnostics = {ours: metrics[theirs] for ours, theirs in _DIAGNOSTICS.items()}
-        # Under a schedule, Brax keeps reporting the first rate. This is the epoch's mean.
-        left = 1 - (step - context.plan.epoch_steps / 2) / context.plan.end
-        rate = config.learning_rate * left if config.anneal_lr else metrics["learning_rate"]
+        # Brax knows only a rate that it adapts itself. Ours is the epoch's mean.
+        left = 1 - config.anneal_lr * (step - context.plan.epoch_steps / 2) / context.plan.end
+        rate = metrics["learning_rate"] if config.target_kl else config.learning_rate * left
         report(training, env_state, diagnostics | {"learning_rate": rate})
 
-    with brax_hooks.around_epochs(before_first, after_each), brax_hooks.with_diagnostics():
-        trainer.train(_StartedElsewhere(env), **brax_arguments(context))
+    with (
+        brax_hooks.around_epochs(before_first, after_each),
+        brax_hooks.with_less_to_compile(not config.target_kl, is_long),
+        brax_hooks.with_diagnostics(),
+    ):
+        trainer.train(_StartedElsewhere(env), **arguments)
+
+
+def _with_rate(context: TrainingContext, training: Any) -> Any:
+    """Brax's fresh training state, with this run's learning rate at the step that it starts from."""
+    config, plan = context.config, context.plan
+    fall = config.anneal_lr / _updates(context, plan.end)
+    rate = FallingRate(
+        np.float32(config.learning_rate), np.float32(fall), np.int32(min(_updates(context, plan.start), 2**31 - 1))
+    )
+    return _replacing(training, FallingRate, lambda _: rate)
+
+
+def _replacing(training: Any, kind: type, change: Callable[[Any], Any]) -> Any:
+    """`training`, with `change` made to each part of its optimiser's state that is of `kind`."""
+    state = jax.tree.map(
+        lambda node: change(node) if isinstance(node, kind) else node,
+        training.optimizer_state,
+        is_leaf=lambda node: isinstance(node, kind),
+    )
+    return training.replace(optimizer_state=state)
 
 
 def _is_adam(node: Any) -> bool:
@@ -198,23 +218,15 @@ def _restored(context: TrainingContext, start: Snapshot, training: Any) -> Any:
         seen = float(stored["count"]["hi"]) * 2**32 + float(stored["count"]["lo"])
         stored["summed_variance"] = np.maximum(stored["std"] ** 2 - stored["std_eps"], 0) * np.float32(seen)
 
-    def restore(node: Any) -> Any:
-        if isinstance(node, optax.ScaleByScheduleState):
-            return optax.ScaleByScheduleState(np.int32(_updates(context, start.step)))
-        return serialization.from_state_dict(node, start.state["adam"]) if _is_adam(node) and start.state else node
-
-    optimizer_state = jax.tree.map(
-        restore,
-        training.optimizer_state,
-        is_leaf=lambda node: _is_adam(node) or isinstance(node, optax.ScaleByScheduleState),
-    )
+    if start.state:
+        adam = start.state["adam"]
+        training = _replacing(training, optax.ScaleByAdamState, lambda node: serialization.from_state_dict(node, adam))
     if context.config.target_kl and "learning_rate" in start.state:
         rate = min(float(start.state["learning_rate"]), context.config.learning_rate)
-        _adaptive_in(optimizer_state).hyperparams["learning_rate"] = np.float32(rate)
+        _adaptive_in(training.optimizer_state).hyperparams["learning_rate"] = np.float32(rate)
     return training.replace(
         normalizer_params=serialization.from_state_dict(fresh, stored).replace(std_eps=fresh.std_eps),
         params=serialization.from_state_dict(
             training.params, {name: start.params[name] for name in ("policy", "value")}
         ),
-        optimizer_state=optimizer_state,
     )

@@ -42,6 +42,7 @@ def train(context: TrainingContext, env: PopulationEnv | None = None) -> None:
         return carry._replace(scratch=replay, env_state=after)
 
     def one_round(carry: Carry, key: jax.Array, progress: jax.Array) -> tuple[Carry, dict[str, jax.Array]]:
+        config = context.as_data(carry)
         epsilon, rate = q.epsilon_at(config, progress), q.rate_at(config, progress)
         collect_key, update_key = jax.random.split(key)
         keys = jax.random.split(collect_key, round_steps // config.num_envs)

@@ -18,6 +18,7 @@ def train(context: TrainingContext, env: PopulationEnv | None = None) -> None:
     env = env or context.environment()
 
     def one_round(carry: Carry, key: jax.Array, progress: jax.Array) -> tuple[Carry, dict[str, jax.Array]]:
+        config = context.as_data(carry)
         epsilon, rate, table = q.epsilon_at(config, progress), q.rate_at(config, progress), carry.params["q"]
         action = q.explore(spec, table, carry.env_state.obs, epsilon, key)
         after = env.step(carry.env_state, action)

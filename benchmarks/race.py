@@ -1,0 +1,115 @@
+"""Our PPO beside Stable-Baselines3's, on the same markets and reward: the time to a validation score.
+
+Each racer is a process, whose clock runs from its start and stops for evaluations. Both sides get our compiler
+settings and a cache, and run with large and with small batches; SB3 also with its own network and a port of ours.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import math
+import tempfile
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from benchmarks.harness import Figure, in_fresh_process
+
+GOALS, MOST_SECONDS = (0.90, 0.93), 45.0
+BATCHES: dict[str, dict[str, Any]] = {"large": {}, "small": {"num_envs": 128, "batch_size": 32, "num_minibatches": 4}}
+
+
+class _Finished(Exception):
+    pass
+
+
+class Clock:
+    """Call `lap` after each batch. `seconds` has the time to each of `GOALS`."""
+
+    def __init__(self, started: float) -> None:
+        self.seconds, self.best = [math.inf] * len(GOALS), 0.0
+        self._started, self._next = started, 0.0
+
+    @functools.cached_property
+    def _validation(self) -> Any:
+        from phantom_market.evaluation.splits import drawn_split
+        from phantom_market.options.config import Config
+
+        return drawn_split(Config(), "validation").solved(Config.settings, ())
+
+    def lap(self, policy: Any) -> None:
+        from phantom_market.evaluation.rollouts import play
+        from phantom_market.options.config import Config
+
+        if (now := time.time() - self._started) < self._next:
+            return
+        self.best = max(self.best, float(play(Config.settings, policy, self._validation)["score"].mean()))
+        self.seconds = [min(s, now) if self.best >= goal else s for s, goal in zip(self.seconds, GOALS, strict=True)]
+        if self.best >= GOALS[-1] or now > MOST_SECONDS:
+            raise _Finished
+        self._started, self._next = time.time() - now, 1.03 * now
+
+
+def _ours(clock: Clock, options: dict[str, Any]) -> None:
+    from phantom_market.evaluation.splits import drawn_split
+    from phantom_market.learners import LEARNERS
+    from phantom_market.learners.base import Plan
+    from phantom_market.learners.context import Snapshot, TrainingContext
+    from phantom_market.learners.resolve import resolve
+    from phantom_market.learners.trained import PolicySpec, TrainedPolicy
+
+    def report(snapshot: Snapshot) -> None:
+        if snapshot.step:
+            clock.lap(TrainedPolicy(snapshot.params, PolicySpec.of(config)))
+
+    config = resolve({"steps": 400_000} | options)
+    batch, markets = LEARNERS["ppo"].round_steps(config), drawn_split(config, "train").solved(config.settings, ())
+    LEARNERS["ppo"].train(TrainingContext(config, Plan(0, batch, 1, config.steps // batch), markets, None, report))
+
+
+def run(racer: str, batches: str, cache: str, started: float) -> tuple[list[float], float]:
+    """In a process of its own: the seconds to each goal, and the best score."""
+    import gc
+
+    from phantom_market.core.compiling import prepare_jax
+
+    gc.set_threshold(200_000)  # As the command line does.
+    prepare_jax(cache)
+    clock = Clock(started)
+    with contextlib.suppress(_Finished):
+        if racer == "ours":
+            _ours(clock, BATCHES[batches])
+        else:
+            from benchmarks import sb3
+
+            sb3.race(clock, racer, BATCHES[batches])
+    return clock.seconds, clock.best
+
+
+def figures() -> Iterator[Figure]:
+    def timed(racer: str, batches: str, cache: str) -> list[float]:
+        code = f"from benchmarks import race\nresult = race.run({racer!r}, {batches!r}, {cache!r}, {time.time()})"
+        seconds, best = in_fresh_process(code)[0]
+        print(
+            f"  {racer}, {batches} batches: {seconds[0]:.1f} s and {seconds[1]:.1f} s; best score {best:.3f}",
+            flush=True,
+        )
+        return list(seconds)
+
+    best: dict[tuple[bool, str], list[float]] = {}
+    for racer, batches in itertools.product(("ours", "shared", "MlpPolicy"), BATCHES):
+        with tempfile.TemporaryDirectory() as cache:
+            for state in ("an empty", "a warm"):
+                found = timed(racer, batches, cache)
+                best[racer == "ours", state] = list(map(min, found, best.get((racer == "ours", state), found)))
+                if math.isinf(found[0]):
+                    break
+    for (index, goal), (state, target) in itertools.product(enumerate(GOALS), (("an empty", 1), ("a warm", 3))):
+        ours, theirs = (best.get((side, state), [math.inf] * len(GOALS))[index] for side in (True, False))
+        detail = f"{theirs:.1f} s" if theirs < math.inf else f"at least; not within {MOST_SECONDS:.0f} s"
+        name = f"time to {goal:.2f} with {state} cache, SB3 / ours"
+        yield Figure(
+            name, min(theirs, MOST_SECONDS) / ours, f"{detail}, and {ours:.1f} s", at_least=None if index else target
+        )
