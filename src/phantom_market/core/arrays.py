@@ -20,3 +20,10 @@ def namespace(*arrays: Array) -> ModuleType:
 
 def erfc(x: Array) -> Array:
     return importlib.import_module("scipy.special" if namespace(x) is np else "jax.lax").erfc(x)
+
+
+def log1p(x: Array) -> Array:
+    """log(1 + x), in JAX to five figures. XLA's own is not vectorised on a CPU, nor is anything fused with it."""
+    if (xp := namespace(x)) is np:
+        return np.log1p(x)
+    return xp.where(abs(x) < 0.02, x * (1 - x * (1 / 2 - x / 3)), xp.log(1 + x))

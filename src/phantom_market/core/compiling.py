@@ -16,7 +16,7 @@ import platformdirs
 from phantom_market.core.console import warn
 from phantom_market.core.errors import RunFailed
 from phantom_market.core.patches import with_environment
-from phantom_market.core.writes import write_bytes
+from phantom_market.core.writes import replacing
 
 OFF = "off"
 MOST_BYTES = 2**29
@@ -50,8 +50,9 @@ class CompiledCode:
         return stored[4:] if stored[:4] == _checksum(stored[4:]) and stored[4:] else None
 
     def put(self, key: str, value: bytes) -> None:
-        with contextlib.suppress(RunFailed):
-            write_bytes(self._path / f"{key}.code", _checksum(value) + value)
+        # The checksum stands in for waiting on the disk.
+        with contextlib.suppress(RunFailed), replacing(self._path / f"{key}.code", sync=False) as partial:
+            partial.write_bytes(_checksum(value) + value)
         if len(value) > 2**16:
             self._drop_oldest()
 
@@ -126,8 +127,11 @@ def run_long(program: Any) -> Callable[..., Any]:
 def run_once(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """`jax.jit` for a program that would take longer to optimise than to run."""
     import jax
+    from jax._src.core import trace_state_clean as is_outermost
 
-    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0}, **options)
+    quick = jax.jit(function, compiler_options={"xla_backend_optimization_level": 0}, **options)
+    # Within another program, that one's options hold, and JAX refuses any others.
+    return lambda *arguments: (quick if is_outermost() else function)(*arguments)
 
 
 def _users_own() -> str:

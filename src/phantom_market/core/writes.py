@@ -21,15 +21,16 @@ _KINDS = r"\.([ct]sv|xlsx?|ods|parquet|jsonl?|toml|ya?ml|xml|html?|md|tex|pdf|do
 
 
 @contextlib.contextmanager
-def replacing(path: StrPath) -> Iterator[Path]:
-    """Yields a temporary path, which takes the place of `path` only once it is whole and on disk."""
+def replacing(path: StrPath, sync: bool = True) -> Iterator[Path]:
+    """Yields a temporary path, which takes the place of `path` only once it is whole and, with `sync`, on disk."""
     path = Path(path)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
+        if sync:
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
         raise RunFailed(

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
+from phantom_market.core.arrays import log1p
 from phantom_market.market import noise
 from phantom_market.market.demand import class_visits, over_classes
 from phantom_market.market.parts.base import Crowd
@@ -42,7 +43,7 @@ def draw_counts(settings: Settings, crowd: Crowd, key: jax.Array) -> Traffic:
 
     visits, mean_weight = counts[0] + counts[1], total(weight)
     # A log-normal weight is never negative, as a clipped normal's would have to be at a quiet product.
-    spread = jnp.sqrt(jnp.log1p(jnp.maximum(total(weight_weight - weight**2), 0.0) / (mean_weight**2 + 1e-12)))
+    spread = jnp.sqrt(log1p(jnp.maximum(total(weight_weight - weight**2), 0.0) / (mean_weight**2 + 1e-12)))
     first, second = noise.as_normal(draws[2:])
     shared = total(weight_prob - weight * prob) / (mean_weight * spread + 1e-12)
     own = jnp.sqrt(jnp.maximum(total(prob_prob - prob**2) - shared**2, 0.0))

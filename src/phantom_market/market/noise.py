@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from phantom_market.core.arrays import Array
+from phantom_market.core.arrays import Array, namespace
 
 # Room for one stream's numbers.
 _STREAM = 2**20
@@ -47,9 +47,19 @@ def uniform(key: Array, n: int | None = None, stream: int = 0) -> Array:
 
 
 def as_normal(draw: Array) -> Array:
-    import jax
+    """The normal quantile, by Wichura's AS 241 for single precision. XLA's `erf_inv` is not vectorised on a CPU."""
+    xp, off = namespace(draw), draw - 0.5
+    near, far = 0.180625 - off**2, xp.sqrt(-xp.log(xp.minimum(draw, 1 - draw))) - 1.6
 
-    return 2**0.5 * jax.lax.erf_inv(2 * draw - 1)
+    def ratio(x: Array, above: tuple[float, ...], below: tuple[float, ...]) -> Array:
+        top, bottom = (functools.reduce(lambda total, term: total * x + term, terms) for terms in (above, below))
+        return top / bottom
+
+    centre = ratio(
+        near, (59.10937472, 159.29113202, 50.434271938, 3.3871327179), (67.1875636, 78.757757664, 17.895169469, 1)
+    )
+    tail = ratio(far, (0.17023821103, 1.3067284816, 2.75681539, 1.4234372777), (0.12021132975, 0.7370016425, 1))
+    return xp.where(near >= 0, off * centre, xp.where(off < 0, -tail, tail))
 
 
 def normal(key: Array, n: int | None = None, stream: int = 0) -> Array:

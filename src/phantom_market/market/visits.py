@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -36,12 +35,12 @@ def draw_traffic(settings: Settings, market: Market, willing: Willing, share: ja
     draw = noise.as_uniform(for_class)
     is_agent = (draw < share).astype(jnp.int32)
     willing_below = jnp.concatenate([share + (1 - share) * willing.person, share * willing.agent])
-    visitor_class = 2 * is_agent + (draw < _lookup_own(willing_below, product + n_products * is_agent))
+    visitor_class = 2 * is_agent + (draw < _lookup(willing_below, product + n_products * is_agent))
 
     slot = visitor_class * tables.slots + (for_slot & (tables.slots - 1)).astype(jnp.int32)
     row = 2 * slot + (noise.as_uniform(for_alias) >= _lookup(jnp.asarray(tables.keep), slot))
     outcomes = _lookup(jnp.asarray(tables.outcomes), row)
-    return Traffic(*_add_to_own(jnp.zeros((n_products, 4), jnp.float32), product, outcomes).T)
+    return Traffic(*_add_to(jnp.zeros((n_products, 4), jnp.float32), product, outcomes).T)
 
 
 def _pick_product(popularity: jax.Array, draw: jax.Array) -> jax.Array:
@@ -53,33 +52,51 @@ def _pick_product(popularity: jax.Array, draw: jax.Array) -> jax.Array:
     return sum(((draw >= edges[i]).astype(jnp.int32) for i in range(len(edges) - 1)), jnp.zeros(draw.shape, jnp.int32))
 
 
+def _on_its_own(compute: Callable[[], jax.Array], index: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """`compute()`, float32 of `shape`, kept apart from the work behind its `index`.
+
+    On a CPU, XLA would fuse the hashing into a gather, where it is not vectorised. It drops an `optimization_barrier`
+    before it fuses, but no fusion crosses a branch, so here is one that is always taken.
+    """
+    if jax.default_backend() != "cpu":
+        return compute()
+    return jax.lax.cond(index[0, 0] >= 0, compute, lambda: jnp.zeros(shape, jnp.float32))
+
+
+def _end_to_end(table: jax.Array, index: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """All markets' tables (n, rows, ...) as one, and `index` (n, N) into that.
+
+    Left alone, `vmap` would build an index of pairs, which takes longer than the lookups themselves.
+    """
+    offsets = table.shape[1] * jnp.arange(len(table), dtype=index.dtype)[:, None]
+    return table.reshape(-1, *table.shape[2:]), index + offsets
+
+
+@jax.custom_batching.custom_vmap
 def _lookup(table: jax.Array, index: jax.Array) -> jax.Array:
     return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def _end_to_end(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
-    """For `function(table, index, ...)`: under `vmap`, all markets' tables are laid end to end, and indexed as one.
-
-    Left alone, XLA would build an index of pairs, which takes longer than the lookups themselves.
-    """
-    batched = jax.custom_batching.custom_vmap(function)
-
-    @batched.def_vmap
-    def of_many(n: int, are_batched: list[bool], *arrays: jax.Array) -> tuple[Any, bool]:
-        table, index, *rest = (
-            array if is_batched else jnp.broadcast_to(array, (n, *array.shape))
-            for array, is_batched in zip(arrays, are_batched, strict=True)
-        )
-        index = index + table.shape[1] * jnp.arange(n, dtype=index.dtype)[:, None]
-        result = batched(*(array.reshape(-1, *array.shape[2:]) for array in (table, index, *rest)))
-        return result.reshape(n, -1, *result.shape[1:]), True
-
-    return batched
+@_lookup.def_vmap
+def _lookup_in_many(n: int, are_batched: list[bool], table: jax.Array, index: jax.Array) -> tuple[jax.Array, bool]:
+    index = jnp.broadcast_to(index, (n, index.shape[-1]))
+    if are_batched[0]:
+        table, index = _end_to_end(table, index)
+    found = _on_its_own(lambda: _lookup(table, index.ravel()), index, (index.size, *table.shape[1:]))
+    return found.reshape(*index.shape, *table.shape[1:]), True
 
 
-_lookup_own = _end_to_end(_lookup)
-
-
-@_end_to_end
-def _add_to_own(table: jax.Array, index: jax.Array, values: jax.Array) -> jax.Array:
+@jax.custom_batching.custom_vmap
+def _add_to(table: jax.Array, index: jax.Array, values: jax.Array) -> jax.Array:
     return table.at[index].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+@_add_to.def_vmap
+def _add_to_many(n: int, are_batched: list[bool], *arrays: jax.Array) -> tuple[jax.Array, bool]:
+    tables, index, values = (
+        array if is_batched else jnp.broadcast_to(array, (n, *array.shape))
+        for array, is_batched in zip(arrays, are_batched, strict=True)
+    )
+    table, index = _end_to_end(tables, index)
+    sums = _on_its_own(lambda: _add_to(table, index.ravel(), values.reshape(index.size, -1)), index, table.shape)
+    return sums.reshape(tables.shape), True

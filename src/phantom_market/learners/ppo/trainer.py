@@ -13,7 +13,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from brax.envs.base import Env, State, Wrapper
-from brax.training import distribution
 from brax.training.agents.ppo import train as trainer
 from brax.training.agents.ppo.networks import PPONetworks
 from brax.training.networks import FeedForwardNetwork
@@ -24,6 +23,7 @@ from phantom_market.learners.networks import value_network
 from phantom_market.learners.ppo import actor, brax_hooks
 from phantom_market.learners.ppo.brax_hooks import FallingRate
 from phantom_market.learners.ppo.masked import LevelsDistribution
+from phantom_market.learners.ppo.normal_tanh import NormalTanh
 from phantom_market.learners.trained import PolicySpec
 from phantom_market.options.config import Config
 
@@ -52,12 +52,6 @@ _PASSED_ON = (
 )
 
 
-class _NormalTanh(distribution.NormalTanhDistribution):
-    def log_prob(self, parameters: jax.Array, actions: jax.Array) -> jax.Array:
-        """Less the tanh's Jacobian, which is slow, and cancels in PPO's ratio."""
-        return self.create_dist(parameters).log_prob(actions).sum(axis=-1)
-
-
 def make_networks(spec: PolicySpec, observation_shape: Any, action_size: int, **_: Any) -> PPONetworks:
     """Brax's `network_factory`, once `spec` is bound."""
     blank, policy, value = (
@@ -76,7 +70,7 @@ def make_networks(spec: PolicySpec, observation_shape: Any, action_size: int, **
         ),
         LevelsDistribution(action_size, spec.settings.action_levels)
         if spec.settings.is_discrete
-        else _NormalTanh(action_size),
+        else NormalTanh(action_size),
     )
 
 

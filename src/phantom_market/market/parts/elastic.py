@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, ClassVar
 
-from phantom_market.core.arrays import Array, namespace
+from phantom_market.core.arrays import Array, log1p, namespace
 from phantom_market.core.rules import POSITIVE, Number
 from phantom_market.market.parts.base import Curve, Field
 
@@ -20,7 +20,7 @@ def elastic_share(relative_price: Array, share: Array, elasticity: Array, curvat
     # log(1 + x) / x, which is 1 at curvature 0. Each branch gets harmless values, so that gradients stay finite.
     is_slight, is_past = xp.abs(bent) < 1e-3, bent <= -1
     safe = xp.where(is_slight | is_past, 1.0, bent)
-    ratio = xp.where(is_slight, 1 - bent / 2, xp.log1p(safe) / safe)
+    ratio = xp.where(is_slight, 1 - bent / 2, log1p(safe) / safe)
     within = xp.exp(xp.minimum(xp.log(share) - rise * ratio, 0.0))
     # Past its end, a line has no buyers left, and a convex curve has everyone.
     return xp.where(is_past, xp.where(curvature < 0, 0.0, 1.0), within)
