@@ -13,6 +13,7 @@ from helpers import ROOT, contents, phantom
 import phantom_market
 from phantom_market.cli import commands, main
 from phantom_market.cli.parser import parse
+from phantom_market.core.accelerators import has_plugin
 from phantom_market.options.option import as_command, check_options
 
 BAD = {
@@ -113,10 +114,9 @@ for line in [*json.loads(sys.argv[1]), *(name + " --help" for name in commands.C
 
 
 @pytest.mark.process
+@pytest.mark.skipif(has_plugin("gpu"), reason="JAX's GPU plugin is installed here")
 def test_a_platform_that_is_not_there_names_its_extra():
     done = phantom("train", "--platform", "gpu")
-    if done.returncode == 0:
-        pytest.skip("this machine has a GPU")
     assert (done.returncode, '".[cuda]"' in done.stderr, "Traceback" in done.stderr) == (2, True, False)
     assert not Path("runs").exists()
 

@@ -1,13 +1,26 @@
 """The cache of compiled code, and work that need not be done."""
 
+import itertools
 import os
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
+from helpers import FIXTURES, TINY
+from scipy import special
 
+import phantom_market as pm
 from phantom_market.core import compiling
+from phantom_market.core.arrays import log1p
+from phantom_market.core.console import with_progress
+from phantom_market.evaluation.rollouts import _batch_size
+from phantom_market.learners.ppo.normal_tanh import NormalTanh
 from phantom_market.market import noise
+from phantom_market.populations import solved
 
 
 def test_a_torn_entry_is_a_miss_and_the_oldest_go_first(monkeypatch):
@@ -40,3 +53,79 @@ def test_hashed_keys_give_independent_normal_draws():
     draws = np.array([jax.random.normal(key, (20_000,)) for key in (first, second, jax.random.fold_in(first, 1))])
     np.testing.assert_allclose(np.cov(draws), np.eye(3), atol=0.04)
     np.testing.assert_allclose(draws.mean(axis=1), 0, atol=0.03)
+
+
+def test_the_quick_quantile_and_logarithm_are_the_true_ones():
+    draws = np.concatenate([np.geomspace(2.0**-24, 0.5, 500), 1 - np.geomspace(2.0**-23, 0.5, 500)]).astype(np.float32)
+    np.testing.assert_allclose(jax.jit(noise.as_normal)(draws), special.ndtri(draws.astype(float)), atol=3e-6)
+    x = np.concatenate([np.geomspace(1e-9, 1e6, 500), -np.geomspace(1e-9, 0.99, 500)]).astype(np.float32)
+    np.testing.assert_allclose(jax.jit(log1p)(x), np.log1p(x.astype(float)), rtol=1e-5)
+
+
+def test_our_distribution_is_braxs():
+    from brax.training.distribution import NormalTanhDistribution
+
+    old, new = np.random.default_rng(0).normal(size=(2, 1, 6)).astype(np.float32)
+    key, actions, many = jax.random.PRNGKey(0), np.ones((1, 3), np.float32), np.tile(new, (50_000, 1))
+    ours, braxs = (
+        [float((kind.log_prob(new, actions) - kind.log_prob(old, actions))[0]), float(kind.entropy(many, key).mean())]
+        for kind in (NormalTanh(3), NormalTanhDistribution(3))
+    )
+    assert ours[0] == pytest.approx(braxs[0], rel=1e-5)
+    assert ours[1] == pytest.approx(braxs[1], abs=0.04)
+
+
+def test_a_run_solves_only_the_markets_that_it_can_reach_and_each_set_once(monkeypatch, capsys):
+    sizes, oracles = [], solved._oracles
+    monkeypatch.setattr(solved, "_lately_solved", {})
+    monkeypatch.setattr(solved, "_oracles", lambda *given: sizes.append(len(given[2].alpha)) or oracles(*given))
+    assert pm.train(**TINY, algo="qtable", steps=5120, n_markets=200_000, tag="r")["final"]["markets_seen"] > 256
+    pm.evaluate("runs/r.pkl", against="baseline:static")
+    assert (sizes[0] < 2000, sizes[1:]) == (True, [512, 512])
+
+
+@pytest.mark.parametrize("algo", ["ppo", "dqn"])
+def test_other_coefficients_and_another_seed_compile_nothing(algo):
+    pm.train(**TINY, algo=algo, quiet=True)
+    misses = []
+    jax.monitoring.register_event_listener(listener := lambda event, **_: misses.append("cache_misses" in event))
+    try:
+        others = {"entropy_cost": 0.0123, "gae_lambda": 0.77} if algo == "ppo" else {"epsilon_end": 0.123}
+        pm.train(**TINY, algo=algo, quiet=True, seed=77, learning_rate=0.00123, discounting=0.654, **others)
+    finally:
+        jax.monitoring.unregister_event_listener(listener)
+    assert misses  # The cache was asked.
+    assert not any(misses)
+
+
+def test_slow_work_says_how_far_it_is_and_quick_work_says_nothing(monkeypatch, capsys):
+    for pace, said in ((0.01, ""), (1, "Solving: 50%, 0:05 left\n")):
+        monkeypatch.setattr("time.monotonic", itertools.count(0, pace).__next__)
+        assert list(with_progress(range(10), "Solving")) == list(range(10))
+        assert capsys.readouterr().err == said
+
+
+def test_a_few_long_episodes_are_not_padded():
+    assert _batch_size(pm.Settings(episode_length=50_000), 10, 8) == 8
+    assert _batch_size(pm.Settings(), 10, 8) == 512
+
+
+def test_a_signal_during_an_evaluation_saves_the_run(monkeypatch):
+    def signalled(*_, **__):
+        signal.raise_signal(signal.SIGTERM)
+        pytest.fail("The evaluation went on.")
+
+    monkeypatch.setattr("phantom_market.training.scores.play", signalled)
+    with pytest.raises(pm.Interrupted, match="saved at step 2,560"):
+        pm.train(**TINY, algo="qtable", steps=5120, tag="r")
+    assert pm.load_policy("runs/r.pkl")
+
+
+@pytest.mark.process
+def test_an_evaluation_needs_no_brax():
+    code = """
+import sys, phantom_market as pm
+pm.evaluate(sys.argv[1], against="baseline:static")
+sys.exit("brax" in sys.modules)
+"""
+    assert subprocess.run([sys.executable, "-c", code, FIXTURES / "format1/ppo.pkl"]).returncode == 0

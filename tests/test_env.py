@@ -4,8 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import WORLD, same
+from helpers import TINY, WORLD, same
 
+import phantom_market as pm
 from phantom_market import MarketEnv, Ranges, make_market, make_randomizer, sample_markets
 from phantom_market.envs.batched import PopulationEnv, make_shard
 from phantom_market.market.books import METRICS
@@ -53,7 +54,7 @@ def test_a_users_randomizer_leaves_nothing_stale():
         changed = sys.tree_replace({"valuation": jnp.array([30.0, 50.0, 70.0, 90.0]), "popularity": jnp.full(10, 7.0)})
         return changed, jax.tree.map(lambda _: None, sys).replace(valuation=0)
 
-    env = envs.training.wrap(MarketEnv(), randomization_fn=randomizer)
+    env = envs.training.wrap(MarketEnv(), 100, randomization_fn=randomizer)
     state = jax.jit(env.step)(jax.jit(env.reset)(KEYS), jnp.zeros((4, 10)))
     oracles = np.array([MarketEnv(make_market(valuation=v)).oracle()[1] for v in (30, 50, 70, 90)])
     np.testing.assert_allclose(state.pipeline_state.oracle_objective, oracles, rtol=1e-4)
@@ -161,3 +162,42 @@ def test_devices_get_different_markets():
     assert [shard.markets.alpha[: shard.size].tolist() for shard in shards] == [
         population.markets.alpha[d::2].tolist() for d in (0, 1)
     ]
+
+
+def test_the_clock_runs_to_brax_s_time_limit_or_there_is_a_warning():
+    assert envs.create("phantom", n_products=3).unwrapped.episode_length == 1000
+    env = envs.create("phantom", episode_length=2, n_products=3, auto_reset=False)
+    step = jax.jit(env.step)
+    state = step(step(jax.jit(env.reset)(KEYS[0]), jnp.zeros(3)), jnp.zeros(3))
+    assert (state.obs[45], state.info["truncation"]) == (1, 1)
+    with pytest.warns(UserWarning, match="after 1000 steps.*made for 20"):
+        envs.training.wrap(MarketEnv(**WORLD))
+
+
+def test_a_frame_shows_the_prices_against_the_oracles():
+    env = MarketEnv(**WORLD)
+    shop = jax.jit(env.reset)(KEYS[0]).pipeline_state
+    frames = env.render([shop.replace(prices=factor * env.oracle().prices) for factor in (1, 2)], 201, 333)
+    assert [(frame.shape, frame.dtype) for frame in frames] == [((201, 333, 3), np.uint8)] * 2
+
+    def height(frame, colour):  # Below the legend, and counted from the top.
+        return np.nonzero((frame[30:] == colour).all(axis=-1))[0].mean()
+
+    price, oracle = (0x00, 0x3F, 0x7F), (0xD5, 0x5E, 0x00)
+    assert height(frames[0], price) == pytest.approx(height(frames[0], oracle), abs=2)
+    assert height(frames[1], price) < height(frames[1], oracle) - 20
+
+
+def test_64_bits_change_no_number():
+    def rewards():
+        env = envs.training.wrap(MarketEnv(**WORLD), 20)
+        step = lambda state, _: (env.step(state, jnp.full((4, 3), 0.1)), state.reward)  # noqa: E731
+        return jax.jit(lambda keys: jax.lax.scan(step, env.reset(keys), length=3)[1])(KEYS)
+
+    def score(tag):
+        return pm.train(**TINY, tag=tag, quiet=True)["final"]["heldout"]
+
+    narrow = rewards(), score("narrow")
+    with jax.enable_x64(True):
+        np.testing.assert_allclose(rewards(), narrow[0], rtol=1e-5)
+        assert score("wide") == narrow[1] == pm.evaluate("runs/wide.pkl")["score"]

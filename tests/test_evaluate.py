@@ -92,30 +92,3 @@ def test_a_file_is_scored_in_its_own_order_and_can_be_varied(capsys):
     assert "rich?[2J" in capsys.readouterr().out
     with pytest.raises(pm.InputError, match=r"Market 'poor'.*nobody buys"):
         pm.evaluate("baseline:static", **WORLD, markets="m.json", price_low=140, valuation_cv=0.1)
-
-
-@pytest.mark.filterwarnings("ignore:.*(render|spec|wrap)")
-@pytest.mark.parametrize("action", ["continuous", "levels", "uniform"])
-def test_the_gymnasium_adapter(action):
-    from gymnasium.utils.env_checker import check_env
-
-    env = pm.MarketGymEnv(pm.sample_markets(4, n_products=3), **WORLD | {"episode_length": 3}, action=action)
-    check_env(env, skip_render_check=True)
-    env.reset(seed=0)
-    rise = np.full(env.action_space.shape, 8)
-    assert [env.step(rise)[2:4] for _ in range(3)] == [(False, False), (False, False), (False, True)]
-    for _ in range(30):
-        env.step(rise)
-    assert env.action_masks().sum() == {"continuous": 3, "levels": 15, "uniform": 5}[action]
-
-
-def test_the_vector_adapter_resets_in_the_same_step():
-    env = pm.MarketVectorEnv(4, **WORLD | {"episode_length": 2}, action="levels")
-    first, _ = env.reset(seed=0)
-    assert not env.step(env.action_space.sample())[4]
-    obs, _, terminated, truncated, info = env.step(env.action_space.sample())
-    assert obs in env.observation_space
-    assert (truncated.all(), terminated.any(), env.action_masks().shape) == (True, False, (4, 27))
-    assert (info["final_obs"][:, 45] == 1).all()  # The clock.
-    assert not obs[:, 45].any()
-    assert (env.reset(seed=0)[0] == first).all()

@@ -147,12 +147,12 @@ def test_two_devices_train_on_different_markets():
     assert strict_json(LOG)["final"]["markets_seen"] == 2 * 128
 
 
-def hosts(*words):
+def hosts(*words, folders=(".", "second")):
     address = f"127.0.0.1:{free_port()}"
     Path("second").mkdir(exist_ok=True)
     return [
         start(*RUN, *words, "--coordinator", address, "--num_processes", 2, "--process_id", i, cwd=folder)
-        for i, folder in enumerate([".", "second"])
+        for i, folder in enumerate(folders)
     ]
 
 
@@ -180,7 +180,8 @@ def test_two_hosts_stop_fail_and_finish_together():
     assert statuses(pair) == [1, -9]
     assert strict_json(LOG)["status"] == "failed"
 
-    assert statuses(hosts(*words)) == [0, 0]  # They compare their weights after every epoch.
+    # The files are now on the second process's host. The two compare their weights after every epoch.
+    assert statuses(hosts(*words, folders=("second", "."))) == [0, 0]
     assert_goes_on_from(rows)
     assert strict_json(LOG)["final"]["markets_seen"] == 4000  # Each host has only half of them.
     assert len(read_policy_file("runs/r.pkl")["learner"]["cursors"]) == 2

@@ -21,7 +21,7 @@ from phantom_market.files.pickles import read_policy_file
 
 pytestmark = pytest.mark.xdist_group("ray")
 QUICK = [*TINY_FLAGS, "--algo", "qtable", "--num_evals", "4", "--steps", "20480"]
-SECRET = "hunter2-$(touch pwned)"
+SECRET = "hunter2-$(touch pwned)-$HOME-${UNSET}"
 # `ray start` refuses a second node once Ray is held to loopback, so this uses Ray's own test cluster.
 TWO_NODES = """
 import os, sys
@@ -223,6 +223,14 @@ def test_resources_that_no_node_has_are_refused(cluster):
 def test_a_wrong_token_is_named(cluster):
     done = phantom("job", "status", "x", *cluster["jobs"], env=os.environ | {"RAY_AUTH_TOKEN": "wrong"})
     assert (done.returncode, "Set RAY_AUTH_TOKEN" in done.stderr) == (2, True), done.stderr
+    assert "RAY_AUTH_MODE=disabled" in done.stderr
+
+
+def test_an_upload_that_ray_would_refuse_fails_the_dry_run():
+    with open("large.pkl", "wb") as file:
+        file.truncate(101 * 2**20)
+    with pytest.raises(pm.InputError, match=r"103 MiB, most of it large\.pkl"):
+        pm.submit("evaluate", policy="large.pkl", dry_run=True)
 
 
 @pytest.mark.process

@@ -8,12 +8,14 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 from helpers import FIXTURES, ROOT, strict_json
 
 import phantom_market as pm
 from phantom_market.results import importance, plots, stats
 from phantom_market.results.folder import read_folder, scaling_curves
+from phantom_market.results.scaling import scaling_points
 
 PUBLISHED = ROOT / "runs" / "published"
 
@@ -165,3 +167,16 @@ def test_the_notebooks_run(name):
         output for cell in notebook.cells for output in cell.get("outputs", []) if "image/png" in output.get("data", {})
     ]
     assert len(pictures) >= 2
+
+
+def test_a_table_comes_as_csv_and_latex_and_a_plot_as_pdf():
+    table = pl.read_csv(pm.report(PUBLISHED, out="t.csv"))
+    points = scaling_points(list(read_folder(PUBLISHED).runs.values()))
+    assert table["markets"].to_list() == [1, 10, 100, 1000]
+    assert table["held-out low"].to_list() == pytest.approx([point["heldout"]["ci95"][0] for point in points], abs=5e-4)
+    assert table["gain on the row above"][0] is None
+    assert r"1,000 & 3 & 0.944 (0.942 to 0.947)" in pm.report(PUBLISHED, out="t.tex").read_text()
+    assert r"scaling\_n1\_s0" in pm.report(PUBLISHED, out="runs.tex", table=2).read_text()
+    with pytest.raises(pm.InputError, match="2, Runs"):
+        pm.report(PUBLISHED, out="none.csv", table=3)
+    assert plots.save(plots.scaling_curve({"": points}), "curve.pdf").read_bytes().startswith(b"%PDF")

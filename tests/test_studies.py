@@ -2,7 +2,10 @@
 
 import csv
 import os
+import pty
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import psutil
@@ -160,8 +163,42 @@ def test_agents_keep_a_wandb_sweeps_cap_exactly(wandb_service):
     assert done.returncode == 0, done.stderr
     assert (service.proposed, service.agents) == (3, 2)
     assert {name: run["sweep"] for name, run in service.runs.items()} == dict.fromkeys(["run1", "run2", "run3"], "sw1")
+    assert {run["place"] for run in service.runs.values()} == {"team/shop"}
     values = [trial["value"] for trial in strict_json("runs/search/summary.json")["trials"]]
     assert [service.history[f"run{i}"][-1]["validation_score"] for i in (1, 2, 3)] == pytest.approx(values)
+
+
+@pytest.mark.process
+def test_a_wandb_sweep_can_stop_a_run_and_end_the_search(wandb_service):
+    service, env = wandb_service
+    service.sweep = {"parameters": {"seed": {"values": [0, 1, 2]}}}
+    service.orders = {"run1": {"type": "stop", "run_id": "run1"}, "run2": {"type": "exit"}}
+    Path("s.toml").write_text('method = "grid"\n[parameters]\nseed = [0, 1, 2]\n')
+    endless = [*QUICK_FLAGS, "--algo", "qtable", "--steps", "1e12", "--max_parallel", 1]
+    done = phantom("search", *endless, "--space", "s.toml", "--sweep_id", "team/shop/sw1", env=env)
+    assert done.returncode == 0, done.stderr
+    assert [trial["status"] for trial in strict_json("runs/search/summary.json")["trials"]] == ["pruned"] * 2
+
+
+@pytest.mark.process
+@pytest.mark.parametrize("fault", ["login", "upload"])
+def test_a_run_does_not_wait_for_wandb_for_ever(wandb_service, fault, tmp_path):
+    service, env = wandb_service
+    service.hangs.set()
+    env = {name: value for name, value in env.items() if fault == "upload" or name != "WANDB_API_KEY"}
+    code = """
+from phantom_market.options.config import Config
+from phantom_market.training import trackers
+trackers._LOGIN_SECONDS = trackers._FINISH_SECONDS = 1
+trackers.Trackers(Config(tag="r", tracker=("wandb",)), "id", 0).close("finished")
+"""
+    terminal, keyboard = pty.openpty()  # At which nobody types.
+    options = {"stdin": keyboard, "stderr": keyboard, "env": env | {"HOME": str(tmp_path)}, "timeout": 100}
+    assert subprocess.run([sys.executable, "-c", code], **options).returncode == 0
+    os.close(keyboard)
+    with open(terminal, "rb", buffering=0) as screen:
+        shown = screen.read(100_000).decode()
+    assert ("nobody logged in" if fault == "login" else "Timed out") in shown.partition("The wandb tracker failed")[2]
 
 
 @pytest.mark.process

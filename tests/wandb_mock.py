@@ -39,11 +39,14 @@ class Service:
     def __init__(self):
         self.url, self.sweep, self.proposed, self.agents = "", None, 0, 0
         self.runs, self.history, self.files, self.artifacts, self.unknown = {}, {}, {}, [], []
-        self.lock = threading.Lock()
+        self.lock, self.orders, self.hangs = threading.Lock(), {}, threading.Event()
 
     def answer(self, query, variables):
-        project = {"id": "p", "name": "shop", "entity": {"id": "e", "name": "team"}}
         given = variables.get("input") or variables
+        # What it was asked for, or else the defaults of the real service.
+        name = next(filter(None, map(given.get, ("project", "projectName", "modelName"))), "uncategorized")
+        entity = given.get("entity") or given.get("entityName") or "someone"
+        project = {"id": "p", "name": name, "entity": {"id": "e", "name": entity}}
         if "upsertSweep" in query:
             self.sweep = yaml.safe_load(variables["config"])
             return {"upsertSweep": {"sweep": {"name": "sw1", "project": project}, "configValidationWarnings": []}}
@@ -51,16 +54,18 @@ class Service:
             self.agents += 1
             return {"createAgent": {"agent": {"id": f"agent{self.agents}"}}}
         if "agentHeartbeat" in query:
-            is_idle = variables["runState"] == "{}"
+            busy = json.loads(variables["runState"])
+            commands = [self.orders[run] for run in busy if run in self.orders] if busy else self.propose()
             return {
                 "agentHeartbeat": {
                     "agent": {"id": variables["id"]},
-                    "commands": json.dumps(self.propose() if is_idle else []),
+                    "commands": json.dumps(commands),
                 }
             }
         if "upsertBucket" in query:
             name = variables.get("name") or variables["id"]
             run = self.runs.setdefault(name, {})
+            run.setdefault("place", f"{entity}/{project['name']}")
             run.update({key: value for key, value in variables.items() if value is not None})
             bucket = {
                 "id": name,
@@ -123,9 +128,9 @@ class Service:
         if "viewer" in query:
             viewer = {
                 "id": "u",
-                "entity": "team",
-                "username": "team",
-                "name": "team",
+                "entity": "someone",
+                "username": "someone",
+                "name": "someone",
                 "email": None,
                 "flags": "{}",
                 "admin": False,
@@ -228,6 +233,8 @@ def serving():
                 )
 
         def do_PUT(self):
+            if service.hangs.is_set():
+                return self.send_error(503)
             service.files[self.path.split("/")[-1]] = self.body()
             self.reply(b"")
 

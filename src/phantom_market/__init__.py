@@ -8,7 +8,7 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-from phantom_market import _moved  # noqa: F401  (Its import keeps released module names importable.)
+from phantom_market import _gym_id, _moved  # noqa: F401  (They register our id, and released module names.)
 
 __version__ = "0.1.0"
 

@@ -19,7 +19,7 @@ from phantom_market.core.signals import catching_signals
 from phantom_market.evaluation.text import describe
 from phantom_market.execution.executors import open_pool
 from phantom_market.execution.pool import Exit, Launch
-from phantom_market.execution.ray_connection import connected, places, wanted_resources
+from phantom_market.execution.ray_connection import connected, job_settings, places, wanted_resources
 from phantom_market.execution.user_code import Code, receive
 from phantom_market.files.reading import shipped_files
 from phantom_market.learners import TRAIN_OPTIONS
@@ -28,6 +28,7 @@ from phantom_market.studies.study import Study, failures, study_options, wind_do
 
 
 def main() -> None:
+    os.environ.update(job_settings())
     job = json.loads(Path("job.json").read_text())
     shipped_files.update({given: str(Path(place).absolute()) for given, place in job["files"].items()})
     receive(Code(folders=[os.path.abspath("code")] * os.path.isdir("code"), objects=job["objects"]))

@@ -52,6 +52,17 @@ def pinned_requirements(extras: Iterable[str]) -> list[str]:
     return found
 
 
+def _reason(message: str) -> str:
+    """Ray's first line, since the rest repeats the job's log; and for a failed install, what pip or Ray says of it."""
+    first, *rest = message.splitlines() or [""]
+    if "runtime_env setup failed" not in first:
+        return first.partition(", last available logs")[0]
+    lines = [line.strip() for line in rest if line.strip()]
+    causes = [line for line in lines if re.search(r"(?i)^error\b|timeout of|no space left", line)] or lines[-1:]
+    advice = "If the nodes have the dependencies already, add --no_install."
+    return "\n  ".join([first, *list(dict.fromkeys(causes))[-8:], advice])
+
+
 class Jobs:
     """The jobs of the dashboard at `address` (default: `RAY_API_SERVER_ADDRESS`, or this machine's)."""
 
@@ -95,9 +106,7 @@ class Jobs:
     def status(self, submission_id: str) -> dict[str, Any]:
         """`status` is pending, running, succeeded, failed or stopped. `exit_status` is None until the job has one."""
         info = self._info(submission_id)
-        # Only Ray's first line: the rest repeats the job's log.
-        message = hide((info.message or "").partition("\n")[0], self._secrets(info))
-        message = message.partition(", last available logs")[0]
+        message = hide(_reason(info.message or ""), self._secrets(info))
         status = info.status.value.lower()
         return {
             "submission_id": submission_id,

@@ -21,8 +21,14 @@ from phantom_market.core.rules import SEED, choice, count, switch, text
 from phantom_market.core.writes import write_json
 from phantom_market.evaluation.evaluating import EVALUATE_OPTIONS
 from phantom_market.evaluation.subjects import listed, names_code, own_policy
-from phantom_market.execution.executors import EXECUTOR_OPTIONS
-from phantom_market.execution.ray_connection import IN_JOB, forwarded_settings
+from phantom_market.execution.executors import EXECUTOR_OPTIONS, requested_platform, resources_for
+from phantom_market.execution.ray_connection import (
+    EXACT_SETTINGS,
+    IN_JOB,
+    as_job_settings,
+    forwarded_settings,
+    wanted_resources,
+)
 from phantom_market.execution.user_code import code_of, source_files
 from phantom_market.files.reading import input_file
 from phantom_market.learners import TRAIN_OPTIONS
@@ -43,6 +49,10 @@ COMMAND_OPTIONS = {
     "evaluate": EVALUATE_OPTIONS,
 }
 _RESOURCES = ("worker_cpus", "gpus_per_task", "tpus_per_task", "threads", "max_parallel", "retries")
+# Ray allows an install ten minutes, and CUDA's wheels are gigabytes.
+_INSTALL_SECONDS = 3600
+# Ray's dashboard takes no larger request, and Ray does not compress. The rest is for the package and the archive.
+_MOST_BYTES, _OWN_BYTES = 100 * 2**20, 2 * 2**20
 SUBMIT_OPTIONS = {
     "address": Option(text, f"the cluster's dashboard (default: RAY_API_SERVER_ADDRESS, or {DEFAULT_ADDRESS})"),
     "submission_id": Option(submission_id_rule, "the job's id; made up unless given"),
@@ -74,14 +84,20 @@ def submit(command: str, options: Mapping[str, Any] | None = None, policy: Any =
         policy = _policies(policy)
         options |= {"against": _policies(options["against"])} if "against" in options else {}
     files, space = _files_named(command, options, policy), _space_file(options)
-    named = [options, policy, space and read_space(space, options).code]
+    searched = read_space(space, options) if space else None
+    named, run = [options, policy, searched and searched.code], {**(searched.fixed if searched else {}), **options}
+    # The command's own request, if it makes one, is the one that holds.
+    own |= {name: options[name] for name in _RESOURCES if name in options}
+    own |= resources_for(run, own)
+    platform = requested_platform(own)
     sources = source_files(named)
     env_file = own["env_file"] or (".env" if os.path.isfile(".env") else None)
     if env_file and any(path.samefile(input_file(env_file, "env file")) for path in files.values()):
         raise InputError(f"The command names {env_file} as an input, but that file is never uploaded. Name another.")
     from_file = read_env_file(env_file) if env_file else {}
-    variables = forwarded_settings() | from_file
-    requirements = [] if own["no_install"] else pinned_requirements(_extras(command, options, own))
+    variables = forwarded_settings(bool(platform)) | from_file
+    requirements = [] if own["no_install"] else pinned_requirements(_extras(command, run, platform))
+    size = _checked_size([*files.values(), *sources.values()])
 
     if own["dry_run"]:
         say(f"Job          {submission_id}, to {own['address'] or DEFAULT_ADDRESS}")
@@ -89,7 +105,8 @@ def submit(command: str, options: Mapping[str, Any] | None = None, policy: Any =
             f"Command      {as_command(command, without_kernels(options))}"
             + (f" (policy: {', '.join(policy)})" if policy else "")
         )
-        say(f"Files        {', '.join(['the phantom_market package', *sources, *files])}")
+        say(f"Files        {', '.join(['the phantom_market package', *sources, *files])} ({size / 2**20:.1f} MiB)")
+        say(f"Each run     {', '.join(f'{n:g} {name}' for name, n in wanted_resources(own).items())}")
         say(f"Installs     {' '.join(requirements) or 'nothing'}")
         say(f"Environment  {' '.join(f'{name}=***' for name in variables) or 'nothing'}")
         return {"submission_id": submission_id, "status": "dry_run", "exit_status": 0, "message": ""}
@@ -108,11 +125,11 @@ def submit(command: str, options: Mapping[str, Any] | None = None, policy: Any =
         internal = {IN_JOB: "1", "RAY_JOB_STOP_WAIT_TIME_S": "30", "PYTHONUNBUFFERED": "1"}
         runtime_env = {
             "working_dir": folder,
-            "env_vars": variables | internal,
-            **({"pip": requirements} if requirements else {}),
+            "env_vars": as_job_settings(variables) | internal,
+            **({"pip": requirements, "config": {"setup_timeout_seconds": _INSTALL_SECONDS}} if requirements else {}),
         }
         # The arguments travel in job.json, so no shell ever sees them.
-        hidden = ",".join(name for name in variables if name in from_file or "KEY" in name)
+        hidden = ",".join([EXACT_SETTINGS, *(name for name in variables if name in from_file or "KEY" in name)])
         jobs.start(submission_id, "python -m phantom_market.cluster.entry", runtime_env, out=out, hidden=hidden)
 
     later = f"phantom job status|logs|stop|fetch {submission_id} --address {jobs.address}"
@@ -138,7 +155,7 @@ def _check(command: str, options: dict[str, Any], own: Mapping[str, Any]) -> Non
                 f"{flag(name)} is {options[name]}, but the job sets that itself. Leave it out of the command."
             )
     if command == "train":
-        options.setdefault("tag", default_tag(preflight(options)[0]))
+        options.setdefault("tag", default_tag(preflight(options, is_elsewhere=True)[0]))
 
 
 def _policies(policies: Any) -> list[str]:
@@ -174,15 +191,24 @@ def _files_named(command: str, options: Mapping[str, Any], policies: list[str]) 
     return files
 
 
-def _extras(command: str, options: Mapping[str, Any], own: Mapping[str, Any]) -> list[str]:
+def _extras(command: str, options: Mapping[str, Any], platform: str | None) -> list[str]:
     wanted = {
         "search": command == "search",
         "wandb": "sweep_id" in options,
-        "cuda": own["gpus_per_task"] or options.get("gpus_per_task"),
-        "tpu": own["tpus_per_task"] or options.get("tpus_per_task"),
+        "cuda": platform == "gpu",
+        "tpu": platform == "tpu",
         "excel": str(options.get("markets")).lower().endswith((".xlsx", ".xls")),
     }
     return [*options.get("tracker", ()), *(extra for extra, is_wanted in wanted.items() if is_wanted)]
+
+
+def _checked_size(paths: list[Path]) -> int:
+    if (size := _OWN_BYTES + sum(path.stat().st_size for path in paths)) > _MOST_BYTES:
+        raise InputError(
+            f"The job would upload {size / 2**20:.0f} MiB, most of it {max(paths, key=os.path.getsize)}, but Ray takes "
+            f"{_MOST_BYTES // 2**20} MiB. Use a smaller file, or copy it to the head and run the command there."
+        )
+    return size
 
 
 def _stage(folder: Path, job: dict[str, Any], files: Mapping[str, Path], sources: Mapping[str, Path]) -> None:

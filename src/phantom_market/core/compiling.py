@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import importlib.metadata
-import importlib.util
 import os
 import zlib
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from typing import Any, cast
 
 import platformdirs
 
+from phantom_market.core.accelerators import likely_platform
 from phantom_market.core.console import warn
 from phantom_market.core.errors import RunFailed
 from phantom_market.core.patches import with_environment
@@ -102,10 +102,7 @@ def prepare_jax(cache: str | None = None, threads: int | None = None) -> None:
 
 def _our_flags() -> dict[str, str]:
     """Those that the user has not set, on a machine that will compute on its CPU."""
-    has_accelerator = any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
-    if importlib.metadata.version("jaxlib") not in _FLAGS_FOR or (
-        has_accelerator and os.environ.get("JAX_PLATFORMS") != "cpu"
-    ):
+    if importlib.metadata.version("jaxlib") not in _FLAGS_FOR or likely_platform() != "cpu":
         return {}
     return {name: value for name, value in _CPU_FLAGS.items() if name not in os.environ.get("XLA_FLAGS", "")}
 

@@ -16,10 +16,10 @@ def host_memory() -> int:
     return min(psutil.virtual_memory().total, int(allowed) if allowed.isdigit() else 2**63)
 
 
-def check_memory(needs: dict[str, float], available: float | None = None) -> None:
+def check_memory(needs: dict[str, float], available: float | None = None, holder: str = "the machine") -> None:
     available = available or host_memory()
     if (total := sum(needs.values())) > available:
         raise InputError(
-            f"This needs about {total / 2**30:,.1f} GiB of memory, but the machine has {available / 2**30:,.1f} GiB. "
+            f"This needs about {total / 2**30:,.1f} GiB of memory, but {holder} has {available / 2**30:,.1f} GiB. "
             f"Lower {max(needs, key=needs.__getitem__)}."
         )

@@ -19,6 +19,7 @@ import numpy as np
 from brax.envs.base import Env, State
 from numpy.typing import NDArray
 
+from phantom_market.core.arrays import in_32_bits
 from phantom_market.market import dynamics, noise
 from phantom_market.market.books import expected_books
 from phantom_market.market.dynamics import ShopState
@@ -112,6 +113,7 @@ class PopulationEnv(Env):
         """One environment for each of the keys `rng`."""
         return self.start(jax.tree.map(jnp.asarray, make_shard(self.population)), rng[0], len(rng))
 
+    @in_32_bits
     def start(self, shard: Shard, key: jax.Array, n_envs: int) -> State:
         """`reset` with the markets as an argument, which keeps them out of the compiled code."""
         key, start_key = noise.split(key)
@@ -125,6 +127,7 @@ class PopulationEnv(Env):
             info |= {"product_reward": jnp.zeros_like(episodes.potential), "final_obs": obs}
         return State(episodes, obs, zeros, zeros, {}, info)
 
+    @in_32_bits
     def step(self, state: State, action: jax.Array) -> State:
         episodes, shard = state.pipeline_state, state.info["shard"]
         key, step_key, start_key = noise.split(state.info["key"], 3)
@@ -147,11 +150,11 @@ class PopulationEnv(Env):
         truncated = (stepped.steps >= self.settings.episode_length) & ~step.terminated
         done = truncated | step.terminated
 
-        def restart() -> tuple[jax.Array, Episodes]:
+        def restarted() -> tuple[jax.Array, Episodes]:
             moved, fresh = self._begin(shard, done, start_key)
             return moved.cursor, jax.tree.map(functools.partial(_where_rows, done), fresh, stepped)
 
-        cursor, following = jax.lax.cond(done.any(), restart, lambda: (shard.cursor, stepped))
+        cursor, following = jax.lax.cond(done.any(), restarted, lambda: (shard.cursor, stepped))
         seen = shard.seen.at[episodes.row].set(True, mode="promise_in_bounds")
         ended = done.astype(jnp.float32)
         info = state.info | {
@@ -171,6 +174,25 @@ class PopulationEnv(Env):
             info=info,
         )
 
+    @in_32_bits
+    def restart(self, state: State, wanted: jax.Array) -> State:
+        """Fresh episodes, in the next markets, for the `wanted` environments (envs,)."""
+        key, start_key = noise.split(state.info["key"])
+        shard, fresh = self._begin(state.info["shard"], wanted, start_key)
+        episodes = jax.tree.map(functools.partial(_where_rows, wanted), fresh, state.pipeline_state)
+        info = state.info | {"key": key, "shard": shard}
+        return state.replace(pipeline_state=episodes, obs=self._observe(episodes.shop), info=info)
+
+    @in_32_bits
+    def step_all_but(self, state: State, action: jax.Array, resting: jax.Array) -> State:
+        """`step`, in which the `resting` environments (envs,) stay as they are, with no reward and no end."""
+        after = self.step(state, action)
+        rested = state.pipeline_state, state.obs, *[jnp.zeros_like(state.done)] * 3
+        stepped = after.pipeline_state, after.obs, after.reward, after.done, after.info["truncation"]
+        episodes, obs, reward, done, truncation = jax.tree.map(functools.partial(_where_rows, resting), rested, stepped)
+        return State(episodes, obs, reward, done, {}, after.info | {"truncation": truncation})
+
+    @in_32_bits
     def whole_episodes(self, state: State, policy: Callable[[jax.Array], jax.Array]) -> tuple[jax.Array, State]:
         """Plays a fresh episode in every environment, differentiably: the mean expected reward, and the state after."""
         key, start_key, steps_key = noise.split(state.info["key"], 3)

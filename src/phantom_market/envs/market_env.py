@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
+import functools
+import warnings
+from collections.abc import Sequence
 from typing import Any
 
 from phantom_market.envs import shim  # noqa: F401  # isort: skip  (It must come before Brax.)
@@ -10,17 +15,22 @@ import jax
 import jax.numpy as jnp
 from brax import envs
 from brax.envs.base import PipelineEnv, State
+from numpy.typing import NDArray
 
+from phantom_market.core.arrays import in_32_bits
 from phantom_market.core.errors import InputError
 from phantom_market.files.behaviours import load_behaviour
 from phantom_market.market import dynamics
 from phantom_market.market.books import METRICS, expected_books
-from phantom_market.market.oracle import Oracle, find_oracle, has_buyers
+from phantom_market.market.oracle import Oracle, find_oracle, oracle_settings
 from phantom_market.market.params import Market, make_market
 from phantom_market.market.parts import BUILT_IN
+from phantom_market.populations.fitness import nobody_buys_in, prospects
 from phantom_market.populations.solved import nobody_buys
 from phantom_market.shop.actions import action_mask
 from phantom_market.shop.settings import BEHAVIOURS, make_settings
+
+_prospects = jax.jit(prospects, static_argnums=0)
 
 
 class MarketEnv(PipelineEnv):
@@ -33,6 +43,7 @@ class MarketEnv(PipelineEnv):
     truncation: `done` here always means that the margin collapsed.
     """
 
+    @in_32_bits
     def __init__(
         self, market: Market | None = None, *, n_products: int | None = None, parts: Any = None, **settings: Any
     ) -> None:
@@ -51,14 +62,24 @@ class MarketEnv(PipelineEnv):
         if self.settings.history or self.settings.train_history:
             raise InputError("A MarketEnv's episodes have no history. Leave it out, or use train and evaluate.")
         super().__init__(sys=market, backend=backend)
-        if not isinstance(objective := self.oracle().objective, jax.core.Tracer):
+        self._has_own_length = settings.get("episode_length") is not None
+        if not isinstance((best := self.oracle()).objective, jax.core.Tracer):
             canonical = market.canonical()
-            if not has_buyers(self.settings, canonical, objective):
-                raise nobody_buys("The market", canonical, objective)
+            found = _prospects(oracle_settings(self.settings), canonical, best.prices)
+            if nobody_buys_in(self.settings, canonical, best.objective, found):
+                raise nobody_buys("The market", canonical, best.objective)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Less Brax's physics: a module, which cannot be copied, and which a market never uses."""
+        return vars(self) | {"_pipeline": None}
 
     def reset(self, rng: jax.Array, market: Market | None = None) -> State:
         """Starts an episode in `sys`, or in `market`, which may be traced."""
-        market = (self.sys if market is None else market).canonical()
+        return _with_usual_floats(self._begin(self.sys if market is None else market, rng))
+
+    @in_32_bits
+    def _begin(self, market: Market, rng: jax.Array) -> State:
+        market = market.canonical()
         start_key, step_key = jax.random.split(rng)
         shop = dynamics.open_shop(market, find_oracle(self.settings, market).objective, start_key, self.settings.layout)
         zero = jnp.zeros((), jnp.float32)
@@ -70,19 +91,26 @@ class MarketEnv(PipelineEnv):
     def step(self, state: State, action: jax.Array) -> State:
         if jnp.size(action) not in (1, self.settings.action_size(state.pipeline_state.market.n_products)):
             raise InputError(f"The action has shape {jnp.shape(action)}, but it must be ({self.action_size},).")
-        key, step_key = jax.random.split(state.info["key"])
-        step = dynamics.advance(self.settings, state.pipeline_state, jnp.ravel(jnp.asarray(action)), step_key)
+        after = _with_usual_floats(self._advance(state.pipeline_state, state.info["key"], action))
+        merged = {"metrics": {**state.metrics, **after.metrics}, "info": {**state.info, **after.info}}
+        return state.replace(**vars(after) | merged)
+
+    @in_32_bits
+    def _advance(self, shop: dynamics.ShopState, key: jax.Array, action: jax.Array) -> State:
+        key, step_key = jax.random.split(key)
+        step = dynamics.advance(self.settings, shop, jnp.ravel(jnp.asarray(action)), step_key)
         # A user's randomizer can make a market without buyers; its reward is 0 rather than NaN.
         unit = step.state.oracle_objective
-        return state.replace(
+        return State(
             pipeline_state=step.state,
             obs=dynamics.observe(self.settings, step.state),
             reward=jnp.where(unit > 0, step.books.metrics["objective"] / unit, 0.0),
             done=step.terminated.astype(jnp.float32),
-            metrics={**state.metrics, **step.books.metrics},
-            info={**state.info, "key": key},
+            metrics=step.books.metrics,
+            info={"key": key},
         )
 
+    @in_32_bits
     def expected_step(self, prices: Any, previous_prices: Any = None) -> dict[str, jax.Array]:
         """The metrics of the mean traffic at `prices`, a number or (P,), at rest and at the adversary's share."""
         market = self.sys.canonical()
@@ -92,6 +120,7 @@ class MarketEnv(PipelineEnv):
         )
         return expected_books(self.settings, market, now, before).metrics
 
+    @in_32_bits
     def oracle(self) -> Oracle:
         """The best constant prices (P,), and their expected objective per step."""
         return find_oracle(self.settings, self.sys.canonical())
@@ -101,6 +130,20 @@ class MarketEnv(PipelineEnv):
         if not self.settings.is_discrete:
             raise InputError("Continuous actions have no mask. Use action='levels' or action='uniform'.")
         return action_mask(self.settings, dynamics.observe(self.settings, state.pipeline_state))
+
+    @in_32_bits
+    def render(
+        self, trajectory: Sequence[Any], height: int = 240, width: int = 320, camera: str | None = None
+    ) -> list[NDArray] | NDArray:
+        """One RGB frame (height, width, 3) for each state or `pipeline_state`: its prices against the oracle's."""
+        from phantom_market.envs.frames import frames
+
+        is_many = isinstance(trajectory, Sequence)
+        shops: list[Any] = [
+            getattr(state, "pipeline_state", state) for state in (trajectory if is_many else [trajectory])
+        ]
+        pictures = frames(self.settings, shops, height, width)
+        return pictures if is_many else pictures[0]
 
     @property
     def episode_length(self) -> int:
@@ -119,4 +162,39 @@ class MarketEnv(PipelineEnv):
         return jnp.ones(())
 
 
+def _with_usual_floats(state: State) -> State:
+    """With `jax_enable_x64`, Brax's wrappers and trainers need these to be float64, as their own are."""
+    shown = {name: getattr(state, name) for name in ("obs", "reward", "done", "metrics")}
+    return state.replace(**jax.tree.map(lambda x: x.astype(float), shown))
+
+
+def _with_time_limit(env: Any, episode_length: int) -> Any:
+    """What Brax's `EpisodeWrapper` is to wrap, so that the observation's clock runs to the wrapper's limit."""
+    market = getattr(env, "unwrapped", None)
+    if not isinstance(market, MarketEnv) or market.episode_length == episode_length:
+        return env
+    if env is market and not market._has_own_length:  # As in `envs.create`, which tells the environment nothing.
+        market = copy.copy(market)
+        market.settings = dataclasses.replace(market.settings, episode_length=episode_length)
+        return market
+    warnings.warn(
+        f"Brax ends episodes after {episode_length} steps, but the market's observation is made for "
+        f"{market.episode_length}. Give both the same length: MarketEnv(episode_length={episode_length}).",
+        stacklevel=3,
+    )
+    return env
+
+
+def _tell_markets_of_time_limits(wrapper: Any) -> None:
+    """Brax has no hook for this. Other environments are wrapped as before."""
+    init = wrapper.__init__
+
+    @functools.wraps(init)
+    def telling(self: Any, env: Any, episode_length: int, *rest: Any, **named: Any) -> None:
+        init(self, _with_time_limit(env, episode_length), episode_length, *rest, **named)
+
+    wrapper.__init__ = telling
+
+
 envs.register_environment("phantom", MarketEnv)
+_tell_markets_of_time_limits(envs.training.EpisodeWrapper)

@@ -13,6 +13,7 @@ from phantom_market.core.memory import check_memory
 from phantom_market.core.named import CODE_OPTIONS, object_name, references_in, require_named_again
 from phantom_market.evaluation.splits import (
     Split,
+    are_fitted,
     check_splits,
     drawn_split,
     file_split,
@@ -83,7 +84,11 @@ def _choose(subject: Subject, markets: str, n_markets: int | None, world: Mappin
     entries = read_markets(markets, parts)[:n_markets]
     columns = as_columns(entries, pins, products_of(entries, config.n_products), parts)
     split = Split(
-        columns, f"markets from {markets}", [entry.name for entry in entries], price_history(entries, columns)
+        columns,
+        f"markets from {markets}",
+        [entry.name for entry in entries],
+        price_history(entries, columns),
+        are_fitted(entries),
     )
     return Chosen(split, settings, parts)
 
@@ -118,12 +123,8 @@ def _split_of(subject: Subject, config: Config, split: str, n_markets: int | Non
         return file_split(config, read_markets(config.markets, config.own_parts), split)
     if not subject.record or "test_markets" not in subject.record:
         raise InputError(f"{subject.name} holds none of the test markets of {config.markets}. Add --markets FILE.")
-    columns, label, names, history = Split(**subject.record["test_markets"][split])
-    if (found := columns["valuation"].shape[1]) != config.n_products:
-        raise InputError(f"--n_products is {config.n_products}, but the {label} have {found}. Leave it out.")
-    return Split(
-        with_pins({name: column[:n_markets] for name, column in columns.items()}, pins, config.own_parts),
-        label,
-        names and names[:n_markets],
-        None if history is None else history[:n_markets],
-    )
+    stored = Split(**subject.record["test_markets"][split])
+    if (found := stored.columns["valuation"].shape[1]) != config.n_products:
+        raise InputError(f"--n_products is {config.n_products}, but the {stored.label} have {found}. Leave it out.")
+    stored = stored.first(n_markets) if n_markets else stored
+    return stored._replace(columns=with_pins(stored.columns, pins, config.own_parts))

@@ -6,10 +6,12 @@ import dataclasses
 import functools
 import itertools
 import math
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from phantom_market.core.caveats import caveats_of, ended_early_note
 from phantom_market.core.compiling import prepare_jax
 from phantom_market.core.errors import InputError, suggest
 from phantom_market.core.rules import SEED, ListOf, count, switch, text
@@ -33,7 +35,8 @@ from phantom_market.options.config import COMMON_OPTIONS, Config
 from phantom_market.options.option import Option, Options, assignments, check_options, documented, split_options
 from phantom_market.options.world import SETTING_OPTIONS, WORLD_OPTIONS, pinnable, with_markets_in_memory
 from phantom_market.populations.streams import TEST_MARKETS
-from phantom_market.results.stats import ONE_SEED_NOTE, paired_difference, summarise
+from phantom_market.results import exports
+from phantom_market.results.stats import ONE_MARKET_NOTE, ONE_SEED_NOTE, paired_difference, resampled_units, summarise
 from phantom_market.shop.settings import POLICY_SETTINGS, Settings
 
 if TYPE_CHECKING:
@@ -43,7 +46,18 @@ if TYPE_CHECKING:
     from phantom_market.populations.solved import MarketSet
 
 _MOST_CELLS, _MOST_EPISODES = 1000, 20_000_000
-_FIGURES = ("objective", "revenue", "profit", "units", "coi_leakage", "agent_prob", "alpha_adv", "volatility", "ep_len")
+_FIGURES = (
+    "objective",
+    "revenue",
+    "profit",
+    "units",
+    "coi_leakage",
+    "agent_prob",
+    "alpha_adv",
+    "volatility",
+    "ep_len",
+    "ended_early",
+)
 
 
 def vary_rule(name: str, raw: Any, options: Options) -> dict[str, tuple[Any, ...]]:
@@ -69,7 +83,7 @@ OWN_OPTIONS = {
     ),
     "against": Option(lambda _, policy: policy, "a second policy, or several seeds of one, for the paired difference"),
     "trace": Option(count(0), "record one episode's prices in the market with this index, from 0"),
-    "out": Option(text, "also write the result to this JSON file"),
+    "out": Option(text, "also write the result to this .json, or the table of markets to a .csv or .tex"),
     "overwrite": Option(switch, "replace that file if it exists", False),
     **{name: COMMON_OPTIONS[name] for name in ("compile_cache", "threads")},
 }
@@ -86,7 +100,7 @@ def evaluate(policy: Any, **options: Any) -> dict[str, Any]:
     per step. Every policy meets the same random numbers.
     """
     own, world = split_options(with_markets_in_memory(options), OWN_OPTIONS, _PASSED)
-    out, code = own["out"] and output_file(own["out"], own["overwrite"], [".json"]), take_code(world)
+    out, code = own["out"] and output_file(own["out"], own["overwrite"], [".json", *exports.ENDINGS]), take_code(world)
     subjects = find_subjects(policy, code)
     rivals = (
         []
@@ -106,17 +120,11 @@ def evaluate(policy: Any, **options: Any) -> dict[str, Any]:
             subjects[0], chosen[0], subject, choose_markets(subject, own["markets"], own["n_markets"], world)
         )
     check_code_is_used(code, subjects + rivals)
-    n_markets = len(chosen[0])
-    # The first markets of a split get the episodes that they would get in the whole.
-    episodes = own["episodes"] or _usual_episodes(subjects[0], TEST_MARKETS if own["n_markets"] else n_markets)
-    if n_markets * episodes > _MOST_EPISODES:
-        raise InputError(
-            f"That is {n_markets * episodes:,} episodes, but the limit is {_MOST_EPISODES:,}. Lower --episodes."
-        )
-    if (own["trace"] or 0) >= n_markets:
-        raise InputError(f"--trace is {own['trace']}, but the markets are numbered 0 to {n_markets - 1}. Pick one.")
+    _checked_episodes(subjects[0], own, len(chosen[0]))
 
     prepare_jax(own["compile_cache"], own["threads"])
+    n_markets = len(chosen[0].solved())
+    episodes = _checked_episodes(subjects[0], own, n_markets)
     method, rival = (_Method(found, episodes, own["seed"]) for found in (subjects, rivals))
     markets, results, summary = _compare(method, rival, chosen[0])
     document = {
@@ -126,7 +134,7 @@ def evaluate(policy: Any, **options: Any) -> dict[str, Any]:
         "on": f"{n_markets:,} {markets.label}" if n_markets > 1 else f"the {markets.label}",
         "episodes": episodes,
         "seed": own["seed"],
-        "note": f"{_interval_note(len(subjects), n_markets)} {oracle_caveat(chosen[0].parts)}".strip()
+        "note": f"{_interval_note(len(subjects), n_markets, episodes)} {oracle_caveat(chosen[0].parts)}".strip()
         + method.caveat(markets, chosen[0].settings)
         + rival.caveat(markets, chosen[0].settings),
         **summary,
@@ -140,26 +148,51 @@ def evaluate(policy: Any, **options: Any) -> dict[str, Any]:
         document["vary"] = [
             {"set": cell, **_compare(method, rival, found)[2]} for cell, found in zip(cells, chosen[1:], strict=True)
         ]
+    compared = [summary, *document.get("vary", ())]
+    document["note"] += caveats_of(compared)
+    if early := max(one.get("against", {}).get("ended_early", 0) for one in compared):
+        document["note"] += " " + ended_early_note(early, f"the episodes of {rival.name}")
     if own["trace"] is not None:
         document["trace"] = method.trace(markets, chosen[0].settings, own["trace"])
     means = {name: results[name].mean(axis=(0, 2)).tolist() for name in ("oracle", "score", *_FIGURES)}
     document["markets"] = [
         {"name": markets.name(i), **{name: values[i] for name, values in means.items()}} for i in range(n_markets)
     ]
-    if out:
+    if out and out.suffix.lower() in exports.ENDINGS:
+        shown = list(means) if out.suffix.lower() == ".csv" else ["score", "revenue", "profit"]
+        rows = [[market["name"], *(market[name] for name in shown)] for market in document["markets"]]
+        exports.export_table(out, ["market", *shown], rows)
+    elif out:
         write_json(out, document)
     return plain(document)
 
 
 def score_markets(
     policy: Any, markets: str, episodes: int | None = None, seed: int = 0, **options: Any
-) -> dict[str, NDArray]:
-    """The figures behind `evaluate`, each (markets, episodes), for studies that pair and pool them."""
+) -> dict[str, Any]:
+    """The figures behind `evaluate`, each (markets, episodes), for studies that pair and pool them.
+
+    With them come the markets' `indices`, and those that were `left_out`.
+    """
     world = check_options(options, _PASSED)
     subject = find_subject(policy, take_code(world))
     chosen = choose_markets(subject, markets, None, world)
-    method = _Method([subject], episodes or _usual_episodes(subject, len(chosen)), seed)
-    return {name: values[0] for name, values in method.play(chosen.solved(), chosen.settings).items()}
+    solved = chosen.solved()
+    method = _Method([subject], episodes or _usual_episodes(subject, len(solved)), seed)
+    results = {name: values[0] for name, values in method.play(solved, chosen.settings).items()}
+    return results | {"indices": solved.indices, "left_out": solved.left_out}
+
+
+def _checked_episodes(subject: Subject, own: Mapping[str, Any], n_markets: int) -> int:
+    # The first markets of a split get the episodes that they would get in the whole.
+    episodes: int = own["episodes"] or _usual_episodes(subject, TEST_MARKETS if own["n_markets"] else n_markets)
+    if n_markets * episodes > _MOST_EPISODES:
+        raise InputError(
+            f"That is {n_markets * episodes:,} episodes, but the limit is {_MOST_EPISODES:,}. Lower --episodes."
+        )
+    if (own["trace"] or 0) >= n_markets:
+        raise InputError(f"--trace is {own['trace']}, but the markets are numbered 0 to {n_markets - 1}. Pick one.")
+    return episodes
 
 
 def _usual_episodes(subject: Subject, n_markets: int) -> int:
@@ -167,10 +200,12 @@ def _usual_episodes(subject: Subject, n_markets: int) -> int:
     return int(subject.options.get("eval_episodes", Config.eval_episodes)) * repeats_for(n_markets)
 
 
-def _interval_note(seeds: int, n_markets: int) -> str:
+def _interval_note(seeds: int, n_markets: int, episodes: int) -> str:
     if seeds > 1:
         return f"They are over the {seeds} policies, as seeds, and over {'markets' if n_markets > 1 else 'episodes'}."
-    return ONE_SEED_NOTE if n_markets > 1 else "With one market, the interval is over its episodes."
+    if n_markets == episodes == 1:
+        return "One episode in one market has none."
+    return ONE_SEED_NOTE if n_markets > 1 else ONE_MARKET_NOTE
 
 
 def _check_same_markets(first: Subject, ours: Chosen, other: Subject, theirs: Chosen) -> None:
@@ -245,22 +280,22 @@ def _compare(method: _Method, rival: _Method, chosen: Chosen) -> tuple[MarketSet
     """The markets, the method's figures in them, and their summary."""
     markets = chosen.solved()
     results = method.play(markets, chosen.settings)
-    scores = _units(results["score"])
+    scores = resampled_units(results["score"])
     summary = {"score": summarise(scores), **{name: results[name].mean() for name in _FIGURES}}
+    summary["left_out"] = list(markets.left_out)
     if chosen.split.history is not None:
         from phantom_market.evaluation.rollouts import steady_scores
 
-        summary["historical"] = summarise(steady_scores(chosen.settings, markets, chosen.split.history))
+        summary["historical"] = summarise(
+            steady_scores(chosen.settings, markets, chosen.split.history[markets.indices])
+        )
     if rival.subjects:
-        theirs = _units(rival.play(markets, chosen.settings)["score"])
+        played = rival.play(markets, chosen.settings)
+        theirs = resampled_units(played["score"])
         summary["against"] = {
             "policy": rival.name,
             "score": summarise(theirs),
             "difference": paired_difference(scores, theirs),
+            "ended_early": played["ended_early"].mean(),
         }
     return markets, results, summary
-
-
-def _units(scores: NDArray) -> NDArray:
-    """(seeds, what an interval resamples): markets, or the episodes of a lone market."""
-    return scores.mean(axis=2) if scores.shape[1] > 1 else scores[:, 0]

@@ -12,6 +12,7 @@ import numpy as np
 from flax import struct
 from numpy.typing import NDArray
 
+from phantom_market.core.arrays import in_32_bits
 from phantom_market.evaluation.chosen_markets import Chosen
 from phantom_market.evaluation.policy_checks import check_played, check_policy
 from phantom_market.evaluation.rollouts import EpisodeState, begin, episode_keys, play, proceed
@@ -75,6 +76,7 @@ def _episode(
     return jax.lax.scan(one_step, first, jnp.arange(settings.episode_length))[1]
 
 
+@in_32_bits
 def log_episodes(subject: Subject, chosen: Chosen, episodes: int, noise: float, seed: int) -> Dataset:
     """Episode i is in market i modulo their number."""
     markets, policy = chosen.solved(), subject.load()

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
+from phantom_market.core.arrays import in_32_bits
 from phantom_market.core.console import warn
 from phantom_market.core.errors import InputError
 from phantom_market.core.named import blaming
@@ -23,6 +24,7 @@ from phantom_market.shop.actions import action_range
 from phantom_market.shop.settings import Settings
 
 
+@in_32_bits
 def check_policy(name: str, settings: Settings, policy: Policy, markets: MarketSet) -> None:
     """Traces two steps, so that a policy of the wrong shape gets a message rather than JAX's error."""
     size, (low, high) = settings.action_size(markets.markets.n_products), action_range(settings)

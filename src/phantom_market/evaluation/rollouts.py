@@ -11,10 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
+from phantom_market.core.arrays import in_32_bits
 from phantom_market.market import dynamics
 from phantom_market.market.books import expected_books
 from phantom_market.market.dynamics import ShopState
 from phantom_market.market.effects import next_states, start_states
+from phantom_market.market.floor import binding_floor
 from phantom_market.market.moving_oracle import best_today, market_moves
 from phantom_market.market.oracle import Oracle, oracle_settings
 from phantom_market.market.params import Market
@@ -103,11 +105,19 @@ def _episode(
         name: total / (settings.episode_length if name in FLOWS else length)
         for name, total in zip(FLOWS + LEVELS + FAULTS, sums, strict=True)
     }
-    return {"score": means["objective"] / oracle.objective, **means, "ep_len": length}
+    ended_early = length < settings.episode_length
+    return {"score": means["objective"] / oracle.objective, **means, "ep_len": length, "ended_early": ended_early}
 
 
 def _moving_oracle(
-    settings: Settings, timing: tuple[int, int], seed: Any, market: Market, oracle: Oracle, index: Any, episode: Any
+    settings: Settings,
+    floor: float,
+    timing: tuple[int, int],
+    seed: Any,
+    market: Market,
+    oracle: Oracle,
+    index: Any,
+    episode: Any,
 ) -> jax.Array:
     """The oracle's objective per scored step, under the shocks that `_episode` meets. `timing` is (history, length)."""
     start_key, steps_key = episode_keys(seed, index, episode)
@@ -115,7 +125,7 @@ def _moving_oracle(
 
     def one_step(clock: jax.Array, carry: Any) -> Any:
         states, prices, total = carry
-        prices, objective = best_today(settings, market, states, prices)
+        prices, objective = best_today(settings, market, states, prices, floor)
         key = jax.random.split(jax.random.fold_in(steps_key, clock))[1]
         return (
             next_states(market, states, prices, nothing, key),
@@ -127,9 +137,13 @@ def _moving_oracle(
     return jax.lax.fori_loop(0, timing[0] + timing[1], one_step, first)[2] / timing[1]
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _moving_oracles(settings: Settings, timing: tuple[int, int], seed: Any, *rows: Any) -> jax.Array:
-    return jax.vmap(functools.partial(_moving_oracle, settings, timing, seed))(*rows)
+def _oracles_conditions(settings: Settings) -> tuple[Settings, float, tuple[int, int]]:
+    return oracle_settings(settings), binding_floor(settings), (settings.history, settings.episode_length)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _moving_oracles(settings: Settings, floor: float, timing: tuple[int, int], seed: Any, *rows: Any) -> jax.Array:
+    return jax.vmap(functools.partial(_moving_oracle, settings, floor, timing, seed))(*rows)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -137,10 +151,11 @@ def _episodes(settings: Settings, policy: Policy, holds: Any, seed: Any, *rows: 
     return jax.vmap(functools.partial(_episode, settings, policy, holds, seed))(*rows)
 
 
+@in_32_bits
 def play(
     settings: Settings, policy: Policy, markets: MarketSet, episodes: int = 1, seed: int = 0, holds: bool = False
 ) -> dict[str, NDArray]:
-    """`score`, `oracle`, `ep_len`, `FLOWS`, `LEVELS` and the share of steps with `FAULTS`, each (markets, episodes).
+    """`score`, `oracle`, `ep_len`, `ended_early`, `FLOWS`, `LEVELS` and `FAULTS`, each (markets, episodes).
 
     An episode's random numbers depend only on (seed, market's index, episode's index). With `holds`, it is
     `baseline:static` that plays, in the code that was compiled for `policy`.
@@ -161,7 +176,7 @@ def play(
     if not market_moves(markets.markets.parts):
         return results | {"oracle": np.repeat(markets.oracle.objective[:, None], episodes, axis=1).astype(float)}
     # It is the same for every policy, so it is found once.
-    conditions = oracle_settings(settings), (settings.history, settings.episode_length)
+    conditions = _oracles_conditions(settings)
     if (key := (conditions, episodes, seed)) not in markets.moving_oracles:
         markets.moving_oracles[key] = over_episodes(functools.partial(_moving_oracles, *conditions))
     # The floor is for an episode in which drift has taken every buyer away.
@@ -172,13 +187,14 @@ def play(
     }
 
 
+@in_32_bits
 def compile_play(settings: Settings, policy: Policy, markets: MarketSet) -> None:
     """Compiles what `play` will need for many episodes, and runs nothing."""
     index = np.zeros(_batch_size(settings, markets.markets.n_products, CHUNK), np.int32)
     rows = np.int32(0), *jax.tree.map(lambda column: column[index], (markets.markets, markets.oracle)), index, index
     _episodes.lower(settings, policy, np.False_, *rows).compile()
     if market_moves(markets.markets.parts):
-        _moving_oracles.lower(oracle_settings(settings), (settings.history, settings.episode_length), *rows).compile()
+        _moving_oracles.lower(*_oracles_conditions(settings), *rows).compile()
 
 
 def _batch_size(settings: Settings, n_products: int, episodes: int) -> int:
@@ -188,6 +204,7 @@ def _batch_size(settings: Settings, n_products: int, episodes: int) -> int:
     return episodes if (size - episodes) * work > _WORK_OF_COMPILING else size
 
 
+@in_32_bits
 def trace(settings: Settings, policy: Policy, markets: MarketSet, index: int = 0, seed: int = 0) -> NDArray:
     """(steps + 1, P): the prices of the first episode that `play` scores in one market."""
     market, oracle = jax.tree.map(lambda column: jnp.asarray(column[index]), (markets.markets, markets.oracle))
@@ -204,6 +221,7 @@ def trace(settings: Settings, policy: Policy, markets: MarketSet, index: int = 0
     return np.concatenate([np.asarray(first.shop.prices)[None], prices[alive]])
 
 
+@in_32_bits
 def steady_scores(settings: Settings, markets: MarketSet, prices: NDArray) -> NDArray:
     """(markets,): the expected score of holding each of the price vectors (markets, P, Q) in turn, moving for free."""
 

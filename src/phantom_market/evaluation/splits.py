@@ -39,20 +39,20 @@ class Split(NamedTuple):
     label: str
     names: list[str] | None = None
     history: np.ndarray | None = None
+    is_fitted: bool = False
 
     def first(self, n: int) -> Split:
         columns = {name: column[:n] for name, column in self.columns.items()}
-        return Split(
-            columns, self.label, self.names and self.names[:n], None if self.history is None else self.history[:n]
-        )
+        history = None if self.history is None else self.history[:n]
+        return self._replace(columns=columns, names=self.names and self.names[:n], history=history)
 
     def solved(self, settings: Settings, parts: Parts) -> MarketSet:
         prepare_jax()
         from phantom_market.market.params import on_host
-        from phantom_market.populations.solved import solve
+        from phantom_market.populations.solved import solve_to_score
 
         label = self.label + f" with {' and '.join(type(part).__name__ for part in parts)}" * bool(parts)
-        return solve(settings, on_host(self.columns, parts), label, self.names)
+        return solve_to_score(settings, on_host(self.columns, parts), label, self.names, self.is_fitted)
 
 
 def scoring_conditions(config: Config) -> tuple[Mapping[str, Any], Settings]:
@@ -116,6 +116,14 @@ def sized_to_file(config: Config, entries: list[Entry], asked: Mapping[str, Any]
 
 
 def file_split(config: Config, entries: list[Entry], split: str) -> Split:
+    return _file_split(config, entries, split)._replace(is_fitted=are_fitted(entries))
+
+
+def are_fitted(entries: list[Entry]) -> bool:
+    return all(entry.fit for entry in entries)
+
+
+def _file_split(config: Config, entries: list[Entry], split: str) -> Split:
     parts = _divide(config, entries)
     chosen = parts[split] or parts["train"][: config.n_markets][:TEST_MARKETS]
     pins = config.pins if split == "train" else scoring_conditions(config)[0]

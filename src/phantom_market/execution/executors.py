@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from phantom_market.core.accelerators import likely_platform
 from phantom_market.core.errors import InputError, missing_extra
 from phantom_market.core.memory import host_memory
 from phantom_market.core.rules import Number, choice, count, text
@@ -17,15 +18,34 @@ from phantom_market.options.option import Option, flag
 
 _PROCESS_BYTES = 1.5 * 2**30  # JAX, Brax and the compiler, before any array.
 _GROUP = "executor"
+
+
+def _resource(number: Number) -> Callable[[str, Any], float]:
+    def rule(name: str, raw: Any) -> float:
+        if 0 < (amount := float(number(name, raw))) < 0.0001 or (amount > 1 and amount % 1):
+            raise InputError(f"{name} is {raw}, but Ray takes a share from 0.0001 to 1, or a whole number. Round it.")
+        return amount
+
+    return rule
+
+
+def _tpu_chips(name: str, raw: Any) -> int:
+    if (chips := int(count(0, 64)(name, raw))) not in (0, 1, 2, 4, 8):
+        raise InputError(f"{name} is {raw}, but a run can have 1, 2, 4 or 8 of a host's chips. Choose one of those.")
+    return chips
+
+
 EXECUTOR_OPTIONS = {
     "executor": Option(choice("local", "ray"), "where the runs execute", "local", _GROUP),
     "max_parallel": Option(count(1, 10_000), "most runs at once (default: as many as fit)", None, _GROUP),
     "threads": Option(count(1, 1024), "threads for each run (default: 1 on a CPU, or --worker_cpus)", None, _GROUP),
     "retries": Option(count(0, 100), "times that a run whose process died is started again", 2, _GROUP),
     "address": Option(text, "a Ray cluster's host:port, or auto (default: a private Ray on loopback)", None, _GROUP),
-    "worker_cpus": Option(Number(0, 4096, above=True), "CPUs that each run asks Ray for (default: 1)", None, _GROUP),
-    "gpus_per_task": Option(Number(0, 64), "GPUs that each run asks Ray for", None, _GROUP),
-    "tpus_per_task": Option(count(0, 64), "TPU chips that each run asks Ray for", None, _GROUP),
+    "worker_cpus": Option(
+        _resource(Number(0, 4096, above=True)), "CPUs that each run asks Ray for (default: 1)", None, _GROUP
+    ),
+    "gpus_per_task": Option(_resource(Number(0, 64)), "GPUs that each run asks Ray for", None, _GROUP),
+    "tpus_per_task": Option(_tpu_chips, "TPU chips that each run asks Ray for", None, _GROUP),
 }
 _RAY_ONLY = ("address", "worker_cpus", "gpus_per_task", "tpus_per_task")
 
@@ -37,22 +57,31 @@ def check_executor(options: Mapping[str, Any]) -> None:
         raise missing_extra("ray", "ray")
 
 
+def resources_for(run: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    """The request to Ray that a run's `--platform` implies, where the executor's `options` make none."""
+    if (platform := run.get("platform", "cpu")) == "cpu":
+        return {}
+    name = f"{platform}s_per_task"
+    if options.get(name) is None and platform == "tpu" and "devices" not in run:
+        raise InputError("--platform is tpu, but Ray must be told how many chips. Add --tpus_per_task, such as 4.")
+    if options.get(name) == 0:
+        raise InputError(f"--platform is {platform}, but {flag(name)} is 0. Leave one out.")
+    return {name: options.get(name) or EXECUTOR_OPTIONS[name].rule("--devices", run.get("devices", 1))}
+
+
+def requested_platform(options: Mapping[str, Any]) -> str | None:
+    """The accelerator that each run asks Ray for."""
+    return next((platform for platform in ("gpu", "tpu") if options.get(f"{platform}s_per_task")), None)
+
+
 def threads_per_run(options: Mapping[str, Any]) -> int | None:
     """One thread for each of several runs is quicker than all for one, and gives the same numbers on any executor."""
-    on_accelerator = (
-        options["gpus_per_task"] or options["tpus_per_task"] if options["executor"] == "ray" else _has_accelerator()
-    )
+    on_accelerator = requested_platform(options) if options["executor"] == "ray" else likely_platform() != "cpu"
     return options["threads"] or (None if on_accelerator else max(1, int(options["worker_cpus"] or 1)))
 
 
-def _has_accelerator() -> bool:
-    """Judged by JAX's plugins, since starting JAX here would take the device from the runs."""
-    is_installed = any(importlib.util.find_spec(plugin) for plugin in ("jax_plugins", "libtpu"))
-    return is_installed and os.environ.get("JAX_PLATFORMS") != "cpu"
-
-
 def _local_slots(options: Mapping[str, Any], run_bytes: float) -> int:
-    if _has_accelerator():
+    if likely_platform() != "cpu":
         return 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return max(1, min(cores // (threads_per_run(options) or 1), int(host_memory() // (_PROCESS_BYTES + run_bytes))))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import functools
+import json
 import logging
 import os
 import secrets
@@ -16,12 +18,14 @@ from pathlib import Path
 from typing import Any
 
 import phantom_market
+from phantom_market.core.accelerators import PLATFORM_SETTINGS
 from phantom_market.core.errors import InputError, require
 from phantom_market.core.patches import with_environment
 
 ANSWER_SECONDS = 10
 # Set inside a submitted job, whose code and environment Ray has shipped already.
 IN_JOB = "PHANTOM_JOB"
+EXACT_SETTINGS = "PHANTOM_JOB_SETTINGS"
 
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -34,12 +38,22 @@ _FORWARDED = ("WANDB_", "JAX_", "XLA_")
 _LOCAL = ("WANDB_SERVICE", "WANDB_RUN_ID", "WANDB_SWEEP_ID")
 
 
-def forwarded_settings() -> dict[str, str]:
+def forwarded_settings(to_accelerator: bool = False) -> dict[str, str]:
+    """A laptop's choice of platform does not go to runs that ask for an accelerator."""
+    local = _LOCAL + PLATFORM_SETTINGS * to_accelerator
     return {
-        name: value
-        for name, value in os.environ.items()
-        if name.startswith(_FORWARDED) and name not in _LOCAL and value
+        name: value for name, value in os.environ.items() if name.startswith(_FORWARDED) and name not in local and value
     }
+
+
+def as_job_settings(variables: Mapping[str, str]) -> dict[str, str]:
+    """A job's `env_vars`. Ray expands `$NAME` in those, with no escape, so they also travel encoded."""
+    return {**variables, EXACT_SETTINGS: base64.b64encode(json.dumps(dict(variables)).encode()).decode()}
+
+
+def job_settings() -> dict[str, str]:
+    """Within a job, its variables exactly as they were given."""
+    return dict(json.loads(base64.b64decode(os.environ.get(EXACT_SETTINGS, "")) or "{}"))
 
 
 def is_loopback(address: str) -> bool:
@@ -81,7 +95,8 @@ def connected(address: str | None) -> Iterator[Any]:
 def bad_token(address: str) -> InputError:
     return InputError(
         f"Ray at {address} needs the cluster's token, and ours is missing or wrong. Set RAY_AUTH_TOKEN to what "
-        "`ray get-auth-token` prints on the head."
+        "`ray get-auth-token` prints on the head. If the cluster runs without authentication, set "
+        "RAY_AUTH_MODE=disabled here too."
     )
 
 

@@ -10,11 +10,19 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from phantom_market.core.accelerators import memory_share
 from phantom_market.core.console import say
 from phantom_market.core.writes import plain, write_bytes
 from phantom_market.execution.pool import Exit, Launch
 from phantom_market.execution.ray_actor import RemoteRun
-from phantom_market.execution.ray_connection import IN_JOB, connected, forwarded_settings, places, wanted_resources
+from phantom_market.execution.ray_connection import (
+    IN_JOB,
+    connected,
+    forwarded_settings,
+    job_settings,
+    places,
+    wanted_resources,
+)
 from phantom_market.execution.user_code import code_of, source_files
 from phantom_market.files.runs import RunFiles
 from phantom_market.options.config import Config
@@ -56,9 +64,8 @@ class RayPool:
             # Soft, so that a run moves on when its node is gone.
             scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=True),
         ).remote()
-        # A run that asked for no accelerator must not take one from a run that did.
-        device = {} if self._wanted.keys() - {"CPU"} or "platform" in launch.options else {"JAX_PLATFORMS": "cpu"}
-        environment = {**device, **self._environment, **launch.environment}
+        environment = {**self._environment, **launch.environment}
+        environment = device_settings(self._wanted, launch.options, environment) | environment
         code = code_of(launch.options), {name: path.read_bytes() for name, path in source_files(launch.options).items()}
         answer = actor.start.remote(
             plain(dict(launch.options)), environment, self._earlier(launch), *code, **self._shipped(launch)
@@ -123,13 +130,24 @@ class RayPool:
         return {f"input_{index}": reference for index, reference in enumerate(self._inputs.values())}
 
 
+def device_settings(
+    wanted: Mapping[str, float], run: Mapping[str, Any], environment: Mapping[str, str]
+) -> dict[str, str]:
+    """Ray only hides the devices that a run did not ask for. It sets no limit on one that runs share."""
+    if "GPU" in wanted:
+        return memory_share(wanted["GPU"], environment)
+    # A run that asked for no accelerator must not take one from a run that did.
+    return {} if "TPU" in wanted or "platform" in run else {"JAX_PLATFORMS": "cpu"}
+
+
 def _files_of(launch: Launch) -> RunFiles:
     return RunFiles(Path(launch.options["out"]), launch.options["tag"])
 
 
 @contextlib.contextmanager
 def open_ray_pool(options: Mapping[str, Any]) -> Iterator[RayPool]:
-    environment = {} if IN_JOB in os.environ else forwarded_settings()
+    to_accelerator = bool(wanted_resources(options).keys() - {"CPU"})
+    environment = job_settings() if IN_JOB in os.environ else forwarded_settings(to_accelerator)
     if not options["address"]:  # The private Ray has a home folder of its own, but a run needs the user's.
         environment["HOME"] = str(Path.home())
     with connected(options["address"]) as ray, contextlib.closing(RayPool(ray, options, environment)) as pool:

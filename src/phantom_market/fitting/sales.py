@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 SALES_OPTIONS = FITTING_OPTIONS | {
     "alpha": Option(Number(0, 0.99), "agents' share of visits, added to the people's; phantom audit estimates it", 0.0),
     "out": Option(text, "the markets file to write"),
-    "plot": Option(text, "the .png or .svg of data and curves (default: beside --out)"),
+    "plot": Option(text, "the .png, .svg or .pdf of data and curves (default: beside --out)"),
     "overwrite": Option(switch, "replace those files if they exist", False),
 }
 
@@ -39,7 +39,7 @@ def fit_sales(path: StrPath, **options: Any) -> dict[str, Any]:
 
     own = with_defaults(options, SALES_OPTIONS)
     own["plot"] = own["plot"] or (own["out"] and Path(own["out"]).with_suffix(".png"))
-    out, plot = output_files(own, {"out": [".json"], "plot": [".png", ".svg"]}, path)
+    out, plot = output_files(own, {"out": [".json"], "plot": [".png", ".svg", ".pdf"]}, path)
     sales = read_sales(path, own)
     check_size(sales)
     fitted = fit_series(sales, own["demand"])

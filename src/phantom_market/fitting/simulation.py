@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from phantom_market.core.arrays import in_32_bits
 from phantom_market.core.errors import InputError
 from phantom_market.core.rules import POSITIVE, SEED, PerProduct, count, switch, text
 from phantom_market.core.writes import output_file
@@ -46,6 +47,7 @@ def willing_chances(fields: Mapping[str, Any], prices: NDArray, parts: Parts = (
     return np.array(at_rest(on_host(fields, parts, np.float64), prices).willing, float)
 
 
+@in_32_bits
 def _daily(fields: Mapping[str, Any], prices: NDArray, parts: Parts, days: int, seed: int) -> tuple[NDArray, NDArray]:
     """Relative visits and chances of buying, each (days, actor, P). A day is one step of the market."""
     import jax

@@ -35,3 +35,14 @@ def memory_needs(config: Config, learner: Learner) -> dict[str, float]:
         "--hidden": 32.0 * sum(a * b for a, b in zip((inputs, *layers), layers, strict=False)),
         "--buffer_size": 2.0 * options.get("buffer_size", 0) * (8 * size + 12 * config.n_products),
     } | learner.memory(config)
+
+
+def needs_by_place(config: Config, learner: Learner, dataset_bytes: int, hosts: int) -> tuple[dict[str, float], ...]:
+    """What one host's own memory must hold, and what its accelerators must between them."""
+    rows = "the rows of --dataset"
+    population = population_bytes(config.n_markets, config.n_products)
+    # Every host reads the whole population and dataset, and deals its part out to its devices.
+    dealt = {name: size / hosts for name, size in (memory_needs(config, learner) | {rows: dataset_bytes}).items()}
+    if config.platform == "cpu":
+        return dealt | population | {rows: 2.0 * dataset_bytes}, {}
+    return population | {rows: 2.0 * dataset_bytes}, dealt

@@ -107,7 +107,9 @@ class Network:
 def in_precision(precision: str, module: nn.Module, params: Any, *inputs: jax.Array) -> jax.Array:
     """Mixed precision: weights and outputs are float32, and what lies between is `precision`."""
     params, inputs = jax.tree.map(lambda x: x.astype(precision), (params, inputs))
-    return jnp.asarray(module.apply(params, *inputs), jnp.float32)
+    # Unless told, a GPU multiplies float32 in TF32, and a TPU in bfloat16.
+    with jax.default_matmul_precision("highest" if precision == "float32" else "default"):
+        return jnp.asarray(module.apply(params, *inputs), jnp.float32)
 
 
 def product_module(spec: PolicySpec, hidden: tuple[int, ...], outputs: int, **ours: Any) -> nn.Module:

@@ -14,6 +14,7 @@ from phantom_market.market.books import Books, adversary, close_books, expected_
 from phantom_market.market.counts import draw_counts
 from phantom_market.market.demand import Demand, crowd_of, demand_at
 from phantom_market.market.effects import States
+from phantom_market.market.floor import mean_markup
 from phantom_market.market.history import OthersPrices, begin_history, others_prices
 from phantom_market.market.params import Market
 from phantom_market.market.visits import draw_traffic
@@ -108,7 +109,7 @@ def advance(settings: Settings, state: ShopState, action: jax.Array, key: jax.Ar
     recorded = effects.recorded(market, state.part_states, traffic, key)
     simulated = _with_simulated_clicks(recorded, traffic) if market.parts else traffic
 
-    is_thin = jnp.mean((prices - market.unit_cost) / market.unit_cost) < settings.margin_floor
+    is_thin = mean_markup(market, prices) < settings.margin_floor
     thin_steps = jnp.where(is_thin & ~jnp.asarray(state.is_watching), state.thin_steps + 1, 0)
     shown = simulated if settings.layout.needs_clicks else recorded
     following = state.replace(

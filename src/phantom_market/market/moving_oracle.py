@@ -13,6 +13,7 @@ from phantom_market.market.books import expected_traffic, mean_books, unit_margi
 from phantom_market.market.demand import Demand, demand_at, willingness
 from phantom_market.market.effects import States
 from phantom_market.market.fields import Parts
+from phantom_market.market.floor import NO_FLOOR, lifted
 from phantom_market.market.oracle import Oracle
 from phantom_market.market.params import Market
 from phantom_market.market.parts import BUILT_IN
@@ -27,7 +28,7 @@ def market_moves(parts: Parts) -> bool:
     return any(overrides(part, "advance") for part in parts if part in BUILT_IN)
 
 
-def best_today(settings: Settings, market: Market, states: States, last: jax.Array) -> Oracle:
+def best_today(settings: Settings, market: Market, states: States, last: jax.Array, floor: float = NO_FLOOR) -> Oracle:
     """The best prices for one step, from the `last` step's. A user's parts are taken at rest."""
 
     def demand_for(prices: jax.Array) -> Demand:
@@ -37,6 +38,10 @@ def best_today(settings: Settings, market: Market, states: States, last: jax.Arr
         )
         return demand_at(effects.today(market, known), known, prices)
 
+    def allowed(prices: jax.Array) -> jax.Array:
+        return prices if floor == NO_FLOOR else lifted(floor, demand_for(prices).market, prices)
+
+    last = allowed(last)
     demand = demand_for(last)
     today, held = demand.market, mean_books(settings, demand, last, last).metrics
 
@@ -53,6 +58,7 @@ def best_today(settings: Settings, market: Market, states: States, last: jax.Arr
         middle = len(offsets) // 2
         shadow = getattr(today, "substitution", 0.0) * margins[middle].sum() / jnp.maximum(appeals[middle].sum(), 1e-20)
         prices = _moved(today, prices, jnp.where(today.popularity > 0, _peak(margins - shadow * appeals, offsets), 0.0))
+    prices = allowed(prices)
     found = mean_books(settings, demand_for(prices), prices, prices).metrics["objective"]
     return Oracle(jnp.where(found >= held["objective"], prices, last), jnp.maximum(found, held["objective"]))
 

@@ -1,10 +1,11 @@
-"""The oracle: the constant prices with the highest expected objective."""
+"""The oracle: the constant prices with the highest expected objective, of those that end no episode."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -20,13 +21,14 @@ from phantom_market.market.books import (
 from phantom_market.market.demand import at_rest
 from phantom_market.market.effects import call
 from phantom_market.market.fields import curves_of
+from phantom_market.market.floor import NO_FLOOR, binding_floor, can_be_lifted, lifted
 from phantom_market.market.params import Market
 from phantom_market.shop.settings import POLICY_SETTINGS, Settings
 
 _STARTING_SHARES = 9
 _ZOOMS = 5
 _CLIMBS = 60
-# They cannot move the oracle, so they need not compile it again. Any other setting may.
+# They cannot move the best prices above any floor, so they need not compile that search again. Any other setting may.
 _NO_BEARING = (*POLICY_SETTINGS, "episode_length", "margin_floor", "margin_floor_patience", "history", "train_history")
 
 
@@ -50,7 +52,28 @@ def oracle_settings(settings: Settings) -> Settings:
 
 @functools.partial(jax.jit, static_argnums=0)
 def find_oracle(settings: Settings, market: Market) -> Oracle:
-    """Searches a grid for each product, then refines on the true objective.
+    floor, settings = binding_floor(settings), oracle_settings(settings)
+    best = best_prices(settings, market)
+    if floor == NO_FLOOR:
+        return best
+    is_low = can_be_lifted(floor, market, best.prices)
+    return cast(Oracle, jax.lax.cond(is_low, lambda: best_on_floor(settings, floor, market, best.prices), lambda: best))
+
+
+def best_on_floor(settings: Settings, floor: float, market: Market, prices: jax.Array) -> Oracle:
+    """The best prices that clear `floor`, where the best of all, `prices` (P,), do not.
+
+    The floor is on the mean markup, so it may pay to spread the rise, or to give up the product that earns least.
+    """
+    earned = expected_books(settings, market, prices, prices).by_product
+    spared = jnp.argmin(earned * market.unit_cost / jnp.maximum(market.price_high - prices, 1e-9))
+    starts = jnp.stack([prices, prices.at[spared].set(market.price_high[spared])])
+    found = jax.vmap(lambda start: _climb(settings, market, start, functools.partial(lifted, floor, market)))(starts)
+    return cast(Oracle, jax.tree.map(lambda column: column[found.objective.argmax()], found))
+
+
+def best_prices(settings: Settings, market: Market) -> Oracle:
+    """Whatever the margin floor: searches a grid for each product, then refines on the true objective.
 
     Without parts, products interact only through the leakage and the adversary. Where the adversary is torn
     between two shares, the best prices are those for a share in between, hence the several starts.
@@ -111,10 +134,16 @@ def _improve(settings: Settings, market: Market, prices: jax.Array, options: jax
     return _best_of(settings, market, jnp.stack([prices, choice, 0.5 * (prices + choice), one_move]))
 
 
-def _climb(settings: Settings, market: Market, prices: jax.Array) -> Oracle:
-    """Follows the signs of the gradient (Rprop), for parts by which one product's price moves another's demand."""
+def _climb(
+    settings: Settings,
+    market: Market,
+    prices: jax.Array,
+    allowed: Callable[[jax.Array], jax.Array] = lambda prices: prices,
+) -> Oracle:
+    """Follows the signs of the gradient (Rprop), where a part or the floor ties one product's price to another's."""
 
     def value(prices: jax.Array) -> jax.Array:
+        prices = allowed(prices)
         return expected_books(settings, market, prices, prices).metrics["objective"]
 
     def one_move(carry: Any, _: None) -> tuple[Any, Oracle]:
@@ -123,7 +152,7 @@ def _climb(settings: Settings, market: Market, prices: jax.Array) -> Oracle:
         way = jnp.sign(jnp.nan_to_num(slope))
         stride = jnp.minimum(stride * jnp.where(way * before < 0, 0.5, 1.2), 0.2)
         moved = jnp.clip(prices * jnp.exp(way * stride), market.price_low, market.price_high)
-        return (moved, stride, way), Oracle(prices, found)
+        return (moved, stride, way), Oracle(allowed(prices), found)
 
     first = prices, jnp.full_like(prices, 0.02), jnp.zeros_like(prices)
     tried = jax.lax.scan(one_move, first, length=_CLIMBS)[1]

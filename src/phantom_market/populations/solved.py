@@ -13,19 +13,23 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from phantom_market.core.console import with_progress
+from phantom_market.core.arrays import in_32_bits
+from phantom_market.core.caveats import left_out_note
+from phantom_market.core.console import warn, with_progress
 from phantom_market.core.errors import InputError
 from phantom_market.market import dynamics
 from phantom_market.market.fields import Parts
-from phantom_market.market.oracle import Oracle, find_oracle, has_buyers, oracle_settings
+from phantom_market.market.floor import binding_floor, can_be_lifted
+from phantom_market.market.oracle import Oracle, best_on_floor, best_prices, has_buyers, oracle_settings
 from phantom_market.market.params import Market
 from phantom_market.market.parts import BUILT_IN
+from phantom_market.populations.fitness import Prospects, nobody_buys_in, prospects, unfit_markets, why_nobody_buys
 from phantom_market.shop.settings import Settings
 
 CHUNK = 512
 # A study scores many policies on the same few sets of markets.
 _MOST_REMEMBERED = 16
-_lately_solved: dict[Any, tuple[Oracle, dict[Any, NDArray]]] = {}
+_lately_solved: dict[Any, tuple[Oracle, Prospects, dict[Any, NDArray]]] = {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,9 +42,16 @@ class MarketSet:
     names: Sequence[str] | None = None
     # What `play` has found of the oracle in markets that change.
     moving_oracles: dict[Any, NDArray] = dataclasses.field(default_factory=dict)
+    # Where some of the markets that were given are `left_out`, each with its name and reason: the others' indices.
+    kept: NDArray | None = None
+    left_out: Sequence[dict[str, str]] = ()
 
     def __len__(self) -> int:
         return len(self.oracle.objective)
+
+    @property
+    def indices(self) -> NDArray:
+        return np.arange(len(self)) if self.kept is None else self.kept
 
     def name(self, index: int) -> str:
         return self.names[index] if self.names else str(index)
@@ -49,31 +60,87 @@ class MarketSet:
         if n >= len(self):
             return self
         markets, oracle = jax.tree.map(lambda column: column[:n], (self.markets, self.oracle))
-        return MarketSet(markets, oracle, self.label, self.names and self.names[:n])
+        return MarketSet(
+            markets, oracle, self.label, self.names and self.names[:n], {}, self.indices[:n], self.left_out
+        )
 
 
 def solve(settings: Settings, markets: Market, label: str, names: Sequence[str] | None = None) -> MarketSet:
-    """Finds each market's oracle, and refuses a market in which nobody buys."""
-    markets = jax.tree.map(np.asarray, markets)
-    size = max(1, min(CHUNK, 2**16 // (markets.n_products * settings.robust_points)))
-    check_parts(settings, markets.take(0))
-    relevant = oracle_settings(settings)
-    leaves, structure = jax.tree.flatten(markets)
-    key = relevant, structure, *((leaf.shape, hashlib.sha1(leaf.tobytes()).digest()) for leaf in leaves)
-    if key not in _lately_solved:
-        found = in_chunks(
-            lambda rows: _find_oracles(relevant, markets.take(rows)), len(markets.alpha), size, "Solving markets"
+    """All of `markets` with their oracles, for an environment. Refuses a market in which nobody buys."""
+    solved, found = _solved(settings, markets, label, names)
+    _refuse(solved, nobody_buys_in(settings, solved.markets, solved.oracle.objective, found))
+    return solved
+
+
+def solve_to_score(
+    settings: Settings, markets: Market, label: str, names: Sequence[str] | None = None, is_fitted: bool = False
+) -> MarketSet:
+    """`solve`, less the markets in which a score would mean nothing. It warns of those, and refuses if none is left.
+
+    A market with no profit at all is a mistake, and is refused, unless it was fitted to a shop's sales.
+    """
+    solved, found = _solved(settings, markets, label, names)
+    best = solved.oracle.objective
+    _refuse(solved, np.isnan(best) if is_fitted else ~has_buyers(settings, solved.markets, best))
+    if not (unfit := unfit_markets(settings, solved.markets, best, found)):
+        return solved
+    if len(unfit) == len(solved):
+        worst = int(best.argmin())
+        others = " No other of them can be scored either." * (len(solved) > 1)
+        raise InputError(f"Market {solved.name(worst)!r} of the {label} {unfit[worst]}{others}")
+    left_out = [{"name": solved.name(index), "reason": f"It {reason}"} for index, reason in unfit.items()]
+    _warn_once(left_out_note(left_out, label))
+    kept = np.setdiff1d(np.arange(len(solved)), list(unfit))
+    markets, oracle = jax.tree.map(lambda column: column[kept], (solved.markets, solved.oracle))
+    return MarketSet(markets, oracle, label, [solved.name(index) for index in kept], {}, kept, left_out)
+
+
+# A study meets the same markets in every cell.
+_warn_once = functools.cache(warn)
+
+
+def _refuse(solved: MarketSet, is_empty: Any) -> None:
+    if is_empty.any():
+        best = solved.oracle.objective
+        worst = int(np.where(is_empty, best, np.inf).argmin())
+        raise nobody_buys(
+            f"Market {solved.name(worst)!r} of the {solved.label}", solved.markets.take(worst), best[worst]
         )
-        _lately_solved[key] = found, {}
-    oracle, moving_oracles = _lately_solved[key] = _lately_solved.pop(key)
+
+
+@in_32_bits
+def _solved(
+    settings: Settings, markets: Market, label: str, names: Sequence[str] | None
+) -> tuple[MarketSet, Prospects]:
+    markets = jax.tree.map(np.asarray, markets)
+    check_parts(settings, markets.take(0))
+    leaves, structure = jax.tree.flatten(markets)
+    conditions = oracle_settings(settings), binding_floor(settings)
+    key = conditions, structure, *((leaf.shape, hashlib.sha1(leaf.tobytes()).digest()) for leaf in leaves)
+    if key not in _lately_solved:
+        _lately_solved[key] = *_oracles(*conditions, markets), {}
+    oracle, found, moving = _lately_solved[key] = _lately_solved.pop(key)
     if len(_lately_solved) > _MOST_REMEMBERED:
         del _lately_solved[next(iter(_lately_solved))]
-    solved = MarketSet(markets, oracle, label, names, moving_oracles)
-    if (empty := np.flatnonzero(~has_buyers(settings, markets, oracle.objective))).size:
-        raise nobody_buys(
-            f"Market {solved.name(empty[0])!r} of the {label}", markets.take(empty[0]), oracle.objective[empty[0]]
+    return MarketSet(markets, oracle, label, names, moving), found
+
+
+def _oracles(settings: Settings, floor: float, markets: Market) -> tuple[Oracle, Prospects]:
+    """`find_oracle` for each, in two programs: the second is seldom needed, and so is seldom compiled."""
+    size = max(1, min(CHUNK, 2**16 // (markets.n_products * settings.robust_points)))
+    oracle, found = in_chunks(
+        lambda rows: _find_oracles(settings, markets.take(rows)), len(markets.alpha), size, "Solving markets"
+    )
+    if (low := np.flatnonzero(can_be_lifted(floor, markets, oracle.prices))).size:
+        on_floor = in_chunks(
+            lambda rows: _lift_oracles(settings, floor, markets.take(low[rows]), oracle.prices[low[rows]]),
+            len(low),
+            min(size, 64),
+            "Solving markets",
         )
-    return solved
+        for column, values in zip(*map(jax.tree.leaves, ((oracle, found), on_floor)), strict=True):
+            column[low] = values
+    return oracle, found
 
 
 def check_parts(settings: Settings, market: Market) -> None:
@@ -97,18 +164,19 @@ def not_a_number(who: str, parts: Parts) -> InputError:
 def nobody_buys(who: str, market: Market, best: Any = 0.0) -> InputError:
     if market.parts and np.isnan(best):
         return not_a_number(who, market.parts)
-    leak = float(market.lambda_coi * market.info_value)
-    cause = f", or lower lambda_coi times info_value ({leak:g}), which can take the whole margin" if leak > 1 else ""
-    return InputError(
-        f"{who} has no positive oracle: nobody buys at a profit within its bounds (valuation "
-        f"{np.max(market.valuation):g}, price_low {np.min(market.price_low):g}, unit_cost "
-        f"{np.min(market.unit_cost):g}). Raise valuation or lower price_low and unit_cost{cause}."
-    )
+    return InputError(f"{who} {why_nobody_buys(market)}")
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _find_oracles(settings: Settings, markets: Market) -> Oracle:
-    return jax.vmap(functools.partial(find_oracle, settings))(markets)
+def _find_oracles(settings: Settings, markets: Market) -> tuple[Oracle, Prospects]:
+    oracles = jax.vmap(functools.partial(best_prices, settings))(markets)
+    return oracles, jax.vmap(functools.partial(prospects, settings))(markets, oracles.prices)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _lift_oracles(settings: Settings, floor: float, markets: Market, prices: jax.Array) -> tuple[Oracle, Prospects]:
+    oracles = jax.vmap(functools.partial(best_on_floor, settings, floor))(markets, prices)
+    return oracles, jax.vmap(functools.partial(prospects, settings))(markets, oracles.prices)
 
 
 def in_chunks(compute: Callable[[Any], Any], n: int, size: int, doing: str = "Working") -> Any:

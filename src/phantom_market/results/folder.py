@@ -20,7 +20,7 @@ from phantom_market.results.scaling import Run, group_runs, scaling_points
 
 _KINDS = ("sweep", "benchmark", "search", "evaluation", "backtest")
 # What a run, a study or a report leaves beside its JSON.
-_COMPANIONS = (".pkl", ".html", ".png", ".svg", ".journal")
+_COMPANIONS = (".pkl", ".html", ".png", ".svg", ".pdf", ".tex", ".journal")
 
 
 @dataclasses.dataclass

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from phantom_market.core.caveats import caveats_of
 from phantom_market.results.stats import ONE_SEED_NOTE, with_interval
 
 _FEWEST_TRIALS, _GROUPS = 4, 3
@@ -58,6 +59,7 @@ def finding(summary: dict[str, Any]) -> str:
     sentences = [
         f"The best of {len(summary['trials'])} trials by validation {summary['metric']} is {best['tag']} "
         f"({described(best['params'])}), and its held-out score is {with_interval(best['heldout'])}."
+        + caveats_of([best])
     ]
     if name := next((name for name, share in summary["importance"].items() if share > 0), None):
         sentences.append(f"The setting that matters most is {name}.")

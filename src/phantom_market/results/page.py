@@ -8,13 +8,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from phantom_market.core.console import duration
+from phantom_market.core.caveats import caveats_of
+from phantom_market.core.console import duration, warn
 from phantom_market.core.errors import InputError
-from phantom_market.core.rules import switch, text
+from phantom_market.core.rules import count, switch, text
 from phantom_market.core.writes import StrPath, output_file
 from phantom_market.options.option import Option, as_command, documented, with_defaults
 from phantom_market.options.world import without_kernels
-from phantom_market.results import importance, price_words, robustness, scaling
+from phantom_market.results import exports, importance, price_words, robustness, scaling
 from phantom_market.results.folder import Folder, curves_by_size, read_folder, repeat_command, scaling_curves
 from phantom_market.results.stats import ONE_SEED_NOTE, with_interval
 from phantom_market.results.templates import write_page
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 REPORT_OPTIONS = {
-    "out": Option(text, "the page to write (default: DIR/report.html)"),
+    "out": Option(text, "the page to write (default: DIR/report.html), or a .csv or .tex for one of its tables"),
+    "table": Option(count(1), "which of the page's tables that is, from 1 (default: the first)"),
     "overwrite": Option(switch, "replace that file even if it is not a report", False),
 }
 _SIGNATURE = '<meta name="generator" content="phantom-market">'
@@ -60,23 +62,44 @@ class _Section:
 
 @documented(REPORT_OPTIONS)
 def report(folder: StrPath = "runs", **options: Any) -> Path:
-    """Writes the page, and returns its path.
+    """Writes the page, or one of its tables, and returns its path.
 
     Files that cannot be used are listed on the page. An earlier report is replaced.
     """
     own, found = with_defaults(options, REPORT_OPTIONS), read_folder(folder)
     out = Path(own["out"] or found.path / "report.html")
     is_report = out.is_file() and _SIGNATURE.encode() in out.read_bytes()[:500]
-    output_file(out, own["overwrite"] or is_report, [".html", ".htm"])
+    output_file(out, own["overwrite"] or is_report, [".html", ".htm", *exports.ENDINGS])
+    is_table = out.suffix.lower() in exports.ENDINGS
+    if own["table"] and not is_table:
+        raise InputError(f"--table is {own['table']}, but {out} is the whole page. Add --out FILE.csv or FILE.tex.")
     if not (found.runs or found.documents or found.left_out):
         inner = sorted({str(path.parent) for path in found.path.glob("*/*.json")})
         hint = f"Try: phantom report {inner[0]}" if inner else "Give the --out of a run or a study."
         raise InputError(f"{folder} holds no runs or results. {hint}")
 
     sections = _sections(found)
+    if is_table:
+        _export(out, sections, own["table"] or 1)
+        for name, reason in found.left_out.items():
+            if name.endswith(".json"):
+                warn(f"{name} is left out: {reason}")
+        return out
     lead = next((section.finding for section in sections if section.finding), "No run here has finished.")
     write_page(out, "page.html.j2", name=found.path.resolve().name, lead=lead, sections=sections)
     return out
+
+
+def _export(out: Path, sections: list[_Section], number: int) -> None:
+    tables = [(section.title, table) for section in sections for kind, table in section.blocks if kind == "table"]
+    tables = [(title, table) for title, table in tables if title != "Left out"]
+    if number > len(tables):
+        listed = "; ".join(f"{index}, {title}" for index, (title, _) in enumerate(tables, start=1))
+        raise InputError(f"There is no table {number}. The page has {listed or 'none'}. Choose one with --table.")
+    table = tables[number - 1][1]
+    # No paper has room for a column of commands.
+    end = -1 if table["last"] == "code" and out.suffix.lower() == ".tex" else None
+    exports.export_table(out, table["header"][:end], [row[:end] for row in table["rows"]])
 
 
 def _sections(folder: Folder) -> list[_Section]:
@@ -195,10 +218,7 @@ def _evaluation(document: dict[str, Any]) -> _Section:
     if cells := document.get("vary"):
         if len(cells[0]["set"]) <= 2:
             section.plot(plots.varied_scores(document), "The score as fields of the market vary")
-        else:
-            section.table(
-                ["with", "score"], [[importance.described(c["set"]), with_interval(c["score"])] for c in cells]
-            )
+        section.table(["with", "score"], [[importance.described(c["set"]), with_interval(c["score"])] for c in cells])
     if "trace" in document:
         section.plot(plots.episode(document), "One episode's prices beside the oracle's")
     section.paragraph(document["note"])
@@ -243,7 +263,9 @@ def _runs(folder: Folder) -> _Section:
         section.paragraph(f"Some held-out scores are on: {'; '.join(sorted(unusual))}.")
     if any(run["config"].get("parts") for run in folder.runs.values()):
         section.paragraph("Where a user's part has state, the oracle takes it at rest, and so is no ceiling.")
-    section.paragraph(f"Each run has one seed. {ONE_SEED_NOTE}")
+    section.paragraph(
+        f"Each run has one seed. {ONE_SEED_NOTE}" + caveats_of(run["final"] for run in folder.runs.values())
+    )
     return section
 
 

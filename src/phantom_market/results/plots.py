@@ -25,6 +25,7 @@ _COLOURS = ("#003f7f", "#d55e00", "#007a5a", "#8a4f9e", "#555555", "#b8860b", "#
 _MARKERS = "os^DvPX<>*h"
 _DASHES = ("-", "--", "-.", ":")
 _MOST_LINES = 12
+KINDS = ("png", "svg", "pdf")
 
 
 def plain_text(text: Any, longest: int = 60) -> str:
@@ -53,17 +54,19 @@ def panels(n: int = 1, columns: int = 2, height: float = 3.8) -> tuple[Figure, l
 
 def render(figure: Figure, kind: str) -> bytes:
     buffer = io.BytesIO()
-    with matplotlib.rc_context({"svg.hashsalt": "phantom"}), warnings.catch_warnings():
+    # Journals refuse the Type 3 fonts that a PDF would have. Without a date, the same plot is the same file.
+    undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(kind)
+    with matplotlib.rc_context({"svg.hashsalt": "phantom", "pdf.fonttype": 42}), warnings.catch_warnings():
         warnings.filterwarnings(
             "ignore", "Glyph .* missing from|Matplotlib currently does not support"
         )  # Drawn as boxes.
-        figure.savefig(buffer, format=kind, dpi=130, metadata={"Date": None} if kind == "svg" else None)
+        figure.savefig(buffer, format=kind, dpi=130, metadata=undated)
     return buffer.getvalue()
 
 
 def kind_of(path: StrPath) -> str:
-    if (kind := Path(path).suffix.lower().lstrip(".")) not in ("png", "svg"):
-        raise InputError(f"The plot's file is {path}, but it must end in .png or .svg. Change its ending.")
+    if (kind := Path(path).suffix.lower().lstrip(".")) not in KINDS:
+        raise InputError(f"The plot's file is {path}, but it must end in .png, .svg or .pdf. Change its ending.")
     return kind
 
 
@@ -73,7 +76,7 @@ def save(figure: Figure, path: StrPath) -> Path:
 
 
 def _band(ax: Axes, x: Sequence[float], summaries: Sequence[Any], label: str, index: int, **changes: Any) -> None:
-    look, (low, high) = style(index, **changes), np.array([summary["ci95"] for summary in summaries]).T
+    look, (low, high) = style(index, **changes), np.array([summary["ci95"] for summary in summaries], float).T
     ax.plot(x, [summary["mean"] for summary in summaries], label=label, **look)
     if len(x) > 1:
         ax.fill_between(x, low, high, color=look["color"], alpha=0.16, linewidth=0)

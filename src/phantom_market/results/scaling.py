@@ -56,7 +56,14 @@ def scaling_points(runs: Sequence[Run]) -> list[dict[str, Any]]:
         by_size[run["config"]["n_markets"]].setdefault(run["config"]["seed"], run)
 
     def scores(n_markets: int, split: str, seeds: Iterable[int]) -> list[list[float]]:
-        return [by_size[n_markets][seed]["final"]["scores"][split] for seed in seeds]
+        rows = [by_size[n_markets][seed]["final"]["scores"][split] for seed in seeds]
+        # Seeds that draw markets of their own may have had different numbers of them left out.
+        return [row[: min(map(len, rows))] for row in rows]
+
+    def summary(n_markets: int, split: str) -> Any:
+        if len(found := by_size[n_markets]) == 1:  # Its own interval is over episodes, if it has only one market.
+            return next(iter(found.values()))["final"][split]
+        return summarise(scores(n_markets, split, sorted(found)), shared_markets=split == "heldout")
 
     points, smaller = [], None
     for n_markets in sorted(by_size):
@@ -66,8 +73,8 @@ def scaling_points(runs: Sequence[Run]) -> list[dict[str, Any]]:
             "n_markets": n_markets,
             "seeds": seeds,
             "tags": [by_size[n_markets][seed]["config"]["tag"] for seed in seeds],
-            "heldout": summarise(heldout),
-            "train": summarise(train, shared_markets=False),
+            "heldout": summary(n_markets, "heldout"),
+            "train": summary(n_markets, "train"),
             "gap": generalisation_gap(train, heldout),
         }
         if smaller and (common := [seed for seed in seeds if seed in by_size[smaller]]):

@@ -23,7 +23,7 @@ def run_script(
     """Draws the file or folder on the command line, or else the one that `find` gives, and saves it beside that."""
     parser = argparse.ArgumentParser(description=about)
     parser.add_argument("source", type=Path, nargs="?" if find else None)
-    parser.add_argument("--out", type=Path, help="a .png or .svg (default: a .png beside the source)")
+    parser.add_argument("--out", type=Path, help="a .png, .svg or .pdf (default: a .png beside the source)")
     arguments = parser.parse_args()
 
     def work() -> None:

@@ -15,10 +15,11 @@ from phantom_market.core.errors import InputError
 
 RESAMPLES = 2000
 ONE_SEED_NOTE = "With one seed, the interval is over markets only and leaves out the spread between seeds."
+ONE_MARKET_NOTE = "With one market, the interval is over its episodes."
 
 
 class Summary(TypedDict):
-    """`ci95` is for the mean."""
+    """`ci95` is for the mean. One score alone has none: NaN, which is null in JSON."""
 
     mean: float
     iqm: float
@@ -42,6 +43,11 @@ def summarise(scores: ArrayLike, seed: int = 0, shared_markets: bool = True) -> 
         "p10": float(np.percentile(matrix, 10)),
         "ci95": interval(matrix, seed, shared_markets),
     }
+
+
+def resampled_units(scores: NDArray) -> NDArray:
+    """From (..., markets, episodes), what an interval resamples: the markets, or the episodes of a lone one."""
+    return scores.mean(axis=-1) if scores.shape[-2] > 1 else scores[..., 0, :]
 
 
 def paired_difference(first: ArrayLike, second: ArrayLike, seed: int = 0) -> Summary:
@@ -71,6 +77,8 @@ def interval(scores: ArrayLike, seed: int = 0, shared_markets: bool = True) -> l
     """
     matrix, rng = _as_matrix(scores), np.random.default_rng(seed)
     n_seeds, n_markets = matrix.shape
+    if matrix.size == 1:
+        return [math.nan, math.nan]
     if n_seeds == 1 or shared_markets:
         errors = _resampled_means(matrix.mean(axis=0), rng) - matrix.mean()
     else:
@@ -113,5 +121,7 @@ def _as_matrix(scores: ArrayLike) -> NDArray:
 
 def with_interval(summary: Any, signed: bool = False) -> str:
     """`0.934 (0.930 to 0.938)`."""
-    mean, low, high = (f"{x:+.3f}" if signed else f"{x:.3f}" for x in (summary["mean"], *summary["ci95"]))
-    return f"{mean} ({low} to {high})"
+    low, high = np.array(summary["ci95"], float)
+    mean, *ends = (f"{x:+.3f}" if signed else f"{x:.3f}" for x in (summary["mean"], low, high))
+    # Earlier releases stored an interval of no width for one market. Two policies that agree have a true one.
+    return f"{mean} ({' to '.join(ends)})" if low < high or (signed and low == high == 0) else f"{mean} (no interval)"

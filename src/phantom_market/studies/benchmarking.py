@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, cast
 
 from phantom_market.core import console
+from phantom_market.core.caveats import caveats_of
 from phantom_market.core.errors import InputError
 from phantom_market.core.named import Named, load, object_name
 from phantom_market.core.rules import SEED, SHARE, ListOf, OursOrYours, count, switch
@@ -129,7 +130,7 @@ def benchmark(**options: Any) -> dict[str, Any]:
     runs = {cell: _run_of(cell, own, shared) for cell in cells if is_learner(cell.tier)}
     distinct = list({run["tag"]: run for run in runs.values()}.values())
 
-    study = Study(own, _VARIED + ("dataset",) * ("dataset" not in shared), "*_s*" if stored else None)
+    study = Study(own, _VARIED + ("dataset",) * ("dataset" not in shared), "*_s*" if stored else None, shared)
     needing_logs = [run for run in distinct if "dataset" in learner_of(run["algo"]).names and "dataset" not in run]
     study.check(ready := study.continued([run for run in distinct if run not in needing_logs]))
     for run in needing_logs:
@@ -145,7 +146,7 @@ def benchmark(**options: Any) -> dict[str, Any]:
             for cell in cells
             if cell not in runs or outcomes[runs[cell]["tag"]].status == "finished"
         }
-        document = {
+        document: dict[str, Any] = {
             "format": FORMAT,
             "kind": "benchmark",
             "options": chosen,
@@ -156,6 +157,7 @@ def benchmark(**options: Any) -> dict[str, Any]:
             **_results(study, own, shared, policies),
             "failed": failures(outcomes),
         }
+        document["note"] += caveats_of(document["cells"])
         write_json(study.out / "benchmark.json", document)
         write_bytes(study.out / "benchmark.csv", _as_csv(document["rows"]))
     tables = [console.table(*table) for table in robustness.tables(document).values()]
@@ -222,6 +224,7 @@ def _results(
     world = study.kept_world | world_of(shared) | {"robust_points": own["robust_points"]}
     played: dict[tuple[Any, float, int], dict[str, Any]] = {}
     scores: defaultdict[tuple[str, float, str], dict[int, Any]] = defaultdict(dict)
+    caveats: dict[tuple[Any, float, int], dict[str, Any]] = {}
     rows: dict[str, list[dict[str, Any]]] = {"rows": [], "all_alphas": []}
     study.say(f"Scoring {console.counted(len(policies), 'cell')} on the held-out markets")
     with console.progress_bar(len(policies), "scoring", own["quiet"]) as show:
@@ -234,6 +237,7 @@ def _results(
                 pins = {"alpha": cell.alpha, "robust_radius": 0.0}
                 results = score_markets(policy, "heldout", own["episodes"], cell.seed, **fitting | pins)
                 played[key] = {name: results[name].mean(axis=1) for name in _FIGURES}
+                caveats[key] = {"ended_early": results["ended_early"].mean(), "left_out": results["left_out"]}
             scores[cell.tier, cell.alpha, cell.arm][cell.seed] = played[key]["score"]
             row = {"tier": cell.tier, "alpha": cell.alpha, "robust": cell.arm == "robust", "seed": cell.seed}
             row |= {name: float(values.mean()) for name, values in played[key].items()}
@@ -247,6 +251,10 @@ def _results(
             return {}
         return {"effect": paired_difference([treated[seed] for seed in seeds], [control[seed] for seed in seeds])}
 
+    def caveats_in(tier: str, alpha: float, arm: str) -> dict[str, Any]:
+        found = [caveats[policies[Cell(tier, alpha, arm, seed)], alpha, seed] for seed in scores[tier, alpha, arm]]
+        return found[0] | {"ended_early": sum(one["ended_early"] for one in found) / len(found)}
+
     cells = [
         {
             "tier": tier,
@@ -254,6 +262,7 @@ def _results(
             "arm": arm,
             "score": summarise(list(by_seed.values())),
             **effect(tier, alpha, arm),
+            **caveats_in(tier, alpha, arm),
         }
         for (tier, alpha, arm), by_seed in scores.items()
     ]

@@ -95,7 +95,11 @@ def kept_options(run: Mapping[str, Any], log: RunLog, varied: Collection[str], i
     kept = {name: free[name] for name in _FIRST if name in free}
     while True:  # One option can move another's default.
         config, inputs = preflight(
-            check_options(kept | its_own, TRAIN_OPTIONS), stored["platform"], stored["devices"], inputs
+            check_options(kept | its_own, TRAIN_OPTIONS),
+            stored["platform"],
+            stored["devices"],
+            inputs,
+            is_elsewhere=True,
         )
         now = plain(config.to_dict())
         if not (more := {name: value for name, value in free.items() if now.get(name) != value and name not in kept}):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import importlib.util
 from collections.abc import Mapping
 from pathlib import Path
@@ -24,7 +25,7 @@ from phantom_market.options.config import BOOKKEEPING
 from phantom_market.options.option import Option, check_options, documented, flag, split_options
 from phantom_market.options.world import WORLD_OPTIONS, with_markets_in_memory, world_of
 from phantom_market.results import importance
-from phantom_market.results.stats import paired_difference, summarise
+from phantom_market.results.stats import paired_difference, resampled_units, summarise
 from phantom_market.studies import wandb_sweeps
 from phantom_market.studies.benchmarking import is_learner, policy_of_tier
 from phantom_market.studies.earlier import stored_study, with_stored_options
@@ -64,14 +65,14 @@ def search(**options: Any) -> dict[str, Any]:
     """
     own, shared, space = _settled(check_options(with_markets_in_memory(options), SEARCH_OPTIONS))
     method, run_cap = own["method"] or space.method, own["run_cap"] or space.run_cap
-    study = Study(own, (*space.parameters, "eval_with"), "trial_*")
+    study = Study(own, (*space.parameters, "eval_with"), "trial_*", space.fixed)
     if own["create_sweep"]:
         sweep_id = wandb_sweeps.create_sweep(space, method, run_cap)
         study.say(f"To run agents, repeat this command with --sweep_id {sweep_id} in place of --create_sweep.")
         return {"sweep_id": sweep_id, "failed": []}
     if importlib.util.find_spec("optuna") is None:
         raise missing_extra("optuna", "search")
-    _check_first_trials(space)
+    _check_first_trials(space, study.is_elsewhere)
 
     chosen = {name: own[name] for name in ("kind", "profile", "space", "method", "run_cap", "compare_best")}
     chosen |= {"compare_seeds": own["compare_seeds"]} if own["compare_best"] else {}
@@ -145,11 +146,11 @@ def _first_trials(space: Space) -> list[dict[str, Any]]:
     return [first | tier for tier in tiers] or [first]
 
 
-def _check_first_trials(space: Space) -> None:
+def _check_first_trials(space: Space, is_elsewhere: bool) -> None:
     inputs = Inputs()
     for params in _first_trials(space):
         if is_learner(space.tier_of(params)):
-            _, inputs = preflight(space.options(params), inputs=inputs)
+            _, inputs = preflight(space.options(params), inputs=inputs, is_elsewhere=is_elsewhere)
 
 
 @dataclasses.dataclass
@@ -165,8 +166,11 @@ class _Search:
         done = len(self.trials) - self.trials.open_count
         self.study.say(f"{console.counted(self.limit, 'trial')} in {self.study.out}, of which {done} are done")
         if done < max(self.limit, len(self.trials)):
-            beat = self.agents.beat if self.agents else lambda: None
-            self.study.drive(self._next_run, self._end, self.limit, done, on_tick=beat, is_hopeless=self._is_hopeless)
+            self.study.drive(self._next_run, self._end, self.limit, done, self._stopped_by_wandb, self._is_hopeless)
+
+    def _stopped_by_wandb(self) -> list[str]:
+        stopped = self.agents.beat() if self.agents else ()
+        return [tag for tag, trial in self._open.items() if stopped and trial.user_attrs.get("wandb_run") in stopped]
 
     def _next_run(self) -> Launch | None:
         while (found := self._next_trial()) is not None:
@@ -220,8 +224,8 @@ class _Search:
         if self.agents:
             self.agents.release(trial.user_attrs.get("wandb_run"))
 
-    def _figures(self, run: int | str, params: Mapping[str, Any], split: str) -> dict[str, NDArray]:
-        """Each market's score and revenue per episode, averaged over the space's conditions."""
+    def _figures(self, run: int | str, params: Mapping[str, Any], split: str) -> dict[str, Any]:
+        """Each market's score and revenue per episode, averaged over the space's conditions, and their caveats."""
         policy: Any = self.study.files(run if isinstance(run, str) else _tag(run)).policy
         tier, fixed = self.space.tier_of(params), self.space.fixed
         if is_learner(tier):
@@ -230,11 +234,16 @@ class _Search:
             world = self.study.kept_world | world_of(fixed)
             policy, episodes = policy_of_tier(tier), fixed.get("eval_episodes", 1 if fixed.get("smoke") else 4)
         results = [score_markets(policy, split, episodes, **world | pins) for pins in self.space.conditions(params)]
-        means = {
-            name: np.mean([result[name].mean(axis=1) for result in results], axis=0) for name in ("score", "revenue")
-        }
-        return means | {
-            "revenue": means["revenue"] * fixed.get("episode_length", WORLD_OPTIONS["episode_length"].default)
+        in_all = functools.reduce(np.intersect1d, (result["indices"] for result in results))
+
+        def mean(name: str) -> NDArray:
+            return np.mean([resampled_units(one[name][np.isin(one["indices"], in_all)]) for one in results], axis=0)
+
+        return {
+            "score": mean("score"),
+            "revenue": mean("revenue") * fixed.get("episode_length", WORLD_OPTIONS["episode_length"].default),
+            "ended_early": mean("ended_early").mean(),
+            "left_out": [market for result in results for market in result["left_out"]],
         }
 
     def results(self) -> dict[str, Any]:
@@ -255,6 +264,7 @@ class _Search:
             results["best"] = best | {
                 "heldout": summarise(heldout["score"]),
                 "heldout_revenue": heldout["revenue"].mean(),
+                **{name: heldout[name] for name in ("ended_early", "left_out")},
             }
             if self.study.options["compare_best"]:
                 results["compare_best"] = self._compare(best["params"], failed)

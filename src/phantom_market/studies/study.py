@@ -11,12 +11,20 @@ from pathlib import Path
 from typing import Any
 
 from phantom_market.core import console
+from phantom_market.core.accelerators import leaving_accelerators_free
 from phantom_market.core.errors import InputError, Interrupted
 from phantom_market.core.named import CODE_OPTIONS, named_in
 from phantom_market.core.rules import switch, text
 from phantom_market.core.signals import catching_signals
 from phantom_market.core.writes import output_folder, plain, write_json
-from phantom_market.execution.executors import EXECUTOR_OPTIONS, check_executor, open_pool, threads_per_run
+from phantom_market.execution.executors import (
+    EXECUTOR_OPTIONS,
+    check_executor,
+    open_pool,
+    requested_platform,
+    resources_for,
+    threads_per_run,
+)
 from phantom_market.execution.pool import Exit, Launch, Pool
 from phantom_market.files.reading import read_json
 from phantom_market.files.records import RunLog
@@ -68,14 +76,20 @@ class Study:
     """`options` holds every one of `study_options`.
 
     varied: the options that differ between its runs. earlier_runs: a pattern for the tags that it had before.
+    shared: the options that all of its runs have, whose `platform` says what to ask Ray for.
     """
 
     options: Mapping[str, Any]
     varied: Collection[str] = ()
     earlier_runs: str | None = None
+    shared: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         check_executor(self.options)
+        if self.options["executor"] == "ray":
+            self.options = {**self.options, **resources_for(self.shared, self.options)}
+        # Another machine's memory is for its own run to judge.
+        self.is_elsewhere = bool(self.options["address"])
         self.out: Path = output_folder(self.options["out"])
         self.say = console.speaker(self.options["quiet"])
         # What its earlier runs had of the world, where that is not today's default.
@@ -88,7 +102,10 @@ class Study:
     @contextlib.contextmanager
     def locked(self, result: str, kind: str, options: Mapping[str, Any]) -> Iterator[None]:
         """Holds the folder, and keeps `options` there. Its file `result` must not be of another kind of study."""
-        with hold(self.out / "checkpoints" / ".study.lock", f"a study in {self.out}", "--out"):
+        with (
+            hold(self.out / "checkpoints" / ".study.lock", f"a study in {self.out}", "--out"),
+            leaving_accelerators_free(),
+        ):
             found = kind
             with contextlib.suppress(InputError, AttributeError):
                 found = read_json(self.out / result, "result").get("kind", "another study")
@@ -141,6 +158,7 @@ class Study:
                 options.get("platform", before.get("platform")),
                 options.get("devices", before.get("devices")),
                 self._inputs,
+                self.is_elsewhere,
             )
             self._run_bytes = max(self._run_bytes, sum(memory_needs(config, learner_of(config.algo)).values()))
             now = config.to_dict() | self._inputs.fingerprints
@@ -184,10 +202,13 @@ class Study:
         on_end: Callable[[Outcome], None],
         total: int,
         done: int = 0,
-        on_tick: Callable[[], None] = lambda: None,
+        on_tick: Callable[[], Collection[str] | None] = lambda: None,
         is_hopeless: Callable[[str, RunLog], bool] = lambda tag, run: False,
     ) -> None:
-        """Keeps the pool full until `next_run` has no more. `is_hopeless` sees each log as it grows."""
+        """Keeps the pool full until `next_run` has no more.
+
+        `is_hopeless` sees each log as it grows, and `on_tick` may return the tags of runs to stop.
+        """
         active: dict[str, _Active] = {}
         begun, done_before = time.monotonic(), done
         with (
@@ -202,9 +223,10 @@ class Study:
                 if not active:
                     return
                 time.sleep(_POLL_SECONDS)
-                on_tick()
+                unwanted = on_tick() or ()
                 for tag, run in active.items():
-                    if (log := run.news(self.files(tag))) and log["status"] == "running" and is_hopeless(tag, log):
+                    log = run.news(self.files(tag))
+                    if tag in unwanted or (log and log["status"] == "running" and is_hopeless(tag, log)):
                         run.is_pruned = True
                         pool.stop(tag)
                 for ended in pool.poll():
@@ -227,7 +249,13 @@ class Study:
         placement = {"out": str(self.out), "threads": threads_per_run(self.options)}
         # Only from this folder: with no files here, --resume would fetch another study's run of this tag from W&B.
         placement["resume"] = launch.options.get("resume") or self.files(launch.options["tag"]).exists()
-        return launch._replace(options={"quiet": True} | with_kernels(dict(launch.options)) | placement)
+        # A run that was given an accelerator fails if it finds none, rather than train on the CPU in silence.
+        defaults = {"quiet": True, "platform": requested_platform(self.options)}
+        return launch._replace(
+            options={name: value for name, value in defaults.items() if value}
+            | with_kernels(dict(launch.options))
+            | placement
+        )
 
     def _settle(self, pool: Pool, ended: Exit, run: _Active) -> Outcome | None:
         """The run's outcome, or None if it was started again."""

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from phantom_market.core import console
+from phantom_market.core.caveats import caveats_of
 from phantom_market.core.errors import InputError
 from phantom_market.core.rules import SEED, ListOf, count, switch, tag
 from phantom_market.core.writes import plain, write_json
@@ -59,7 +60,7 @@ def sweep(**options: Any) -> dict[str, Any]:
         for seed in own["seeds"]
         for name in (NAMED_MARKETS if own["specialists"] else ())
     ]
-    study = Study(own, ("n_markets", "seed", "mode"), f"{glob.escape(own['tag'])}_n*_s*" if stored else None)
+    study = Study(own, ("n_markets", "seed", "mode"), f"{glob.escape(own['tag'])}_n*_s*" if stored else None, shared)
     study.check(runs := study.continued(general + special))
     chosen = {name: own[name] for name in ("n_markets", "seeds", "specialists", "tag")} | shared
     with study.locked("summary.json", "sweep", chosen):
@@ -71,7 +72,8 @@ def sweep(**options: Any) -> dict[str, Any]:
             "kind": "sweep",
             "options": chosen,
             "finding": finding(points) if points else "No run finished.",
-            "note": f"{interval_note(points)} {oracle_caveat(parts_of(shared))}".strip(),
+            "note": f"{interval_note(points)} {oracle_caveat(parts_of(shared))}".strip()
+            + caveats_of(outcome.run["final"] for outcome in finished if outcome.run),
             "points": points,
             "specialists": _compare_specialists(study, own, shared, outcomes) if special else [],
             "failed": failures(outcomes),

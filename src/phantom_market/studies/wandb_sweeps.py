@@ -11,7 +11,7 @@ from typing import Any
 from phantom_market.core.console import warn
 from phantom_market.core.errors import InputError, RunFailed, require
 from phantom_market.studies.space import Parameter, Space
-from phantom_market.training.trackers import import_wandb, wandb_project
+from phantom_market.training.trackers import import_wandb, wandb_project, wandb_settings
 
 _HEARTBEAT_SECONDS, _PATIENCE_SECONDS = 5.0, 120.0
 
@@ -98,14 +98,19 @@ class Agents:
             time.sleep(0 if self._is_over else _HEARTBEAT_SECONDS)
         return None
 
-    def beat(self) -> None:
-        """Tells W&B which runs are still under way."""
+    def beat(self) -> set[str]:
+        """Tells W&B which runs are still under way, and returns those that it wants stopped."""
+        stopped: set[str] = set()
         if time.monotonic() - self._beaten_at < _HEARTBEAT_SECONDS:
-            return
+            return stopped
         self._beaten_at = time.monotonic()
         for run_id, agent in self._busy.items():
             with contextlib.suppress(Exception):  # A missed beat is made up for by the next.
-                self._requests._agent_heartbeat(self._api, agent, {}, {run_id: True})
+                for command in self._requests._agent_heartbeat(self._api, agent, {}, {run_id: True}):
+                    self._is_over = self._is_over or command["type"] == "exit"
+                    if command["type"] in ("stop", "exit"):
+                        stopped.add(command.get("run_id") or run_id)
+        return stopped
 
     def release(self, run_id: str) -> None:
         if run_id in self._busy:
@@ -115,13 +120,15 @@ class Agents:
         """The options and the environment that make a run report to its place in the sweep."""
         trackers = tuple(dict.fromkeys([*self._space.fixed.get("tracker", ()), "wandb"]))
         options = {"tracker": trackers, "project": self.project, "entity": self.entity}
-        return options, {"WANDB_RUN_ID": run_id, "WANDB_SWEEP_ID": self.sweep}
+        # In a sweep, W&B takes these from the environment alone, and ignores those given to `init`.
+        place = {"RUN_ID": run_id, "SWEEP_ID": self.sweep, "PROJECT": self.project, "ENTITY": self.entity}
+        return options, {f"WANDB_{name}": value for name, value in place.items() if value}
 
     def report(self, run_id: str, params: Mapping[str, Any], value: float) -> None:
         """For a baseline's trial, which has no run to report for it."""
         try:
             wandb = import_wandb()
-            settings = wandb.Settings(silent=True, console="off", sweep_id=self.sweep)
+            settings = wandb_settings(sweep_id=self.sweep)
             owners = {"project": self.project, "entity": self.entity}
             with wandb.init(id=run_id, config=dict(params), settings=settings, reinit="create_new", **owners) as run:
                 run.log({f"validation_{self._space.metric}": value})

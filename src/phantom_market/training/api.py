@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from pathlib import Path
 from typing import Any
 
 from phantom_market.core import console
@@ -11,8 +12,10 @@ from phantom_market.core.named import CODE_OPTIONS
 from phantom_market.core.signals import catching_signals
 from phantom_market.core.writes import plain
 from phantom_market.files.records import RunLog
+from phantom_market.files.runs import RunFiles
 from phantom_market.learners import TRAIN_OPTIONS
 from phantom_market.learners.resolve import resolve
+from phantom_market.options.config import Config
 from phantom_market.options.option import check_options, documented
 from phantom_market.options.world import with_kernels, with_markets_in_memory
 from phantom_market.training.inputs import Inputs
@@ -57,15 +60,23 @@ def train(**options: Any) -> RunLog:
             raise
 
 
+def _newest_step(given: dict[str, Any]) -> int:
+    """How far this host's files of a run that is to be resumed go, or -1 if it has none."""
+    if not (given.get("resume") and "tag" in given):
+        return -1
+    files = RunFiles(Path(given.get("out", Config.out)), given["tag"])
+    steps = (int(path.stem.removeprefix("step_")) for path in files.checkpoints())
+    return max(steps, default=0 if files.log.exists() else -1)
+
+
 def _claim_on_first_host(stack: contextlib.ExitStack, given: dict[str, Any]) -> Request:
     """Only the first host has the run's files, so it tells the others what it found, or what is wrong."""
-    import jax
-
-    from phantom_market.training.machine import from_first_host
+    from phantom_market.training.machine import choose_first_host, from_first_host, is_first_host
 
     found: Any = None
     inputs = Inputs()
-    if jax.process_index() == 0:
+    choose_first_host(_newest_step(given), given.get("process_id"))
+    if is_first_host():
         try:
             request = claim(stack, given)
             found = vars(request) | {"given": plain(request.given)}

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
+from jax._src import xla_bridge
 from jax.experimental import multihost_utils
 
+from phantom_market.core.accelerators import PLUGINS, gpus_of_task, has_plugin
 from phantom_market.core.compiling import prepare_jax
 from phantom_market.core.errors import InputError, RunFailed
 from phantom_market.files import pickles
@@ -21,32 +23,28 @@ if TYPE_CHECKING:
     from phantom_market.learners.context import Snapshot
 
 _JOIN_SECONDS, _HEARTBEAT_SECONDS = 300, 30
+# JAX's index of the host that has the run's files.
+_first_host = 0
 
 
 def start_jax(config: Config, platform: str | None, devices: int | None) -> tuple[str, int]:
     """Joins the other hosts, if any, and returns the platform and how many local devices to use."""
     prepare_jax(config.compile_cache, config.threads)
     before = jax.config.values["jax_platforms"]
-    if platform:
-        jax.config.update("jax_platforms", {"cpu": "cpu", "gpu": "cuda,cpu", "tpu": "tpu,cpu"}[platform])
+    if platform:  # Left to itself, JAX takes a GPU of any make.
+        jax.config.update("jax_platforms", {"cpu": "cpu", "gpu": "", "tpu": "tpu,cpu"}[platform])
     if config.coordinator:
         _join(config, config.coordinator)
     try:
         found = jax.default_backend()
-    except (RuntimeError, AssertionError):
-        if not platform:
-            raise
-        found = None
+        if platform not in (None, "cpu", found):
+            jax.devices(platform)  # It raises, with JAX's reason.
+    except (RuntimeError, AssertionError) as error:
         jax.config.update("jax_platforms", before)
-    if platform and found != platform:
-        fix = f'Install the extra with pip install ".[{"cuda" if platform == "gpu" else platform}]", or leave it out.'
+        raise _no_devices(platform, error) from error
+    if platform not in (None, found):
         raise InputError(
-            f"--platform is {platform}, but JAX "
-            + (
-                f"already runs on {found}. Set JAX_PLATFORMS before Python starts."
-                if platform == "cpu"
-                else f"finds none. {fix}"
-            )
+            f"--platform is {platform}, but JAX already runs on {found}. Set JAX_PLATFORMS before Python starts."
         )
     available = jax.local_device_count()
     if (devices or 0) > available:
@@ -61,6 +59,21 @@ def start_jax(config: Config, platform: str | None, devices: int | None) -> tupl
     return str(found), devices or available
 
 
+def _no_devices(platform: str | None, error: Exception) -> InputError:
+    if platform in PLUGINS and not has_plugin(platform):
+        return InputError(
+            f"--platform is {platform}, but JAX finds none. Install the extra with "
+            f'pip install ".[{PLUGINS[platform][1]}]", or leave it out.'
+        )
+    # A plugin that may fail quietly leaves its reason here.
+    quiet = [reason for name, reason in xla_bridge._backend_errors.items() if (name == "tpu") == (platform == "tpu")]
+    return InputError(
+        f"JAX cannot start {f'the {platform.upper()}' if platform else 'its devices'}: "
+        f"{'; '.join(dict.fromkeys([str(error) or 'it finds none', *quiet])).rstrip('.')}. "
+        "Check the driver, and that no other process holds the device, or use --platform cpu."
+    )
+
+
 def _join(config: Config, coordinator: str) -> None:
     if jax.distributed.is_initialized():
         return
@@ -72,7 +85,12 @@ def _join(config: Config, coordinator: str) -> None:
     }
     try:
         if coordinator == "auto":
-            jax.distributed.initialize(num_processes=config.num_processes, process_id=config.process_id, **timeouts)
+            jax.distributed.initialize(
+                num_processes=config.num_processes,
+                process_id=config.process_id,
+                local_device_ids=gpus_of_task(),
+                **timeouts,
+            )
             return
         # Unless told, JAX listens on every interface and asks a cloud's metadata server where it is.
         is_loopback = coordinator.startswith(("127.", "localhost:", "[::1]"))
@@ -105,13 +123,31 @@ def abandon_hosts(status: int) -> None:
         atexit.register(os._exit, status)
 
 
+def choose_first_host(newest_step: int, process_id: int | None) -> None:
+    """It is the one whose files of the run go furthest, and among equals process 0.
+
+    On TPUs, `jax.process_index()` follows the chips' wiring and not `--process_id`, so it cannot say where they are.
+    """
+    global _first_host
+    place = jax.process_index() if process_id is None else process_id
+    mine = np.array([*divmod(newest_step, 2**30), -place], np.int32)
+    claims = multihost_utils.process_allgather(mine).reshape(-1, len(mine)).tolist()
+    _first_host = claims.index(max(claims))
+
+
+def is_first_host() -> bool:
+    return jax.process_index() == _first_host
+
+
 def from_first_host(value: Any) -> Any:
     """The first host's `value`, of built-in types and NumPy arrays, on every host."""
     if jax.process_count() == 1:
         return value
     data = np.frombuffer(pickles.dumps(value), np.uint8)
-    size = int(multihost_utils.broadcast_one_to_all(np.int32(len(data))))
-    shared = multihost_utils.broadcast_one_to_all(data if jax.process_index() == 0 else np.zeros(size, np.uint8))
+    size = int(multihost_utils.broadcast_one_to_all(np.int32(len(data)), is_first_host()))
+    shared = multihost_utils.broadcast_one_to_all(
+        data if is_first_host() else np.zeros(size, np.uint8), is_first_host()
+    )
     return pickles.loads(np.asarray(shared, np.uint8).tobytes())
 
 

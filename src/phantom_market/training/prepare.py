@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from phantom_market.core.accelerators import likely_platform
 from phantom_market.core.console import warn
 from phantom_market.core.errors import InputError
 from phantom_market.core.memory import check_memory
@@ -19,7 +20,7 @@ from phantom_market.files.pickles import read_policy_file
 from phantom_market.files.records import Checkpoint, RunLog
 from phantom_market.files.runs import RunFiles, claim_new_tag
 from phantom_market.learners import learner_of
-from phantom_market.learners.footprint import memory_needs
+from phantom_market.learners.footprint import needs_by_place
 from phantom_market.learners.resolve import check_pairings, resolve
 from phantom_market.market.fields import is_wide
 from phantom_market.options.config import Config
@@ -45,8 +46,17 @@ class Request:
     inputs: Inputs = dataclasses.field(default_factory=Inputs)
 
 
-def configure(request: Request, platform: str | None = None, devices: int | None = None, hosts: int = 1) -> Config:
-    """The whole config, checked as far as is possible without JAX, for these devices or else those asked for."""
+def configure(
+    request: Request,
+    platform: str | None = None,
+    devices: int | None = None,
+    hosts: int = 1,
+    is_elsewhere: bool = False,
+) -> Config:
+    """The whole config, checked as far as is possible without JAX, for these devices or else those asked for.
+
+    If the run `is_elsewhere`, this machine's memory has no say.
+    """
     given, inherited = request.given, request.inherited
     machine = platform or given.get("platform", "cpu"), devices or given.get("devices", 1), hosts
     config = resolve(given, *machine, inherited)
@@ -69,10 +79,14 @@ def configure(request: Request, platform: str | None = None, devices: int | None
         drawn_split(config, "train")
     inputs.check_fit(config)
     check_splits(config)
-    check_memory(
-        memory_needs(config, learner_of(config.algo))
-        | {"the rows of --dataset": 2.0 * logged.nbytes if logged else 0.0}
-    )
+    if not is_elsewhere:
+        # Until JAX has started, the platform is a guess.
+        placed = dataclasses.replace(config, platform=platform or given.get("platform") or likely_platform())
+        check_memory(
+            needs_by_place(
+                placed, learner_of(config.algo), logged.nbytes if logged else 0, max(hosts, config.num_processes or 1)
+            )[0]
+        )
     check_trackers(config)
     return config
 
@@ -84,13 +98,17 @@ def _sets_wide_field(config: Config, inputs: Inputs) -> bool:
 
 
 def preflight(
-    given: Mapping[str, Any], platform: str | None = None, devices: int | None = None, inputs: Inputs | None = None
+    given: Mapping[str, Any],
+    platform: str | None = None,
+    devices: int | None = None,
+    inputs: Inputs | None = None,
+    is_elsewhere: bool = False,
 ) -> tuple[Config, Inputs]:
     """What a new run of these options would be, without touching anything. Earlier `inputs` are not read again."""
     request = Request(dict(given), inputs=inputs or Inputs())
     if "init_from" in given:
         _find_weights(request, Path(given.get("out", Config.out)))
-    return configure(request, platform, devices), request.inputs
+    return configure(request, platform, devices, is_elsewhere=is_elsewhere), request.inputs
 
 
 def claim(stack: contextlib.ExitStack, given: dict[str, Any]) -> Request:

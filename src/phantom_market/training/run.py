@@ -8,6 +8,8 @@ import jax
 import numpy as np
 
 from phantom_market.core import console
+from phantom_market.core.arrays import in_32_bits
+from phantom_market.core.caveats import caveats_of
 from phantom_market.core.console import counted
 from phantom_market.core.errors import InputError, Interrupted, RunFailed
 from phantom_market.core.memory import check_memory
@@ -20,7 +22,7 @@ from phantom_market.files.records import History, RunLog
 from phantom_market.learners import learner_of
 from phantom_market.learners.base import Plan
 from phantom_market.learners.context import Snapshot, TrainingContext
-from phantom_market.learners.footprint import memory_needs
+from phantom_market.learners.footprint import needs_by_place
 from phantom_market.learners.networks import check_network
 from phantom_market.learners.trained import PolicySpec
 from phantom_market.market.fields import oracle_caveat
@@ -28,7 +30,7 @@ from phantom_market.options.config import Config
 from phantom_market.options.option import as_command
 from phantom_market.options.world import without_kernels
 from phantom_market.populations.streams import SPLITS, TEST_MARKETS
-from phantom_market.results.stats import ONE_SEED_NOTE, with_interval
+from phantom_market.results.stats import ONE_MARKET_NOTE, ONE_SEED_NOTE, with_interval
 from phantom_market.training import machine, resume
 from phantom_market.training.meter import Meter
 from phantom_market.training.prepare import Request, configure
@@ -37,15 +39,17 @@ from phantom_market.training.stopwatch import Stopwatch
 from phantom_market.training.supervisor import Supervisor
 
 
+@in_32_bits
 def run(request: Request, platform: str, devices: int) -> RunLog:
     config, inputs = configure(request, platform, devices, jax.process_count()), request.inputs
     learner, files = learner_of(config.algo), config.files
     if limit := machine.device_memory("bytes_limit"):
-        check_memory(memory_needs(config, learner), limit * devices * jax.process_count())
+        needs = needs_by_place(config, learner, inputs.dataset.nbytes if inputs.dataset else 0, jax.process_count())[1]
+        check_memory(needs, limit * devices, f"JAX, on {counted(devices, platform.upper())},")
     check_network(PolicySpec.of(config))
     start, history = _starting_point(request, config)
     plan = learner.plan(config, start.step if start else 0)
-    is_first_host = jax.process_index() == 0
+    is_first_host = machine.is_first_host()
     quiet = config.quiet or not is_first_host
     say, stopwatch = console.speaker(quiet), Stopwatch(history["seconds"])
 
@@ -162,12 +166,13 @@ def _warn_of_unseen_markets(config: Config, plan: Plan) -> None:
 
 
 def _closing(final: dict[str, Any], config: Config) -> str:
+    over = ONE_SEED_NOTE if len(final["scores"]["heldout"]) > 1 else ONE_MARKET_NOTE
     return "\n".join(
         [
             "",
             f"Held-out score  {with_interval(final['heldout'])}   on {final['heldout_on']}",
             f"Static prices   {with_interval(final['static'])}",
-            f"Intervals are 95%. {ONE_SEED_NOTE} {oracle_caveat(config.own_parts)}".strip(),
+            f"Intervals are 95%. {over} {oracle_caveat(config.own_parts)}".strip() + caveats_of([final]),
             f"Wrote {config.files.policy} and {config.files.log}",
         ]
     )

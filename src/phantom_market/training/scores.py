@@ -16,7 +16,7 @@ from phantom_market.evaluation.splits import repeats_for, scoring_conditions
 from phantom_market.learners.trained import PolicySpec, TrainedPolicy
 from phantom_market.options.config import Config
 from phantom_market.populations.solved import MarketSet
-from phantom_market.results.stats import summarise
+from phantom_market.results.stats import resampled_units, summarise
 
 
 def compile_meanwhile(config: Config, markets: MarketSet, params: Any) -> threading.Thread:
@@ -62,7 +62,9 @@ def run_scores(
     results = {"heldout": heldout, "validation": validation, "train": train, "static": static}
     scores = {name: result["score"].mean(axis=1) for name, result in results.items()}
     return row, {
-        **{name: summarise(values) for name, values in scores.items()},
+        **{name: summarise(resampled_units(result["score"])) for name, result in results.items()},
+        "ended_early": float(heldout["ended_early"].mean()),
+        "left_out": list({one["name"]: one for markets in sets.values() for one in markets.left_out}.values()),
         "heldout_on": f"{len(sets['heldout'])} {sets['heldout'].label}",
         "scores": {name: scores[name].round(5).tolist() for name in ("heldout", "train")},
     }

@@ -42,7 +42,7 @@ class Supervisor:
     last: Snapshot | None = None
 
     def __post_init__(self) -> None:
-        self._is_writer, self._stopwatch = jax.process_index() == 0, self.recorder.stopwatch
+        self._is_writer, self._stopwatch = machine.is_first_host(), self.recorder.stopwatch
         self._compiling: threading.Thread | None = None
         self._say = console.speaker(self.config.quiet or not self._is_writer)
 

@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from phantom_market.core.console import warn
-from phantom_market.core.errors import missing_extra
+from phantom_market.core.errors import RunFailed, missing_extra
 from phantom_market.core.writes import plain
 from phantom_market.files.pickles import read_policy_file
 from phantom_market.files.records import Checkpoint
 from phantom_market.options.config import Config
 
 _MODULES = {"tensorboard": "tensorboardX", "wandb": "wandb"}
+_LOGIN_SECONDS, _FINISH_SECONDS = 10, 60
 
 
 class Tracker(Protocol):
@@ -68,8 +69,10 @@ class WeightsAndBiases:
             config=plain(config.to_dict()),
             allow_val_change=True,
             reinit="create_new",
-            settings=wandb.Settings(silent=True, console="off", init_timeout=30, login_timeout=10),
+            settings=wandb_settings(),
         )
+        if self._run.disabled and os.environ.get("WANDB_MODE", "").lower() != "disabled":
+            raise RunFailed("nobody logged in. Run `wandb login`, or set WANDB_API_KEY.")
         # W&B drops rows whose own step goes back, as ours may after a resume, so ours is a metric.
         self._run.define_metric("*", step_metric="step")
 
@@ -88,8 +91,19 @@ class WeightsAndBiases:
 def import_wandb() -> Any:
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     import wandb
+    from wandb.sdk.wandb_setup import singleton
 
+    # The prompt for a key reads the process's settings, and not those given to `init`.
+    singleton().settings.login_timeout = singleton().settings.login_timeout or _LOGIN_SECONDS
     return wandb
+
+
+def wandb_settings(**more: Any) -> Any:
+    """Quiet, and with a limit on every wait. What is not uploaded in time stays on disk, for `wandb sync`."""
+    limit = os.environ.get("WANDB_FINISH_TIMEOUT") or _FINISH_SECONDS
+    return import_wandb().Settings(
+        silent=True, console="off", init_timeout=30, finish_timeout=limit, finish_timeout_raises=True, **more
+    )
 
 
 def wandb_project(given: str | None) -> str:

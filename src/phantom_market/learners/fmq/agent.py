@@ -11,6 +11,7 @@ import numpy as np
 from flax import serialization
 from numpy.typing import ArrayLike
 
+from phantom_market.core.arrays import in_32_bits
 from phantom_market.core.errors import InputError, RunFailed
 from phantom_market.core.named import require_named_again
 from phantom_market.core.rules import count
@@ -33,6 +34,7 @@ class FMQ:
     from, whose options hold unless given.
     """
 
+    @in_32_bits
     def __init__(self, dataset: Dataset | StrPath, checkpoint: StrPath | None = None, **options: Any) -> None:
         dataset = dataset if isinstance(dataset, Dataset) else load_dataset(dataset)
         record = read_policy_file(checkpoint) if checkpoint else None
@@ -77,6 +79,7 @@ class FMQ:
         self._explore = jax.jit(functools.partial(updates.explore, config))
         self._store = jax.jit(Replay.add, donate_argnums=0)
 
+    @in_32_bits
     def train_offline(self, steps: int | None = None) -> dict[str, float]:
         """`steps` updates on the dataset, `offline_steps` unless given. Returns the last hundred's mean figures."""
         steps = count(0)("steps", self.config.offline_steps if steps is None else steps)
@@ -93,12 +96,14 @@ class FMQ:
         """Copies the actor into the anchor, which online updates stay near and never change."""
         self.state, self._is_frozen = updates.freeze_anchor(self.params, self.state), True
 
+    @in_32_bits
     def act(self, obs: ArrayLike) -> jax.Array:
         """One-step actions from fresh noise, for one observation or (rows, size). `policy` acts without exploring."""
         action, bad_actions = self._explore(self.params, jnp.atleast_2d(jnp.asarray(obs)), self._next_key())
         self.state = self.state | {"bad_actions": self.state["bad_actions"] + bad_actions}
         return action.reshape(*np.shape(obs)[:-1], -1)
 
+    @in_32_bits
     def store_and_update(
         self,
         obs: ArrayLike,

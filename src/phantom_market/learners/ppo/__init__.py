@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from phantom_market.learners.context import TrainingContext
     from phantom_market.learners.trained import PolicySpec
 
+# The shared networks learn the classic markets from this much. Other networks, and the wide markets, need more.
+_QUICK = {"steps": 1_600_000, "num_envs": 512, "batch_size": 32, "num_updates_per_batch": 1, "learning_rate": 0.007}
+
 
 class _ActorCritic(Learner):
     options: ClassVar = {
@@ -92,6 +95,13 @@ class PPO(_ActorCritic):
         "normalize_observations": False,
     }
     on_smoke: ClassVar = {"num_minibatches": 4}
+
+    def defaults_for(
+        self, platform: str = "cpu", network: Any = None, smoke: bool = False, is_wide: bool = False
+    ) -> dict[str, Any]:
+        found = super().defaults_for(platform, network, smoke, is_wide)
+        is_quick = platform == "cpu" and not is_wide and not smoke and network in (None, "shared", "attention")
+        return found | _QUICK if is_quick else found
 
     def settle(self, options: dict[str, Any], given: Mapping[str, Any], is_resumed: bool, devices: int) -> None:
         """Brax needs `batch_size` times `num_minibatches` to be a multiple of `num_envs`."""

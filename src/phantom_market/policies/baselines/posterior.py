@@ -22,6 +22,8 @@ _PLACES = np.linspace(0.1, 1.0, 28, dtype=np.float32)
 _SHARES = np.array([0.08, 0.26, 0.44, 0.62, 0.8], np.float32)
 _CVS = np.array([0.15, 0.32], np.float32)
 _PRICE_STEPS = np.exp(np.linspace(-0.7, 0.35, 22, dtype=np.float32))
+# In float32 on an accelerator too.
+_times = functools.partial(jnp.matmul, precision="highest")
 
 
 class Evidence(NamedTuple):
@@ -119,13 +121,13 @@ class Bayes(_Posterior):
         near = jax.nn.softmax(-0.5 * (jnp.asarray(_PLACES[:, None] - _PLACES) / self.product_spread) ** 2)
 
         # For each common place: each product's evidence, and then the shop's posterior (shares, cvs, places).
-        given_common = likelihood @ near.T
+        given_common = _times(likelihood, near.T)
         shop = (jnp.log(given_common) + peak).sum(axis=2) + memory.agents[:, None, None] + self.log_prior
         shop = jax.nn.softmax(shop.ravel()).reshape(shop.shape)
-        chances = (likelihood * ((shop[:, :, None] / given_common) @ near)).sum(axis=(0, 1))
+        chances = (likelihood * _times(shop[:, :, None] / given_common, near)).sum(axis=(0, 1))
 
         log_values = jnp.log(_valuations(view, _PLACES))
         centre = jnp.sum(chances * log_values, axis=-1)
         doubt = jnp.sum(chances * (log_values - centre[:, None]) ** 2, axis=-1)
-        cv = jnp.sqrt(shop.sum(axis=(0, 2)) @ _CVS**2 + doubt)
+        cv = jnp.sqrt(_times(shop.sum(axis=(0, 2)), _CVS**2) + doubt)
         return walk_to(settings, view, _best_prices(view, jnp.exp(centre), cv)), memory

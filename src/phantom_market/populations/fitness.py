@@ -1,0 +1,104 @@
+"""Markets in which a share of the oracle's objective would mean nothing, and why."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from phantom_market.core.console import amount
+from phantom_market.market import effects
+from phantom_market.market.books import adversary, close_books, expected_traffic
+from phantom_market.market.demand import at_rest
+from phantom_market.market.floor import binding_floor, mean_markup
+from phantom_market.market.oracle import has_buyers
+from phantom_market.market.params import Market
+from phantom_market.shop.settings import Settings
+
+# In steps of the oracle's earnings. Beyond it, even a policy that knows the market loses much of an episode on its way.
+_MOST_LOSS_AT_START = 10
+# Within this many of a visit's leaks, over the root of the visits, the clip on leakage turns noise into gain.
+_LEAST_KEPT = 0.6
+
+
+class Prospects(NamedTuple):
+    """Expected figures per step: at the oracle's prices, and `start_margin` at the usual starting ones."""
+
+    units: Any
+    visits: Any
+    agent_prob: Any
+    start_margin: Any
+
+
+def prospects(settings: Settings, market: Market, best: jax.Array) -> Prospects:
+    """For one market, whose oracle has the prices `best` (P,)."""
+
+    def at(prices: jax.Array) -> Prospects:
+        demand = at_rest(market, prices)
+        share = adversary(settings, demand, prices, prices)
+        traffic = expected_traffic(settings, demand, share)
+        metrics = close_books(settings, demand.market, traffic, prices, prices, share).metrics
+        margin = metrics["revenue"] + market.profit_weight * (metrics["profit"] - metrics["revenue"])
+        return Prospects(metrics["units"], traffic.visits.sum(), metrics["agent_prob"], margin)
+
+    start = effects.first_prices(market, 0.5 * (market.price_low + market.price_high))
+    found = jax.vmap(at)(jnp.stack([best, start]))
+    return Prospects(found.units[0], found.visits[0], found.agent_prob[0], found.start_margin[1])
+
+
+def nobody_buys_in(settings: Settings, markets: Market, best: Any, found: Prospects, steps: int | None = None) -> Any:
+    """Whether the oracle, whose objective is `best`, expects under one sale in `steps`.
+
+    Without `steps`, it is for an environment, whose episodes may be cut very short in a market that is not empty.
+    """
+    steps = steps or max(settings.episode_length, Settings.episode_length)
+    return ~has_buyers(settings, markets, best) | (found.units * steps < 1)
+
+
+def why_nobody_buys(market: Market) -> str:
+    leak = float(market.lambda_coi * market.info_value)
+    cause = f", or lower lambda_coi times info_value ({leak:g}), which can take the whole margin" if leak > 1 else ""
+    return (
+        "has no oracle to score by: nobody buys at a profit within its bounds, not even once an episode "
+        f"(valuation {np.max(market.valuation):g}, price_low {np.min(market.price_low):g}, unit_cost "
+        f"{np.min(market.unit_cost):g}). Raise valuation or lower price_low and unit_cost{cause}."
+    )
+
+
+def unfit_markets(settings: Settings, markets: Market, best: Any, found: Prospects) -> dict[int, str]:
+    """By index, the rest of a sentence that begins with the market's name. `best` (n,) is the oracle's objective."""
+    leak, highest = markets.lambda_coi * markets.info_value, mean_markup(markets, markets.price_high)
+    kept, floor = 1 - leak * found.agent_prob, binding_floor(settings)
+    reasons = (
+        (
+            (leak > 1) & (kept < _LEAST_KEPT * leak / np.sqrt(np.maximum(found.visits, 1))),
+            lambda i: (
+                "leaks nearly all of its margin, so that nobody buys at a profit but by chance: "
+                f"lambda_coi times info_value is {leak[i]:g}. Lower one of them."
+            ),
+        ),
+        (
+            nobody_buys_in(settings, markets, best, found, settings.episode_length),
+            lambda i: why_nobody_buys(markets.take(i)),
+        ),
+        (
+            -found.start_margin > _MOST_LOSS_AT_START * best,
+            lambda i: (
+                f"sells below cost: a step at its starting prices loses {amount(-found.start_margin[i])}, and "
+                f"one at its best earns {amount(best[i])}. Check its unit_cost."
+            ),
+        ),
+        (
+            highest < floor,
+            lambda i: (
+                f"ends every episode early: its highest prices have a markup of {highest[i]:.3g}, and "
+                f"margin_floor is {floor:g}. Use --margin_floor -1."
+            ),
+        ),
+    )
+    unfit: dict[int, str] = {}
+    for is_unfit, reason in reasons:
+        unfit |= {int(i): reason(i) for i in np.flatnonzero(is_unfit) if i not in unfit}
+    return dict(sorted(unfit.items()))
