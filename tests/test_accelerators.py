@@ -118,7 +118,7 @@ def test_a_request_that_ray_cannot_meet_is_refused(flags, options, message):
 def test_memory_is_judged_where_it_is_used(monkeypatch):
     monkeypatch.setattr("phantom_market.core.memory.host_memory", lambda: 2**30)
     large = {"num_envs": 2**18}
-    with pytest.raises(pm.InputError, match="the machine has 1.0 GiB"):
+    with pytest.raises(pm.InputError, match=r"the machine has 1\.0 GiB"):
         preflight(large)
     assert preflight(large | {"platform": "gpu"})
     assert pm.submit("train", large, dry_run=True, quiet=True)["status"] == "dry_run"

@@ -46,7 +46,7 @@ def test_the_vector_adapter_resets_in_the_same_step():
 @pytest.mark.process
 @pytest.mark.parametrize("imports", ["gymnasium", "phantom_market, gymnasium"])
 def test_the_id_is_found_whichever_is_imported_first(imports):
-    code = f"import sys, {imports}\nprint(gymnasium.envs.registration._find_spec('phantom_market:Phantom-v0').id, 'jax' in sys.modules)"
+    code = f"import sys, {imports}, phantom_market\nprint(gymnasium.spec('Phantom-v0').id, 'jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "Phantom-v0 False\n"
 
 

@@ -28,6 +28,7 @@ import os, sys
 from ray.cluster_utils import Cluster
 cluster, node = Cluster(), dict(num_cpus=1, node_ip_address="127.0.0.1", dashboard_agent_listen_port=0)
 head = dict(gcs_server_port=int(sys.argv[1]), dashboard_port=int(sys.argv[2]), temp_dir=os.path.abspath("t"))
+head["ray_client_server_port"] = int(sys.argv[3])
 cluster.add_node(**node, **head, include_dashboard=True, dashboard_host="127.0.0.1")
 cluster.add_node(**node, temp_dir=os.path.abspath("u"))  # Or each would clear the other's copy of a job.
 open("ready", "w").close()
@@ -66,19 +67,18 @@ def cluster(token):
     (home / "ray_bootstrap_config.yaml").write_text(
         "provider: {type: local}\n"
     )  # Or the head asks cloud metadata addresses.
-    programs, port, dashboard = Path(sys.executable).parent, free_port(), free_port()
+    programs, ports = Path(sys.executable).parent, [str(free_port()) for _ in range(3)]
     env = os.environ | {
         "HOME": str(home),
         "PATH": f"{programs}:{os.environ['PATH']}",
         "PHANTOM_TEST_MARK": home.name,
         "SPT_NOENV": "1",
     }
-    nodes = subprocess.Popen(
-        [sys.executable, "-c", TWO_NODES, str(port), str(dashboard)], env=env, cwd=home, stdin=subprocess.PIPE
-    )
+    nodes = subprocess.Popen([sys.executable, "-c", TWO_NODES, *ports], env=env, cwd=home, stdin=subprocess.PIPE)
     try:
         wait_for((home / "ready").exists, nodes)
-        yield {"gcs": f"127.0.0.1:{port}", "jobs": ["--address", f"http://127.0.0.1:{dashboard}"], "mark": home.name}
+        gcs, dashboard, client = (f"127.0.0.1:{port}" for port in ports)
+        yield {"gcs": gcs, "jobs": ["--address", f"http://{dashboard}"], "client": f"ray://{client}", "mark": home.name}
     finally:
         for process in marked(home.name):
             with contextlib.suppress(psutil.Error):
@@ -209,6 +209,32 @@ def test_a_submitted_search_brings_its_space_and_its_code(cluster):
     )
     assert done.returncode == 0, done.stdout
     assert strict_json("found/summary.json")["best"]["params"] == {"cut": 0.25}
+
+
+@pytest.mark.process
+def test_one_run_across_the_nodes_comes_to_its_end(cluster):
+    flags = [*cluster["jobs"], "--no_install", "--num_nodes", 2, "--sync_jax"]
+    done = phantom("submit", *flags, "--", "train", *QUICK, "--tag", "r", "--out", "here")
+    assert done.returncode == 0, done.stdout
+    assert strict_json("here/r.json")["final"]["steps"] == 20_480
+
+
+@pytest.mark.process
+def test_a_submitted_benchmark_trains_fmq_on_two_devices(cluster):
+    Path(".env").write_text("JAX_NUM_CPU_DEVICES=2\n")
+    cell = ["--tiers", "static,fmq", "--alpha_values", 0.2, "--seeds", 0, "--episodes", 1, "--out", "here"]
+    done = phantom("submit", *cluster["jobs"], "--no_install", "--", "benchmark", *TINY_FLAGS, *cell)
+    assert done.returncode == 0, done.stdout
+    assert strict_json("here/fmq_a0.2_plain_s0.json")["config"]["devices"] == 2
+    static, fmq = (row["score"] for row in strict_json("here/benchmark.json")["rows"])
+    assert fmq > static
+
+
+@pytest.mark.process
+def test_a_sweep_goes_through_rays_client(cluster):
+    done = phantom("sweep", *QUICK, "--n_markets", 3, "--seeds", 0, "--executor", "ray", "--address", cluster["client"])
+    assert done.returncode == 0, done.stderr
+    assert strict_json("runs/scaling_n3_s0.json")["status"] == "finished"
 
 
 @pytest.mark.process

@@ -176,7 +176,7 @@ def test_a_table_comes_as_csv_and_latex_and_a_plot_as_pdf():
     assert table["held-out low"].to_list() == pytest.approx([point["heldout"]["ci95"][0] for point in points], abs=5e-4)
     assert table["gain on the row above"][0] is None
     assert r"1,000 & 3 & 0.944 (0.942 to 0.947)" in pm.report(PUBLISHED, out="t.tex").read_text()
-    assert r"scaling\_n1\_s0" in pm.report(PUBLISHED, out="runs.tex", table=2).read_text()
-    with pytest.raises(pm.InputError, match="2, Runs"):
-        pm.report(PUBLISHED, out="none.csv", table=3)
+    assert r"scaling\_n1\_s0" in pm.report(PUBLISHED, out="runs.tex", table=3).read_text()
+    with pytest.raises(pm.InputError, match="3, Runs"):
+        pm.report(PUBLISHED, out="none.csv", table=9)
     assert plots.save(plots.scaling_curve({"": points}), "curve.pdf").read_bytes().startswith(b"%PDF")
