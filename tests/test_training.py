@@ -251,4 +251,5 @@ def test_sizes_that_were_not_given_are_made_to_fit(given, devices):
 
 def test_defaults_follow_the_device():
     cpu, gpu = resolve({}), resolve({"network": "mlp"}, "gpu")
-    assert (cpu.steps, gpu.steps, gpu.num_envs, gpu.hidden) == (3_000_000, 100_000_000, 4096, (256, 256, 128))
+    assert (cpu.steps, gpu.steps, gpu.num_envs, gpu.hidden) == (1_600_000, 100_000_000, 4096, (256, 256, 128))
+    assert resolve({"network": "mlp"}).steps == resolve({"population": "wide"}).steps == 3_000_000

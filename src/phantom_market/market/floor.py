@@ -12,8 +12,8 @@ _CLEARANCE = 1e-4
 
 
 def mean_markup(market: Market, prices: Array) -> Array:
-    """For markets and prices with any leading axes."""
-    return ((prices - market.unit_cost) / market.unit_cost).mean(axis=-1)
+    """For markets and prices with any leading axes. A product that costs nothing clears any floor."""
+    return ((prices - market.unit_cost) / namespace(prices, market.unit_cost).maximum(market.unit_cost, 1e-12)).mean(-1)
 
 
 def binding_floor(settings: Settings) -> float:

@@ -95,7 +95,8 @@ def _export(out: Path, sections: list[_Section], number: int) -> None:
     tables = [(title, table) for title, table in tables if title != "Left out"]
     if number > len(tables):
         listed = "; ".join(f"{index}, {title}" for index, (title, _) in enumerate(tables, start=1))
-        raise InputError(f"There is no table {number}. The page has {listed or 'none'}. Choose one with --table.")
+        fix = f"The page has {listed}. Choose one with --table." if tables else "Write the page to see why it has none."
+        raise InputError(f"There is no table {number}. {fix}")
     table = tables[number - 1][1]
     # No paper has room for a column of commands.
     end = -1 if table["last"] == "code" and out.suffix.lower() == ".tex" else None

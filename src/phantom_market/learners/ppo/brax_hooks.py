@@ -66,7 +66,7 @@ def around_epochs(
     with replaced(trainer, "_strip_weak_type", hook):
         yield
     if not started:
-        raise RunFailed('This version of Brax trains without our hook. Run: pip install "brax==0.14.*"')
+        raise RunFailed('This version of Brax trains without our hook. Run: pip install "brax>=0.14.2,<0.15"')
 
 
 @contextlib.contextmanager
