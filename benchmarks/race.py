@@ -18,6 +18,9 @@ from typing import Any
 from benchmarks.harness import Figure, in_fresh_process
 
 GOALS, MOST_SECONDS = (0.90, 0.93), 45.0
+# With our network, both sides lower the learning rate to nothing over this many steps.
+STEPS = 400_000
+RACERS = "ours", "shared", "MlpPolicy"
 BATCHES: dict[str, dict[str, Any]] = {"large": {}, "small": {"num_envs": 128, "batch_size": 32, "num_minibatches": 4}}
 
 
@@ -64,7 +67,7 @@ def _ours(clock: Clock, options: dict[str, Any]) -> None:
         if snapshot.step:
             clock.lap(TrainedPolicy(snapshot.params, PolicySpec.of(config)))
 
-    config = resolve({"steps": 400_000} | options)
+    config = resolve({"steps": STEPS} | options)
     batch, markets = LEARNERS["ppo"].round_steps(config), drawn_split(config, "train").solved(config.settings, ())
     LEARNERS["ppo"].train(TrainingContext(config, Plan(0, batch, 1, config.steps // batch), markets, None, report))
 
@@ -98,18 +101,20 @@ def figures() -> Iterator[Figure]:
         )
         return list(seconds)
 
-    best: dict[tuple[bool, str], list[float]] = {}
-    for racer, batches in itertools.product(("ours", "shared", "MlpPolicy"), BATCHES):
+    def shown(seconds: float) -> str:
+        return f"{seconds:.1f} s" if seconds < math.inf else "not in time"
+
+    best: dict[tuple[str, str], list[float]] = {}
+    for racer, batches in itertools.product(RACERS, BATCHES):
         with tempfile.TemporaryDirectory() as cache:
             for state in ("an empty", "a warm"):
                 found = timed(racer, batches, cache)
-                best[racer == "ours", state] = list(map(min, found, best.get((racer == "ours", state), found)))
+                best[racer, state] = list(map(min, found, best.get((racer, state), found)))
                 if math.isinf(found[0]):
                     break
     for (index, goal), (state, target) in itertools.product(enumerate(GOALS), (("an empty", 1), ("a warm", 3))):
-        ours, theirs = (best.get((side, state), [math.inf] * len(GOALS))[index] for side in (True, False))
-        detail = f"{theirs:.1f} s" if theirs < math.inf else f"at least; not within {MOST_SECONDS:.0f} s"
+        ours, ported, stock = (best.get((racer, state), [math.inf] * len(GOALS))[index] for racer in RACERS)
+        theirs = min(ported, stock)
+        detail = f"{ours:.1f} s; SB3 {shown(ported)} with our network, and {shown(stock)} with its own"
         name = f"time to {goal:.2f} with {state} cache, SB3 / ours"
-        yield Figure(
-            name, min(theirs, MOST_SECONDS) / ours, f"{detail}, and {ours:.1f} s", at_least=None if index else target
-        )
+        yield Figure(name, min(theirs, MOST_SECONDS) / ours, detail, at_least=None if index else target)

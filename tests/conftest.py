@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import importlib.metadata
 import os
 import shutil
 import socket
@@ -31,7 +32,8 @@ if "PHANTOM_TEST_HOME" not in os.environ:
         JAX_COMPILATION_CACHE_DIR=f"{home}/compiled",
         JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0",
         # Compiling, not running, is what takes the time here.
-        XLA_FLAGS="--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false",
+        XLA_FLAGS="--xla_backend_optimization_level=0"
+        + " --xla_cpu_use_fusion_emitters=false" * importlib.metadata.version("jaxlib").startswith("0.10."),
         XDG_CACHE_HOME=f"{home}/cache",
         PJRT_NPROC="1",
         WANDB_MODE="offline",

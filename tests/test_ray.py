@@ -17,6 +17,7 @@ from helpers import TINY_FLAGS, free_port, phantom, rows_in, start, strict_json,
 
 import phantom_market as pm
 from phantom_market.cluster.environment import read_env_file
+from phantom_market.cluster.jobs import _reason
 from phantom_market.files.pickles import read_policy_file
 
 pytestmark = pytest.mark.xdist_group("ray")
@@ -235,6 +236,18 @@ def test_a_sweep_goes_through_rays_client(cluster):
     done = phantom("sweep", *QUICK, "--n_markets", 3, "--seeds", 0, "--executor", "ray", "--address", cluster["client"])
     assert done.returncode == 0, done.stderr
     assert strict_json("runs/scaling_n3_s0.json")["status"] == "finished"
+
+
+def test_a_failed_install_gives_pips_reason():
+    rays = (  # Shortened from Ray 2.61's.
+        "runtime_env setup failed: Failed to set up runtime environment.\n"
+        "[Node 127.0.0.1] Traceback (most recent call last):\n    raise SubprocessCalledProcessError(\n"
+        "ray._private.runtime_env.utils.SubprocessCalledProcessError: Run cmd[9] failed with the following details.\n"
+        "Last 50 lines of stdout:\n    Looking in links: wheels\n"
+        "    ERROR: No matching distribution found for brax==0.14.2\n"
+    )
+    _, cause, advice = _reason(rays).splitlines()
+    assert (cause.strip(), "--no_install" in advice) == ("ERROR: No matching distribution found for brax==0.14.2", True)
 
 
 @pytest.mark.process
