@@ -105,7 +105,8 @@ def test_a_job_for_a_gpu_asks_for_one_installs_cuda_and_leaves_the_laptops_platf
     [
         ({"tpus_per_task": 3}, {}, "1, 2, 4 or 8"),
         ({"gpus_per_task": 1.5}, {}, "a whole number"),
-        ({"worker_cpus": 2.5}, {}, "a whole number"),
+        ({"tpus_per_task": 4}, {"platform": "gpu"}, "--tpus_per_task is 4"),
+        ({"gpus_per_task": 1}, {"platform": "gpu", "devices": 4}, "Ask for as many"),
         ({"gpus_per_task": 0}, {"platform": "gpu"}, "--gpus_per_task is 0"),
         ({}, {"platform": "tpu"}, "Add --tpus_per_task"),
     ],

@@ -25,17 +25,18 @@ from phantom_market.populations import solved
 
 def test_a_torn_entry_is_a_miss_and_the_oldest_go_first(monkeypatch):
     monkeypatch.setattr(compiling, "MOST_BYTES", 250)
-    cache = compiling.CompiledCode("cache")
-    for age, key in enumerate("abc"):
-        cache.put(key, key.encode() * 100)
+    cache, (a, b, c) = compiling.CompiledCode("cache"), (f"jit_f-{letter * 64}" for letter in "abc")
+    for age, key in enumerate((a, b, c), start=1):
+        cache.put(key, key[-1].encode() * 100)
         os.utime(f"cache/{key}.code", (age, age))
-    assert cache.get("a") == b"a" * 100
+    Path("cache/mine.code").write_bytes(bytes(1000))
+    assert cache.get(a) == b"a" * 100
     cache = compiling.CompiledCode("cache")
-    assert sorted(path.stem for path in Path("cache").iterdir()) == ["a", "c"]
-    Path("cache/c.code").write_bytes(Path("cache/c.code").read_bytes()[:50])
-    assert cache.get("c") is None
-    cache.put("c", b"whole")
-    assert cache.get("c") == b"whole"
+    assert sorted(path.stem for path in Path("cache").iterdir()) == [a, c, "mine"]
+    Path(f"cache/{c}.code").write_bytes(Path(f"cache/{c}.code").read_bytes()[:50])
+    assert cache.get(c) is None
+    cache.put(c, b"whole")
+    assert cache.get(c) == b"whole"
 
 
 def test_the_default_folder_is_private_and_a_run_can_do_without_it(monkeypatch, capsys):
@@ -96,6 +97,8 @@ def test_other_coefficients_and_another_seed_compile_nothing(algo):
         jax.monitoring.unregister_event_listener(listener)
     assert misses  # The cache was asked.
     assert not any(misses)
+    kept = Path(jax.config.values["jax_compilation_cache_dir"]).iterdir()
+    assert all(compiling._ENTRY.fullmatch(path.name) for path in kept)  # Or the folder would grow without bound.
 
 
 def test_slow_work_says_how_far_it_is_and_quick_work_says_nothing(monkeypatch, capsys):

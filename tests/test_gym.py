@@ -90,3 +90,19 @@ def test_a_reset_mask_resets_only_its_own():
     assert len(shops.render()) == 4
     with pytest.raises(pm.InputError, match="4 booleans"):
         shops.reset(options={"reset_mask": [0, 3]})
+
+
+def test_an_ended_shop_shows_its_last_step_until_it_is_reset_and_then_takes_the_seed(monkeypatch):
+    monkeypatch.setattr("phantom_market.envs.frames.frames", lambda _, shops, *size: shops)
+    shops, found = pm.MarketVectorEnv(4, **SHORT, autoreset_mode="disabled", render_mode="rgb_array"), []
+    with pytest.raises(gymnasium.error.ResetNeeded):
+        shops.action_masks()
+    for seed in (0, 1):
+        shops.reset(seed=seed)
+        first = shops.render()[0].prices
+        shops.step(HOLD)
+        shops.step(HOLD - 1)
+        assert shops.render()[0].clock == 2
+        np.testing.assert_allclose(shops.render()[0].prices, np.maximum(0.8 * first, 10), rtol=1e-6)
+        found.append(shops.reset(seed=7, options={"reset_mask": np.arange(4) < 3})[0][:3])
+    np.testing.assert_array_equal(*found)

@@ -12,6 +12,7 @@ from helpers import CASES, TINY
 import phantom_market as pm
 from phantom_market.evaluation.text import describe
 from phantom_market.market.books import expected_books
+from phantom_market.results.scaling import interval_note, scaling_points
 from phantom_market.results.stats import with_interval
 
 pytestmark = pytest.mark.usefixtures("small_batches")
@@ -63,6 +64,7 @@ def test_a_store_that_sells_below_cost_is_named_and_left_out(capsys):
     ("market", "reason"),
     [
         ({"unit_cost": 100, "alpha": 0, "robust_radius": 0}, "nobody buys"),
+        ({"unit_cost": 75, "alpha": 0, "robust_radius": 0}, "sells below cost"),
         ({"lambda_coi": 2}, "lambda_coi times info_value is 2"),
         ({"unit_cost": 40, "price_low": 40, "price_high": 41}, "margin_floor is 0.05"),
     ],
@@ -81,6 +83,38 @@ def test_no_leak_lets_the_ceiling_score_far_above_one():
     assert max(market["score"] for market in result["markets"]) < 1.03
 
 
+def test_no_cost_lets_the_ceiling_score_far_below_one():
+    result = ceiling([{"unit_cost": cost, "valuation": value} for cost in range(10, 60, 2) for value in (40, 50)])
+    assert len(result["markets"]) > 12
+    assert min(market["score"] for market in result["markets"]) > 0.7
+
+
+def test_rows_that_are_compared_have_the_same_markets_and_visitors():
+    markets = [{"name": "x", "lambda_coi": 1}, {"name": "y", "valuation": 90, "lambda_coi": 0.1}]
+    result = ceiling(markets, vary="info_value=1,2", against="baseline:static", out="v.csv")
+    assert result["vary"][0]["score"]["mean"] == pytest.approx(result["markets"][1]["score"])
+    assert result["vary"][0]["objective"] > result["vary"][1]["objective"]
+    assert (result["left_out"], "'x' is left out of every varied row" in result["note"]) == ([], True)
+    rows = list(csv.DictReader(Path("v.csv").read_text().splitlines()))
+    for row, cell in zip(rows, result["vary"], strict=True):
+        assert float(row["difference"]) == pytest.approx(cell["against"]["difference"]["mean"], abs=5e-4)
+
+    assert ceiling(markets, info_value=2, trace=1)["trace"]["market"] == "y"
+    with pytest.raises(pm.InputError, match="that market is left out"):
+        ceiling(markets, info_value=2, trace=0)
+
+
+def test_a_benchmarks_columns_have_the_same_markets(capsys):
+    options = {"tiers": "informed", "n_products": 2, "lambda_coi": 1.7, "seeds": 0, "episodes": 1, "quiet": True}
+    alone = pm.benchmark(**options, alpha_values=0, out="alone")["cells"][0]
+    calm, crowded = pm.benchmark(**options, alpha_values="0,0.6", out="both")["cells"]
+    assert calm["left_out"] == crowded["left_out"] != alone["left_out"]
+    assert calm["score"]["mean"] != alone["score"]["mean"]
+    capsys.readouterr()
+    pm.report("both", out="t.csv")
+    assert "is left out" in capsys.readouterr().err
+
+
 def test_episodes_that_end_early_are_reported():
     result = pm.evaluate(lambda obs: -np.ones(2, np.float32), markets="single", n_products=2, episodes=32)
     assert result["ended_early"] == 1
@@ -94,6 +128,9 @@ def test_a_run_on_few_markets_says_what_it_left_out_and_has_an_interval_over_epi
         assert final[split]["ci95"][0] < final[split]["mean"] < final[split]["ci95"][1]
     assert ([one["name"] for one in final["left_out"]], final["markets_seen"]) == (["odd"], 1)
     assert "'odd'" in capsys.readouterr().out
+    points = scaling_points([pm.load_run("runs/r.json")])
+    assert "no interval" in with_interval(points[0]["gap"], signed=True)
+    assert "over its episodes" in interval_note(points)
     assert pm.evaluate("runs/r.pkl")["score"]["ci95"] == pytest.approx(final["heldout"]["ci95"])
 
 

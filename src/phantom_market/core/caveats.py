@@ -8,8 +8,8 @@ from typing import Any
 _MOST_NAMED = 3
 
 
-def left_out_note(left_out: Sequence[Mapping[str, str]], label: str = "markets") -> str:
-    named = [f"Market {one['name']!r} of the {label} is left out. {one['reason']}" for one in left_out[:_MOST_NAMED]]
+def left_out_note(left_out: Sequence[Mapping[str, str]], of: str = "") -> str:
+    named = [f"Market {one['name']!r} is left out{of}. {one['reason']}" for one in left_out[:_MOST_NAMED]]
     return " ".join(named + [f"So are {len(left_out) - _MOST_NAMED:,} more."] * (len(left_out) > _MOST_NAMED))
 
 

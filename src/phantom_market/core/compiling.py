@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib.metadata
 import os
+import re
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -20,6 +21,8 @@ from phantom_market.core.writes import replacing
 
 OFF = "off"
 MOST_BYTES = 2**29
+# An entry under JAX's key, or a killed run's part of one. The folder may hold the user's files too.
+_ENTRY = re.compile(r".+-[0-9a-f]{64}\.code(\.\d+\.partial)?")
 _CPU_FLAGS = {
     # These two halve the time to compile, and cost PPO a tenth of its speed: see `run_long`.
     "xla_cpu_use_fusion_emitters": "false",
@@ -58,7 +61,8 @@ class CompiledCode:
 
     def _drop_oldest(self) -> None:
         with contextlib.suppress(OSError):  # Another run may be doing the same.
-            entries = sorted(((path.stat(), path) for path in self._path.glob("*.code*")), key=lambda e: -e[0].st_mtime)
+            own = [path for path in self._path.iterdir() if _ENTRY.fullmatch(path.name)]
+            entries = sorted(((path.stat(), path) for path in own), key=lambda entry: -entry[0].st_mtime)
             total = 0
             for stat, path in entries:
                 if (total := total + stat.st_size) > MOST_BYTES:

@@ -93,8 +93,8 @@ class PopulationEnv(Env):
     `reward` is what the learner gets, as a share of the oracle's objective: the `sampled`
     objective, its `expected` value, or that `shaped` by a potential for the given `discounting`.
     `info["reward_sums"]` (envs, 2) sums the sampled reward and counts the steps, whatever `reward` is.
-    With `per_product`, `info` also holds `product_reward` (envs, P) and `final_obs`, the
-    observation before any reset. With `stagger`, the first episodes are cut short (see `head_starts`).
+    With `per_product`, `info` also holds `product_reward` (envs, P), and `final_obs` and `final_prices`
+    from before any reset. With `stagger`, the first episodes are cut short (see `head_starts`).
     """
 
     def __init__(
@@ -125,6 +125,7 @@ class PopulationEnv(Env):
         info["reward_sums"] = jnp.zeros((n_envs, 2), jnp.float32)
         if self.per_product:
             info |= {"product_reward": jnp.zeros_like(episodes.potential), "final_obs": obs}
+            info["final_prices"] = episodes.shop.prices
         return State(episodes, obs, zeros, zeros, {}, info)
 
     @in_32_bits
@@ -165,7 +166,11 @@ class PopulationEnv(Env):
             "reward_sums": state.info["reward_sums"] + jnp.stack([sampled.sum(axis=-1), jnp.ones_like(ended)], axis=-1),
         }
         if self.per_product:
-            info |= {"product_reward": reward, "final_obs": self._observe(step.state)}
+            info |= {
+                "product_reward": reward,
+                "final_obs": self._observe(step.state),
+                "final_prices": step.state.prices,
+            }
         return state.replace(
             pipeline_state=following,
             obs=self._observe(following.shop),

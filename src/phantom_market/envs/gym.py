@@ -120,7 +120,7 @@ class MarketGymEnv(_Compiled, gymnasium.Env):
 
     def action_masks(self) -> NDArray:
         """bool (action_size * levels,), as sb3-contrib's MaskablePPO takes it. Continuous actions are all legal."""
-        return _masks(self._env, self._state.obs)
+        return _masks(self._env, _begun(self._state).obs)
 
     def render(self) -> Any:
         """With `render_mode="rgb_array"`, the frame that `MarketEnv.render` gives."""
@@ -184,7 +184,7 @@ class MarketVectorEnv(_Compiled, VectorEnv):
             raise InputError(f"reset_mask must be {self.num_envs} booleans, but it is {wanted!r}. Give one for each.")
         super().reset(seed=seed)
         key = self.np_random.integers(2**32, size=2, dtype=np.uint32)
-        if wanted is None or (self._state is None and np.all(wanted)):
+        if wanted is None or (np.all(wanted) and (self._state is None or seed is not None)):
             self._state = self._start(self._shard, key, self.num_envs)
             # The shops always restart at once. `_ended` are those whose fresh episode has not been shown yet.
             self._ended, self._obs = np.zeros(self.num_envs, bool), np.array(self._state.obs)
@@ -192,7 +192,7 @@ class MarketVectorEnv(_Compiled, VectorEnv):
         state, wanted = _begun(self._state), np.asarray(wanted)
         if seed is not None:
             state = state.replace(info=state.info | {"key": key})
-        self._state = self._restart(state, wanted & ~self._ended)
+        self._state = self._restart(state, wanted if seed is not None else wanted & ~self._ended)
         self._ended, self._obs = self._ended & ~wanted, np.where(wanted[:, None], self._state.obs, self._obs)
         return self._obs.copy(), {}
 
@@ -200,6 +200,7 @@ class MarketVectorEnv(_Compiled, VectorEnv):
         state, actions = _begun(self._state), np.asarray(actions, np.float32).reshape(self.num_envs, -1)
         if self.autoreset_mode == AutoresetMode.DISABLED and self._ended.any():
             raise gymnasium.error.ResetNeeded('An episode has ended. Call reset(options={"reset_mask": ...}).')
+        self._before = state.pipeline_state.shop
         self._state = state = self._step(state, actions, self._ended)
         done, truncated, info = np.asarray(state.done) > 0, np.asarray(state.info["truncation"]) > 0, {}
         self._obs = np.asarray(state.obs)
@@ -216,13 +217,18 @@ class MarketVectorEnv(_Compiled, VectorEnv):
 
     def action_masks(self) -> NDArray:
         """bool (num_envs, action_size * levels)."""
+        _begun(self._state)
         return _masks(self._env, self._obs)
 
     def render(self) -> tuple[NDArray, ...] | None:
         if self.render_mode is None:
             return None
-        shops = jax.device_get(_begun(self._state).pipeline_state.shop)
-        return tuple(self._env.render([jax.tree.map(operator.itemgetter(i), shops) for i in range(self.num_envs)]))
+        now = last = _begun(self._state).pipeline_state.shop
+        if self._ended.any():
+            last = self._before.replace(prices=self._state.info["final_prices"], clock=self._before.clock + 1)
+        shops = jax.device_get((now, last))
+        shown = [jax.tree.map(operator.itemgetter(i), shops[int(ended)]) for i, ended in enumerate(self._ended)]
+        return tuple(self._env.render(shown))
 
 
 def _autoreset_mode(given: AutoresetMode | str) -> AutoresetMode:

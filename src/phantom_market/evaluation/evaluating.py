@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from phantom_market.core.caveats import caveats_of, ended_early_note
+from phantom_market.core.caveats import caveats_of, ended_early_note, left_out_note
 from phantom_market.core.compiling import prepare_jax
 from phantom_market.core.errors import InputError, suggest
 from phantom_market.core.rules import SEED, ListOf, count, switch, text
@@ -26,6 +26,7 @@ from phantom_market.evaluation.subjects import (
     own_settings,
     take_code,
 )
+from phantom_market.evaluation.text import as_table
 from phantom_market.files.markets import markets_rule
 from phantom_market.files.upgrade import FORMAT
 from phantom_market.learners import ACTING_OPTIONS
@@ -83,7 +84,9 @@ OWN_OPTIONS = {
     ),
     "against": Option(lambda _, policy: policy, "a second policy, or several seeds of one, for the paired difference"),
     "trace": Option(count(0), "record one episode's prices in the market with this index, from 0"),
-    "out": Option(text, "also write the result to this .json, or the table of markets to a .csv or .tex"),
+    "out": Option(
+        text, "also write the result to this .json, or its table of markets, or of --vary, to a .csv or .tex"
+    ),
     "overwrite": Option(switch, "replace that file if it exists", False),
     **{name: COMMON_OPTIONS[name] for name in ("compile_cache", "threads")},
 }
@@ -121,12 +124,18 @@ def evaluate(policy: Any, **options: Any) -> dict[str, Any]:
         )
     check_code_is_used(code, subjects + rivals)
     _checked_episodes(subjects[0], own, len(chosen[0]))
+    if (own["trace"] or 0) >= len(chosen[0]):
+        raise InputError(
+            f"--trace is {own['trace']}, but the markets are numbered 0 to {len(chosen[0]) - 1}. Pick one."
+        )
 
     prepare_jax(own["compile_cache"], own["threads"])
-    n_markets = len(chosen[0].solved())
+    n_markets = len(markets := chosen[0].solved())
+    if own["trace"] is not None and own["trace"] not in markets.indices:
+        raise InputError(f"--trace is {own['trace']}, but that market is left out. Pick another.")
     episodes = _checked_episodes(subjects[0], own, n_markets)
     method, rival = (_Method(found, episodes, own["seed"]) for found in (subjects, rivals))
-    markets, results, summary = _compare(method, rival, chosen[0])
+    results, summary = _compare(method, rival, chosen[0], markets)
     document = {
         "format": FORMAT,
         "kind": "evaluation",
@@ -146,22 +155,24 @@ def evaluate(policy: Any, **options: Any) -> dict[str, Any]:
         ]
     if cells:
         document["vary"] = [
-            {"set": cell, **_compare(method, rival, found)[2]} for cell, found in zip(cells, chosen[1:], strict=True)
+            {"set": cell, **_compare(method, rival, found, solved)[1]}
+            for cell, found, solved in zip(cells, chosen[1:], _alike(chosen[1:]), strict=True)
         ]
     compared = [summary, *document.get("vary", ())]
-    document["note"] += caveats_of(compared)
+    document["note"] += caveats_of([one | {"left_out": summary["left_out"]} for one in compared])
+    if cells and (left_out := document["vary"][0]["left_out"]) != summary["left_out"]:
+        document["note"] += " " + (left_out_note(left_out, " of every varied row") or "The varied rows leave none out.")
     if early := max(one.get("against", {}).get("ended_early", 0) for one in compared):
         document["note"] += " " + ended_early_note(early, f"the episodes of {rival.name}")
     if own["trace"] is not None:
-        document["trace"] = method.trace(markets, chosen[0].settings, own["trace"])
-    means = {name: results[name].mean(axis=(0, 2)).tolist() for name in ("oracle", "score", *_FIGURES)}
+        document["trace"] = method.trace(markets, chosen[0].settings, markets.indices.tolist().index(own["trace"]))
+    figures = ("oracle", "score", *["against"] * bool(rivals), *_FIGURES)
+    means = {name: results[name].mean(axis=(0, 2)).tolist() for name in figures}
     document["markets"] = [
         {"name": markets.name(i), **{name: values[i] for name, values in means.items()}} for i in range(n_markets)
     ]
     if out and out.suffix.lower() in exports.ENDINGS:
-        shown = list(means) if out.suffix.lower() == ".csv" else ["score", "revenue", "profit"]
-        rows = [[market["name"], *(market[name] for name in shown)] for market in document["markets"]]
-        exports.export_table(out, ["market", *shown], rows)
+        exports.export_table(out, *as_table(document, is_brief=out.suffix.lower() == ".tex"))
     elif out:
         write_json(out, document)
     return plain(document)
@@ -190,8 +201,6 @@ def _checked_episodes(subject: Subject, own: Mapping[str, Any], n_markets: int) 
         raise InputError(
             f"That is {n_markets * episodes:,} episodes, but the limit is {_MOST_EPISODES:,}. Lower --episodes."
         )
-    if (own["trace"] or 0) >= n_markets:
-        raise InputError(f"--trace is {own['trace']}, but the markets are numbered 0 to {n_markets - 1}. Pick one.")
     return episodes
 
 
@@ -276,9 +285,20 @@ class _Method:
         return {"market": markets.name(index), "oracle_prices": markets.oracle.prices[index], "prices": prices}
 
 
-def _compare(method: _Method, rival: _Method, chosen: Chosen) -> tuple[MarketSet, dict[str, NDArray], dict[str, Any]]:
-    """The markets, the method's figures in them, and their summary."""
-    markets = chosen.solved()
+def _alike(chosen: list[Chosen]) -> list[MarketSet]:
+    """Each one's markets, less those that any leaves out."""
+    from phantom_market.populations.solved import scored_in_all
+
+    sets = [one.solved() for one in chosen]
+    shared = scored_in_all(markets.indices for markets in sets)
+    left_out = list({one["name"]: one for markets in sets for one in markets.left_out}.values())
+    return [markets.only(shared, left_out) for markets in sets]
+
+
+def _compare(
+    method: _Method, rival: _Method, chosen: Chosen, markets: MarketSet
+) -> tuple[dict[str, NDArray], dict[str, Any]]:
+    """The method's figures in `markets`, which are of those `chosen`, and their summary."""
     results = method.play(markets, chosen.settings)
     scores = resampled_units(results["score"])
     summary = {"score": summarise(scores), **{name: results[name].mean() for name in _FIGURES}}
@@ -291,11 +311,11 @@ def _compare(method: _Method, rival: _Method, chosen: Chosen) -> tuple[MarketSet
         )
     if rival.subjects:
         played = rival.play(markets, chosen.settings)
-        theirs = resampled_units(played["score"])
+        results["against"], theirs = played["score"], resampled_units(played["score"])
         summary["against"] = {
             "policy": rival.name,
             "score": summarise(theirs),
             "difference": paired_difference(scores, theirs),
             "ended_early": played["ended_early"].mean(),
         }
-    return markets, results, summary
+    return results, summary

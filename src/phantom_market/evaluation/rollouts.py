@@ -167,7 +167,7 @@ def play(
         def chunk(rows: NDArray) -> Any:
             index, episode = (part.astype(np.int32) for part in np.divmod(rows, episodes))
             market, oracle = jax.tree.map(lambda column: column[index], (markets.markets, markets.oracle))
-            return compute(np.int32(seed), market, oracle, index, episode)
+            return compute(np.int32(seed), market, oracle, markets.indices[index].astype(np.int32), episode)
 
         results = in_chunks(chunk, n, _batch_size(settings, markets.markets.n_products, n), "Playing episodes")
         return jax.tree.map(lambda values: values.reshape(len(markets), episodes).astype(float), results)
@@ -208,7 +208,7 @@ def _batch_size(settings: Settings, n_products: int, episodes: int) -> int:
 def trace(settings: Settings, policy: Policy, markets: MarketSet, index: int = 0, seed: int = 0) -> NDArray:
     """(steps + 1, P): the prices of the first episode that `play` scores in one market."""
     market, oracle = jax.tree.map(lambda column: jnp.asarray(column[index]), (markets.markets, markets.oracle))
-    start_key, steps_key = episode_keys(seed, index, 0)
+    start_key, steps_key = episode_keys(seed, int(markets.indices[index]), 0)
 
     def one_step(now: EpisodeState, clock: jax.Array) -> tuple[EpisodeState, tuple[jax.Array, jax.Array]]:
         after, _, _ = proceed(settings, policy, now, jax.random.fold_in(steps_key, clock))

@@ -44,3 +44,21 @@ def describe(document: dict[str, Any], most_markets: int = 20) -> str:
         parts.append(console.table(["worst markets" if is_cut else "market", *header], rows))
     listing = " --per_market lists every market." if len(markets) > most_markets else ""
     return "\n\n".join([*parts, f"Intervals are 95%. {document['note']}{listing}"])
+
+
+def as_table(document: dict[str, Any], is_brief: bool) -> tuple[list[str], list[list[Any]]]:
+    """A header and rows, to export: one for each varied cell, or else for each market."""
+    first = document["markets"][0]
+    names = [name for name in ("score", "against", "revenue", "profit") if name in first]
+    names += [name for name in first if name not in ("name", *names)] * (not is_brief)
+    if "vary" not in document:
+        return ["market", *names], [[row[name] for name in ("name", *names)] for row in document["markets"]]
+
+    def shown(cell: dict[str, Any]) -> dict[str, Any]:
+        row = {name: str(value) for name, value in cell["set"].items()} | {"score": with_interval(cell["score"])}
+        if rival := cell.get("against"):
+            row |= {"against": with_interval(rival["score"]), "difference": with_interval(rival["difference"], True)}
+        return row | {name: float(cell[name]) for name in names if name in cell and name not in row}
+
+    rows = [shown(cell) for cell in document["vary"]]
+    return list(rows[0]), [list(row.values()) for row in rows]

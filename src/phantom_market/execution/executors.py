@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import importlib.util
+import math
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from phantom_market.core.accelerators import likely_platform
@@ -20,13 +21,10 @@ _PROCESS_BYTES = 1.5 * 2**30  # JAX, Brax and the compiler, before any array.
 _GROUP = "executor"
 
 
-def _resource(number: Number) -> Callable[[str, Any], float]:
-    def rule(name: str, raw: Any) -> float:
-        if 0 < (amount := float(number(name, raw))) < 0.0001 or (amount > 1 and amount % 1):
-            raise InputError(f"{name} is {raw}, but Ray takes a share from 0.0001 to 1, or a whole number. Round it.")
-        return amount
-
-    return rule
+def _gpus(name: str, raw: Any) -> float:
+    if 0 < (amount := float(Number(0, 64)(name, raw))) < 0.0001 or (amount > 1 and amount % 1):
+        raise InputError(f"{name} is {raw}, but Ray takes a share from 0.0001 to 1, or a whole number. Round it.")
+    return amount
 
 
 def _tpu_chips(name: str, raw: Any) -> int:
@@ -41,10 +39,8 @@ EXECUTOR_OPTIONS = {
     "threads": Option(count(1, 1024), "threads for each run (default: 1 on a CPU, or --worker_cpus)", None, _GROUP),
     "retries": Option(count(0, 100), "times that a run whose process died is started again", 2, _GROUP),
     "address": Option(text, "a Ray cluster's host:port, or auto (default: a private Ray on loopback)", None, _GROUP),
-    "worker_cpus": Option(
-        _resource(Number(0, 4096, above=True)), "CPUs that each run asks Ray for (default: 1)", None, _GROUP
-    ),
-    "gpus_per_task": Option(_resource(Number(0, 64)), "GPUs that each run asks Ray for", None, _GROUP),
+    "worker_cpus": Option(Number(0.0001, 4096), "CPUs that each run asks Ray for (default: 1)", None, _GROUP),
+    "gpus_per_task": Option(_gpus, "GPUs that each run asks Ray for", None, _GROUP),
     "tpus_per_task": Option(_tpu_chips, "TPU chips that each run asks Ray for", None, _GROUP),
 }
 _RAY_ONLY = ("address", "worker_cpus", "gpus_per_task", "tpus_per_task")
@@ -66,6 +62,10 @@ def resources_for(run: Mapping[str, Any], options: Mapping[str, Any]) -> dict[st
         raise InputError("--platform is tpu, but Ray must be told how many chips. Add --tpus_per_task, such as 4.")
     if options.get(name) == 0:
         raise InputError(f"--platform is {platform}, but {flag(name)} is 0. Leave one out.")
+    if options.get(other := "tpus_per_task" if platform == "gpu" else "gpus_per_task"):
+        raise InputError(f"--platform is {platform}, but {flag(other)} is {options[other]:g}. Leave one out.")
+    if run.get("devices", 1) > math.ceil(options.get(name) or run.get("devices", 1)):
+        raise InputError(f"--devices is {run['devices']}, but {flag(name)} is {options[name]:g}. Ask for as many.")
     return {name: options.get(name) or EXECUTOR_OPTIONS[name].rule("--devices", run.get("devices", 1))}
 
 

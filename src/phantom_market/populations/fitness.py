@@ -10,26 +10,27 @@ import numpy as np
 
 from phantom_market.core.console import amount
 from phantom_market.market import effects
-from phantom_market.market.books import adversary, close_books, expected_traffic
+from phantom_market.market.books import adversary, close_books, expected_traffic, unit_margin
 from phantom_market.market.demand import at_rest
 from phantom_market.market.floor import binding_floor, mean_markup
 from phantom_market.market.oracle import has_buyers
 from phantom_market.market.params import Market
 from phantom_market.shop.settings import Settings
 
-# In steps of the oracle's earnings. Beyond it, even a policy that knows the market loses much of an episode on its way.
-_MOST_LOSS_AT_START = 10
+# Of the oracle's earnings in an episode. Beyond it, the score of even a policy that knows the market is mostly luck.
+_MOST_LOSS_AT_START = 0.1
+_STARTS = (np.arange(12, dtype=np.float32) + 0.5) / 12
 # Within this many of a visit's leaks, over the root of the visits, the clip on leakage turns noise into gain.
 _LEAST_KEPT = 0.6
 
 
 class Prospects(NamedTuple):
-    """Expected figures per step: at the oracle's prices, and `start_margin` at the usual starting ones."""
+    """Expected figures per step at the oracle's prices; and what an episode loses until its prices are above cost."""
 
     units: Any
     visits: Any
     agent_prob: Any
-    start_margin: Any
+    start_loss: Any
 
 
 def prospects(settings: Settings, market: Market, best: jax.Array) -> Prospects:
@@ -40,12 +41,16 @@ def prospects(settings: Settings, market: Market, best: jax.Array) -> Prospects:
         share = adversary(settings, demand, prices, prices)
         traffic = expected_traffic(settings, demand, share)
         metrics = close_books(settings, demand.market, traffic, prices, prices, share).metrics
-        margin = metrics["revenue"] + market.profit_weight * (metrics["profit"] - metrics["revenue"])
-        return Prospects(metrics["units"], traffic.visits.sum(), metrics["agent_prob"], margin)
+        losses = jnp.maximum(-unit_margin(market, prices), 0.0) * traffic.units
+        steps = jnp.log(jnp.maximum(market.unit_cost / prices, 1.0)) / np.log(Settings.action_scale_high)
+        # The loss shrinks as a price rises, so it counts for half of the steps.
+        lost = jnp.sum(losses * jnp.maximum(steps / 2, 1.0))
+        return Prospects(metrics["units"], traffic.visits.sum(), metrics["agent_prob"], lost)
 
-    start = effects.first_prices(market, 0.5 * (market.price_low + market.price_high))
-    found = jax.vmap(at)(jnp.stack([best, start]))
-    return Prospects(found.units[0], found.visits[0], found.agent_prob[0], found.start_margin[1])
+    drawn = market.price_low + _STARTS[:, None] * (market.price_high - market.price_low)
+    starts = jax.vmap(lambda prices: effects.first_prices(market, prices))(drawn)
+    found = jax.vmap(at)(jnp.concatenate([best[None], starts]))
+    return Prospects(found.units[0], found.visits[0], found.agent_prob[0], found.start_loss[1:].mean())
 
 
 def nobody_buys_in(settings: Settings, markets: Market, best: Any, found: Prospects, steps: int | None = None) -> Any:
@@ -84,10 +89,11 @@ def unfit_markets(settings: Settings, markets: Market, best: Any, found: Prospec
             lambda i: why_nobody_buys(markets.take(i)),
         ),
         (
-            -found.start_margin > _MOST_LOSS_AT_START * best,
+            found.start_loss > _MOST_LOSS_AT_START * settings.episode_length * best,
             lambda i: (
-                f"sells below cost: a step at its starting prices loses {amount(-found.start_margin[i])}, and "
-                f"one at its best earns {amount(best[i])}. Check its unit_cost."
+                f"sells below cost: an episode loses about {amount(found.start_loss[i])} at its starting prices, and "
+                f"earns {amount(settings.episode_length * best[i])} at its best. Check its unit_cost, or raise "
+                "price_low to it."
             ),
         ),
         (

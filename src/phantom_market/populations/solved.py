@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -64,6 +64,23 @@ class MarketSet:
             markets, oracle, self.label, self.names and self.names[:n], {}, self.indices[:n], self.left_out
         )
 
+    def only(self, indices: NDArray, left_out: Sequence[dict[str, str]]) -> MarketSet:
+        """Those of it that have these `indices`. `left_out` says why not the others."""
+        rows = np.flatnonzero(np.isin(self.indices, indices))
+        if len(rows) == len(self):
+            return dataclasses.replace(self, left_out=left_out)
+        markets, oracle = jax.tree.map(lambda column: column[rows], (self.markets, self.oracle))
+        return MarketSet(
+            markets, oracle, self.label, list(map(self.name, rows.tolist())), {}, self.indices[rows], left_out
+        )
+
+
+def scored_in_all(indices: Iterable[NDArray]) -> NDArray:
+    """Scores under several conditions compare only on the markets that none of them leaves out."""
+    if not len(shared := functools.reduce(np.intersect1d, indices)):
+        raise InputError("No market can be scored at every one of these values. Try fewer, or evaluate each apart.")
+    return shared
+
 
 def solve(settings: Settings, markets: Market, label: str, names: Sequence[str] | None = None) -> MarketSet:
     """All of `markets` with their oracles, for an environment. Refuses a market in which nobody buys."""
@@ -89,10 +106,8 @@ def solve_to_score(
         others = " No other of them can be scored either." * (len(solved) > 1)
         raise InputError(f"Market {solved.name(worst)!r} of the {label} {unfit[worst]}{others}")
     left_out = [{"name": solved.name(index), "reason": f"It {reason}"} for index, reason in unfit.items()]
-    _warn_once(left_out_note(left_out, label))
-    kept = np.setdiff1d(np.arange(len(solved)), list(unfit))
-    markets, oracle = jax.tree.map(lambda column: column[kept], (solved.markets, solved.oracle))
-    return MarketSet(markets, oracle, label, [solved.name(index) for index in kept], {}, kept, left_out)
+    _warn_once(left_out_note(left_out))
+    return solved.only(np.setdiff1d(solved.indices, list(unfit)), left_out)
 
 
 # A study meets the same markets in every cell.

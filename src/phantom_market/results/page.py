@@ -84,6 +84,11 @@ def report(folder: StrPath = "runs", **options: Any) -> Path:
         for name, reason in found.left_out.items():
             if name.endswith(".json"):
                 warn(f"{name} is left out: {reason}")
+        documents = found.documents.values()
+        results = [*documents, *(run["final"] for run in found.runs.values() if run["final"])]
+        results += [cell for document in documents for key in ("cells", "vary") for cell in document.get(key, ())]
+        if caveats := caveats_of(results):
+            warn(caveats.strip())
         return out
     lead = next((section.finding for section in sections if section.finding), "No run here has finished.")
     write_page(out, "page.html.j2", name=found.path.resolve().name, lead=lead, sections=sections)

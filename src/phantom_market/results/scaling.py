@@ -9,7 +9,14 @@ from typing import Any
 
 from phantom_market.options.config import BOOKKEEPING
 from phantom_market.options.world import KERNELS
-from phantom_market.results.stats import ONE_SEED_NOTE, generalisation_gap, paired_difference, summarise, with_interval
+from phantom_market.results.stats import (
+    ONE_MARKET_NOTE,
+    ONE_SEED_NOTE,
+    generalisation_gap,
+    paired_difference,
+    summarise,
+    with_interval,
+)
 
 Run = Mapping[str, Any]
 # A gain in score smaller than this is not worth ten times the markets.
@@ -73,6 +80,7 @@ def scaling_points(runs: Sequence[Run]) -> list[dict[str, Any]]:
             "n_markets": n_markets,
             "seeds": seeds,
             "tags": [by_size[n_markets][seed]["config"]["tag"] for seed in seeds],
+            "heldout_markets": len(heldout[0]),
             "heldout": summary(n_markets, "heldout"),
             "train": summary(n_markets, "train"),
             "gap": generalisation_gap(train, heldout),
@@ -106,6 +114,8 @@ def finding(points: Sequence[dict[str, Any]]) -> str:
 
 def interval_note(points: Sequence[dict[str, Any]]) -> str:
     is_thin = any(len(point["seeds"]) == 1 for point in points)
+    if is_thin and all(point.get("heldout_markets") == 1 for point in points):
+        return f"Intervals are 95%. {ONE_MARKET_NOTE}"
     return "Intervals are 95%. " + (ONE_SEED_NOTE if is_thin else "They are over seeds and markets.")
 
 

@@ -61,7 +61,9 @@ def paired_difference(first: ArrayLike, second: ArrayLike, seed: int = 0) -> Sum
 def generalisation_gap(train: ArrayLike, heldout: ArrayLike, seed: int = 0) -> dict[str, Any]:
     """Training score less held-out score. Each seed has training markets of its own."""
     own, unseen = _as_matrix(train), _as_matrix(heldout)
-    if len(own) == 1:
+    if own.size == unseen.size == 1:
+        ends = [math.nan, math.nan]
+    elif len(own) == 1:
         rng = np.random.default_rng(seed)
         ends = np.percentile(_resampled_means(own[0], rng) - _resampled_means(unseen[0], rng), [2.5, 97.5]).tolist()
     else:

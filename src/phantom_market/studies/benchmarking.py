@@ -10,6 +10,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, cast
 
+import numpy as np
+
 from phantom_market.core import console
 from phantom_market.core.caveats import caveats_of
 from phantom_market.core.errors import InputError
@@ -221,10 +223,13 @@ def _surge_logs(study: Study, run: Mapping[str, Any]) -> str:
 def _results(
     study: Study, own: Mapping[str, Any], shared: Mapping[str, Any], policies: Mapping[Cell, Any]
 ) -> dict[str, Any]:
+    from phantom_market.populations.solved import scored_in_all
+
     world = study.kept_world | world_of(shared) | {"robust_points": own["robust_points"]}
     played: dict[tuple[Any, float, int], dict[str, Any]] = {}
     scores: defaultdict[tuple[str, float, str], dict[int, Any]] = defaultdict(dict)
-    caveats: dict[tuple[Any, float, int], dict[str, Any]] = {}
+    indices: dict[tuple[Any, float, int], Any] = {}
+    left_out: dict[str, Any] = {}
     rows: dict[str, list[dict[str, Any]]] = {"rows": [], "all_alphas": []}
     study.say(f"Scoring {console.counted(len(policies), 'cell')} on the held-out markets")
     with console.progress_bar(len(policies), "scoring", own["quiet"]) as show:
@@ -236,13 +241,21 @@ def _results(
                     fitting |= code_in(_run_of(cell, own, shared))
                 pins = {"alpha": cell.alpha, "robust_radius": 0.0}
                 results = score_markets(policy, "heldout", own["episodes"], cell.seed, **fitting | pins)
-                played[key] = {name: results[name].mean(axis=1) for name in _FIGURES}
-                caveats[key] = {"ended_early": results["ended_early"].mean(), "left_out": results["left_out"]}
-            scores[cell.tier, cell.alpha, cell.arm][cell.seed] = played[key]["score"]
-            row = {"tier": cell.tier, "alpha": cell.alpha, "robust": cell.arm == "robust", "seed": cell.seed}
-            row |= {name: float(values.mean()) for name, values in played[key].items()}
-            rows["all_alphas" if cell.arm == "all_alphas" else "rows"].append(row)
+                played[key] = {name: results[name].mean(axis=1) for name in (*_FIGURES, "ended_early")}
+                indices[key] = results["indices"]
+                left_out |= {market["name"]: market for market in results["left_out"]}
             show(done + 1, "scoring")
+
+    in_all: Any = scored_in_all(indices.values()) if indices else []
+    early: defaultdict[tuple[str, float, str], list[float]] = defaultdict(list)
+    for cell, policy in policies.items():
+        key = policy, cell.alpha, cell.seed
+        figures = {name: values[np.isin(indices[key], in_all)] for name, values in played[key].items()}
+        early[cell.tier, cell.alpha, cell.arm].append(figures.pop("ended_early").mean())
+        scores[cell.tier, cell.alpha, cell.arm][cell.seed] = figures["score"]
+        row = {"tier": cell.tier, "alpha": cell.alpha, "robust": cell.arm == "robust", "seed": cell.seed}
+        row |= {name: float(values.mean()) for name, values in figures.items()}
+        rows["all_alphas" if cell.arm == "all_alphas" else "rows"].append(row)
 
     def effect(tier: str, alpha: float, arm: str) -> dict[str, Any]:
         treated, control = scores[tier, alpha, arm], scores.get((tier, alpha, "plain"), {})
@@ -251,10 +264,6 @@ def _results(
             return {}
         return {"effect": paired_difference([treated[seed] for seed in seeds], [control[seed] for seed in seeds])}
 
-    def caveats_in(tier: str, alpha: float, arm: str) -> dict[str, Any]:
-        found = [caveats[policies[Cell(tier, alpha, arm, seed)], alpha, seed] for seed in scores[tier, alpha, arm]]
-        return found[0] | {"ended_early": sum(one["ended_early"] for one in found) / len(found)}
-
     cells = [
         {
             "tier": tier,
@@ -262,7 +271,8 @@ def _results(
             "arm": arm,
             "score": summarise(list(by_seed.values())),
             **effect(tier, alpha, arm),
-            **caveats_in(tier, alpha, arm),
+            "ended_early": np.mean(early[tier, alpha, arm]),
+            "left_out": list(left_out.values()),
         }
         for (tier, alpha, arm), by_seed in scores.items()
     ]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import importlib.util
 from collections.abc import Mapping
 from pathlib import Path
@@ -226,6 +225,8 @@ class _Search:
 
     def _figures(self, run: int | str, params: Mapping[str, Any], split: str) -> dict[str, Any]:
         """Each market's score and revenue per episode, averaged over the space's conditions, and their caveats."""
+        from phantom_market.populations.solved import scored_in_all
+
         policy: Any = self.study.files(run if isinstance(run, str) else _tag(run)).policy
         tier, fixed = self.space.tier_of(params), self.space.fixed
         if is_learner(tier):
@@ -234,7 +235,7 @@ class _Search:
             world = self.study.kept_world | world_of(fixed)
             policy, episodes = policy_of_tier(tier), fixed.get("eval_episodes", 1 if fixed.get("smoke") else 4)
         results = [score_markets(policy, split, episodes, **world | pins) for pins in self.space.conditions(params)]
-        in_all = functools.reduce(np.intersect1d, (result["indices"] for result in results))
+        in_all = scored_in_all(result["indices"] for result in results)
 
         def mean(name: str) -> NDArray:
             return np.mean([resampled_units(one[name][np.isin(one["indices"], in_all)]) for one in results], axis=0)
