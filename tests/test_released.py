@@ -18,8 +18,8 @@ RELEASED = FIXTURES / "format1"
 EXPECTED = json.loads((RELEASED / "expected.json").read_text())
 
 
-def test_the_published_policy_scores_the_same_in_each_held_out_market():
-    markets = pm.evaluate(ROOT / "runs/published/scaling_n100_s0.pkl")["markets"]
+def test_a_released_policy_scores_the_same_in_each_held_out_market():
+    markets = pm.evaluate(RELEASED / "published.pkl")["markets"]
     errors = np.abs([market["score"] for market in markets] - np.array(EXPECTED["published_scores"]))
     # Another processor rounds differently, which now and then turns one visitor's choice.
     assert np.mean(errors < 1e-4) > 0.9

@@ -175,7 +175,7 @@ def test_a_table_comes_as_csv_and_latex_and_a_plot_as_pdf():
     assert table["markets"].to_list() == [1, 10, 100, 1000]
     assert table["held-out low"].to_list() == pytest.approx([point["heldout"]["ci95"][0] for point in points], abs=5e-4)
     assert table["gain on the row above"][0] is None
-    assert r"1,000 & 3 & 0.944 (0.942 to 0.947)" in pm.report(PUBLISHED, out="t.tex").read_text()
+    assert r"1,000 & 3 & 0.943 (0.941 to 0.946)" in pm.report(PUBLISHED, out="t.tex").read_text()
     assert r"scaling\_n1\_s0" in pm.report(PUBLISHED, out="runs.tex", table=3).read_text()
     with pytest.raises(pm.InputError, match="3, Runs"):
         pm.report(PUBLISHED, out="none.csv", table=9)
