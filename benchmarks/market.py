@@ -15,13 +15,14 @@ from benchmarks.harness import Figure, best_times, in_fresh_process
 from benchmarks.stepping import ENVS, STEPS, stepper
 from phantom_market import MarketEnv, make_market, sample_markets
 from phantom_market.envs.batched import PopulationEnv, make_shard
-from phantom_market.populations.solved import MarketSet, solve
+from phantom_market.populations.solved import MarketSet, _lately_solved, solve
 from phantom_market.shop.settings import Settings
 
 FIRST_RELEASE = "f3b1c80"
 
 
 def population(n: int) -> MarketSet:
+    _lately_solved.clear()  # Or a repeat would time the lookup.
     return solve(Settings(), sample_markets(n), "training markets")
 
 

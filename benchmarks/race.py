@@ -18,7 +18,7 @@ from typing import Any
 from benchmarks.harness import Figure, in_fresh_process
 
 GOALS, MOST_SECONDS = (0.90, 0.93), 45.0
-# With our network, both sides lower the learning rate to nothing over this many steps.
+# Our side lowers its learning rate to nothing over this many steps.
 STEPS = 400_000
 RACERS = "ours", "shared", "MlpPolicy"
 BATCHES: dict[str, dict[str, Any]] = {"large": {}, "small": {"num_envs": 128, "batch_size": 32, "num_minibatches": 4}}

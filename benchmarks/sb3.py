@@ -13,7 +13,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from torch import nn
 
-from benchmarks.race import STEPS, Clock
+from benchmarks.race import Clock
 from phantom_market import MarketVectorEnv, sample_markets
 from phantom_market.learners.resolve import resolve
 from phantom_market.policies.base import FunctionPolicy
@@ -88,6 +88,7 @@ class SharedPolicy(ActorCriticPolicy):
 
 
 def race(clock: Clock, network: str, options: dict[str, Any]) -> None:
+    torch.set_num_threads(1)  # Quicker than two, which contend with the environment's.
     config = resolve(options)
     shops = MarketVectorEnv(config.num_envs, sample_markets(100), config.reward, config.discounting, stagger=True)
     env = VecNormalize(Batched(shops), norm_reward=False, epsilon=config.normalize_observations_std_eps)
@@ -112,8 +113,6 @@ def race(clock: Clock, network: str, options: dict[str, Any]) -> None:
 
     shape = jax.ShapeDtypeStruct((config.n_products,), jnp.float32)
     acting = FunctionPolicy(lambda obs: jax.pure_callback(predict, shape, obs, vmap_method="expand_dims"))
-    if network == "shared":
-        model.lr_schedule = lambda _: config.learning_rate * max(1 - model.num_timesteps / STEPS, 0)
-    while network != "shared" or model.num_timesteps < STEPS:
+    while True:  # Until the clock stops it. A falling learning rate gets SB3 there no sooner.
         model.learn(config.num_envs * config.unroll_length, reset_num_timesteps=not model.num_timesteps)
         clock.lap(acting)

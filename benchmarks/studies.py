@@ -29,7 +29,9 @@ def figures() -> Iterator[Figure]:
     (few, many), peak = in_fresh_process(
         "import phantom_market\nfrom benchmarks.harness import best_times\n"
         f"policy = {str(PUBLISHED / 'scaling_n100_s0.pkl')!r}\n"
-        "def run(n): return lambda: phantom_market.evaluate(policy, n_markets=n, episodes=1)\n"
+        "from phantom_market.populations.solved import _lately_solved\n"
+        "def evaluate(n): _lately_solved.clear(); phantom_market.evaluate(policy, n_markets=n, episodes=1)\n"
+        "def run(n): return lambda: evaluate(n)\n"
         "result = best_times(run(1000), run(10_000), repeats=1)"
     )
     yield Figure("evaluating 10,000 markets / 1,000", many / few, f"{many:.1f} s and {few:.1f} s", at_most=12)

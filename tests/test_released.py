@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import FIXTURES, ROOT, contents
+from helpers import FIXTURES, contents
 
 import phantom_market as pm
 from phantom_market.files.markets import read_markets
