@@ -2,14 +2,17 @@
 
 Each racer is a process, whose clock runs from its start and stops for evaluations. Both sides get our compiler
 settings and a cache, and run with large and with small batches; SB3 also with its own network and a port of ours.
+A set-up's time is its median over `SEEDS`, and each side is judged by its best set-up.
 """
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import itertools
 import math
+import statistics
 import tempfile
 import time
 from collections.abc import Iterator
@@ -17,7 +20,7 @@ from typing import Any
 
 from benchmarks.harness import Figure, in_fresh_process
 
-GOALS, MOST_SECONDS = (0.90, 0.93), 45.0
+GOALS, MOST_SECONDS, SEEDS = (0.90, 0.93), 45.0, (0, 1, 2)
 # Our side lowers its learning rate to nothing over this many steps.
 STEPS = 400_000
 RACERS = "ours", "shared", "MlpPolicy"
@@ -72,7 +75,7 @@ def _ours(clock: Clock, options: dict[str, Any]) -> None:
     LEARNERS["ppo"].train(TrainingContext(config, Plan(0, batch, 1, config.steps // batch), markets, None, report))
 
 
-def run(racer: str, batches: str, cache: str, started: float) -> tuple[list[float], float]:
+def run(racer: str, batches: str, seed: int, cache: str, started: float) -> tuple[list[float], float]:
     """In a process of its own: the seconds to each goal, and the best score."""
     import gc
 
@@ -80,41 +83,41 @@ def run(racer: str, batches: str, cache: str, started: float) -> tuple[list[floa
 
     gc.set_threshold(200_000)  # As the command line does.
     prepare_jax(cache)
-    clock = Clock(started)
+    clock, options = Clock(started), BATCHES[batches] | {"seed": seed}
     with contextlib.suppress(_Finished):
         if racer == "ours":
-            _ours(clock, BATCHES[batches])
+            _ours(clock, options)
         else:
             from benchmarks import sb3
 
-            sb3.race(clock, racer, BATCHES[batches])
+            sb3.race(clock, racer, options)
     return clock.seconds, clock.best
 
 
+def _timed(racer: str, batches: str, seed: int, cache: str) -> list[float]:
+    code = f"from benchmarks import race\nresult = race.run({racer!r}, {batches!r}, {seed}, {cache!r}, {time.time()})"
+    seconds, best = in_fresh_process(code)[0]
+    times = " and ".join(map(_shown, seconds))
+    print(f"  {racer}, {batches} batches, seed {seed}: {times}; best score {best:.3f}", flush=True)
+    return list(seconds)
+
+
+def _shown(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < math.inf else "not in time"
+
+
 def figures() -> Iterator[Figure]:
-    def timed(racer: str, batches: str, cache: str) -> list[float]:
-        code = f"from benchmarks import race\nresult = race.run({racer!r}, {batches!r}, {cache!r}, {time.time()})"
-        seconds, best = in_fresh_process(code)[0]
-        print(
-            f"  {racer}, {batches} batches: {seconds[0]:.1f} s and {seconds[1]:.1f} s; best score {best:.3f}",
-            flush=True,
-        )
-        return list(seconds)
-
-    def shown(seconds: float) -> str:
-        return f"{seconds:.1f} s" if seconds < math.inf else "not in time"
-
-    best: dict[tuple[str, str], list[float]] = {}
-    for racer, batches in itertools.product(RACERS, BATCHES):
+    times = collections.defaultdict(list)
+    # The racers take turns, so that a slow spell hits them alike.
+    for seed, batches, racer in itertools.product(SEEDS, BATCHES, RACERS):
         with tempfile.TemporaryDirectory() as cache:
             for state in ("an empty", "a warm"):
-                found = timed(racer, batches, cache)
-                best[racer, state] = list(map(min, found, best.get((racer, state), found)))
-                if math.isinf(found[0]):
-                    break
+                times[racer, batches, state].append(_timed(racer, batches, seed, cache))
     for (index, goal), (state, target) in itertools.product(enumerate(GOALS), (("an empty", 1), ("a warm", 3))):
-        ours, ported, stock = (best.get((racer, state), [math.inf] * len(GOALS))[index] for racer in RACERS)
-        theirs = min(ported, stock)
-        detail = f"{ours:.1f} s; SB3 {shown(ported)} with our network, and {shown(stock)} with its own"
+        ours, ported, stock = (
+            min(statistics.median(one[index] for one in times[racer, batches, state]) for batches in BATCHES)
+            for racer in RACERS
+        )
+        detail = f"{_shown(ours)}; SB3 {_shown(ported)} with our network, and {_shown(stock)} with its own"
         name = f"time to {goal:.2f} with {state} cache, SB3 / ours"
-        yield Figure(name, min(theirs, MOST_SECONDS) / ours, detail, at_least=None if index else target)
+        yield Figure(name, min(ported, stock, MOST_SECONDS) / ours, detail, at_least=None if index else target)

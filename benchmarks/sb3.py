@@ -30,7 +30,7 @@ class Batched(VecEnv):
         super().__init__(shops.num_envs, shops.single_observation_space, shops.single_action_space)
 
     def reset(self) -> Any:
-        return self._shops.reset(seed=0)[0]
+        return self._shops.reset(seed=self._seeds[0])[0]
 
     def step_async(self, actions: Any) -> None:
         self._actions = actions
@@ -104,7 +104,7 @@ def race(clock: Clock, network: str, options: dict[str, Any]) -> None:
         clip_range=config.clipping_epsilon,
         max_grad_norm=config.max_grad_norm,
         policy_kwargs={"log_std_init": -0.75},
-        seed=0,
+        seed=config.seed,
         device="cpu",
     )
 
