@@ -18,6 +18,7 @@ from benchmarks.harness import Figure
 FIRST_RELEASE = "f3b1c80"
 ROOT = Path(__file__).parents[1]
 _MAIN_JOB = "--mode", "scaling", "--n_markets", "100"
+_SMOKE_ROUNDS = 5
 
 
 def _train(root: Path, cache: Path, *flags: str) -> tuple[float, dict[str, Any]]:
@@ -37,6 +38,10 @@ def _speed(*logs: dict[str, Any]) -> float:
     return float(statistics.median(row["sps"] for log in logs for row in log["log"]))
 
 
+def _spread(times: list[float]) -> str:
+    return f"{statistics.median(times):.1f} s ({min(times):.1f} to {max(times):.1f})"
+
+
 def figures() -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as name:
         folder, first = Path(name), Path(name, "first")
@@ -46,13 +51,17 @@ def figures() -> Iterator[Figure]:
         )
         subprocess.run(["tar", "-x", "-C", first], input=archive.stdout, check=True)
 
-        before = _train(first, folder, "--smoke")[0]
-        for state, target in (("an empty", 0.6), ("a warm", 0.3)):
-            now = _train(ROOT, folder / "smoke", "--smoke")[0]
+        # A few seconds of a slow spell decide a single smoke run, so the three kinds take turns.
+        firsts, colds, warms = [], [], []
+        for turn in range(_SMOKE_ROUNDS):
+            firsts.append(_train(first, folder, "--smoke")[0])
+            colds.append(_train(ROOT, folder / f"smoke{turn}", "--smoke")[0])
+            warms.append(_train(ROOT, folder / f"smoke{turn}", "--smoke")[0])
+        for state, times, target in (("an empty", colds, 0.6), ("a warm", warms, 0.3)):
             yield Figure(
                 f"--smoke with {state} cache / the first release",
-                now / before,
-                f"{now:.1f} s and {before:.1f} s",
+                statistics.median(times) / statistics.median(firsts),
+                f"{_spread(times)} and {_spread(firsts)}",
                 at_most=target,
             )
 
