@@ -97,8 +97,10 @@ def test_other_coefficients_and_another_seed_compile_nothing(algo):
         jax.monitoring.unregister_event_listener(listener)
     assert misses  # The cache was asked.
     assert not any(misses)
-    kept = Path(jax.config.values["jax_compilation_cache_dir"]).iterdir()
-    assert all(compiling._ENTRY.fullmatch(path.name) for path in kept)  # Or the folder would grow without bound.
+    # JAX's own files are here too, from tests that compute before any run.
+    kept = list(Path(jax.config.values["jax_compilation_cache_dir"]).glob("*.code"))
+    assert kept
+    assert [path.name for path in kept if not compiling._ENTRY.fullmatch(path.name)] == []  # They would never go.
 
 
 def test_slow_work_says_how_far_it_is_and_quick_work_says_nothing(monkeypatch, capsys):

@@ -35,6 +35,17 @@ cluster.add_node(**node, temp_dir=os.path.abspath("u"))  # Or each would clear t
 open("ready", "w").close()
 sys.stdin.read()
 """
+# As sitecustomize.py, it ends the first process that the head forks for a `ray://` client.
+FIRST_CLIENT_FAILS = """
+import gc, os, sys
+gc.set_threshold(200_000)
+def die_once():
+    if not os.path.exists(died := os.path.expanduser("~/died")):
+        open(died, "w").close()
+        os._exit(1)
+if "--mode=proxy" in sys.orig_argv:
+    os.register_at_fork(after_in_child=die_once)
+"""
 
 
 def marked(mark):
@@ -68,10 +79,12 @@ def cluster(token):
     (home / "ray_bootstrap_config.yaml").write_text(
         "provider: {type: local}\n"
     )  # Or the head asks cloud metadata addresses.
+    (home / "sitecustomize.py").write_text(FIRST_CLIENT_FAILS)
     programs, ports = Path(sys.executable).parent, [str(free_port()) for _ in range(3)]
     env = os.environ | {
         "HOME": str(home),
         "PATH": f"{programs}:{os.environ['PATH']}",
+        "PYTHONPATH": f"{home}:{os.environ['PYTHONPATH']}",
         "PHANTOM_TEST_MARK": home.name,
         "SPT_NOENV": "1",
     }
@@ -232,9 +245,10 @@ def test_a_submitted_benchmark_trains_fmq_on_two_devices(cluster):
 
 
 @pytest.mark.process
-def test_a_sweep_goes_through_rays_client(cluster):
+def test_a_sweep_goes_through_rays_client_though_its_first_server_dies(cluster):
     done = phantom("sweep", *QUICK, "--n_markets", 3, "--seeds", 0, "--executor", "ray", "--address", cluster["client"])
     assert done.returncode == 0, done.stderr
+    assert Path(tempfile.gettempdir(), cluster["mark"], "died").exists()
     assert strict_json("runs/scaling_n3_s0.json")["status"] == "finished"
 
 

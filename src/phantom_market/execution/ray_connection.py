@@ -82,7 +82,7 @@ def connected(address: str | None) -> Iterator[Any]:
         stack.callback(ray.shutdown)
         try:
             with with_environment(_QUIET | options.pop("environment", {})):
-                ray.init(**options, logging_level=logging.ERROR, log_to_driver=False)
+                _connect(ray, options)
         except ray.exceptions.AuthenticationError as error:
             raise bad_token(address or "loopback") from error
         except (ConnectionError, ValueError, RuntimeError) as error:
@@ -90,6 +90,17 @@ def connected(address: str | None) -> Iterator[Any]:
         with contextlib.suppress(ValueError):  # Only the main thread has handlers.
             signal.signal(signal.SIGTERM, on_terminate)
         yield ray
+
+
+def _connect(ray: Any, options: dict[str, Any], tries: int = 4) -> None:
+    """The process that a head forks for each `ray://` client now and then dies at birth, in a race within gRPC."""
+    try:
+        ray.init(**options, logging_level=logging.ERROR, log_to_driver=False)
+    except ConnectionAbortedError as error:
+        if tries == 1 or "Starting Ray client server failed" not in str(error):
+            raise
+        ray.shutdown()
+        _connect(ray, options, tries - 1)
 
 
 def bad_token(address: str) -> InputError:
