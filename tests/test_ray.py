@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
@@ -18,6 +19,7 @@ from helpers import TINY_FLAGS, free_port, phantom, rows_in, start, strict_json,
 import phantom_market as pm
 from phantom_market.cluster.environment import read_env_file
 from phantom_market.cluster.jobs import _reason
+from phantom_market.execution.ray_connection import _connect
 from phantom_market.files.pickles import read_policy_file
 
 pytestmark = pytest.mark.xdist_group("ray")
@@ -34,17 +36,6 @@ cluster.add_node(**node, **head, include_dashboard=True, dashboard_host="127.0.0
 cluster.add_node(**node, temp_dir=os.path.abspath("u"))  # Or each would clear the other's copy of a job.
 open("ready", "w").close()
 sys.stdin.read()
-"""
-# As sitecustomize.py, it ends the first process that the head forks for a `ray://` client.
-FIRST_CLIENT_FAILS = """
-import gc, os, sys
-gc.set_threshold(200_000)
-def die_once():
-    if not os.path.exists(died := os.path.expanduser("~/died")):
-        open(died, "w").close()
-        os._exit(1)
-if "--mode=proxy" in sys.orig_argv:
-    os.register_at_fork(after_in_child=die_once)
 """
 
 
@@ -79,12 +70,10 @@ def cluster(token):
     (home / "ray_bootstrap_config.yaml").write_text(
         "provider: {type: local}\n"
     )  # Or the head asks cloud metadata addresses.
-    (home / "sitecustomize.py").write_text(FIRST_CLIENT_FAILS)
     programs, ports = Path(sys.executable).parent, [str(free_port()) for _ in range(3)]
     env = os.environ | {
         "HOME": str(home),
         "PATH": f"{programs}:{os.environ['PATH']}",
-        "PYTHONPATH": f"{home}:{os.environ['PYTHONPATH']}",
         "PHANTOM_TEST_MARK": home.name,
         "SPT_NOENV": "1",
     }
@@ -245,11 +234,21 @@ def test_a_submitted_benchmark_trains_fmq_on_two_devices(cluster):
 
 
 @pytest.mark.process
-def test_a_sweep_goes_through_rays_client_though_its_first_server_dies(cluster):
+def test_a_sweep_goes_through_rays_client(cluster):
     done = phantom("sweep", *QUICK, "--n_markets", 3, "--seeds", 0, "--executor", "ray", "--address", cluster["client"])
     assert done.returncode == 0, done.stderr
-    assert Path(tempfile.gettempdir(), cluster["mark"], "died").exists()
     assert strict_json("runs/scaling_n3_s0.json")["status"] == "finished"
+
+
+def test_only_a_client_server_that_died_at_birth_is_tried_again():
+    # With a real head, Ray takes 40 s to give up on each.
+    died, ray = ConnectionAbortedError("RuntimeError: Starting Ray client server failed. See ..."), mock.Mock()
+    ray.init.side_effect = [died, None, *[died] * 4, ConnectionAbortedError("Version mismatch")]
+    _connect(ray, {})
+    assert [call[0] for call in ray.mock_calls] == ["init", "shutdown", "init"]
+    for message in ("client server failed", "Version mismatch"):
+        with pytest.raises(ConnectionAbortedError, match=message):
+            _connect(ray, {})
 
 
 def test_a_failed_install_gives_pips_reason():
