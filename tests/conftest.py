@@ -32,10 +32,12 @@ if "PHANTOM_TEST_HOME" not in os.environ:
         JAX_COMPILATION_CACHE_DIR=f"{home}/compiled",
         JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0",
         # Compiling, not running, is what takes the time here.
-        XLA_FLAGS="--xla_backend_optimization_level=0"
+        XLA_FLAGS="--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
         + " --xla_cpu_use_fusion_emitters=false" * importlib.metadata.version("jaxlib").startswith("0.10."),
         XDG_CACHE_HOME=f"{home}/cache",
+        # Each test has one core, and a second thread would spin while it waits for the other.
         PJRT_NPROC="1",
+        OPENBLAS_NUM_THREADS="1",
         WANDB_MODE="offline",
         WANDB_ERROR_REPORTING="false",
         WANDB_BASE_URL=nowhere,
