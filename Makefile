@@ -5,7 +5,7 @@ PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
 install = $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt -e '$(1)' \
 	|| $(BIN)/python -m pip install --quiet -c constraints.txt -e '$(1)'
 
-.PHONY: demo setup lint quick test bench pretrained transfer
+.PHONY: demo setup lint quick test bench pretrained transfer agents
 
 demo: .venv/.product
 	$(BIN)/python train.py --mode scaling --n_markets 100
@@ -36,6 +36,10 @@ pretrained: .venv/.product
 # Scores in other people's markets. With real sales too: make transfer ORANGE_JUICE=dominicks_oj.csv
 transfer: .venv/.product
 	$(BIN)/python -m benchmarks.transfer runs/published/wide/ppo.pkl $(if $(ORANGE_JUICE),--orange_juice "$(ORANGE_JUICE)")
+
+# What shopping agents cost a shop: trains six policies, and writes runs/agents/study.png.
+agents: .venv/.product
+	$(BIN)/python -m benchmarks.agents_study
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'

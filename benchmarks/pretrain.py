@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 import phantom_market as pm
 from phantom_market.files.pickles import PRETRAINED, read_policy_file, write_pickle
 from phantom_market.files.records import make_checkpoint
@@ -9,11 +11,17 @@ from phantom_market.options.config import NOT_REPEATED
 
 RECIPE = {
     "algo": "apg",
-    "population": "wide",
-    "n_markets": 30_000,
-    "steps": 24_000_000,
-    "num_envs": 64,
-    "hidden": (48, 48),
+    "population": "varied",
+    "n_products": 8,
+    "n_markets": 50_000,
+    "steps": 72_000_000,
+    "num_envs": 128,
+    "hidden": (96, 96, 96),
+    "learning_rate": 0.005,
+    "long_lived_share": 0.2,
+    "eval_episodes": 1,
+    # A step is many small kernels, so two devices of one core each are far quicker than one device of two.
+    "devices": 2,
     "threads": 1,
 }
 
@@ -26,6 +34,7 @@ def ship(path: str) -> None:
 
 
 if __name__ == "__main__":
+    os.environ["JAX_NUM_CPU_DEVICES"] = str(RECIPE["devices"])
     pm.train(**RECIPE, tag="pretrained", resume=True)
     ship("runs/pretrained.pkl")
     print(f"Wrote {PRETRAINED}")

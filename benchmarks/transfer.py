@@ -1,57 +1,66 @@
 """Scores in other people's markets: `python -m benchmarks.transfer [POLICY.pkl ...] [--orange_juice FILE.csv]`.
 
-These shops are a test, so nothing may be tuned on them. They record only units.
+These shops are a test, so nothing may be tuned on them. They record no visits or clicks.
 """
 
 from __future__ import annotations
 
 import argparse
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 import phantom_market as pm
-from benchmarks import other_shops
+from benchmarks import dynamic_shops, other_shops
 from phantom_market.core.console import table
-from phantom_market.results.stats import summarise, with_interval
+from phantom_market.results.stats import paired_difference, summarise, with_interval
 
-SHOPS = 40
+POLICIES = ("pretrained", "pretrained:wide", "baseline:pace", "baseline:climb")
+# For each module of shops: the seed that builds them, and how many there are of each family.
+SHOPS = {other_shops: (7, 40), dynamic_shops: (11, 60)}
 
 
-def pricer_of(policy: str) -> Callable[[other_shops.Shop], other_shops.Pricer]:
-    def make(shop: other_shops.Shop) -> other_shops.Pricer:
+def pricer_of(policy: str) -> Callable[[Any], Callable[..., Any]]:
+    def make(shop: Any) -> Callable[..., Any]:
         return pm.Pricer(policy, prices=shop.start, unit_cost=shop.cost, price_low=shop.low, price_high=shop.high).step
 
     return make
 
 
+def scores_in(module: ModuleType, families: Mapping[str, Any], policies: Sequence[str]) -> str:
+    seed, count = SHOPS[module]
+    shops = [[family(np.random.default_rng([seed, index])) for index in range(count)] for family in families.values()]
+    pricers = {Path(name).name: pricer_of(name) for name in policies} | {"holding": module.hold}
+    found = {
+        name: np.array(
+            [[module.play(shop, make(shop), np.random.default_rng(i)) for i, shop in enumerate(row)] for row in shops]
+        )
+        for name, make in pricers.items()
+    }
+    rows = [
+        [name, *(f"{mean:.3f}" for mean in scores.mean(axis=1)), with_interval(summarise(scores.mean(axis=0)))]
+        for name, scores in found.items()
+    ]
+    lead = paired_difference(*(found[name].mean(axis=0) for name in ("pretrained", "baseline:pace")))
+    return f"{table(['policy', *families, 'mean'], rows)}\npretrained less pace: {with_interval(lead, signed=True)}\n"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("policies", nargs="*", help="more policies of observation version 2")
+    parser.add_argument("policies", nargs="*", help="more policies of observation version 2 or 3")
     parser.add_argument("--orange_juice", type=Path, help="Dominick's weekly sales; docs/results.md has the source")
     arguments = parser.parse_args()
-    families: dict[str, Any] = {family.__name__: family for family in other_shops.FAMILIES}
-    if arguments.orange_juice:
-        families["orange_juice"] = functools.partial(other_shops.orange_juice, arguments.orange_juice)
-    else:
-        print("Orange juice is left out, since its data was not given: make transfer ORANGE_JUICE=dominicks_oj.csv\n")
-    shops = {
-        name: [family(np.random.default_rng([7, index])) for index in range(SHOPS)] for name, family in families.items()
-    }
-    pricers = {Path(name).stem: pricer_of(name) for name in ("pretrained", *arguments.policies)}
-    rows = []
-    for name, make in (pricers | {"climb": pricer_of("baseline:climb"), "hold": other_shops.hold}).items():
-        scores = [
-            [other_shops.play(shop, make(shop), np.random.default_rng(index)) for index, shop in enumerate(built)]
-            for built in shops.values()
-        ]
-        rows.append(
-            [name, *(f"{np.mean(own):.3f}" for own in scores), with_interval(summarise(np.mean(scores, axis=0)))]
-        )
-    print(table(["policy", *shops, "mean"], rows))
+    for module in SHOPS:
+        families: dict[str, Any] = {family.__name__: family for family in module.FAMILIES}
+        if module is other_shops and arguments.orange_juice:
+            families["orange_juice"] = functools.partial(other_shops.orange_juice, arguments.orange_juice)
+        elif module is other_shops:
+            print("Orange juice is left out, since its data was not given: make transfer ORANGE_JUICE=dominicks_oj.csv")
+        print(scores_in(module, families, (*POLICIES, *arguments.policies)), flush=True)
 
 
 if __name__ == "__main__":

@@ -14,10 +14,14 @@ from scipy import special, stats
 import phantom_market as pm
 from phantom_market.market import dynamics
 from phantom_market.market.columns import stack_fields, with_pins
+from phantom_market.market.effects import rest_states
 from phantom_market.market.fields import complete_fields
+from phantom_market.market.moving_oracle import best_today
+from phantom_market.market.oracle import find_oracle
+from phantom_market.market.parts.base import Crowd
+from phantom_market.market.parts.traffic import Outages
 from phantom_market.market.trade import expected_sales
-from phantom_market.shop import observation_3
-from phantom_market.shop.layout import LAYOUTS
+from phantom_market.shop.layout import COMPETITOR_FEATURES, LAYOUTS, STOCK_FEATURES
 from phantom_market.shop.outcomes import visitor_outcomes
 
 # They share their compiled programs, which take most of the time.
@@ -79,7 +83,7 @@ def test_at_their_defaults_the_parts_change_no_number():
         np.testing.assert_allclose(with_parts["drawn"][name], values, rtol=1e-4)
     for ours, theirs in zip(LAYOUTS[3].split(with_parts["obs"]), LAYOUTS[2].split(without["obs"]), strict=True):
         np.testing.assert_allclose(ours[..., : theirs.shape[-1]], theirs, atol=2e-3)
-        assert not ours[..., theirs.shape[-1] :].any()
+    assert not any(feature(with_parts, name).any() for name in (*STOCK_FEATURES, *COMPETITOR_FEATURES))
 
 
 @pytest.mark.parametrize(("stock", "traffic"), [(5, 40_000), (700, 40_000), (3, 100)])
@@ -118,6 +122,62 @@ def test_the_competitor_follows_with_a_lag_and_takes_buyers():
     assert found["mean"]["units"] == pytest.approx(2 * demand(PATH) * (0.4 + 1.2 * special.expit(-gap / 0.2)), rel=1e-3)
     assert unsquashed(feature(found, "competitor_gap")) == pytest.approx(5 * gap, abs=1e-3)
     assert not feature(played(competitor_share=0.6, competitor_seen=0), "competitor_gap").any()
+
+
+def competitors_log_prices(path, **fields):
+    found = played(path, competitor_share=0.5, competitor_follow=1, **fields)
+    return np.log(path) - unsquashed(feature(found, "competitor_gap")) / 5
+
+
+def test_a_competitor_may_start_away_from_rest_and_be_slow_to_rise():
+    path = np.repeat([50.0, 45, 50, 50], 10)
+    theirs = [np.log(50) - 0.1]
+    for aim in np.log(path[:-1]):
+        theirs.append(theirs[-1] + (0.2 if aim > theirs[-1] else 0.8) * (aim - theirs[-1]))
+    fields = {"competitor_start": -0.1, "competitor_speed": 0.8, "competitor_reluctance": 0.75}
+    assert competitors_log_prices(path, **fields) == pytest.approx(theirs, abs=1e-3)
+
+
+@pytest.mark.parametrize("habit", [{"competitor_stickiness": 0.5}, {"competitor_seen": 0.5}])
+def test_a_sticky_or_half_seen_competitor_seems_to_stand_still_in_half_of_the_steps(habit):
+    theirs = competitors_log_prices(PATH, **habit)
+    is_still = np.abs(np.diff(theirs)) < 1e-4
+    assert 10 < is_still.sum() < 29
+    assert theirs[1:][~is_still] == pytest.approx(np.log(PATH[:-1])[~is_still], abs=1e-3)
+
+
+def test_a_competitors_promotion_lasts_one_step():
+    cuts = np.log(50) - competitors_log_prices(np.full(STEPS, 50.0), competitor_promotions=0.5, competitor_speed=0.1)
+    assert 10 < (cuts > 1e-4).sum() < 29
+    assert (cuts.min(), cuts.max()) == pytest.approx((0, 0.27), abs=0.031)
+
+
+def test_demand_steps_down_at_a_price_point_and_the_oracle_stays_below_it():
+    fields = {"price_point": 36, "price_point_drop": 0.5, "price_point_width": 0.02}
+    shop = pm.make_market(**PLAIN, **fields)
+
+    def units(prices):
+        return 2 * demand(prices) * (1 - 0.5 * special.expit(np.log(prices / 36) / 0.02))
+
+    grid = np.linspace(20, 80, 6001)
+    best = find_oracle(SETTINGS, shop.canonical())
+    assert best.objective == pytest.approx(((grid - 20) * units(grid)).max(), rel=1e-3)
+    # Without the step, the best price would be 40.
+    moved = best_today(SETTINGS, shop.canonical(), rest_states(shop.canonical(), best.prices), 0.9 * best.prices)
+    assert moved.objective == pytest.approx(best.objective, rel=0.02) and (moved.prices < 36).all()
+
+
+def test_outages_take_their_share_of_the_steps_and_last_their_length():
+    part, shop = Outages(), pm.make_market(**PLAIN, outage_chance=0.05, outage_length=5)
+
+    def one_step(state, key):
+        return (part.advance(shop, state, jnp.ones(2), None, key),) * 2
+
+    states = np.asarray(jax.lax.scan(one_step, jnp.float32(0), jax.random.split(KEY, 40_000))[1])
+    assert states.mean() == pytest.approx(0.05 / (0.05 + 1 / 5), abs=0.015)
+    assert states.sum() / (np.diff(states) > 0).sum() == pytest.approx(5, abs=0.3)
+    crowd = Crowd(np.ones(2), np.ones(2), None)
+    assert [part.crowd(shop, np.float32(state), crowd).people[0].round(3) for state in (0, 1)] == [1, 0]
 
 
 def test_buyers_mind_a_rise_more_than_they_like_a_cut():
@@ -196,26 +256,6 @@ def test_a_step_that_sells_out_is_no_record_for_the_regressions():
     assert cover == pytest.approx(np.log(left / 18 / found["units"][:2, 0].mean()), abs=0.05)
 
 
-def test_numpy_finds_how_a_competitor_follows_and_what_it_takes():
-    rng, one = np.random.default_rng(0), np.ones(1, np.float32)
-    news = pm.News.nothing(one)
-    records, last, theirs = observation_3.start_records(one > 0, 0.0, news), 10 * one, 10 * one
-    for _ in range(300):
-        price = np.float32(10 * np.exp(rng.normal(0, 0.06, 1)))
-        theirs = np.float32(10 * (last / 10) ** 0.6 * np.exp(rng.normal(0, 0.04, 1)))
-        units = np.float32(2000 * (price / 10) ** -3 * (theirs / 10) ** 1.5)
-        traffic = pm.Traffic(np.nan * one, np.nan * one, units, np.nan * one)
-        records = observation_3.add_step(
-            SETTINGS, records, traffic, price, last, news._replace(competitor_price=theirs)
-        )
-        last = price
-    obs = observation_3.observe(SETTINGS, pm.Catalogue(one, 100 * one, 5 * one), 10 * one, records)
-    assert (type(obs), obs.shape) == (np.ndarray, (LAYOUTS[3].size(1),))
-    names = "following_share_fast", "following_share_slow", "cross_elasticity", "gradient_unfollowed"
-    found = [unsquashed(feature({"obs": obs[None]}, name))[0] / 2 for name in (*names, "gradient_followed")]
-    assert found == pytest.approx([0.6, 0.6, 0.5 * 1.5, 1 - 0.5 * 3, 1 - 0.5 * (3 - 0.6 * 1.5)], abs=0.09)
-
-
 def test_the_observation_is_the_same_at_any_scale_of_money():
     money = {"price_low": 1e4, "price_high": 15e4, "valuation": 5e4, "unit_cost": 2e4, "start_price": 5e4}
     np.testing.assert_allclose(played(1000 * PATH, **ALL | money)["obs"], played(**ALL)["obs"], atol=0.02)
@@ -251,6 +291,28 @@ def test_the_dynamic_population_draws_as_documented():
     assert all(np.array_equal(column, shops[name][:10]) for name, column in few.items())
     chosen = pm.sample_markets(50, population="dynamic", watcher_share=0.2, stock_chance_range=(1, 1), split="heldout")
     assert (chosen.stock[:, 0] >= 1).all() and (chosen.watcher_share == 0.2).all()
+
+
+def test_the_varied_population_departs_as_documented_and_keeps_its_pins():
+    shops = pm.sample_markets(4000, population="varied", n_products=8).columns()
+    is_normal, has_rival = shops["demand"] == "normal", shops["competitor_share"] > 0
+    found = {
+        "alone": np.mean((shops["popularity"] > 0).sum(axis=1) == 1),
+        "sales": np.mean(shops["records"] == "sales"),
+        "wild": np.mean(shops["product_noise"][~is_normal] > 0.3),
+        "lively": np.mean(shops["traffic"][is_normal] != 100),
+        "steps": np.mean(shops["price_point_drop"] > 0),
+        "outages": np.mean(shops["outage_chance"] > 0),
+        "sticky": np.mean(shops["competitor_stickiness"][has_rival] > 0),
+    }
+    expected = [0.35 * 7 / 11, 0.35 + 0.65 / 3, 0.12 * 10 / 11, 0.5, 0.12, 0.1, 0.3]
+    assert list(found.values()) == pytest.approx(expected, abs=0.04)
+    few = pm.sample_markets(10, population="varied", n_products=8).columns()
+    assert all(np.array_equal(column, shops[name][:10]) for name, column in few.items())
+    pins = {"product_noise": 0.5, "records": "clicks", "traffic": 77, "popularity": [1, 3]}
+    pinned = pm.sample_markets(200, population="varied", **pins, quiet_chance_range=(1, 1)).columns()
+    assert all((pinned[name] == value).all() for name, value in (pins | {"popularity": [0.25, 0.75]}).items())
+    assert pinned["traffic_noise"].max() <= 0.2 * 0.25
 
 
 def test_a_column_of_words_named_like_a_new_field_is_still_a_remark(capsys):
@@ -300,6 +362,8 @@ def test_replace_brings_in_a_part_with_its_defaults():
         ("--traffic 100 --stock -1", "--stock is -1, but it must be a number of 0 or more"),
         ("--traffic 100 --stock 5 --salvage 4000", "salvage is 4000, but it must be below price_high .* Lower salvage"),
         ("--population wide --stock_cover_range 1,2", "belongs to the dynamic population"),
+        ("--population dynamic --wild_noise_range 0,1", "belongs to the varied population"),
+        ("--outage_chance 0.1", "outage_chance is 0.1, which changes the number of visits"),
         ("--part_features shelf", "names 'shelf', but the markets' parts show no features"),
     ],
 )

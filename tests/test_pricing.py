@@ -62,7 +62,7 @@ def untrained(algo, action):
 
 @pytest.mark.parametrize(
     "name",
-    ["pretrained", "baseline:climb", ROOT / "runs/published/wide/ppo.pkl", ("dqn", "levels"), ("ppo", "uniform")],
+    ["pretrained:wide", "baseline:climb", ROOT / "runs/published/wide/ppo.pkl", ("dqn", "levels"), ("ppo", "uniform")],
     ids=str,
 )
 def test_a_pricer_gives_the_prices_of_the_evaluators_policy(name, episode):
@@ -84,7 +84,7 @@ def test_markets_played_as_one_batch_get_the_prices_that_each_would_alone():
     rng, shelf = np.random.default_rng(0), np.array([7, 0, 7, 3, 0, 7, 0, 0, 5, 5])
     prices, units = rng.uniform(8, 12, (20, 10)), rng.poisson(30, (20, 10)).astype(float)
     shelves, low, high, cost = (
-        Shelves(plain_policy("pretrained"), shelf, prices[0]),
+        Shelves(plain_policy("pretrained"), shelf, prices[0], cost=np.full(10, 5.0)),
         *np.full((3, 10), [[4], [30], [5]]),
     )
     for charged, sold in zip(prices, units, strict=True):

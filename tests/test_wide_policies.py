@@ -68,12 +68,12 @@ def test_it_is_the_same_in_numpy_and_jax_and_at_any_scale_order_or_padding():
     more_prices, more = np.pad(prices, ((0, 0), (0, 2)), "wrap"), np.pad(traffic, ((0, 0), (0, 0), (0, 2)))
     padded = observed(more_prices, more, listed=np.arange(5) < 3)
     np.testing.assert_allclose(np.append(LAYOUT.split(padded)[0][:3], LAYOUT.split(padded)[1]), obs, **close)
-    policy = pm.load_policy("pretrained")
+    policy = pm.load_policy("pretrained:wide")
     np.testing.assert_allclose(policy(padded)[:3], policy(obs), **close)
     np.testing.assert_allclose(
-        np.tanh(with_numpy(read_policy_file("pretrained")["params"]["policy"], policy.spec.activation, LAYOUT, obs))[
-            :, 0
-        ],
+        np.tanh(
+            with_numpy(read_policy_file("pretrained:wide")["params"]["policy"], policy.spec.activation, LAYOUT, obs)
+        )[:, 0],
         policy(obs),
         atol=1e-4,
     )
@@ -119,7 +119,7 @@ def test_history_is_watched_and_not_scored(small_batches):
 
 
 def test_the_pretrained_policy_beats_climbing_which_beats_holding(small_batches):
-    assert PRETRAINED.stat().st_size < 200_000
+    assert PRETRAINED.stat().st_size < 300_000
     ours = pm.evaluate("pretrained", n_markets=128, episodes=1, against=["baseline:climb", "baseline:static"])
     assert ours["on"] == "128 held-out wide markets"
     assert "clicks" not in ours["note"]

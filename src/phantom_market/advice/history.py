@@ -16,7 +16,7 @@ from phantom_market.pricing.rule_book import RuleBook
 from phantom_market.pricing.shops import Shelves
 from phantom_market.sales.table import Sales
 
-# A policy's slowest sums keep 0.99 a period, so older ones leave no trace.
+# Periods before these leave next to no trace in a policy's memory.
 _LONGEST = 1000
 
 
@@ -116,7 +116,9 @@ class History:
         # Where a series has no row its price stays as it was, or as it was going to begin.
         held = prices[np.isnan(prices).argmin(axis=0), np.arange(len(series))]
         held = np.where(np.isnan(held), self.regular_price[series], held)
-        shelves = Shelves(policy, panel.shelf[series], held, eta_ux)
+        # The prior is that today's margins are about right, whatever prices the history starts from.
+        cost = self.regular_cost[series] * (1 + self.fitted["tax"][series]) * held / self.regular_price[series]
+        shelves = Shelves(policy, panel.shelf[series], held, eta_ux, cost)
         for sold, charged in zip(units, prices, strict=True):
             held = np.where(np.isnan(charged), held, charged)
             shelves.record(sold, held)

@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
 
 POLICY_OPTIONS = {
-    "policy": Option(text, "pretrained, baseline:climb, or a .pkl of observation version 2", "pretrained"),
+    "policy": Option(
+        text, "pretrained, pretrained:wide, baseline:climb, or a .pkl of observation version 2 or 3", "pretrained"
+    ),
     "objective": Option(choice("profit", "revenue"), "what prices should raise; profit needs costs"),
 }
 RECOMMEND_OPTIONS = {

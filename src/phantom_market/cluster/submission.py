@@ -30,6 +30,7 @@ from phantom_market.execution.ray_connection import (
     wanted_resources,
 )
 from phantom_market.execution.user_code import code_of, source_files
+from phantom_market.files.pickles import is_shipped
 from phantom_market.files.reading import input_file
 from phantom_market.learners import TRAIN_OPTIONS
 from phantom_market.options.option import Option, as_command, check_options, documented, flag, with_defaults
@@ -179,7 +180,7 @@ def _files_named(command: str, options: Mapping[str, Any], policies: list[str]) 
             for name in (*policies, *options.get("against", ()))
             if not isinstance(name, Named) and not name.startswith("baseline:")
         ]
-        named = [name for name in named if name != "pretrained" or os.path.isfile(name)]  # It goes with the package.
+        named = [name for name in named if not is_shipped(name)]  # Those go with the package.
         named += [name for name in [options.get("markets", "")] if os.path.isfile(name)]
         return {name: input_file(name, "file") for name in named}
     files = named_files(options)

@@ -159,7 +159,8 @@ def references_in(value: Any) -> list[Any]:
     return [
         item
         for item in items
-        if is_reference(item) and not item.lower().startswith("baseline:") and not item.endswith((".pkl", ".json"))
+        if is_reference(item)
+        and not (item.lower().startswith("baseline:") or item == "pretrained:wide" or item.endswith((".pkl", ".json")))
     ]
 
 

@@ -30,6 +30,8 @@ from phantom_market.shop.settings import Settings
 
 _LEAST_ROWS = 1024
 _PHASES = 10
+# The mean number of episodes that a long-lived shop lasts.
+_LONG_LIFE = 8
 # Brings the change in reward from one step to the next to about the size of a reward.
 _SHAPED_SCALE = 3.0
 
@@ -199,15 +201,20 @@ class PopulationEnv(Env):
 
     @in_32_bits
     def whole_episodes(
-        self, state: State, policy: Callable[..., jax.Array], aftermath: int = 0
+        self, state: State, policy: Callable[..., jax.Array], aftermath: int = 0, long_lived: int = 0
     ) -> tuple[jax.Array, State]:
         """Plays a fresh episode in every environment, differentiably: the mean expected reward, and the state after.
 
         With an `aftermath`, the episodes go on for that many steps, whose rewards add to the gradient alone. The
         `policy` then also takes whether a step is one of those, in which its weights must get no gradient.
+        The first `long_lived` environments mostly go on in the shops of their last episodes, records and all.
         """
         key, start_key, steps_key = noise.split(state.info["key"], 3)
         shard, episodes = self._begin(state.info["shard"], np.ones(len(state.obs), bool), start_key)
+        if long_lived:
+            lives_on = noise.uniform(noise.named_key(key, "long-lived"), len(state.obs)) > 1 / _LONG_LIFE
+            lives_on &= (np.arange(len(state.obs)) < long_lived) & (state.done == 0)
+            episodes = jax.tree.map(functools.partial(_where_rows, lives_on), state.pipeline_state, episodes)
         first, length = episodes.shop, self.settings.episode_length
 
         @jax.checkpoint
@@ -228,7 +235,10 @@ class PopulationEnv(Env):
 
         keys = noise.split(steps_key, (length + aftermath) * len(state.obs)).reshape(-1, len(state.obs), 2)
         carry = first.replace(market=None), jnp.ones(len(state.obs), bool)
-        figures = jax.lax.scan(one_step, carry, (keys, np.arange(length + aftermath, 0, -1)))[1]
+        (last, alive), figures = jax.lax.scan(one_step, carry, (keys, np.arange(length + aftermath, 0, -1)))
+        if long_lived:
+            episodes = episodes._replace(shop=last.replace(market=first.market))
+            state = state.replace(pipeline_state=episodes, done=1 - alive.astype(jnp.float32))
         sums, later = figures[:length].sum(axis=0), figures[length:, :, 0].sum()
         shard = shard._replace(seen=shard.seen.at[episodes.row].set(True, mode="promise_in_bounds"))
         info = state.info | {"key": key, "shard": shard, "reward_sums": state.info["reward_sums"] + sums[:, 1:]}

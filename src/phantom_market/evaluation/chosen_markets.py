@@ -24,6 +24,7 @@ from phantom_market.evaluation.splits import (
 )
 from phantom_market.evaluation.subjects import Subject
 from phantom_market.files.markets import IN_MEMORY, as_columns, products_of, read_markets
+from phantom_market.files.pickles import is_shipped, read_policy_file
 from phantom_market.learners.footprint import population_bytes
 from phantom_market.market.columns import with_pins
 from phantom_market.market.declarations import default_observation, features_to_show
@@ -107,6 +108,9 @@ def _choose(subject: Subject, markets: str, n_markets: int | None, world: Mappin
 
 def _config_for(subject: Subject, world: Mapping[str, Any], is_drawn: bool) -> Config:
     stored = without_former_parts(subject.record, world.get("parts", ())) if subject.record else {}
+    if subject.record and is_shipped(subject.name):
+        # The default markets of the name stay the same, whatever its newest policy was trained on.
+        stored = read_policy_file("pretrained:wide")["config"] | {name: stored.get(name) for name in POLICY_SETTINGS}
     needed = [name for name in CODE_OPTIONS if name != "population" or is_drawn]
     require_named_again(stored, {**subject.code, **world}, subject.name, needed)
     for name in POLICY_SETTINGS:

@@ -15,6 +15,7 @@ from phantom_market.files.reading import MAX_INPUT_BYTES
 from phantom_market.learners.code_again import CODE_AGAIN
 from phantom_market.market.fields import MAX_MARKETS
 from phantom_market.options.option import Option, documented, split_options
+from phantom_market.options.pretrained import suited_to_markets
 from phantom_market.options.world import WORLD_OPTIONS, with_markets_in_memory
 
 OWN_OPTIONS = {
@@ -38,7 +39,7 @@ def collect(policy: Any, **options: Any) -> Dataset:
     own, world = split_options(with_markets_in_memory(options), OWN_OPTIONS, CODE_AGAIN | WORLD_OPTIONS)
     out = own["out"] and output_file(own["out"], own["overwrite"], [".npz"])
     code = take_code(world)
-    subject = find_subject(policy, code)
+    subject = find_subject(suited_to_markets(policy, world), code)
     chosen = choose_markets(subject, own["markets"], own["n_markets"], world | {"seed": own["seed"]})
     check_code_is_used(code, [subject])
     settings, n_products = chosen.settings, chosen.split.columns["valuation"].shape[1]

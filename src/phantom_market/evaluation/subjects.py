@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 from phantom_market.core.errors import InputError
 from phantom_market.core.named import Named, instance_of, is_reference, load, wrong_kind
 from phantom_market.core.rules import choice
-from phantom_market.files.pickles import read_policy_file
+from phantom_market.files.pickles import is_shipped, read_policy_file
 from phantom_market.files.reading import shipped_files
 from phantom_market.files.records import Checkpoint
 from phantom_market.learners import LEARNERS, learner_of
@@ -80,7 +80,7 @@ def names_code(policy: Any) -> bool:
     if isinstance(policy, Named) or not is_reference(policy):
         return isinstance(policy, Named)
     is_path = os.path.exists(policy) or policy in shipped_files or policy.endswith((".pkl", ".json"))
-    return not is_path and not policy.lower().startswith("baseline:")
+    return not is_path and not is_shipped(policy) and not policy.lower().startswith("baseline:")
 
 
 def listed(policies: Any) -> list[Any]:

@@ -19,6 +19,8 @@ from phantom_market.files.records import Checkpoint
 from phantom_market.files.upgrade import check_observation_version, upgrade
 
 PRETRAINED = Path(__file__).with_name("pretrained.pkl")
+# The policies in the package. The first is the newest.
+SHIPPED = {"pretrained": PRETRAINED, "pretrained:wide": PRETRAINED.with_name("pretrained_wide.pkl")}
 
 
 class Forbidden(InputError):
@@ -102,10 +104,14 @@ def write_pickle(path: StrPath, data: Mapping[str, Any]) -> None:
     write_bytes(path, dumps(data))
 
 
+def is_shipped(path: StrPath) -> bool:
+    """Whether it names a policy in the package. A user's file of that name comes first."""
+    return os.fspath(path) in SHIPPED and not os.path.isfile(path)
+
+
 def read_policy_file(path: StrPath) -> Checkpoint:
-    """A run's `.pkl` or one of its checkpoints, or `pretrained`. Nothing in the file is ever executed."""
-    is_ours = os.fspath(path) == "pretrained" and not os.path.isfile(path)
-    raw = input_file(PRETRAINED if is_ours else path, "policy file").read_bytes()
+    """A run's `.pkl` or one of its checkpoints, or one of `SHIPPED`. Nothing in the file is ever executed."""
+    raw = input_file(SHIPPED[os.fspath(path)] if is_shipped(path) else path, "policy file").read_bytes()
     try:
         data = loads(raw)
     except Forbidden as error:

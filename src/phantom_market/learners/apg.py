@@ -6,12 +6,15 @@ Gradients also flow through the observations, which is how the policy learns tha
 from __future__ import annotations
 
 import functools
+import math
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from phantom_market.core.arrays import Array, namespace
-from phantom_market.core.rules import NOT_NEGATIVE, POSITIVE
+from phantom_market.core.errors import InputError
+from phantom_market.core.rules import NOT_NEGATIVE, POSITIVE, SHARE, choice
 from phantom_market.learners.base import Learner
 from phantom_market.learners.epochs import Work
 from phantom_market.market.declarations import is_planned
@@ -42,8 +45,15 @@ def tamed(x: Array, limit: float, pull: float) -> Array:
     return identity(x)
 
 
+def learning_unless(is_frozen: Any, params: Any) -> Any:
+    """`params`, which get no gradient if `is_frozen`."""
+    import jax
+
+    return jax.tree.map(lambda leaf: jax.numpy.where(is_frozen, jax.lax.stop_gradient(leaf), leaf), params)
+
+
 class APG(Learner):
-    """One round is an episode in each of `num_envs` markets, and one step of Adam."""
+    """One round is an episode in each of `num_envs` markets, and one step of the optimiser."""
 
     options: ClassVar = {
         # A policy in a loop with its market can be chaotic, and one such episode would swamp a batch.
@@ -52,6 +62,9 @@ class APG(Learner):
         ),
         # At a bound, or where tanh is flat, the market gives no gradient to come back by.
         "action_cost": Option(NOT_NEGATIVE, "weight of a penalty on the squared actions, before their tanh", 0.002),
+        "optimizer": Option(choice("adam", "muon"), "the optimiser", "adam"),
+        # Otherwise a policy never meets the records of a shop that it has priced for a thousand steps.
+        "long_lived_share": Option(SHARE, "share of the environments whose shops last eight episodes on average", 0.0),
     }
     defaults: ClassVar = {
         "steps": 2_000_000,
@@ -63,6 +76,7 @@ class APG(Learner):
         "max_grad_norm": 0.3,
     }
     on_accelerator: ClassVar = {"steps": 200_000_000, "num_envs": 1024}
+    on_dynamic: ClassVar = {"optimizer": "muon", "hidden": (64, 64), "learning_rate": 0.01, "steps": 3_000_000}
     on_smoke: ClassVar = {"num_envs": 16}
 
     def defaults_for(
@@ -73,6 +87,13 @@ class APG(Learner):
             # It needs updates more than steps, so more environments would lower its score.
             return found | {"steps": 30_000_000 if is_wide else 12_000_000}
         return found
+
+    def check_resume(self, stored: Mapping[str, Any], step: int, config: Config) -> None:
+        if (before := stored.get("optimizer", "adam")) != config.optimizer:
+            raise InputError(
+                f"--optimizer is {config.optimizer}, but the run has the state of {before}. Leave the flag out, or "
+                "start a new run with another --tag and --init_from."
+            )
 
     def round_steps(self, config: Config) -> int:
         return int(config.num_envs * config.settings.episode_length)
@@ -95,7 +116,7 @@ class APG(Learner):
         import optax
 
         from phantom_market.learners.networks import action_network
-        from phantom_market.learners.optimiser import adam_state, adam_step
+        from phantom_market.learners.optimiser import descend, optimiser
         from phantom_market.market.planner import AFTERMATH
 
         config, spec, env = context.config, context.spec, context.environment(per_product=False)
@@ -105,15 +126,18 @@ class APG(Learner):
         # Where prices have after-effects, the steps after an episode keep the policy from profiting by its end.
         aftermath = AFTERMATH * is_planned(context.population.markets.parts)
 
+        long_lived = math.ceil(config.long_lived_share * config.num_envs / context.device_count)
+        way = optimiser(config.optimizer)
+
         def act(params: Any, obs: Array, is_after: Any = False) -> Array:
-            if aftermath:
-                params = jax.tree.map(lambda leaf: jax.numpy.where(is_after, jax.lax.stop_gradient(leaf), leaf), params)
+            params = learning_unless(is_after, params) if aftermath else params
             pull = 2 * config.action_cost / (steps * config.n_products)
             return jax.numpy.tanh(tamed(_before_tanh(spec, params, obs), config.max_step_gradient / steps, pull))
 
         def one_round(carry: Carry, key: Array, progress: Array) -> tuple[Carry, dict[str, Array]]:
             def loss(params: Any) -> tuple[Array, Any]:
-                reward, after = env.whole_episodes(carry.env_state, functools.partial(act, params), aftermath)
+                policy = functools.partial(act, params)
+                reward, after = env.whole_episodes(carry.env_state, policy, aftermath, long_lived)
                 return -reward, after
 
             (policy_loss, after), gradients = jax.value_and_grad(loss, has_aux=True)(carry.params)
@@ -121,13 +145,14 @@ class APG(Learner):
             rate = context.as_data(carry).learning_rate * (
                 0.5 + 0.5 * jax.numpy.cos(np.pi * progress * config.anneal_lr)
             )
-            params, adam = adam_step(carry.params, carry.state["adam"], gradients, rate, config.max_grad_norm)
+            moments = carry.state[config.optimizer]
+            params, moments = descend(way, carry.params, moments, gradients, rate, config.max_grad_norm)
             figures = {"policy_loss": policy_loss, "gradient_norm": optax.tree.norm(gradients), "learning_rate": rate}
-            return carry._replace(params=params, state={"adam": adam}, env_state=after), figures
+            return carry._replace(params=params, state={config.optimizer: moments}, env_state=after), figures
 
         params = {
             "policy": action_network(spec, 1).init(
                 np.array([0, context.seed], np.uint32), np.zeros(env.observation_size, np.float32)
             )
         }
-        context.run_rounds(env, one_round, params, {"adam": adam_state(params)})
+        context.run_rounds(env, one_round, params, {config.optimizer: way.init(params)})

@@ -96,6 +96,7 @@ class Learner:
     options: its own flags, each with its default on a CPU.
     defaults: for `steps` and the `SHARED_OPTIONS` that it uses. `network` brings `NETWORK_DEFAULTS`.
     on_accelerator, on_smoke, on_wide: what changes on a GPU or TPU, with `--smoke`, and from observation version 2 on.
+    on_dynamic: what changes from version 3 on, unless the device, the network or `--smoke` has changed it.
     observation_versions: those that it can read. The first is its default in a market with a wide field, and 3,
     if it is among them, in one with a dynamic field.
     actions: the action modes that it can use, its default first.
@@ -110,6 +111,7 @@ class Learner:
     on_accelerator: ClassVar[Mapping[str, Any]] = {}
     on_smoke: ClassVar[Mapping[str, Any]] = {}
     on_wide: ClassVar[Mapping[str, Any]] = {}
+    on_dynamic: ClassVar[Mapping[str, Any]] = {}
     observation_versions: ClassVar[tuple[int, ...]] = (2, 1, 3)
     actions: ClassVar[tuple[str, ...]] = ("continuous",)
     shapes: ClassVar[tuple[str, ...]] = ()

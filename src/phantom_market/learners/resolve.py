@@ -49,6 +49,9 @@ def resolve(
         raise InputError(f"--observation_version is {version}, but --algo {algo} cannot read it. Leave it out.")
     options |= {"observation_version": version, **population_settings(chosen.get("population", "classic"))}
     options |= learner.defaults_for(platform, chosen.get("network"), given.get("smoke", False), version > 1)
+    if version > 2:
+        on_cpu = learner.defaults_for("cpu", None, False, True)
+        options |= {name: value for name, value in learner.on_dynamic.items() if options[name] == on_cpu[name]}
     options |= (_SMOKE if given.get("smoke") else {}) | chosen
     if shown := features_to_show(parts, options.get("part_features"), "part_features" in given, flag):
         options["part_features"] = shown

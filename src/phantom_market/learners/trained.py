@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -12,7 +13,7 @@ from flax import struct
 from phantom_market._moved import keep_former_names
 from phantom_market.core.errors import InputError
 from phantom_market.core.writes import StrPath
-from phantom_market.files.pickles import read_policy_file
+from phantom_market.files.pickles import is_shipped, read_policy_file
 from phantom_market.files.records import Checkpoint
 from phantom_market.learners import learner_of
 from phantom_market.learners.code_again import CODE_AGAIN, with_code_again
@@ -48,15 +49,31 @@ class TrainedPolicy(Policy):
         return self is other
 
 
+class Pretrained(TrainedPolicy):
+    """The newest policy in the package. It hands an observation of version 2 to `pretrained:wide`."""
+
+    wide: TrainedPolicy
+
+    def __call__(self, obs: Any, key: jax.Array | None = None) -> jax.Array:
+        obs = jnp.asarray(obs, jnp.float32)
+        is_earlier = obs.ndim and self.wide.spec.layout.products_in(obs.shape[-1])
+        return self.wide(obs, key) if is_earlier else TrainedPolicy.__call__(self, obs, key)
+
+    # A dataclass would compare its fields again.
+    __hash__, __eq__ = TrainedPolicy.__hash__, TrainedPolicy.__eq__
+
+
 def load_policy(path: StrPath, *, network: Any = None, algo: Any = None) -> TrainedPolicy:
     """The policy in a run's `.pkl` or in any of its checkpoints: a function from observations to actions.
 
     Nothing in the file is executed or imported, so a `network` or `algo` of your own must be named again.
     """
     record = read_policy_file(path)
-    return policy_of(
-        record, stored_spec(record, check_options({"network": network, "algo": algo}, CODE_AGAIN), path), path
-    )
+    spec = stored_spec(record, check_options({"network": network, "algo": algo}, CODE_AGAIN), path)
+    policy = policy_of(record, spec, path)
+    if is_shipped(path) and os.fspath(path) == "pretrained":
+        return Pretrained(policy.params, spec, load_policy("pretrained:wide"))
+    return policy
 
 
 def stored_spec(record: Checkpoint, given: Mapping[str, Any], path: StrPath) -> PolicySpec:

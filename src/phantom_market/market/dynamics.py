@@ -60,8 +60,12 @@ class ShopState:
 
     @property
     def catalogue(self) -> Catalogue:
-        market = effects.today(self.market, self.part_states)
-        return Catalogue(market.price_low, market.price_high, market.unit_cost)
+        return _catalogue(self.market, self.part_states)
+
+
+def _catalogue(market: Market, states: States) -> Catalogue:
+    today = effects.today(market, states)
+    return Catalogue(today.price_low, today.price_high, today.unit_cost)
 
 
 class Step(NamedTuple):
@@ -96,12 +100,12 @@ def open_shop(
     if any_overrides(market.parts, "rest_with_demand"):
         demand = demand_at(effects.today(market, states), states, prices)
         states = rested(settings, demand, prices, adversary(settings, demand, prices, prices)).states
-    news = [effects.news(market, states)] if layout.reads_news else []
+    known = [effects.news(market, states), _catalogue(market, states), prices] if layout.reads_news else []
     return ShopState(
         market,
         oracle_objective,
         prices,
-        layout.observer.start_records(market.popularity > 0, market.eta_ux, *news),
+        layout.observer.start_records(market.popularity > 0, market.eta_ux, *known),
         zero,
         zero,
         states,

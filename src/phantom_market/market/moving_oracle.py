@@ -16,6 +16,7 @@ from phantom_market.market.effects import States
 from phantom_market.market.floor import NO_FLOOR, lifted
 from phantom_market.market.oracle import Oracle
 from phantom_market.market.params import Market
+from phantom_market.market.parts.price_point import PricePoint
 from phantom_market.shop.settings import Settings
 
 # Each round tries these log distances from the last best prices. The first is wide enough for a jump.
@@ -43,6 +44,8 @@ def best_today(settings: Settings, market: Market, states: States, last: jax.Arr
     def alone(prices: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Each product's margin and its part in the shop's appeal, as if the others' prices did not matter."""
         willing = willingness(today, prices)
+        for part in (part for part in market.parts if isinstance(part, PricePoint)):
+            willing = part.willing(today, None, prices, willing)
         units = expected_traffic(settings, demand._replace(willing=willing), held["alpha_adv"]).units
         return unit_margin(today, prices) * units, today.popularity * willing.person
 

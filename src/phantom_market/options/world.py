@@ -25,8 +25,14 @@ from phantom_market.market.parts.base import Part
 from phantom_market.market.parts.own import parts_rule, targets
 from phantom_market.options.option import Option, Options, assignments, flag
 from phantom_market.populations.classic import RANGE_RULES, Ranges
-from phantom_market.populations.distribution import POPULATION_RANGES, other_ranges, population_ranges, population_rule
-from phantom_market.populations.wide import WIDE_RANGES, WIDE_SETTINGS
+from phantom_market.populations.distribution import (
+    POPULATION_RANGES,
+    other_ranges,
+    owner_of,
+    population_ranges,
+    population_rule,
+)
+from phantom_market.populations.wide import WIDE_SETTINGS
 from phantom_market.shop.settings import SCORING_SETTINGS, SETTING_RULES, Settings, make_settings
 
 FIELD_GROUP = "market fields (each pins that field in every market)"
@@ -44,14 +50,14 @@ def field_options(parts: Parts = ()) -> dict[str, Option]:
 
 
 def _part_ranges(parts: Parts = ()) -> dict[str, Option]:
-    owners = {f"{name}_range": "wide" if name in WIDE_RANGES else "dynamic" for name in population_ranges(parts)}
+    owners = {f"{name}_range": owner_of(name) for name in population_ranges(parts)}
     return {
         name: Option(
             rule,
             f"{owners[name]}: {meaning}" if name in owners else meaning,
             default,
             RANGE_GROUP,
-            gives_way=owners.get(name) == "dynamic",
+            gives_way=owners.get(name, "wide") != "wide",
         )
         for name, (default, rule, meaning) in other_ranges(parts).items()
     }
@@ -77,7 +83,7 @@ WORLD_OPTIONS: dict[str, Option] = {
     ),
     "population": Option(
         population_rule,
-        "how markets are drawn: classic, wide, dynamic, or a sampler of yours as module:name",
+        "how markets are drawn: classic, wide, dynamic, varied, or a sampler of yours as module:name",
         "classic",
         "markets",
     ),
@@ -146,7 +152,7 @@ def population_settings(population: str) -> dict[str, Any]:
 def parts_called_for(options: Mapping[str, Any]) -> Parts:
     """The parts that the markets of these checked `options` have, but for those that only a file or a sampler sets."""
     given = {name: value for name, value in options.items() if value is not None}
-    drawn: dict[str, Iterable[str]] = {"wide": ["traffic"], "dynamic": later_fields()}
+    drawn: dict[str, Iterable[str]] = {"wide": ["traffic"], "dynamic": later_fields(), "varied": later_fields()}
     return parts_in_use(parts_of(options), dict.fromkeys(drawn.get(given.get("population", ""), ())) | given)
 
 

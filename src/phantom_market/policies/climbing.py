@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable
+from typing import ClassVar
 
 import numpy as np
 
@@ -24,6 +25,8 @@ class Climbing:
     settle: back from the last dither, to the fast and the slow average. drought: the cut while nothing sells.
     """
 
+    observation_version: ClassVar[int | None] = 2
+
     own: tuple[float, ...] = (-0.0141, 0.0754, 0.0451, 0.082)
     relative: tuple[float, ...] = (-0.0021, 0.0413, -0.0351, 0.0238)
     total: tuple[float, ...] = (0.0303, -0.00737, 0.0658, -0.00651)
@@ -42,12 +45,17 @@ class Climbing:
 
     def factors(self, obs: Array, step: Array) -> Array:
         """(P,): what to multiply prices by, for NumPy and JAX alike."""
-        xp = namespace(obs)
-        product, shop = (functools.partial(LAYOUTS[2].feature, obs, whose) for whose in ("product", "shop"))
+        move, dither = self.move_and_dither(obs, step)
+        return namespace(obs).exp(move + dither)
 
-        def weighed(weights: tuple[float, ...], read: Callable[[str], Array], names: Iterable[str]) -> Array:
-            return sum(weight * read(name) for weight, name in zip(weights, names, strict=True))
+    def readers(self, obs: Array) -> list[Callable[[str], Array]]:
+        """For a product's features and for the shop's, by name."""
+        layout = LAYOUTS[self.observation_version or 2]
+        return [functools.partial(layout.feature, obs, whose) for whose in ("product", "shop")]
 
+    def move_and_dither(self, obs: Array, step: Array) -> tuple[Array, Array]:
+        """Each (P,), in log price."""
+        xp, (product, shop) = namespace(obs), self.readers(obs)
         kinds = {"own": product, "relative": product, "total": shop, "pooled": shop}
         gradient = sum(
             weighed(getattr(self, kind), read, (f"{kind}_gradient_{name}" for name in REGRESSIONS))
@@ -64,6 +72,8 @@ class Climbing:
         phases = step + np.arange(product("margin").shape[-1])
         wave = xp.asarray(_SQUARE)[phases % 4] + self.shared_dither * xp.asarray(_SHOP_SQUARE)[step % 6]
         size = (self.dither + self.early_dither * shop("recent")) * reach
-        return xp.exp(
-            move + wave * size * xp.exp(-self.dither_units * product("units") - self.dither_ux * shop("eta_ux"))
-        )
+        return move, wave * size * xp.exp(-self.dither_units * product("units") - self.dither_ux * shop("eta_ux"))
+
+
+def weighed(weights: tuple[float, ...], read: Callable[[str], Array], names: Iterable[str]) -> Array:
+    return sum(weight * read(name) for weight, name in zip(weights, names, strict=True))

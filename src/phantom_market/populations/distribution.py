@@ -1,4 +1,4 @@
-"""`Distribution`: all that says how markets are drawn, by one of the three populations or by a user's sampler."""
+"""`Distribution`: all that says how markets are drawn, by one of the package's populations or by a user's sampler."""
 
 from __future__ import annotations
 
@@ -31,6 +31,7 @@ from phantom_market.market.parts.base import Field
 from phantom_market.populations.classic import Ranges, check_pins, draw_classic
 from phantom_market.populations.dynamic import DYNAMIC_RANGES, WIDE_IN_DYNAMIC, draw_dynamic
 from phantom_market.populations.streams import Streams, between, whole_between
+from phantom_market.populations.varied import VARIED_RANGES, draw_varied
 from phantom_market.populations.wide import WIDE_RANGES, draw_wide
 
 _SAMPLER = "a function (rng, n_products) that returns one market's fields as a dict"
@@ -43,15 +44,27 @@ def _sampler(label: str, raw: Any) -> Named:
     return named
 
 
-population_rule = OursOrYours(("classic", "wide", "dynamic"), _sampler)
+population_rule = OursOrYours(("classic", "wide", "dynamic", "varied"), _sampler)
 # The ranges that a population has beside the classic ones, each with its default, rule and meaning.
-POPULATION_RANGES = {"wide": WIDE_RANGES, "dynamic": WIDE_IN_DYNAMIC | DYNAMIC_RANGES}
+POPULATION_RANGES = {
+    "wide": WIDE_RANGES,
+    "dynamic": WIDE_IN_DYNAMIC | DYNAMIC_RANGES,
+    "varied": WIDE_IN_DYNAMIC | DYNAMIC_RANGES | VARIED_RANGES,
+}
+_DRAWS = {"wide": draw_wide, "dynamic": draw_dynamic, "varied": draw_varied}
+# Users' parts may have had ranges of these names first.
+_LATER_RANGES = DYNAMIC_RANGES | VARIED_RANGES
+
+
+def owner_of(name: str) -> str:
+    """The first population that has a range of this name."""
+    return next(population for population, ranges in POPULATION_RANGES.items() if name in ranges)
 
 
 def population_ranges(parts: Parts) -> dict[str, tuple[Any, Rule, str]]:
     """Those of any population, less the names that a user's `parts` have for a range of their own."""
     own = {name for part in parts for name, field in part.fields.items() if field.range}
-    return WIDE_RANGES | {name: described for name, described in DYNAMIC_RANGES.items() if name not in own}
+    return WIDE_RANGES | {name: described for name, described in _LATER_RANGES.items() if name not in own}
 
 
 def other_ranges(parts: Parts) -> dict[str, tuple[Any, Rule, str]]:
@@ -78,20 +91,21 @@ class Distribution:
         """Refuses, without drawing a population, what would make one invalid."""
         usable = POPULATION_RANGES.get(self.population, {})
         if unused := [name for name in self.part_ranges if name in population_ranges(self.parts).keys() - usable]:
-            owner = "wide" if unused[0] in WIDE_RANGES else "dynamic"
+            owner = owner_of(unused[0])
             raise InputError(
                 f"{label(unused[0] + '_range')} belongs to the {owner} population. Add {label('population')} {owner}."
             )
+        drawn = usable.keys() & _LATER_RANGES
         own = [
             name
             for part in self.parts
             for name, field in part.fields.items()
-            if name in later_fields() or (field.range and name in DYNAMIC_RANGES)
+            if name in later_fields() or (field.range and name in drawn)
         ]
-        if self.population == "dynamic" and own:
+        if drawn and own:
             raise InputError(
-                f"A part of yours has the field {own[0]}, but the dynamic population draws one of that name for a "
-                f"part of its own. Rename yours, or use {label('population')} wide."
+                f"A part of yours has the field {own[0]}, but the {self.population} population has one of that name "
+                f"for a part of its own. Rename yours, or use {label('population')} wide."
             )
         if self.population == "classic":
             check_pins(self.pins, self.ranges, label)
@@ -118,7 +132,7 @@ class Distribution:
             rows = [self._sampled(self.population, streams, index, drawn) for index in range(n)]
             return stack_fields(rows, self.parts)
 
-        if draw := {"wide": draw_wide, "dynamic": draw_dynamic}.get(self.population):
+        if draw := _DRAWS.get(self.population):
             drawn |= draw(streams, n, self.n_products, self.ranges, self.part_ranges, self.pins)
             fields = fields_of(parts_in_use(self.parts, {**self.pins, **drawn}))
             if len(curves := curves_of(self.parts)) > 1:  # A user's curve takes the place of ours.

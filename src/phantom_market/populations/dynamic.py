@@ -62,33 +62,49 @@ def draw_dynamic(
     """The drawn fields, each (n, 1) or (n, P). Every shop draws every field, so that a pin can switch a part on."""
     ranges = {name: ranges.get(name, default) for name, (default, _, _) in (WIDE_IN_DYNAMIC | DYNAMIC_RANGES).items()}
     draws = Draws(streams, 0, n, n_products, ranges, pins)
+    return with_dynamic_parts(draws, draw_shop(draws, classic))
+
+
+def draw_shop(draws: Draws, classic: Ranges, is_myopic: Any = False) -> dict[str, Any]:
+    """A wide market and its competitor's conduct.
+
+    Its costs make the reference price the best one: once the competitor has followed, or if it `is_myopic`, before.
+    """
     rival = _competitor(draws)
     # With costs for the elasticity alone, a policy would learn that a competitor always means a cut.
-    added = (1 - rival["competitor_follow"]) * rival["competitor_share"] / (2 * rival["competitor_scale"])
-    start_margin = _has(draws, "cost_plus") * draws.ranged("cost_plus_margin")
-    shop = draw_wide(streams, n, n_products, classic, ranges, pins, added, start_margin)
+    added = (
+        np.where(is_myopic, 1, 1 - rival["competitor_follow"])
+        * rival["competitor_share"]
+        / (2 * rival["competitor_scale"])
+    )
+    start_margin = has(draws, "cost_plus") * draws.ranged("cost_plus_margin")
+    sizes = draws.streams, draws.n, draws.n_products
+    return draw_wide(*sizes, classic, draws.ranges, draws.pins, added, start_margin) | rival
+
+
+def with_dynamic_parts(draws: Draws, shop: Mapping[str, Any]) -> dict[str, Any]:
     pinned = {name: draws.pinned(name, column) for name, column in shop.items()}
-    price, units = _usual_trade(pinned)
-    gain = draws.pinned("gain_sensitivity", _has(draws, "memory") * draws.ranged("gain_sensitivity"))
+    price, units = usual_trade(pinned)
+    gain = draws.pinned("gain_sensitivity", has(draws, "memory") * draws.ranged("gain_sensitivity"))
     return {
         **shop,
-        **rival,
         **_competitor_prices(draws, price, pinned["unit_cost"]),
         **_stock(draws, units, pinned["unit_cost"]),
         "gain_sensitivity": gain,
         "loss_sensitivity": gain * draws.ranged("loss_aversion"),
-        "watcher_share": _has(draws, "watcher") * draws.ranged("watcher_share"),
+        "watcher_share": has(draws, "watcher") * draws.ranged("watcher_share"),
         "watcher_patience": draws.ranged("watcher_patience", log=True),
-        "spike_chance": _has(draws, "spiky") * draws.ranged("spike_chance"),
+        "spike_chance": has(draws, "spiky") * draws.ranged("spike_chance"),
         **{name: draws.ranged(name) for name in ("price_memory", "watcher_discount", "spike_size")},
     }
 
 
-def _has(draws: Draws, name: str) -> NDArray:
+def has(draws: Draws, name: str) -> NDArray:
+    """bool (n, 1), by the range `<name>_chance`."""
     return draws.uniform(f"has {name}") < draws.ranged(f"{name}_chance")
 
 
-def _usual_trade(shop: Mapping[str, NDArray]) -> tuple[NDArray, NDArray]:
+def usual_trade(shop: Mapping[str, NDArray]) -> tuple[NDArray, NDArray]:
     """The reference price, or with normal demand the best one, and about what people buy there in a step."""
     is_normal, best, most = shop["demand"] == "normal", shop["price_high"], -np.inf
     for place in np.linspace(0, 1, 33):
@@ -106,7 +122,7 @@ def _stock(draws: Draws, units: NDArray, cost: NDArray) -> dict[str, NDArray]:
     periods = draws.pinned("stock_periods", draws.ranged("stock_periods", log=True).round())
     stock = units * periods * draws.ranged("stock_cover", log=True) * draws.spread("stock_spread")
     return {
-        "stock": _has(draws, "stock") * (units > 0) * np.maximum(stock.round(), 1),
+        "stock": has(draws, "stock") * (units > 0) * np.maximum(stock.round(), 1),
         "stock_periods": periods,
         "salvage": cost * draws.ranged("salvage_share").clip(0, 1),
     }
@@ -114,13 +130,13 @@ def _stock(draws: Draws, units: NDArray, cost: NDArray) -> dict[str, NDArray]:
 
 def _competitor(draws: Draws) -> dict[str, NDArray]:
     drawn = {
-        "competitor_share": _has(draws, "competitor") * draws.ranged("competitor_share"),
+        "competitor_share": has(draws, "competitor") * draws.ranged("competitor_share"),
         "competitor_scale": draws.ranged("competitor_scale", log=True),
         "competitor_follow": draws.ranged("competitor_follow").clip(0, 1),
         "competitor_offset": draws.ranged("competitor_offset"),
         "competitor_speed": draws.ranged("competitor_speed"),
         "competitor_noise": draws.ranged("competitor_noise") * (draws.uniform("has competitor_noise") < 0.7),
-        "competitor_seen": 1.0 * _has(draws, "competitor_seen"),
+        "competitor_seen": 1.0 * has(draws, "competitor_seen"),
     }
     return {name: draws.pinned(name, column) for name, column in drawn.items()}
 

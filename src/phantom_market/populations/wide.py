@@ -131,6 +131,11 @@ def people_share(fields: Mapping[str, NDArray]) -> NDArray:
     return np.maximum(1 - fields["alpha"] - fields["robust_radius"], 0.1)
 
 
+def disturbances(draws: Draws) -> dict[str, NDArray]:
+    """The noise, drift and other fields that only some shops have, each (n, 1)."""
+    return {name: draws.ranged(name) * (draws.uniform(f"has {name}") < chance) for name, chance in _SOMETIMES.items()}
+
+
 def _elastic_shop(
     draws: Draws, agents: Mapping[str, NDArray], added_elasticity: Any, start_margin: Any
 ) -> tuple[dict[str, Any], NDArray]:
@@ -200,7 +205,7 @@ def _elastic_shop(
         "price_low": low,
         "price_high": high,
         "traffic": np.minimum(draws.ranged("units", log=True) * n_visited / buying, 1e7),
-        **{name: draws.ranged(name) * (draws.uniform(f"has {name}") < chance) for name, chance in _SOMETIMES.items()},
+        **disturbances(draws),
     }
     best = profit(np.clip(reference, low, high))
     return fields, (best > 0) & (best >= _LEAST_PROFIT * profit(reference))

@@ -1,4 +1,4 @@
-"""A stored policy, or `climb`, as NumPy arrays and a few words that say how to use them."""
+"""A stored policy, or `climb` or `pace`, as NumPy arrays and a few words that say how to use them."""
 
 from __future__ import annotations
 
@@ -14,19 +14,22 @@ from phantom_market.core.errors import InputError
 from phantom_market.core.rules import shown
 from phantom_market.files.pickles import read_policy_file
 from phantom_market.policies.climbing import Climbing
+from phantom_market.policies.pacing import Pacing
 from phantom_market.policies.shared_network import normalised, pooled_statistics, with_numpy
 from phantom_market.shop.actions import action_towards, best_legal, price_factors
 from phantom_market.shop.settings import POLICY_SETTINGS, Settings, make_settings
 
-_CLIMB = "baseline:climb"
+_BASELINES = {"baseline:climb": 2, "baseline:pace": 3}
+# The rule that reads each version of the observation.
+_RULES = {2: Climbing, 3: Pacing}
 # Where each learner keeps the weights that it acts by.
 _WEIGHTS = {"apg": "policy", "ppo": "policy", "a2c": "policy", "dqn": "q"}
-_FIX = f"Use pretrained or {_CLIMB}, or train one with: phantom train --population wide --algo apg"
+_FIX = "Use pretrained or baseline:pace, or train one with: phantom train --population varied --algo apg"
 
 
 @dataclasses.dataclass(frozen=True)
 class PlainPolicy:
-    """given: its settings, as `make_settings` takes them. It has `weights`, or else the constants of `climb`."""
+    """given: its settings, as `make_settings` takes them. It has `weights`, or else a rule's constants in `climb`."""
 
     name: str
     given: dict[str, Any]
@@ -43,9 +46,8 @@ class PlainPolicy:
         """(..., P) or (..., 1): what to multiply prices by, after `step` records."""
         settings, seen = self.settings, obs
         if self.weights is None:
-            return price_factors(
-                settings, action_towards(settings, Climbing(**self.climb or {}).factors(obs, step), obs)
-            )
+            rule = _RULES[settings.observation_version](**self.climb or {})
+            return price_factors(settings, action_towards(settings, rule.factors(obs, step), obs))
         if self.normalizer:
             n_products = settings.layout.products_in(obs.shape[-1]) or 0
             statistics = pooled_statistics(settings.layout, self.normalizer["mean"], self.normalizer["std"], n_products)
@@ -69,22 +71,24 @@ class PlainPolicy:
 
 
 def plain_policy(source: Any) -> PlainPolicy:
-    """`source` is `pretrained`, `baseline:climb`, or a run's `.pkl`."""
+    """`source` is `pretrained`, `pretrained:wide`, `baseline:climb`, `baseline:pace`, or a run's `.pkl`."""
     if not isinstance(source, str | os.PathLike):
         raise InputError(
             f"The policy is {shown(type(source).__name__)}, but it must be a name or a .pkl's path. {_FIX}"
         )
-    if (name := os.fspath(source)).lower() == _CLIMB:
-        return PlainPolicy(_CLIMB, {"observation_version": 2}, climb=dataclasses.asdict(Climbing()))
-    if name.lower().startswith("baseline:") or (name == "climb" and not os.path.exists(name)):
-        raise InputError(f"The policy is {name}, but of the baselines only {_CLIMB} can price from sales. {_FIX}")
+    if version := _BASELINES.get((name := os.fspath(source)).lower()):
+        return PlainPolicy(name.lower(), {"observation_version": version}, climb=dataclasses.asdict(_RULES[version]()))
+    if name.lower().startswith("baseline:") or (f"baseline:{name}" in _BASELINES and not os.path.exists(name)):
+        raise InputError(
+            f"The policy is {name}, but of the baselines only {' and '.join(_BASELINES)} can price from sales. {_FIX}"
+        )
     record = read_policy_file(name)
     config, params = record["config"], record["params"]
-    if config["observation_version"] > 2 or config.get("part_features"):
+    if config.get("part_features"):
         raise InputError(f"{name} reads features that a shop's sales alone do not give. {_FIX}")
-    if config["observation_version"] != 2:
+    if config["observation_version"] == 1:
         raise InputError(
-            f"{name} reads observation version 1, which needs clicks, but pricing a shop needs version 2. {_FIX}"
+            f"{name} reads observation version 1, which needs clicks, but pricing a shop needs version 2 or 3. {_FIX}"
         )
     if config.get("network") != "shared" or config.get("algo") not in _WEIGHTS:
         raise InputError(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,18 +12,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from phantom_market.core.console import warn
 from phantom_market.core.errors import InputError
-from phantom_market.core.rules import LARGEST, NOT_NEGATIVE, SMALLEST, shown
+from phantom_market.core.rules import NOT_NEGATIVE, SMALLEST
 from phantom_market.core.writes import StrPath, output_file, to_json, write_bytes
 from phantom_market.files.reading import input_file
 from phantom_market.files.upgrade import FORMAT, check_observation_version, upgrade
+from phantom_market.pricing.arguments import checked, checked_names, checked_news
 from phantom_market.pricing.limits import obey
 from phantom_market.pricing.plain_policy import PlainPolicy, plain_policy
 from phantom_market.pricing.rule_book import rule_book
 from phantom_market.pricing.shops import Memory
-from phantom_market.shop.knowledge import Traffic
+from phantom_market.shop import observation_3
+from phantom_market.shop.knowledge import News, Traffic
 
 _OPENING = '{"kind": "pricer"'
+# A price charged this near to the one given has only been rounded, and is no promotion.
+_ROUNDED = 0.005
+_warn_once = functools.cache(warn)
 
 
 class Pricer:
@@ -31,7 +38,8 @@ class Pricer:
         pricer = Pricer("pretrained", prices=today, unit_cost=cost, price_low=low, price_high=high)
         tomorrow = pricer.step(units)
 
-    policy: `pretrained`, `baseline:climb`, or a `.pkl` of observation version 2 with the shared network.
+    policy: `pretrained`, `pretrained:wide`, `baseline:pace`, `baseline:climb`, or a `.pkl` of observation version 2
+    or 3 with the shared network.
     prices: (P,), today's. The other arrays have a value for each product, or one for all.
     price_low, price_high: the bounds; without them, half and twice `prices`.
     eta_ux: how much visitors mind a price change.
@@ -55,11 +63,11 @@ class Pricer:
         categories: Sequence[str] | None = None,
     ) -> None:
         self._policy = policy if isinstance(policy, PlainPolicy) else plain_policy(policy)
-        self.prices = _checked("prices", prices, None, SMALLEST)
+        self.prices = checked("prices", prices, None, SMALLEST)
         n = len(self.prices)
-        self.unit_cost = _checked("unit_cost", unit_cost, n)
-        self.price_low = _checked("price_low", self.prices / 2 if price_low is None else price_low, n, SMALLEST)
-        self.price_high = _checked("price_high", self.prices * 2 if price_high is None else price_high, n, SMALLEST)
+        self.unit_cost = checked("unit_cost", unit_cost, n)
+        self.price_low = checked("price_low", self.prices / 2 if price_low is None else price_low, n, SMALLEST)
+        self.price_high = checked("price_high", self.prices * 2 if price_high is None else price_high, n, SMALLEST)
         if (
             outside := np.flatnonzero(
                 (self.prices * (1 + 1e-6) < self.price_low) | (self.prices > self.price_high * (1 + 1e-6))
@@ -70,8 +78,8 @@ class Pricer:
                 f"prices[{j}] is {self.prices[j]:g}, but it must lie from price_low to price_high "
                 f"({self.price_low[j]:g} to {self.price_high[j]:g}). Change it, or the bounds."
             )
-        self.products = _names("products", range(n) if products is None else products, n)
-        self.categories = None if categories is None else _names("categories", categories, n)
+        self.products = checked_names("products", range(n) if products is None else products, n)
+        self.categories = None if categories is None else checked_names("categories", categories, n)
         self._rules = None if rules is None else rule_book(rules)
         self._limits = self._rules and self._rules.limits(
             self.products, self.categories, np.arange(n), np.zeros(n, int)
@@ -89,33 +97,63 @@ class Pricer:
         visits: ArrayLike | None = None,
         weight: ArrayLike | None = None,
         agent_prob: ArrayLike | None = None,
+        stock: ArrayLike | None = None,
+        periods_left: ArrayLike | None = None,
+        competitor_price: ArrayLike | None = None,
     ) -> NDArray:
         """The next prices (P,), after `units` (P,) sold at the last ones. NaN is a record that was lost.
 
-        prices: what was really charged, if not what it gave. unit_cost: the costs from now on.
+        prices: what was really charged, if not what it gave. With NaN units, another price is taken for a promotion,
+        and the product goes back to the price that it was given. unit_cost: the costs from now on.
         visits, weight, agent_prob: each product's sums over its visits, where the shop records them.
+        stock: the units now on hand, 0 if sold out and NaN if unlimited. `unit_cost` is then what a leftover fetches.
+        periods_left: how many more periods that stock must last, for each product or for all.
+        competitor_price: in the period just ended. NaN is a reading that was missed.
         """
         n = len(self.prices)
         if visits is None and (weight is not None or agent_prob is not None):
             raise InputError("weight and agent_prob are sums over visits, so they need visits too. Give visits=.")
         recorded = {"visits": visits, "weight": weight, "units": units, "agent_prob": agent_prob}
         traffic = [
-            np.full(n, np.nan) if values is None and name != "units" else _checked(name, values, n, is_record=True)
+            np.full(n, np.nan) if values is None and name != "units" else checked(name, values, n, is_record=True)
             for name, values in recorded.items()
         ]
-        charged = self.prices if prices is None else _checked("prices", prices, n, SMALLEST)
-        self.unit_cost = self.unit_cost if unit_cost is None else _checked("unit_cost", unit_cost, n)
-        self._memory = self._memory.after(self._policy, Traffic(*traffic), charged)
+        charged = self.prices if prices is None else checked("prices", prices, n, SMALLEST)
+        news = checked_news(n, stock, periods_left, competitor_price)
+        self._check_seen(news, has_stock=stock is not None)
+        self.unit_cost = self.unit_cost if unit_cost is None else checked("unit_cost", unit_cost, n)
+        is_kept, remembered = news.sold_out, charged
+        if self._policy.settings.layout.reads_news:
+            is_promoted = np.isnan(Traffic(*traffic).units) & ~np.isclose(charged, self.prices, _ROUNDED, 0)
+            charged, is_kept = np.where(is_promoted, self.prices, charged), is_kept | is_promoted
+            remembered = np.where(is_promoted, self._memory.prices, charged)
+        memory = self._memory.suited_to(self._policy, self.unit_cost, news)
+        self._memory = memory.after(self._policy, Traffic(*traffic), remembered, news)
         low, high = bounds = self.price_low, self.price_high
         if self._limits:
             low, high = np.fmax(low, self._limits.floor), np.fmin(high, self._limits.ceiling)
-        wanted = charged * self._memory.factors(self._policy, low, high, self.unit_cost)
+        wanted = charged * np.where(is_kept, 1.0, self._memory.factors(self._policy, low, high, self.unit_cost))
         if self._limits:
             wanted, self.rule = obey(self._limits, wanted, charged, self.unit_cost, bounds)
         else:
             self.rule = np.where(wanted == wanted.clip(*bounds), "", "bounds").tolist()
         self.prices = wanted.clip(*bounds)
         return self.prices.copy()
+
+    def _check_seen(self, news: News, has_stock: bool) -> None:
+        if isinstance(records := self._memory.records, observation_3.Records):
+            if records.stock.is_limited.any() and not has_stock:
+                raise InputError(
+                    "The last step was given a stock and this one is not, so it would be taken for unlimited. Give "
+                    "stock= and periods_left= in every step, with NaN for a stock that has no limit any more."
+                )
+        elif not self._policy.settings.layout.reads_news:
+            for what, values in (("stock", news.stock), ("competitor's price", news.competitor_price)):
+                if not np.isnan(values).all():
+                    _warn_once(
+                        f"{self._policy.name} reads observation version 2 and cannot see the {what}, so its prices "
+                        "take no account of it. Start a Pricer with pretrained or baseline:pace."
+                    )
 
     def save(self, path: StrPath, overwrite: bool = False) -> None:
         """Writes its memory, policy and rules as JSON. It replaces an earlier pricer, and with `overwrite` any file."""
@@ -144,9 +182,8 @@ class Pricer:
             given = ("prices", "unit_cost", "price_low", "price_high", "rules", "products", "categories")
             policy: Any = PlainPolicy.from_dict(stored["policy"])
             pricer, memory = cls(policy, **{name: stored[name] for name in given}), stored["memory"]
-            records, prices = _like(
-                (pricer._memory.records, pricer._memory.prices), (memory["records"], memory["prices"])
-            )
+            fresh = pricer._memory.suited_to(policy) if memory["steps"] else pricer._memory
+            records, prices = _like((fresh.records, fresh.prices), (memory["records"], memory["prices"]))
             pricer._memory, pricer.rule = Memory(records, prices, int(memory["steps"])), stored["rule"]
             pricer._memory.factors(policy, pricer.price_low, pricer.price_high, pricer.unit_cost)
         except InputError:
@@ -169,26 +206,3 @@ def _like(model: Any, values: Any) -> Any:
     if not np.isfinite(array := np.array(values, model.dtype).reshape(model.shape)).all():
         raise ValueError("not finite")
     return array
-
-
-def _checked(name: str, raw: Any, n: int | None, least: float = 0.0, is_record: bool = False) -> NDArray:
-    """(n,), as a copy. A record may hold NaN, and is never one number for several products."""
-    try:
-        values = np.array(raw, float)
-    except (TypeError, ValueError):
-        raise InputError(f"{name} is {shown(raw)}, but it must hold numbers. Give one for each product.") from None
-    values = np.full(1 if is_record else n or 1, values) if values.ndim == 0 else values
-    if values.ndim > 1 or not len(values) or len(values) != (n or len(values)):
-        wanted = f"there are {n} products" if n else "it must be a list of prices"
-        raise InputError(f"{name} has shape {values.shape}, but {wanted}. Give one value for each product.")
-    if (bad := np.flatnonzero(~((values >= least) & (values <= LARGEST) | (np.isnan(values) & is_record)))).size:
-        fix = "Net returns against their sale, or give NaN for a lost record." if name == "units" else "Correct it."
-        rule = "above 0" if least else "of 0 or more"
-        raise InputError(f"{name}[{bad[0]}] is {values[bad[0]]:g}, but it must be a finite number {rule}. {fix}")
-    return values
-
-
-def _names(name: str, raw: Any, n: int) -> list[str]:
-    if len(names := [raw] if isinstance(raw, str) else list(map(str, raw))) != n:
-        raise InputError(f"{name} has {len(names)} names, but there are {n} prices. Give one for each.")
-    return names

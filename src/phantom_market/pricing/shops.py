@@ -8,15 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phantom_market.pricing.plain_policy import PlainPolicy
-from phantom_market.shop import observation_2
-from phantom_market.shop.knowledge import Catalogue, Traffic
+from phantom_market.shop import observation_2, observation_3
+from phantom_market.shop.knowledge import Catalogue, News, Traffic, without_sold_out
+
+# The cost, as a share of the price, that a policy's prior goes by where it is not told.
+_USUAL_COST = 0.6
 
 
 @dataclasses.dataclass(frozen=True)
 class Memory:
     """prices: float32 (..., P), those of the last record. steps: how many records there have been."""
 
-    records: observation_2.Records
+    records: observation_2.Records | observation_3.Records
     prices: NDArray
     steps: int = 0
 
@@ -24,9 +27,22 @@ class Memory:
     def start(cls, prices: NDArray, listed: NDArray, eta_ux: float) -> Memory:
         return cls(observation_2.start_records(listed, np.float32(eta_ux)), prices.astype(np.float32))
 
-    def after(self, policy: PlainPolicy, traffic: Traffic, prices: NDArray) -> Memory:
+    def suited_to(self, policy: PlainPolicy, cost: NDArray | None = None, news: News | None = None) -> Memory:
+        """An empty memory gains what version 3 keeps, if `policy` reads that. Its prior needs the `cost` and stock."""
+        if not policy.settings.layout.reads_news or isinstance(records := self.records, observation_3.Records):
+            return self
+        usual = _USUAL_COST * self.prices
+        cost = usual if cost is None else np.where(np.isnan(cost), usual, cost).astype(np.float32)
+        known = news or News.nothing(self.prices), Catalogue(self.prices, self.prices, cost), self.prices
+        return Memory(observation_3.start_records(records.listed, records.eta_ux, *known), self.prices, self.steps)
+
+    def after(self, policy: PlainPolicy, traffic: Traffic, prices: NDArray, news: News | None = None) -> Memory:
         traffic, prices = Traffic(*(np.asarray(column, np.float32) for column in traffic)), prices.astype(np.float32)
-        records = observation_2.add_step(policy.settings, self.records, traffic, prices, self.prices)
+        layout, news = policy.settings.layout, news or News.nothing(prices)
+        seen = (traffic, prices, self.prices, news)
+        if not layout.reads_news:
+            seen = (without_sold_out(traffic, news.sold_out), prices, self.prices)  # type: ignore[assignment]
+        records = layout.observer.add_step(policy.settings, self.suited_to(policy).records, *seen)
         return Memory(records, prices, self.steps + 1)
 
     def factors(self, policy: PlainPolicy, low: NDArray, high: NDArray, cost: NDArray) -> NDArray:
@@ -34,7 +50,8 @@ class Memory:
         # A price that was charged beyond a bound is shown as on it, and bounds that meet as slightly apart.
         low, high = np.minimum(low, self.prices), np.maximum(np.maximum(high, self.prices), 1.0001 * low)
         catalogue = Catalogue(*(values.astype(np.float32) for values in (low, high, cost)))
-        obs = observation_2.observe(policy.settings, catalogue, self.prices, self.records)
+        records = self.suited_to(policy, cost).records
+        obs = policy.settings.layout.observer.observe(policy.settings, catalogue, self.prices, records)
         return np.broadcast_to(policy.factors(obs, self.steps), self.prices.shape).astype(float)
 
 
@@ -42,9 +59,12 @@ class Shelves:
     """Many shops that record only sales, played as one batch. Arrays hold one value for each series, in any order.
 
     `shelf` (S,) says which series make a shop. Shops of like size are padded to one width, and share their arrays.
+    `cost` (S,) is for a policy's prior that the first `prices` are about right.
     """
 
-    def __init__(self, policy: PlainPolicy, shelf: NDArray, prices: NDArray, eta_ux: float = 0.0) -> None:
+    def __init__(
+        self, policy: PlainPolicy, shelf: NDArray, prices: NDArray, eta_ux: float = 0.0, cost: NDArray | None = None
+    ) -> None:
         order = np.argsort(shelf, kind="stable")
         _, starts, sizes = np.unique(shelf[order], return_index=True, return_counts=True)
         self._policy, self._size, self._batches = policy, len(shelf), []
@@ -52,7 +72,8 @@ class Shelves:
             places = np.arange(sizes[kinds == kind].max())
             listed = places < sizes[kinds == kind, None]
             index = order[starts[kinds == kind, None] + places * listed]
-            self._batches.append((index, listed, Memory.start(prices[index], listed, eta_ux)))
+            memory = Memory.start(prices[index], listed, eta_ux)
+            self._batches.append((index, listed, memory.suited_to(policy, None if cost is None else cost[index])))
 
     def record(self, units: NDArray, prices: NDArray) -> None:
         """NaN units are no record."""

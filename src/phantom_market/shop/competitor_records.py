@@ -1,6 +1,7 @@
-"""What a shop knows of its competitor: how it follows, and how many buyers it takes. For NumPy and JAX alike.
+"""What a shop knows of its competitor's prices, and of how they follow its own. For NumPy and JAX alike.
 
-As in version 2, log prices are taken less their moving averages, and fading sums of their products give slopes.
+Its log price is regressed on the shop's and on its own, both from a step before. That tells how much of a move it
+follows at once, and how much in the end.
 """
 
 from __future__ import annotations
@@ -10,16 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from phantom_market.core.arrays import Array, namespace
-from phantom_market.shop import observation_2
 from phantom_market.shop.knowledge import News
-from phantom_market.shop.observation_2 import Regression, squashed
+from phantom_market.shop.observation_2 import squashed
 
-_AVERAGE_KEEPS, _SUMS_KEEP = 0.85, 0.99
-_OVERDISPERSION = 0.03
-# The priors: the profit gradient is 0 and so is the cross elasticity times the margin, each give or take this;
-_PRIOR_SD = 0.6
-# and the competitor does not follow, which is worth this sum of squared moves.
-_PRIOR_MOVES = 0.003
+_MEANS_KEEP, _SUMS_KEEP = 0.95, 0.99
+# The prior: it does not follow, and its price keeps this share of a deviation. Each is give or take `_PRIOR_SD`.
+_PRIOR_INERTIA, _PRIOR_SD = 0.5, 0.4
+# The variance of what the regression cannot explain: at first, and at least.
+_FIRST_NOISE, _LEAST_NOISE = 3e-4, 2e-5
 
 
 class Pair(NamedTuple):
@@ -33,89 +32,110 @@ class CompetitorRecords(NamedTuple):
     """Every array is (P,).
 
     is_seen: 1 once its price has been. price: its last log price. moves: the last changes in log price.
-    count, offsets: fading sums over the steps, of 1 and of log(price now / price then).
-    following: its move on the shop's a step before, and its offset from its average on the shop's a step before.
-    squares, both, products: the sums of a regression of log demand on the two offsets.
+    deviations: the last log prices less the fading means of the causes. lead: the mean of the effect less that of the
+    competitor's cause. count: the fading number of steps in those means.
+    squares, both, products: the regression's fading sums. noise: the mean square of its errors.
     """
 
     is_seen: Array
     price: Array
     moves: Pair
+    deviations: Pair
+    lead: Array
     count: Array
-    offsets: Pair
-    following: tuple[Regression, ...]
     squares: Pair
     both: Array
     products: Pair
+    noise: Array
+
+
+class Response(NamedTuple):
+    """Each (P,): the regression's two coefficients, and the share of the first that is evidence and not prior."""
+
+    at_once: Array
+    inertia: Array
+    evidence: Array
+
+    @property
+    def lasting(self) -> Array:
+        """The share of a lasting move that it follows in the end, from 0 to 1."""
+        xp = namespace(self.at_once)
+        return xp.clip(self.at_once / xp.clip(1 - self.inertia, 0.1, 1.2), 0.0, 1.0)
 
 
 def start(news: News) -> CompetitorRecords:
     xp, is_seen = namespace(news.competitor_price), news.competitor_price > 0
     none, price = xp.zeros(is_seen.shape, np.float32), xp.log(xp.where(is_seen, news.competitor_price, 1.0))
-    pair, following = Pair(none, none), (Regression(none, none),) * 2
-    return CompetitorRecords(is_seen.astype(np.float32), price, pair, none, pair, following, pair, none, pair)
-
-
-def add_step(records: CompetitorRecords, sales: observation_2.Records, units: Array, price: Array) -> CompetitorRecords:
-    """`sales` already hold this step. Its `units` and the competitor's `price` are NaN where they are not known."""
-    xp, is_seen = namespace(units, price), price > 0
-    log_price = xp.where(is_seen, xp.log(xp.where(is_seen, price, 1.0)), records.price)
-    moves = Pair(sales.last_move, records.is_seen * (log_price - records.price))
-    per_step = 1 / xp.maximum(records.count, 1.0)
-    offsets = Pair(*(total + move * records.count for total, move in zip(records.offsets, moves, strict=True)))
-    own, theirs = (total * per_step for total in offsets)
-
-    seen, own_before = is_seen * records.is_seen, records.offsets.own / xp.maximum(records.count - 1, _AVERAGE_KEEPS)
-    kept = 1 - seen * (1 - _SUMS_KEEP)
-    following = tuple(
-        Regression(kept * sums.xx + seen * cause**2, kept * sums.xy + seen * cause * effect)
-        for sums, cause, effect in zip(
-            records.following, (records.moves.own, own_before), (moves.theirs, theirs), strict=True
-        )
+    pair = Pair(none, none)
+    return CompetitorRecords(
+        is_seen.astype(np.float32), price, pair, pair, none, none, pair, none, pair, none + _FIRST_NOISE
     )
 
-    known, level = is_seen * ~xp.isnan(units) * xp.minimum(records.count, 1.0), observation_2.recent_units(sales)
-    kept, damping = 1 - known * (1 - _SUMS_KEEP), known / (1 + _OVERDISPERSION * level)
-    weight, excess = damping * level, damping * (level + 1) * sales.surprise[1]
+
+def add_step(records: CompetitorRecords, move: Array, price: Array) -> CompetitorRecords:
+    """After a step whose log prices changed by `move`. The competitor's `price` is NaN where it was not seen."""
+    xp, is_seen = namespace(move, price), price > 0
+    log_price = xp.where(is_seen, xp.log(xp.where(is_seen, price, 1.0)), records.price)
+    moves = Pair(move, records.is_seen * (log_price - records.price))
+    seen = is_seen * records.is_seen
+    count = (1 - seen * (1 - _MEANS_KEEP)) * records.count + seen
+    # Welford's update of the means and the centred sums, so that a competitor need not start at rest.
+    share = seen / xp.maximum(count, 1.0)
+    weight, kept, fit = seen * (1 - share), 1 - seen * (1 - _SUMS_KEEP), response(records)
+    causes = records.deviations
+    effect = causes.theirs + moves.theirs - records.lead
+    error = effect - fit.at_once * causes.own - fit.inertia * causes.theirs
+    # An error that the prior can explain is no sign of noise.
+    unlearnt = _PRIOR_SD**2 * (1 - fit.evidence) * causes.own**2 / (records.noise + _LEAST_NOISE)
     return CompetitorRecords(
         is_seen=xp.maximum(records.is_seen, is_seen),
         price=log_price,
         moves=moves,
-        count=_AVERAGE_KEEPS * records.count + 1,
-        offsets=Pair(*(_AVERAGE_KEEPS * total for total in offsets)),
-        following=following,
-        squares=Pair(kept * records.squares.own + weight * own**2, kept * records.squares.theirs + weight * theirs**2),
-        both=kept * records.both + weight * own * theirs,
-        products=Pair(kept * records.products.own + excess * own, kept * records.products.theirs + excess * theirs),
+        deviations=Pair(*((1 - share) * old + move for old, move in zip(causes, moves, strict=True))),
+        lead=records.lead + share * (moves.theirs - records.lead),
+        count=count,
+        squares=Pair(*(kept * total + weight * cause**2 for total, cause in zip(records.squares, causes, strict=True))),
+        both=kept * records.both + weight * causes.own * causes.theirs,
+        products=Pair(
+            *(kept * total + weight * cause * effect for total, cause in zip(records.products, causes, strict=True))
+        ),
+        noise=records.noise + 0.1 * weight * (error**2 / (1 + unlearnt) - records.noise),
     )
 
 
-def features(records: CompetitorRecords, prices: Array, margin: Array) -> list[Array]:
-    """Each (P,), in the order of `layout.COMPETITOR_FEATURES`. All are 0 until the competitor has been seen."""
-    xp = namespace(prices, records.price)
-    following = [sums.xy / (sums.xx + _PRIOR_MOVES) for sums in records.following]
-
-    # A ridge regression for the profit gradient 1 + margin * elasticity, and for margin * cross elasticity.
-    precision = _PRIOR_SD**2 / (margin**2 + 0.003)
+def response(records: CompetitorRecords) -> Response:
+    """By ridge regression."""
+    xp, precision = namespace(records.noise), _PRIOR_SD**2 / (records.noise + _LEAST_NOISE)
     own, theirs, both = (precision * total for total in (*records.squares, records.both))
-    first, second = precision * margin * records.products.own + own, precision * margin * records.products.theirs + both
+    first, second = precision * records.products.own, precision * records.products.theirs + _PRIOR_INERTIA
     inverse = 1 / (1 + own + theirs + xp.maximum(own * theirs - both**2, 0.0))
-    gradient, cross = inverse * ((theirs + 1) * first - both * second), inverse * ((own + 1) * second - both * first)
+    return Response(
+        inverse * ((theirs + 1) * first - both * second),
+        inverse * ((own + 1) * second - both * first),
+        1 - (theirs + 1) * inverse,
+    )
+
+
+def features(records: CompetitorRecords, prices: Array) -> list[Array]:
+    """Each (P,), in the order of `layout.COMPETITOR_FEATURES`. All are 0 until the competitor has been seen."""
+    xp, fit = namespace(prices, records.price), response(records)
     found = [
         squashed(5 * (xp.log(prices) - records.price)),
         squashed(8 * records.moves.theirs),
-        squashed(8 * records.offsets.theirs / xp.maximum(records.count, 1.0)),
-        *(squashed(2 * share) for share in following),
-        *(sums.xx / (sums.xx + 3 * _PRIOR_MOVES) for sums in records.following),
-        squashed(2 * cross),
-        1 - (own + 1) * inverse,
-        squashed(2 * gradient),
-        squashed(2 * (gradient + xp.clip(xp.maximum(*following), 0.0, 1.0) * cross)),
+        squashed(8 * records.deviations.theirs),
+        squashed(2 * fit.at_once),
+        2 * fit.lasting,
+        fit.evidence,
+        0.3 * xp.log((records.noise + _LEAST_NOISE) / _FIRST_NOISE),
     ]
     return [records.is_seen, *(records.is_seen * feature for feature in found)]
 
 
 def shared_following(records: CompetitorRecords, listed: Array) -> Array:
-    """(1,): how far it has followed slowly, from all products together."""
-    xx, xy = ((listed * sums).sum(axis=-1, keepdims=True) for sums in records.following[1])
-    return squashed(2 * xy / (xx + _PRIOR_MOVES))
+    """(1,): the share that it follows in the end, over the products that have evidence of it."""
+    fit = response(records)
+    return (
+        2
+        * (listed * fit.lasting).sum(axis=-1, keepdims=True)
+        / ((listed * fit.evidence).sum(axis=-1, keepdims=True) + 0.3)
+    )

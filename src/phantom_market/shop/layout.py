@@ -20,7 +20,8 @@ class Layout:
     """`module` has `start_records`, `add_step` and `observe`. Masks need the features `position` and `width`.
 
     needs_clicks: it is shown simulated visits and clicks where a shop records none.
-    reads_news: `start_records` and `add_step` also take the `News` of stock and of the competitor.
+    reads_news: `start_records` and `add_step` also take the `News` of stock and of the competitor, and
+    `start_records` then the catalogue and the prices.
     """
 
     product_features: tuple[str, ...]
@@ -134,15 +135,26 @@ _SHOP_FEATURES_2 = (
 
 # Version 3 adds these to version 2.
 STOCK_FEATURES = (
-    *("stock_limited", "stock_cover_fast", "stock_cover_slow", "stock_urgency", "stock_time", "stock_level"),
-    *("sold_out", "sold_out_often"),
+    *("stock_limited", "stock_cover_fast", "stock_cover_slow", "stock_cover_forecast", "clearing_move"),
+    *("stock_urgency", "stock_time", "stock_level", "sold_out", "sold_out_often"),
 )
 COMPETITOR_FEATURES = (
     *("competitor_seen", "competitor_gap", "competitor_move", "competitor_offset"),
-    *(f"following_{figure}_{speed}" for figure in ("share", "evidence") for speed in ("fast", "slow")),
-    *("cross_elasticity", "cross_evidence", "gradient_unfollowed", "gradient_followed"),
+    *("following_at_once", "following_lasting", "following_evidence", "competitor_noise"),
 )
-_SHOP_FEATURES_3 = ("stock_limited", "competitor_seen", "following_share")
+_EFFECTS = ("fast_gap_effect", "slow_gap_effect", "asymmetry", "cross_elasticity", "others_effect")
+FILTER_FEATURES = (
+    *("gradient_lasting", "gradient_unfollowed", "gradient_immediate", "doubt_lasting", "doubt_immediate", "best_move"),
+    *(*_EFFECTS, "gap_evidence", "cross_evidence", "demand_noise", "forecast_error", "forecast_bias", "outage"),
+)
+_SHOP_FEATURES_3 = (
+    "stock_limited",
+    "competitor_seen",
+    "following_share",
+    *_EFFECTS,
+    "doubt_lasting",
+    *(f"{wave}_{speed}" for speed in ("fast", "slow") for wave in ("sine", "cosine")),
+)
 
 # No two versions may share a size, so that a policy can tell an observation that is not its own. Each has a
 # multiple of 5 features for a product, and the numbers of the shop's leave different remainders: 1, 4 and 2.
@@ -150,7 +162,7 @@ LAYOUTS = {
     1: Layout(PRODUCT_FEATURES, SHOP_FEATURES, "phantom_market.shop.observation", needs_clicks=True),
     2: Layout(_PRODUCT_FEATURES_2, _SHOP_FEATURES_2, "phantom_market.shop.observation_2"),
     3: Layout(
-        (*_PRODUCT_FEATURES_2, *STOCK_FEATURES, *COMPETITOR_FEATURES),
+        (*_PRODUCT_FEATURES_2, *STOCK_FEATURES, *COMPETITOR_FEATURES, *FILTER_FEATURES),
         (*_SHOP_FEATURES_2, *_SHOP_FEATURES_3),
         "phantom_market.shop.observation_3",
         reads_news=True,

@@ -145,7 +145,7 @@ def add_step(settings: Settings, records: Records, traffic: Traffic, prices: Arr
     relative, _ = added(records.relative, kept, x - shop_x, excess - level * shop_y, level, 0.6 * overdispersion)
     total, shop_gained = added(records.total, shop_kept, shop_x, over_shop(excess), shop_level, 0.6 * beyond_poisson)
     fading, fades = 1 - known * (1 - averages_keep), xp.where(is_kept, 0.97, 1.0)
-    is_step, weights = is_kept.any(axis=-1), _shares(records)
+    is_step, weights = is_kept.any(axis=-1), shares_of(records)
     return records._replace(
         averages=Averages(
             fading * old.count + known,
@@ -175,7 +175,7 @@ def recent_units(records: Records) -> Array:
     return records.averages.units[0, 1] / namespace(records.sold).maximum(records.averages.count[0, 1], 1.0)
 
 
-def _shares(records: Records, prices: Array = 1.0) -> Array:
+def shares_of(records: Records, prices: Array = 1.0) -> Array:
     """(P,): of the units, or with `prices` of the revenue. Equal before any sale."""
     amounts = records.listed * (recent_units(records) + 0.05) * prices
     return amounts / amounts.sum(axis=-1, keepdims=True)
@@ -212,7 +212,7 @@ def features(catalogue: Catalogue, prices: Array, records: Records) -> tuple[Arr
 
     below, above = xp.log(prices / catalogue.price_low), xp.log(catalogue.price_high / prices)
     margin, units = margin_at(catalogue, prices), recent_units(records)
-    shares, n_listed = _shares(records, prices), listed.sum(axis=-1, keepdims=True)
+    shares, n_listed = shares_of(records, prices), listed.sum(axis=-1, keepdims=True)
     visits, interest = averages.exposure[1, 0], averages.interest[1, 0]
     offsets = averages.offset[0] / xp.maximum(averages.count[0], 1.0)
     described = [

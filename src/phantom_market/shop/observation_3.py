@@ -1,6 +1,6 @@
-"""Observation version 3: version 2, with the shop's stock and its competitor. For NumPy and JAX alike.
+"""Observation version 3: version 2, with the shop's stock, its competitor and a model of its demand.
 
-For many shops at once, their axes go before P.
+It runs on NumPy and on JAX. For many shops at once, their axes go before P.
 """
 
 from __future__ import annotations
@@ -10,22 +10,30 @@ from typing import NamedTuple
 import numpy as np
 
 from phantom_market.core.arrays import Array, namespace
-from phantom_market.shop import competitor_records, observation_2, stock_records
+from phantom_market.shop import competitor_records, demand_filter, observation_2, stock_records
 from phantom_market.shop.competitor_records import CompetitorRecords
+from phantom_market.shop.demand_filter import DemandFilter
 from phantom_market.shop.knowledge import Catalogue, News, Traffic, without_sold_out
 from phantom_market.shop.settings import Settings
 from phantom_market.shop.stock_records import StockRecords
+
+_WAVE_PERIODS = 8, 20
 
 
 class Records(NamedTuple):
     sales: observation_2.Records
     stock: StockRecords
     competitor: CompetitorRecords
+    demand: DemandFilter
 
 
-def start_records(listed: Array, eta_ux: Array, news: News) -> Records:
+def start_records(listed: Array, eta_ux: Array, news: News, catalogue: Catalogue, prices: Array) -> Records:
+    stock = stock_records.start(news)
     return Records(
-        observation_2.start_records(listed, eta_ux), stock_records.start(news), competitor_records.start(news)
+        observation_2.start_records(listed, eta_ux),
+        stock,
+        competitor_records.start(news),
+        demand_filter.start(observation_2.margin_at(catalogue, prices), stock.is_limited),
     )
 
 
@@ -35,27 +43,44 @@ def add_step(
     """The records after a step at `prices` (P,), whoever chose them."""
     uncensored = without_sold_out(traffic, news.sold_out)
     sales = observation_2.add_step(settings, records.sales, uncensored, prices, previous)
+    competitor = competitor_records.add_step(records.competitor, sales.last_move, news.competitor_price)
     return Records(
         sales,
         stock_records.add_step(records.stock, traffic.units, news),
-        competitor_records.add_step(records.competitor, sales, uncensored.units, news.competitor_price),
+        competitor,
+        demand_filter.add_step(records.demand, uncensored, *competitor.moves, observation_2.shares_of(records.sales)),
     )
 
 
 def observe(settings: Settings, catalogue: Catalogue, prices: Array, records: Records, elapsed: Array = None) -> Array:
     """float32 (size,), in the order of `layout.py`."""
-    xp, listed = namespace(prices, records.sales.sold), records.sales.listed
+    xp, listed, demand = namespace(prices, records.sales.sold), records.sales.listed, records.demand
     products, shop = observation_2.features(catalogue, prices, records.sales)
-    margin = observation_2.margin_at(catalogue, prices)
-    stock, competitor = (
-        stock_records.features(records.stock),
-        competitor_records.features(records.competitor, prices, margin),
+    averages = records.sales.averages
+    forecast = demand_filter.log_forecast(demand, averages.exposure[1, 1] / xp.maximum(averages.count[1, 1], 1.0))
+    stock = stock_records.features(
+        records.stock, demand.has_record, forecast, demand_filter.elasticity_for_stock(demand)
+    )
+    competitor = competitor_records.features(records.competitor, prices)
+    estimates, pooled = demand_filter.features(
+        demand,
+        observation_2.margin_at(catalogue, prices),
+        competitor_records.response(records.competitor).lasting,
+        listed,
     )
     shares = [
         (listed * flag).sum(axis=-1, keepdims=True) / listed.sum(axis=-1, keepdims=True)
         for flag in (stock[0], competitor[0])
     ]
-    added = xp.stack([listed * feature for feature in (*stock, *competitor)], axis=-1)
+    added = xp.stack([listed * feature for feature in (*stock, *competitor, *estimates)], axis=-1)
     each = xp.concatenate([xp.moveaxis(products, 0, -1), added], axis=-1).reshape(*prices.shape[:-1], -1)
     following = competitor_records.shared_following(records.competitor, listed)
-    return xp.concatenate([each, xp.moveaxis(shop[..., 0], 0, -1), *shares, following], axis=-1).astype(np.float32)
+    whole = [each, xp.moveaxis(shop[..., 0], 0, -1), *shares, following, *pooled, *_waves(records.sales.steps)]
+    return xp.concatenate(whole, axis=-1).astype(np.float32)
+
+
+def _waves(steps: Array) -> list[Array]:
+    """Each (1,). A policy has no memory or dice of its own, so these give it a rhythm to test prices by."""
+    xp = namespace(steps)
+    angles = [2 * np.pi / period * (steps[..., None] % period) for period in _WAVE_PERIODS]
+    return [wave(angle) for angle in angles for wave in (xp.sin, xp.cos)]

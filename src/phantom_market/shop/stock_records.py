@@ -52,15 +52,18 @@ def add_step(records: StockRecords, units: Array, news: News) -> StockRecords:
     return StockRecords(*_shelf(news), sold_out, 0.95 * records.sold_out_often + 0.05 * sold_out, averages)
 
 
-def features(records: StockRecords) -> list[Array]:
-    """Each (P,), in the order of `layout.STOCK_FEATURES`."""
+def features(records: StockRecords, has_forecast: Array, log_forecast: Array, elasticity: Array) -> list[Array]:
+    """Each (P,), in the order of `layout.STOCK_FEATURES`. The forecast is of a step's units at the last prices."""
     xp, allowance = namespace(records.stock), (records.stock + 0.25) / records.periods_left
+    cover = has_forecast * (xp.log(allowance) - log_forecast)
     of_stock = [
         # Half a unit of imagined sales at the allowance keeps a slow seller's cover near 0 until there is evidence.
         *(squashed(2 * xp.log((allowance * count + 0.5) / (units + 0.5)), 3.0) for count, units in records.averages),
+        squashed(2 * cover, 3.0),
+        squashed(8 * cover / elasticity, 3.0),
         1 / records.periods_left,
-        0.3 * xp.log(records.periods_left),
-        0.2 * xp.log(records.stock + 1),
+        0.3 * xp.log(xp.minimum(records.periods_left, 100.0)),
+        0.2 * xp.log(xp.minimum(records.stock, 1e5) + 1),
     ]
     limited = records.is_limited
     return [limited, *(limited * feature for feature in of_stock), records.sold_out, 2 * records.sold_out_often]

@@ -10,9 +10,10 @@ from typing import Any
 from phantom_market.core.writes import StrPath
 from phantom_market.files.datasets import Dataset, load_dataset
 from phantom_market.files.markets import IN_MEMORY, Entry, as_columns, fingerprint, read_markets
-from phantom_market.files.pickles import PRETRAINED
+from phantom_market.files.pickles import SHIPPED
 from phantom_market.files.reading import input_file
 from phantom_market.options.config import Config
+from phantom_market.options.pretrained import suited_to_markets
 from phantom_market.options.world import parts_of
 
 
@@ -43,10 +44,15 @@ class Inputs:
             self.dataset.check_fits(config.n_products, config.settings)
 
 
-def weights_file(source: str, out: StrPath) -> StrPath:
-    """`--init_from` takes a `.pkl`, the run's `.json`, the tag of a run in `--out`, or `pretrained`."""
+def weights_file(source: str, out: StrPath, options: Mapping[str, Any] = {}) -> StrPath:
+    """`--init_from` takes a `.pkl`, the run's `.json`, the tag of a run in `--out`, or a policy in the package.
+
+    `options` are the new run's.
+    """
     guesses = Path(f"{source.removesuffix('.json')}.pkl"), Path(out) / f"{source}.pkl"
-    return next((path for path in guesses if path.is_file()), PRETRAINED if source == "pretrained" else source)
+    if found := next((path for path in guesses if path.is_file()), None):
+        return found
+    return SHIPPED[suited_to_markets(source, options)] if source in SHIPPED else source
 
 
 def named_files(options: Mapping[str, Any]) -> dict[str, Path]:
@@ -57,5 +63,5 @@ def named_files(options: Mapping[str, Any]) -> dict[str, Path]:
         if options.get(name) not in (None, IN_MEMORY)
     }
     if source := options.get("init_from"):
-        found[source] = input_file(weights_file(source, options.get("out", Config.out)), "policy file")
+        found[source] = input_file(weights_file(source, options.get("out", Config.out), options), "policy file")
     return found

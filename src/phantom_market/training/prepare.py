@@ -178,7 +178,7 @@ def _find_earlier(request: Request, files: RunFiles) -> None:
 
 
 def _find_weights(request: Request, out: Path) -> None:
-    path = weights_file(request.given["init_from"], out)
+    path = weights_file(request.given["init_from"], out, request.given)
     record = read_policy_file(path)
     request.inherited = resume.shape_options(record["config"], request.given, str(path)) | request.inherited
     request.weights = record["params"]

@@ -14,9 +14,10 @@ from phantom_market.market.parts.curves import DEFAULT_CURVE as DEFAULT_CURVE
 from phantom_market.market.parts.drift import CostJumps, ValuationDrift
 from phantom_market.market.parts.elastic import Elastic
 from phantom_market.market.parts.memory import RememberedPrice
+from phantom_market.market.parts.price_point import PricePoint
 from phantom_market.market.parts.stock import Stock
 from phantom_market.market.parts.substitution import Substitution
-from phantom_market.market.parts.traffic import CountedTraffic, Seasons, Shocks, Spikes
+from phantom_market.market.parts.traffic import CountedTraffic, Outages, Seasons, Shocks, Spikes
 from phantom_market.market.parts.watchers import Watchers
 
 _WIDE = (
@@ -24,6 +25,8 @@ _WIDE = (
     *(Waves, Stealth, StartPrice, Recording),
 )
 # Users' parts may have had these fields first, so each of these gives way to a part that shares a name with it.
-GIVE_WAY: tuple[Part, ...] = tuple(map(sole_instance, (Spikes, Stock, Competitor, RememberedPrice, Watchers)))
+GIVE_WAY: tuple[Part, ...] = tuple(
+    map(sole_instance, (Spikes, Outages, PricePoint, Stock, Competitor, RememberedPrice, Watchers))
+)
 # In the order in which they apply.
 BUILT_IN: list[Part] = [*map(sole_instance, _WIDE), *GIVE_WAY]

@@ -17,15 +17,20 @@ from phantom_market.shop.knowledge import News, Traffic
 if TYPE_CHECKING:
     from phantom_market.market.params import Market
 
-_SHOCK_KEPT = 0.8
+_SHOCK_KEPT, _DEEPEST_PROMOTION = 0.8, 0.3
 
 
 class RivalPrices(NamedTuple):
-    """Logs, each (P,): its price in the coming step and in the last, and the shock to what it aims at."""
+    """Logs, each (P,): its price in the coming step and in the last, and the shock to what it aims at.
+
+    cut: how far a promotion has taken `now` below its regular price. luck: the draw that decides if `last` was seen.
+    """
 
     now: Array
     last: Array
     shock: Array
+    cut: Array
+    luck: Array
 
 
 class Competitor(Dynamic):
@@ -38,7 +43,13 @@ class Competitor(Dynamic):
         "competitor_speed": Field(1.0, Number(0, 1, above=True), "share of the way to its aim that it goes in a step"),
         "competitor_floor": Field("unit_cost", NOT_NEGATIVE, "the lowest price that it aims at", True),
         "competitor_noise": Field(0.0, Number(0, 1), "sd of each step of a log shock to its aim, which keeps 0.8"),
-        "competitor_seen": Field(1.0, Number(0, 1, whole=True), "1 if the shop records its price, and 0 if not"),
+        "competitor_seen": Field(1.0, SHARE, "chance in a step that the shop records its price"),
+        "competitor_start": Field(
+            0.0, Number(-1, 1), "how far above its resting log price it starts; below if negative"
+        ),
+        "competitor_stickiness": Field(0.0, Number(0, 0.99), "chance in a step that it leaves a price as it is"),
+        "competitor_reluctance": Field(0.0, SHARE, "share of its speed that it loses when it has to raise a price"),
+        "competitor_promotions": Field(0.0, SHARE, "chance that it cuts a log price by up to 0.3 for one step"),
     }
 
     def needs_planner(self, market: Market) -> Array:
@@ -46,7 +57,11 @@ class Competitor(Dynamic):
 
     def rest(self, market: Market, prices: Array) -> RivalPrices:
         aim = _aim(market, prices)
-        return RivalPrices(aim, aim, 0 * prices)
+        return RivalPrices(aim, aim, *[0 * prices] * 3)
+
+    def start(self, market: Market, prices: Array, key: Array) -> RivalPrices:
+        first = _aim(market, prices) + market.competitor_start
+        return self.rest(market, prices)._replace(now=first, last=first)
 
     def willing(self, market: Market, state: RivalPrices, prices: Array, willing: Willing) -> Willing:
         won = sigmoid((state.now - namespace(prices).log(prices)) / market.competitor_scale)
@@ -55,11 +70,16 @@ class Competitor(Dynamic):
 
     def advance(self, market: Market, state: RivalPrices, prices: Array, traffic: Traffic, key: Array) -> RivalPrices:
         shock = _SHOCK_KEPT * state.shock + market.competitor_noise * noise.normal(key, len(prices))
-        following = state.now + market.competitor_speed * (_aim(market, prices) + shock - state.now)
-        return RivalPrices(following, state.now, shock)
+        moving, promoting, depth, luck = noise.uniform(key, 4 * len(prices), stream=1).reshape(4, -1)
+        regular = state.now + state.cut
+        way = _aim(market, prices) + shock - regular
+        speed = market.competitor_speed * (1 - market.competitor_reluctance * (way > 0))
+        cut = (promoting < market.competitor_promotions) * _DEEPEST_PROMOTION * depth
+        following = regular + (moving >= market.competitor_stickiness) * speed * way - cut
+        return RivalPrices(following, state.now, shock, cut, luck)
 
     def tell_shop(self, market: Market, state: RivalPrices, news: News) -> News:
-        xp, is_seen = namespace(state.last), (market.competitor_share > 0) & (market.competitor_seen > 0)
+        xp, is_seen = namespace(state.last), (market.competitor_share > 0) & (market.competitor_seen > state.luck)
         return news._replace(competitor_price=xp.where(is_seen, xp.exp(state.last), news.competitor_price))
 
     def shown_in_plots(self, market: Market, state: RivalPrices) -> Mapping[str, Array]:

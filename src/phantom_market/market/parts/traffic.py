@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 MOST_TRAFFIC = 1e7
 _SPREAD = Number(0, 2)
 _SHOCK_KEPT, DRIFT_KEPT = 0.6, 0.98
+# Not quite 0, so that every ratio of visits stays finite.
+_VISITS_IN_OUTAGE = 1e-5
 
 
 def need_traffic(fields: Mapping[str, NDArray], *names: str) -> None:
@@ -130,3 +132,25 @@ class Spikes(BuiltIn):
     def advance(self, market: Market, state: Array, prices: Array, traffic: Traffic, key: Array) -> Array:
         whether, size = noise.uniform(key, 2 * len(prices)).reshape(2, -1)
         return (whether < market.spike_chance) * market.spike_size * size
+
+
+class Outages(BuiltIn):
+    """Spells in which the shop is closed or cannot be reached, and nothing records why. Its state is 1 during one."""
+
+    fields: ClassVar = {
+        "outage_chance": Field(0.0, SHARE, "chance in a step that visits all but stop"),
+        "outage_length": Field(10.0, Number(1), "the mean number of steps until they return"),
+    }
+
+    def check(self, fields: Mapping[str, NDArray]) -> None:
+        need_traffic(fields, "outage_chance")
+
+    def rest(self, market: Market, prices: Array) -> Array:
+        return 0.0
+
+    def crowd(self, market: Market, state: Array, crowd: Crowd) -> Crowd:
+        return crowd.times(namespace(crowd.people).where(state > 0, _VISITS_IN_OUTAGE, 1.0))
+
+    def advance(self, market: Market, state: Array, prices: Array, traffic: Traffic, key: Array) -> Array:
+        chance = namespace(prices).where(state > 0, 1 - 1 / market.outage_length, market.outage_chance)
+        return (noise.uniform(key) < chance).astype(np.float32)

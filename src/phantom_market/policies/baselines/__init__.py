@@ -19,6 +19,7 @@ BASELINES = {
     "thompson": ("posterior", "Thompson"),
     "bayes": ("posterior", "Bayes"),
     "climb": ("climb", "Climb"),
+    "pace": ("climb", "Pace"),
 }
 
 

@@ -1,4 +1,4 @@
-"""`climb` as a baseline. Its rule is in `policies/climbing.py`, which needs no JAX."""
+"""`climb` and `pace` as baselines. Their rules are in `policies/climbing.py` and `pacing.py`, which need no JAX."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import numpy as np
 from phantom_market.core.arrays import Array
 from phantom_market.policies.base import Policy, View
 from phantom_market.policies.climbing import Climbing
+from phantom_market.policies.pacing import Pacing
 from phantom_market.shop.actions import action_towards
 from phantom_market.shop.settings import Settings
 
@@ -22,3 +23,7 @@ class Climb(Climbing, Policy):  # type: ignore[misc]  # Flax makes it frozen.
 
     def act(self, settings: Settings, memory: Array, view: View, key: Array) -> tuple[Array, Array]:
         return action_towards(settings, self.factors(view.obs, memory), view.obs), memory + 1
+
+
+class Pace(Pacing, Climb):  # type: ignore[misc]  # Flax makes it frozen.
+    observation_version: ClassVar[int | None] = 3

@@ -1,0 +1,24 @@
+"""A price above which some buyers drop out: a round number, or the most that a segment of them will pay."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from phantom_market.core.arrays import Array, namespace, sigmoid
+from phantom_market.core.rules import POSITIVE, SHARE, Number
+from phantom_market.market.parts.base import BuiltIn, Field, Willing
+
+if TYPE_CHECKING:
+    from phantom_market.market.params import Market
+
+
+class PricePoint(BuiltIn):
+    fields: ClassVar = {
+        "price_point": Field("reference_price", POSITIVE, "the price around which demand steps down", True),
+        "price_point_drop": Field(0.0, SHARE, "share of the buyers that is lost above it"),
+        "price_point_width": Field(0.05, Number(0.01, 10), "the change in log price over which they are lost"),
+    }
+
+    def willing(self, market: Market, state: Any, prices: Array, willing: Willing) -> Willing:
+        beyond = namespace(prices, market.price_point).log(prices / market.price_point) / market.price_point_width
+        return willing.times(1 - market.price_point_drop * sigmoid(beyond))

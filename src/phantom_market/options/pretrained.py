@@ -1,0 +1,30 @@
+"""Which weights the name `pretrained` gives to a command whose result keeps their version of the observation."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+from phantom_market.core.console import warn
+from phantom_market.files.pickles import is_shipped
+from phantom_market.market.declarations import default_observation
+from phantom_market.options.world import parts_called_for
+
+# A study asks in every cell.
+_warn_once = functools.cache(warn)
+
+
+def suited_to_markets(name: Any, options: Mapping[str, Any]) -> Any:
+    """`pretrained:wide` for `pretrained`, unless the checked `options` call for version 3; any other `name` as it is.
+
+    Programs that use a wide run or its dataset expect observations of version 2.
+    """
+    if not (isinstance(name, str) and name == "pretrained" and is_shipped(name)):
+        return name
+    if (options.get("observation_version") or default_observation(parts_called_for(options))) >= 3:
+        return name
+    _warn_once(
+        "For observation version 2, pretrained stands for pretrained:wide. Add --observation_version 3 for the newest."
+    )
+    return "pretrained:wide"

@@ -1,0 +1,220 @@
+"""A Kalman filter on each product's log demand, which one wild period cannot move. For NumPy and JAX alike.
+
+Log demand is a level that drifts, plus a coefficient times each of: the log price and its square, the price's distance
+from two remembered ones, the size of that distance, the competitor's log price, and the mean of the other products'.
+Counts enter by the gamma-Poisson update of West and Harrison's dynamic generalised linear model. The level and the
+elasticity are always those at the last prices, so that float32 is enough however far prices travel.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from phantom_market.core.arrays import Array, namespace
+from phantom_market.shop.knowledge import Traffic
+from phantom_market.shop.observation_2 import squashed
+
+LEVEL, ELASTICITY, CURVATURE, FAST_GAP, SLOW_GAP, ASYMMETRY, COMPETITOR, OTHERS = range(8)
+# What the fast and the slow remembered price keep in a step.
+_MEMORY_KEEPS = 0.5, 0.88
+# In each step, this share of what is known about a coefficient gives way to its prior.
+_FORGETTING = 0.0006
+# The variance of log demand beyond Poisson's: at first, and at least.
+_FIRST_NOISE, _LEAST_NOISE = 0.02, 0.0005
+# A forecast error beyond this many standard deviations counts as noise of that record alone.
+_OUTLIER = 2.0
+# The chances in a step that sales stop for a reason other than price, and that they stay stopped.
+_OUTAGE_BEGINS, _OUTAGE_LASTS = 0.003, 0.9
+
+
+class DemandFilter(NamedTuple):
+    """mean (8, P) and covariance (8, 8, P) are the coefficients'. The others are (P,).
+
+    prior_size: the size of the elasticity at which the starting price would have been the best.
+    gaps: the last log price less each remembered one. log_visits: the last that were recorded, or 0 before any.
+    log_noise, noise_evidence: the variance beyond Poisson's, and the information behind it.
+    error, bias: the last forecast error in standard deviations, and its moving average.
+    outage: the chance that sales have stopped for a reason other than price. has_record: 0 or 1.
+    """
+
+    mean: Array
+    covariance: Array
+    prior_size: Array
+    gaps: tuple[Array, ...]
+    log_visits: Array
+    log_noise: Array
+    noise_evidence: Array
+    error: Array
+    bias: Array
+    outage: Array
+    has_record: Array
+
+
+def start(margin: Array, has_stock: Array) -> DemandFilter:
+    """`margin` (P,) is at the starting prices. With limited stock, a wide one says little about the elasticity."""
+    xp = namespace(margin, has_stock)
+    size = 1 / xp.clip(margin, 0.15, 1 - 0.55 * has_stock).astype(np.float32)
+    none = xp.zeros_like(size)
+    mean, variances = xp.stack([none, -size, -size, *[none] * 5]), _prior_variances(size)
+    covariance = _diagonal(variances) + 4 * _only_level(size)
+    return DemandFilter(
+        mean, covariance, size, (none, none), none, none + np.float32(np.log(_FIRST_NOISE)), *[none] * 5
+    )
+
+
+def _prior_variances(size: Array) -> Array:
+    """(8, P), with 0 for the level."""
+    one = 1 + 0 * size
+    spreads = 0 * size, 0.6 * size + 0.5, size * (0.7 + 0.2 * size), one, one, 0.7 * one, 0.5 * size + 0.7, 0.3 * size
+    return namespace(size).stack(spreads) ** 2
+
+
+def _diagonal(values: Array) -> Array:
+    return np.eye(8, dtype=np.float32).reshape(8, 8, *[1] * (values.ndim - 1)) * values
+
+
+def _only_level(like: Array) -> Array:
+    return (np.arange(64) == 0).astype(np.float32).reshape(8, 8, *[1] * like.ndim)
+
+
+def add_step(state: DemandFilter, traffic: Traffic, move: Array, competitor_move: Array, shares: Array) -> DemandFilter:
+    """After a step whose log prices changed by `move` (P,). `shares` (P,) weigh the products in a mean."""
+    xp = namespace(move, traffic.units, state.mean)
+    others_move = ((shares * move).sum(axis=-1, keepdims=True) - shares * move) / xp.maximum(1 - shares, 0.01)
+    state = _at_new_prices(state, move, competitor_move, others_move)
+
+    # Visits are a regressor whose coefficient is known to be 1. They take out seasons and promotions.
+    has_visits = ~xp.isnan(traffic.visits) & ~xp.isnan(traffic.units)
+    log_visits = xp.where(has_visits, xp.log(xp.where(has_visits, traffic.visits, 0.0) + 0.5), state.log_visits)
+    jump = (state.log_visits != 0) * (log_visits - state.log_visits)
+    # A large one may be a wave of agents, who buy little, so the level is then less certain.
+    covariance = state.covariance + 0.2 * jump**4 / (1 + jump**4) * _only_level(jump)
+    state = state._replace(covariance=covariance, log_visits=log_visits)
+    return _updated(state, state.mean[LEVEL] + jump, traffic.units)
+
+
+def _at_new_prices(state: DemandFilter, move: Array, competitor_move: Array, others_move: Array) -> DemandFilter:
+    xp = namespace(move, state.mean)
+    gaps = tuple(keep * gap + move for keep, gap in zip(_MEMORY_KEEPS, state.gaps, strict=True))
+
+    def felt(gaps: tuple[Array, ...]) -> list[Array]:
+        fast, slow = (squashed(gap, 0.4) for gap in gaps)
+        return [fast, slow, xp.sqrt(0.25 * (fast + slow) ** 2 + 1e-4)]
+
+    gap_changes = (now - before for now, before in zip(felt(gaps), felt(state.gaps), strict=True))
+    changes = move, 0.5 * move**2, *gap_changes, competitor_move, others_move
+
+    def carried(rows: Array) -> Array:
+        level = rows[LEVEL] + sum(change * rows[index] for index, change in enumerate(changes, ELASTICITY))
+        return xp.concatenate([level[None], (rows[ELASTICITY] + move * rows[CURVATURE])[None], rows[CURVATURE:]])
+
+    covariance = carried(xp.swapaxes(carried(state.covariance), 0, 1))
+    # A parabola fits log demand only nearby, so what was learnt at other prices holds less as prices travel.
+    size, none = 0.7 * state.prior_size + 1, 0 * move
+    travel = (size**2 * squashed(gaps[1], 0.5)) ** 2
+    covariance += _diagonal(xp.stack([none, 0.1 * travel * gaps[1] ** 2, 0.25 * travel, *[none] * 5]))
+    return state._replace(mean=carried(state.mean), covariance=covariance, gaps=gaps)
+
+
+def _updated(state: DemandFilter, level: Array, units: Array) -> DemandFilter:
+    """With one record of `units` (P,), which may be NaN, against the forecast `level` of their log."""
+    xp, is_known = namespace(units, level), ~namespace(units).isnan(units)
+    units = xp.where(is_known, units, 0.0)
+    level = xp.clip(xp.where(state.has_record > 0, level, xp.log(units + 0.5)), -8.0, 25.0)
+    rate, noise, doubt = xp.exp(level), xp.exp(state.log_noise) + _LEAST_NOISE, state.covariance[LEVEL]
+    variance = xp.maximum(doubt[LEVEL], 0.0) + noise
+
+    # Errors are taken in log(1 + units), so that a slow seller's rare sale is no outlier.
+    miss, busy = xp.log(units + 1) - xp.log(rate + 1), rate / (rate + 1)
+    usual = busy**2 * variance + (busy + 0.3 / (rate + 1)) / (rate + 1)
+    error = miss / xp.sqrt(usual)
+
+    before = _OUTAGE_BEGINS + (_OUTAGE_LASTS - _OUTAGE_BEGINS) * state.outage
+    chance_of_none = xp.exp(-xp.log(1 + rate * variance) / variance)
+    outage = (units <= 0) * before / (before + (1 - before) * chance_of_none)
+    weight = is_known * (1 - outage)
+
+    widened = variance + xp.maximum((miss / _OUTLIER) ** 2 - usual, 0.0)
+    change = xp.log((1 + widened * units) / (1 + widened * rate))
+    gain, shrinking = weight * change / widened, weight * units / (1 + widened * units)
+
+    # Fisher scoring for the log of the noise, by the share of the error's variance that it makes up.
+    share, bounded = weight * busy**2 * noise / usual, squashed(error, 2.5)
+    evidence = (1 - 0.03 * weight) * state.noise_evidence + share**2
+    log_noise = state.log_noise + share * (1.4 * bounded**2 - 1) / (evidence + 1.5)
+    # Errors of one sign mean that the level has shifted.
+    bias = state.bias + 0.3 * weight * (bounded - state.bias)
+    drift = 0.03 * noise + 5e-5 + weight * xp.maximum(bias**2 - 0.3, 0.0) * xp.minimum(usual, 1.0)
+
+    covariance = (1 - _FORGETTING) * (state.covariance - (shrinking * doubt)[:, None] * doubt)
+    covariance += _diagonal(_FORGETTING * _prior_variances(state.prior_size)) + drift * _only_level(level)
+    return state._replace(
+        mean=xp.concatenate([level[None], state.mean[ELASTICITY:]]) + gain * doubt,
+        covariance=covariance,
+        log_noise=xp.clip(log_noise, -9.0, 1.0),
+        noise_evidence=evidence,
+        error=is_known * bounded,
+        bias=bias,
+        outage=xp.where(is_known, outage, state.outage),
+        has_record=xp.maximum(state.has_record, is_known),
+    )
+
+
+def log_forecast(state: DemandFilter, usual_visits: Array) -> Array:
+    """(P,): of the units in a step at the last prices."""
+    xp = namespace(state.mean)
+    return state.mean[LEVEL] + (state.log_visits != 0) * (xp.log(usual_visits + 0.5) - state.log_visits)
+
+
+def features(state: DemandFilter, margin: Array, following: Array, listed: Array) -> tuple[list[Array], list[Array]]:
+    """The products', each (P,), and the shop's, each (1,), in the order of `layout.FILTER_FEATURES`.
+
+    following: the share of a lasting move that the competitor follows. listed: the products that are sold.
+    A gradient is that of profit by log price, over revenue: 1 + margin * elasticity.
+    """
+    xp, mean, covariance = namespace(margin, state.mean), state.mean, state.covariance
+    prior = _prior_variances(state.prior_size)
+
+    def over_shop(values: Array) -> Array:
+        return values.sum(axis=-1, keepdims=True)
+
+    def doubt(variance: Array) -> Array:
+        return 0.3 * xp.log((margin**2 + 0.003) * xp.maximum(variance, 0.0) + 1e-3) + 0.5
+
+    def pooled(index: int) -> Array:
+        """The products' estimates are each shrunk to their prior. This undoes that, as far as they agree."""
+        learnt = listed * (1 - covariance[index, index] / prior[index])
+        return over_shop(listed * margin * mean[index]) / (over_shop(xp.maximum(learnt, 0.0)) + 0.7)
+
+    others = pooled(OTHERS)
+    unfollowed = 1 + margin * mean[ELASTICITY] + others
+    immediate = unfollowed + margin * (mean[FAST_GAP] + mean[SLOW_GAP])
+    lasting = unfollowed + following * margin * mean[COMPETITOR]
+    lasting_variance = covariance[ELASTICITY, ELASTICITY] + following * (
+        2 * covariance[ELASTICITY, COMPETITOR] + following * covariance[COMPETITOR, COMPETITOR]
+    )
+    at_once = covariance[ELASTICITY] + covariance[FAST_GAP] + covariance[SLOW_GAP]
+    # One step of Newton's method on log profit.
+    best_move = lasting * margin / (1.05 - margin - margin**2 * xp.minimum(mean[CURVATURE], -0.5))
+    products = [
+        *(squashed(2 * found) for found in (lasting, unfollowed, immediate)),
+        doubt(lasting_variance),
+        doubt(at_once[ELASTICITY] + at_once[FAST_GAP] + at_once[SLOW_GAP]),
+        squashed(8 * best_move),
+        *(squashed(2 * margin * mean[index]) for index in (FAST_GAP, SLOW_GAP, ASYMMETRY, COMPETITOR, OTHERS)),
+        *(1 - covariance[index, index] / prior[index] for index in (FAST_GAP, COMPETITOR)),
+        0.4 * state.log_noise + 1.6,
+        0.5 * state.error,
+        state.bias,
+        state.outage,
+    ]
+    shop = [squashed(2 * pooled(index)) for index in (FAST_GAP, SLOW_GAP, ASYMMETRY, COMPETITOR)]
+    shop_doubt = doubt(1 / over_shop(listed / (xp.maximum(lasting_variance, 0.0) + 1e-3)))
+    return products, [*shop, squashed(2 * others), over_shop(listed * shop_doubt) / over_shop(listed)]
+
+
+def elasticity_for_stock(state: DemandFilter) -> Array:
+    """(P,): the response over the next several steps. It is at most -0.5, so that it can be divided by."""
+    return namespace(state.mean).minimum(state.mean[ELASTICITY] + 0.5 * state.mean[SLOW_GAP], -0.5)
