@@ -1,6 +1,6 @@
 """The figures of docs/results.md on the dynamic market: `python -m benchmarks.dynamic_tables [TABLE ...]`.
 
-The run that they need is trained into runs/dynamic, unless it is there already.
+Runs that they need are trained into runs/dynamic, unless they are there already.
 """
 
 from __future__ import annotations
@@ -13,12 +13,12 @@ from scipy.special import expit
 
 import phantom_market as pm
 from benchmarks.dynamic import PARTS, with_parts
-from benchmarks.wide_tables import Rows, print_tables
+from benchmarks.wide_tables import Rows, print_tables, scores
 from phantom_market.evaluation.best_results import best_results
 from phantom_market.market.columns import rows_of
 from phantom_market.market.planner import AFTERMATH
-from phantom_market.policies.baselines import BASELINES
 from phantom_market.populations.solved import solve
+from phantom_market.results.stats import summarise, with_interval
 from phantom_market.shop.outcomes import visitor_outcomes
 
 _STILL = "season traffic_noise product_noise popularity_drift valuation_drift valuation_jumps cost_jumps spike_chance"
@@ -28,25 +28,24 @@ _ONE_PRODUCT = dict.fromkeys(
 _ONE_PRODUCT_CURVE = {"n_products": 1, "demand": "elastic", "willing_share": 0.02}
 
 
+def trained(algo: str) -> str:
+    options = {"population": "dynamic", "n_markets": 1000, "num_evals": 1, "eval_episodes": 1, "threads": 1}
+    pm.train(algo=algo, **options, out="runs/dynamic", tag=algo, resume=True, quiet=True)
+    return f"runs/dynamic/{algo}.pkl"
+
+
 def by_part() -> Rows:
-    """Mean scores on the first 128 validation markets, with each part alone, and with all."""
-    pm.train(population="dynamic", algo="apg", n_markets=1000, out="runs/dynamic", tag="apg", resume=True, quiet=True)
-    policies = {"`--algo apg`": "runs/dynamic/apg.pkl", "`pretrained`": "pretrained"}
-    policies |= {f"`baseline:{name}`": f"baseline:{name}" for name in BASELINES}
-    columns = {
-        "None": (),
-        **{part.capitalize() + "s" * (part == "watcher"): (part,) for part in PARTS},
-        "All four": PARTS,
-    }
-    yield ["Policy", *columns]
+    """Mean scores on the held-out markets with each part alone, and then on the population as it is drawn."""
+    policies = {"`pretrained`": "pretrained", "`--algo apg`": trained("apg"), "PPO": trained("ppo")}
+    rules = (f"baseline:{name}" for name in ("pace", "climb", "bayes", "informed", "static"))
+    policies |= {f"`{name}`": name for name in ("pretrained:wide", *rules)}
+    columns = {part.capitalize() + "s" * (part == "watcher"): with_parts(part) for part in PARTS}
+    paced = 1 - scores("baseline:pace", "dynamic", episodes=2).mean()
+    yield ["Policy", *columns, "The population", "Loss ÷ that of `pace`"]
     for name, policy in policies.items():
-        results = (
-            pm.evaluate(
-                policy, population="dynamic", markets="validation", n_markets=128, episodes=2, **with_parts(*parts)
-            )
-            for parts in columns.values()
-        )
-        yield [name, *(f"{result['score']['mean']:.3f}" for result in results)]
+        alone = (scores(policy, "dynamic", episodes=1, **ranges).mean() for ranges in columns.values())
+        overall = summarise(scores(policy, "dynamic", episodes=2))
+        yield [name, *(f"{mean:.3f}" for mean in alone), with_interval(overall), f"{(1 - overall['mean']) / paced:.2f}"]
 
 
 def against_dynamic_programming() -> Rows:

@@ -14,10 +14,10 @@ RECIPE = {
     "population": "varied",
     "n_products": 8,
     "n_markets": 50_000,
-    "steps": 56_000_000,
+    "steps": 34_000_000,
     "num_envs": 128,
     "hidden": (96, 96, 96),
-    "learning_rate": 0.005,
+    "learning_rate": 0.006,
     "long_lived_share": 0.2,
     "eval_episodes": 1,
     # A step is many small kernels, so two devices of one core each are far quicker than one device of two.

@@ -40,6 +40,7 @@ def policies() -> Rows:
     yield ["Policy", "Score", "p10", "Share of the gap closed"]
     for name, policy in {
         "`pretrained`": "pretrained",
+        "`pretrained:wide`": "pretrained:wide",
         **learners,
         **rules,
         "PPO trained on classic markets": CLASSIC,
