@@ -19,13 +19,15 @@ from numpy.typing import NDArray
 import phantom_market as pm
 from benchmarks.dynamic import with_parts
 from phantom_market.core.console import table
+from phantom_market.core.programs import keeping_programs
 from phantom_market.core.writes import write_json
 from phantom_market.results import plots
 from phantom_market.results.stats import summarise, with_interval
 
 SEEDS, MARKETS, EPISODES = (0, 1, 2), 256, 1
 # Watchers are the only dynamic part. Without leakage or a penalty on changes, the objective is the profit.
-WORLD: dict[str, Any] = {"population": "dynamic", **with_parts("watcher"), "lambda_coi": 0.0, "eta_ux": 0.0}
+WORLD: dict[str, Any] = {"population": "dynamic", "n_products": 4, "lambda_coi": 0.0, "eta_ux": 0.0}
+WORLD |= with_parts("watcher")
 TRAINING: dict[str, dict[str, Any]] = {
     "trained with watchers": {"watcher_share_range": (0, 0.6)},
     "trained without": {"watcher_share_range": (0, 0)},
@@ -53,7 +55,7 @@ def trained(folder: Path) -> dict[str, list[str]]:
         for seed in SEEDS:
             tag = f"{name.replace(' ', '_')}_s{seed}"
             options = {"algo": "apg", "n_markets": 4000, "num_evals": 1, "eval_episodes": 1, **WORLD, **ranges}
-            pm.train(**options, seed=seed, out=folder, tag=tag, resume=True, quiet=True)
+            pm.train(**options, seed=seed, threads=1, out=folder, tag=tag, resume=True, quiet=True)
             policies[name].append(str(folder / f"{tag}.pkl"))
     return policies | {name: [rule] for name, rule in RULES.items()}
 
@@ -170,6 +172,7 @@ def describe(found: Mapping[str, Any]) -> str:
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1] if sys.argv[1:] else "runs/agents")
-    result = study(trained(folder))
+    with keeping_programs():
+        result = study(trained(folder))
     write_json(folder / "study.json", result)
     print(f"{describe(result)}\n\nWrote {plots.save(plot(result), folder / 'study.png')} and study.json beside it.")

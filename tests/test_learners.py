@@ -130,7 +130,7 @@ def test_value_learners_bootstrap_at_truncation_only_and_obey_the_mask(module, o
 class Steering(Probe):
     """Two steps from x = -1 or 1. An action a moves x to x + a, and costs a² plus the square of the new x."""
 
-    def whole_episodes(self, state, policy, aftermath):
+    def whole_episodes(self, state, policy, aftermath, long_lived):
         x, reward = 2 * state.pipeline_state - 1, 0.0
         for clock in (0.0, 1.0):
             action = policy(steering_obs(x, clock))[:, 0]
@@ -143,8 +143,8 @@ def steering_obs(x, clock):
     return jnp.zeros((len(x), LAYOUTS[1].size(1))).at[:, 0].set(x).at[:, 1].set(clock)
 
 
-@pytest.mark.parametrize("action_cost", [0, 0.5])
-def test_apg_finds_the_best_plan_through_the_dynamics_and_the_observations(action_cost, monkeypatch):
+@pytest.mark.parametrize(("action_cost", "optimizer"), [(0, "adam"), (0.5, "muon")])
+def test_apg_finds_the_best_plan_through_the_dynamics_and_the_observations(action_cost, optimizer, monkeypatch):
     def cost(actions):
         return np.mean(actions**2 + (1 + np.cumsum(actions)) ** 2 + action_cost * np.arctanh(actions) ** 2)
 
@@ -153,7 +153,7 @@ def test_apg_finds_the_best_plan_through_the_dynamics_and_the_observations(actio
         assert best == pytest.approx([-0.6, -0.2], abs=1e-4)
     monkeypatch.setattr(TrainingContext, "environment", lambda own, **_: Steering(own.config.settings, own.population))
     options = {"episode_length": 2, "steps": 64 * 800, "hidden": 16, "learning_rate": 0.02, "max_step_gradient": 100}
-    spec, snapshots = learn(None, algo="apg", action_cost=action_cost, **options)
+    spec, snapshots = learn(None, algo="apg", action_cost=action_cost, optimizer=optimizer, **options)
     policy, x = TrainedPolicy(snapshots[-1].params, spec), jnp.array([1.0, -1.0])
     first = policy(steering_obs(x, 0))[:, 0]
     second = policy(steering_obs(x + first, 1))[:, 0]

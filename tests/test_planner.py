@@ -142,7 +142,7 @@ def test_the_stock_is_fresh_after_a_history_for_policy_and_planner(shops):
 
 
 def test_an_earlier_policy_is_scored_by_it_and_told_what_it_cannot_see(shops, capsys):
-    result = pm.evaluate("pretrained", markets="shops.json", **WORLD, episodes=2, trace=1)
+    result = pm.evaluate("pretrained:wide", markets="shops.json", **WORLD, episodes=2, trace=1)
     rows = {row["name"]: row for row in result["markets"]}
     assert rows["stock"]["oracle"] == pytest.approx(best_results.best_results(SETTINGS, shops, 2)[1].mean())
     assert "planner" in result["note"] and "cannot see the stock" in result["note"]
@@ -160,5 +160,5 @@ def test_an_earlier_policy_is_scored_by_it_and_told_what_it_cannot_see(shops, ca
     assert [line.get_label() for line in figure.axes[0].lines] == ["policy", "planner"]
     assert (figure.axes[1].get_ylabel(), figure.axes[1].lines[0].get_ydata()[0]) == ("stock", 1200)
     flags = "--markets shops.json --episode_length 40 --margin_floor -1 --episodes 2 --out table.csv"
-    assert "cost of information" in in_process(capsys, "evaluate", "pretrained", *flags.split()).stdout
+    assert "cost of information" in in_process(capsys, "evaluate", "pretrained:wide", *flags.split()).stdout
     assert "coi_watchers" in Path("table.csv").read_text()

@@ -145,6 +145,8 @@ def test_apg_learns_and_resumes():
         "n_markets": 200,
         "hidden": 8,
         "learning_rate": 0.03,
+        "optimizer": "muon",
+        "long_lived_share": 0.25,
     }
     run = pm.train(**options, steps=32_000, tag="a")
     assert run["final"]["heldout"]["mean"] > run["final"]["static"]["mean"] + 0.3
@@ -156,11 +158,12 @@ def test_apg_learns_and_resumes():
         "runs/checkpoints/a/best.pkl",
     ):
         Path(path).unlink()
+    with pytest.raises(pm.InputError, match="has the state of muon"):
+        pm.train(tag="a", resume=True, optimizer="adam")
     again = pm.train(tag="a", resume=True)
-    assert (again["resumes"][0]["step"], read_policy_file("runs/a.pkl")["learner"]["state"]["adam"]["count"]) == (
-        16_000,
-        100,
-    )
+    state = jax.tree.leaves(read_policy_file("runs/a.pkl")["learner"]["state"]["muon"])
+    counts = {int(leaf) for leaf in state if np.ndim(leaf) == 0 and np.asarray(leaf).dtype.kind == "i"}
+    assert (again["resumes"][0]["step"], counts) == (16_000, {100})
     assert again["log"][-1]["learning_rate"] == run["log"][-1]["learning_rate"]
 
 
