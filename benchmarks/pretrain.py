@@ -12,9 +12,9 @@ from phantom_market.options.config import NOT_REPEATED
 RECIPE = {
     "algo": "apg",
     "population": "varied",
-    "n_products": 8,
+    "n_products": 4,
     "n_markets": 50_000,
-    "steps": 34_000_000,
+    "steps": 44_000_000,
     "num_envs": 128,
     "hidden": (96, 96, 96),
     "learning_rate": 0.006,
