@@ -114,7 +114,8 @@ def test_prices_recover_from_thirty_steps_without_a_sale():
 @pytest.mark.parametrize("name", POLICIES)
 def test_a_promotion_given_as_nan_units_does_not_become_the_regular_price(name):
     pricer = pm.Pricer(name, **SHOP)
-    regular = [pricer.step(units) for units in np.random.default_rng(0).poisson(40, (30, 2))][-1]
+    rng = np.random.default_rng(0)
+    regular = [pricer.step(rng.poisson(40 * (pricer.prices / [10, 20]) ** [-2.5, -1.8])) for _ in range(30)][-1]
     remembered = pricer._memory.prices[0]
     for _ in range(3):
         after = pricer.step([NAN, 40], prices=pricer.prices * [0.6, 1])
