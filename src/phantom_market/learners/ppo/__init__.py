@@ -108,6 +108,7 @@ class PPO(_ActorCritic):
         "entropy_cost": 0.0003,
         "normalize_observations": False,
     }
+    on_dynamic: ClassVar = {"discounting": 0.95, "normalize_observations": True}
     on_smoke: ClassVar = {"num_minibatches": 4}
 
     def defaults_for(
