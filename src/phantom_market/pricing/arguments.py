@@ -61,4 +61,4 @@ def checked_news(n: int, stock: Any, periods_left: Any, competitor_price: Any) -
             f"stock[{endless[0]}] is {stock[endless[0]]:g}, but a limited stock needs the periods that it must last. "
             "Give periods_left= too, or a stock of NaN where it is refilled as needed."
         )
-    return News(*(values.astype(np.float32) for values in (stock, ends, theirs)), stock == 0)
+    return News(stock.astype(np.float32), ends.astype(np.float32), theirs.astype(np.float32), stock == 0)
