@@ -93,7 +93,7 @@ def study(policies: Mapping[str, Sequence[str]]) -> dict[str, Any]:
     names = [name for name in scored[0] if all(name in found for found in scored)]
     unit = np.array([scored[0][name]["oracle"] for name in names])
     shops = pm.sample_markets(MARKETS, split="heldout", **WORLD)
-    widths = np.sum(shops.popularity * (shops.price_high - shops.price_low), axis=1)[list(map(int, names))]
+    widths = np.average(shops.price_high - shops.price_low, axis=1, weights=shops.popularity)[np.array(names, int)]
     cells = {point: figures(found, names, unit, widths) for point, found in rows.items()}
 
     def summary(field: str, value: float) -> dict[str, Any]:

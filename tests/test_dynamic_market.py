@@ -164,7 +164,7 @@ def test_demand_steps_down_at_a_price_point_and_the_oracle_stays_below_it():
     assert best.objective == pytest.approx(((grid - 20) * units(grid)).max(), rel=1e-3)
     # Without the step, the best price would be 40.
     moved = best_today(SETTINGS, shop.canonical(), rest_states(shop.canonical(), best.prices), 0.9 * best.prices)
-    assert moved.objective == pytest.approx(best.objective, rel=0.02) and (moved.prices < 36).all()
+    assert moved.objective == pytest.approx(float(best.objective), rel=0.02) and (moved.prices < 36).all()
 
 
 def test_outages_take_their_share_of_the_steps_and_last_their_length():
