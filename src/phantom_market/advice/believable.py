@@ -23,7 +23,9 @@ def held_to_sales(history: History, series: NDArray, prices: NDArray, units: NDA
     place = np.full(len(panel.product), -1)
     place[series] = np.arange(len(series))
     sold = panel.units if fitted.sold is None else fitted.sold
-    rows = np.flatnonzero((place[panel.series] >= 0) & ~np.isnan(sold) & ~history.is_promoted)
+    rows = np.flatnonzero(
+        (place[panel.series] >= 0) & ~np.isnan(sold) & ~history.is_promoted & ~fitted.sales.is_sold_out
+    )
     own, sold = place[panel.series[rows]], sold[rows]
     dearer = np.log(fitted.sales.rows["price"].to_numpy()[rows] / prices[own])
     is_guessed = fitted.sales.rows["row"].is_null().to_numpy()[rows]

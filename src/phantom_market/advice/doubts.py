@@ -10,7 +10,7 @@ from phantom_market.advice.history import History
 from phantom_market.core.console import counted
 from phantom_market.sales.table import Sales
 
-# The largest move on weak evidence, or where the fit expects no gain.
+# The largest move of a policy on weak evidence, or where the fit expects no gain.
 CAUTIOUS = 0.03
 _FEW_PERIODS, _FEW_SALES = 8, 30
 
@@ -19,7 +19,7 @@ def weakness(history: History) -> NDArray:
     """(S,): why a series' own sales say little of its price, or ""."""
     fitted = history.fitted
     panel, flags = fitted.panel, fitted.flags
-    is_seen = ~np.isnan(history.units) & fitted.sales.rows["row"].is_not_null().to_numpy()
+    is_seen = ~np.isnan(history.units) & fitted.sales.is_price_known
     log_price, n = np.log(panel.price) * is_seen, np.maximum(panel.total(is_seen), 1)
     spread = np.sqrt(np.maximum(panel.total(log_price**2) / n - (panel.total(log_price) / n) ** 2, 0))
     reasons = {
@@ -36,21 +36,23 @@ def weakness(history: History) -> NDArray:
     return np.select(list(reasons.values()), list(reasons), "")
 
 
-def doubts(history: History, series: NDArray, table: pl.DataFrame, marked: dict[str, NDArray]) -> list[str]:
+def doubts(
+    history: History, series: NDArray, table: pl.DataFrame, marked: dict[str, NDArray], has_catalogue: bool = False
+) -> list[str]:
     """`marked` has further things that some of the listed `series` have, each bool (len(series),)."""
     fitted, names = history.fitted, history.fitted.sales.columns["controls"]
     price, new_price = table["price"].to_numpy(), table["new_price"].to_numpy()
     is_untried = (new_price > fitted["highest"][series] * 1.001) | (new_price < fitted["lowest"][series] * 0.999)
     cases = {
-        f"weak evidence, where the policy moves a price by at most {CAUTIOUS:.0%}": table["evidence"] == "weak",
+        **marked,
         "a new price beyond any in the file, where the fit is a guess": is_untried & (new_price != price),
         "rules that cannot all hold, so the price is kept": table["rule"].str.starts_with("conflict"),
         "lower prices for larger orders, which can inflate the elasticity and any gain from a cut": fitted.flags[
             "larger orders pay less"
         ][series],
-        **marked,
         "a last price over 20% below the usual one. If that was a promotion, mark it with --controls": (
-            price < 0.8 * fitted["median_price"][series]
+            (price < 0.8 * fitted["median_price"][series])
+            & ~fitted.sales.column("is_listed", False)[history.last_regular[series]]
         ),
     }
     counts = {what: int(np.sum(np.asarray(is_so))) for what, is_so in cases.items()}
@@ -58,13 +60,13 @@ def doubts(history: History, series: NDArray, table: pl.DataFrame, marked: dict[
     found += [f"{n:,} of {len(series):,} {'has' if n == 1 else 'have'} {what}." for what, n in counts.items() if n]
     if gone := fitted.series.height - len(series):
         found.append(
-            f"Not listed: {counted(gone, 'product')} with no recent sale in a market, taken as off sale there."
+            f"Not listed: {counted(gone, 'product')} of the sales that the catalogue does not have."
+            if has_catalogue
+            else f"Not listed: {counted(gone, 'product')} with no recent sale in a market, taken as off sale there."
         )
     if history.promotions:
         flags = " or ".join(names[k] for k in history.promotions)
-        found.append(
-            f"Periods with {flags} are promotions: the policy does not see them, and they set no regular price."
-        )
+        found.append(f"Periods with {flags} are promotions, which set no regular price.")
     if not fitted.sales.calendar:
         found.append("The file has no times, so its rows are taken as periods from the oldest to the newest.")
     if len(fitted.sales.currencies) > 1:

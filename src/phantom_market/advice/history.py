@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from collections.abc import Collection
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from phantom_market.core.errors import InputError
@@ -39,7 +41,7 @@ class History:
     def promotions(self) -> list[int]:
         """The controls that mark promotions: they are 0 or more, and prices are lower where they are not 0."""
         log_price, found = np.log(self.fitted.panel.price[self.rows]), []
-        for k in range(len(self.fitted.panel.controls)):
+        for k in range(len(self.fitted.sales.columns["controls"])):
             values = self.control(k)[self.rows]
             is_on = self.marks(k)[self.rows]
             if (
@@ -67,9 +69,16 @@ class History:
     def last_regular(self) -> NDArray:
         """(S,): the last row of the file without a promotion; or the last, where every one has one."""
         rows = self.fitted.sales.rows
-        is_stated = (rows["row"].is_not_null() & rows["asked"].is_not_null()).to_numpy()
+        is_stated = self.fitted.sales.is_price_known & rows["asked"].is_not_null().to_numpy()
         regular = self.last(is_stated & ~self.is_promoted)
         return np.where(regular >= 0, regular, self.last(is_stated))
+
+    def usual(self, values: NDArray) -> NDArray:
+        """(n,) to (S,): the median over the past rows at regular prices that the shop itself set, or NaN."""
+        sales = self.fitted.sales
+        counts = self.rows & ~self.is_promoted & sales.is_price_known & ~sales.column("is_listed", False)
+        rows = pl.DataFrame({"series": sales.series, "value": np.where(counts, values, np.nan)}, nan_to_null=True)
+        return rows.group_by("series").median().sort("series")["value"].to_numpy(writable=True)
 
     @property
     def regular_price(self) -> NDArray:
@@ -130,10 +139,17 @@ def limits_of(book: RuleBook, sales: Sales, product: NDArray, market: NDArray) -
     return book.limits(sales.products, categories, product, market)
 
 
-def check_rules(book: RuleBook, sales: Sales) -> None:
-    """Refuses, before any fitting, rules that these sales cannot be held to."""
+def check_rules(book: RuleBook, sales: Sales, catalogue: Collection[str] = ()) -> None:
+    """Refuses, before any fitting, rules that these sales cannot be held to. `catalogue` has its columns' roles."""
     limits = limits_of(book, sales, np.arange(len(sales.products)), np.zeros(len(sales.products), int))
-    if not sales.has_costs and not np.isnan(limits.min_margin).all():
+    if not sales.has_competitor and "competitor_price" not in catalogue:
+        for rule in ("min_competitor_ratio", "max_competitor_ratio"):
+            if not np.isnan(getattr(limits, rule)).all():
+                raise InputError(
+                    f"The rules have a {rule}, but no competitor's price is known. Name its column with "
+                    "--competitor_price, or drop the rule."
+                )
+    if not sales.has_costs and "cost" not in catalogue and not np.isnan(limits.min_margin).all():
         raise InputError("The rules have a min_margin, but the sales have no costs. Give --cost or --margin_percent.")
     if book.general["chain"] and len(sales.currencies) > 1:
         raise InputError(

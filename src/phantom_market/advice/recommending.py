@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
+import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from phantom_market.core import console
 from phantom_market.core.errors import InputError, require
-from phantom_market.core.rules import choice, switch, text
+from phantom_market.core.rules import Number, choice, switch, text
 from phantom_market.core.writes import StrPath, output_files, plain, write_json
 from phantom_market.files.upgrade import FORMAT
 from phantom_market.options.option import BOM_OPTION, Option, documented, with_defaults
 from phantom_market.pricing.plain_policy import plain_policy
-from phantom_market.pricing.rule_book import RULE_OPTIONS, rule_book
-from phantom_market.results.price_words import CAVEAT, money, price_text, product_label, total_line
+from phantom_market.pricing.rule_book import RULE_OPTIONS, RuleBook, rule_book
+from phantom_market.results.price_words import CAVEAT, findings, money, price_text, product_label, total_line
 from phantom_market.sales.options import FITTING_OPTIONS
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
+
+    from phantom_market.advice.ledger import Ledger
+    from phantom_market.advice.standing import Known
+    from phantom_market.sales.table import Sales
 
 POLICY_OPTIONS = {
     "policy": Option(
@@ -25,12 +31,38 @@ POLICY_OPTIONS = {
     ),
     "objective": Option(choice("profit", "revenue"), "what prices should raise; profit needs costs"),
 }
+PLAN = "plan"
+_GROUP = "what else is known"
+
+
+def _date_or_text(name: str, raw: Any) -> str:
+    return text(name, str(raw) if isinstance(raw, datetime.date) else raw)
+
+
+def _elasticity(name: str, raw: Any) -> float:
+    if not 0.1 <= abs(value := Number()(name, raw)) <= 30:
+        raise InputError(
+            f"{name} is {value:g}, but it must lie between -30 and -0.1. Write -2.5 if a rise of 1% loses "
+            "2.5% of the units."
+        )
+    return -abs(float(value))
+
+
 RECOMMEND_OPTIONS = {
     "out": Option(text, "the price list to write: .csv, .xlsx or .json"),
     "report": Option(text, "also write a page to send, as .html"),
+    "changes_only": Option(switch, "write only the rows that move, beside the catalogue's own columns", False),
     "overwrite": Option(switch, "replace those files if they exist", False),
     "bom": BOM_OPTION,
     **POLICY_OPTIONS,
+    "policy": Option(text, f"{PLAN}, to plan in the fitted demand; or {POLICY_OPTIONS['policy'].help}", PLAN),
+    "catalogue": Option(text, "a table of the products on sale, with today's prices, costs and stock", None, _GROUP),
+    "ledger": Option(text, "a .jsonl file that records every list, and is created if it is missing", None, _GROUP),
+    "ends": Option(
+        _date_or_text, "the last day on which the stock can be sold, or a column of the catalogue", None, _GROUP
+    ),
+    "variants": Option(text, "a column of the catalogue whose equal values must have one price", None, _GROUP),
+    "elasticity": Option(_elasticity, "your own belief about the usual elasticity, such as -2.5", None, _GROUP),
     **RULE_OPTIONS,
     **FITTING_OPTIONS,
 }
@@ -45,58 +77,75 @@ def no_costs(path: StrPath) -> InputError:
 
 @documented(RECOMMEND_OPTIONS)
 def recommend(path: StrPath, **options: Any) -> dict[str, Any]:
-    """`{"prices", "total", "doubts", ...}`, where `prices` has a dict for each product that is still on sale.
+    """`{"prices", "total", "gain", "doubts", ...}`, where `prices` has a dict for each product that is on sale.
 
     `options` are the flags of `phantom recommend`; `rules` may also be a dict. Files are written if they are named.
     """
-    from phantom_market.advice.history import check_rules
-    from phantom_market.advice.price_list import price_list
+    from phantom_market.advice.changes import changes
+    from phantom_market.advice.ledger import open_ledger
+    from phantom_market.advice.price_list import list_of, moves_of
+    from phantom_market.advice.start import start_of
+    from phantom_market.advice.summary import ledger_entry, summary
     from phantom_market.files.table_output import write_table
     from phantom_market.fitting.fitted import fit_series
-    from phantom_market.sales.reading import read_sales
 
     own = with_defaults(options, RECOMMEND_OPTIONS)
     kinds = {"out": [".csv", ".xlsx", ".json", ".parquet"], "report": [".html", ".htm"]}
-    out, report = output_files(own, kinds, path, own["rules"])
+    out, report = output_files(own, kinds, path, own["rules"], own["catalogue"], own["ledger"])
     if out and out.suffix.lower() == ".xlsx":
         require("xlsxwriter", "excel")
-    policy, book, objective = (
-        plain_policy(own["policy"]),
-        rule_book(own["rules"], options),
-        own["objective"] or "profit",
-    )
-    sales = read_sales(path, own, needs_dates=True)
-    if not sales.has_costs and objective == "profit":
-        raise no_costs(path)
-    check_rules(book, sales)
-    fitted = fit_series(sales, own["demand"])
-    found = price_list(fitted, policy, book, objective)
-    before, after = (found.table[name].sum() for name in (objective, f"new_{objective}"))
-    document = plain(
-        {
-            "format": FORMAT,
-            "kind": "prices",
-            "source": Path(path).name,
-            "policy": policy.name,
-            "objective": objective,
-            "period": sales.noun,
-            "understood": fitted.sales.understood(),
-            "rules": book.as_table(),
-            "heldout_error": fitted.heldout_error,
-            "total": {"before": before, "after": after},
-            "doubts": found.doubts,
-        }
-    ) | {"prices": found.table.to_dicts()}
+    policy = None if own["policy"].lower() == PLAN else plain_policy(own["policy"])
+    book, objective = rule_book(own["rules"], options), own["objective"] or "profit"
+    with open_ledger(own["ledger"]) if own["ledger"] else contextlib.nullcontext() as ledger:
+        sales, known = _read(path, own, book, ledger)
+        start = start_of(fit_series(sales, own["demand"]), book, objective, known)
+        moves = moves_of(start, policy, book)
+        found = list_of(start, moves, objective, policy)
+        heading = {"source": Path(path).name, "policy": policy.name if policy else PLAN, "objective": objective}
+        document = plain(
+            {"format": FORMAT, "kind": "prices", **heading, "rules": book.as_table()} | summary(start, found, objective)
+        )
+        # The ledger goes first. If a file then cannot be written, the next run makes the same list again.
+        if ledger and not ledger.add(ledger_entry(start, moves, found, document)):
+            document["understood"].append("The ledger already has this list, so nothing was added to it.")
+    document["prices"] = found.table.to_dicts()
+    table = changes(found.table, known.catalogue, start.now.row) if own["changes_only"] else found.table
     if out and out.suffix.lower() == ".json":
-        write_json(out, document)
+        write_json(out, document | {"prices": table.to_dicts()})
     elif out:
-        write_table(out, found.table, own["bom"])
+        write_table(out, table, own["bom"])
     if report:
         from phantom_market.advice.charts import product_charts
         from phantom_market.results.price_page import write_price_page
 
         write_price_page(report, document, product_charts(found))
     return document
+
+
+def _read(path: StrPath, own: Mapping[str, Any], book: RuleBook, ledger: Ledger | None) -> tuple[Sales, Known]:
+    """The sales and all that is known beside them, checked before any fitting."""
+    from phantom_market.advice.earlier_lists import earlier_lists, with_listed_prices
+    from phantom_market.advice.history import check_rules
+    from phantom_market.advice.standing import Known
+    from phantom_market.sales.catalogue import read_catalogue, with_catalogue
+    from phantom_market.sales.reading import read_sales
+
+    if own["variants"] and not own["catalogue"]:
+        raise InputError(
+            f"--variants is {own['variants']}, which names a column of the catalogue, but there is none. Give "
+            "--catalogue, or use the rule same_price."
+        )
+    sales, catalogue = read_sales(path, own, needs_dates=True), None
+    if own["catalogue"]:
+        catalogue = read_catalogue(own["catalogue"], sales, own)
+        sales = with_catalogue(sales, catalogue)
+    roles = catalogue.columns if catalogue else {}
+    known = Known(catalogue, earlier_lists(ledger, sales) if ledger else None, own["ends"], own["elasticity"])
+    stock, periods = known.stock(sales)
+    if not (sales.has_costs or "cost" in roles or own["objective"] == "revenue" or ((stock > 0) & (periods > 0)).any()):
+        raise no_costs(path)
+    check_rules(book, sales, roles)
+    return (with_listed_prices(sales, known.earlier, known.stated(sales, "price")) if known.earlier else sales), known
 
 
 def describe(document: Mapping[str, Any], most: int = 10) -> str:
@@ -119,4 +168,7 @@ def describe(document: Mapping[str, Any], most: int = 10) -> str:
     ]
     header = ["largest moves", "price", "new price", "change", objective, "evidence", "reason"]
     table = [console.table(header, rows, words=2), ""] if rows else []
-    return "\n".join([*document["understood"], "", *table, total_line(document), *document["doubts"], CAVEAT])
+    warning = [document["warning"], ""] if document.get("warning") else []
+    doubts = [doubt for doubt in document["doubts"] if doubt not in warning]
+    found = [total_line(document), *findings(document)]
+    return "\n".join([*warning, *document["understood"], "", *table, *found, *doubts, CAVEAT])

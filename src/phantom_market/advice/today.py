@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
 from phantom_market.advice.history import History
 from phantom_market.core.console import counted
 from phantom_market.core.errors import InputError
-from phantom_market.fitting.demand import BASE
+from phantom_market.fitting.demand import BASE, CONTROLS
 from phantom_market.sales.zeros import log_chance_of_silence
 
 _RECENT = 4
@@ -39,8 +41,11 @@ def is_on_sale(history: History) -> NDArray:
     return found
 
 
-def level_now(history: History) -> NDArray:
-    """(S,): mean units at the median prices, without a promotion, at the level of the last few periods."""
+def level_now(history: History, lasting: Sequence[int] = ()) -> NDArray:
+    """(S,): mean units at the median prices, without a promotion, at the level of the last few periods.
+
+    The panel's controls are at their means, apart from the `lasting` ones, which stay as they last were.
+    """
     fitted = history.fitted
     panel, fit, last = fitted.panel, fitted.fit, history.last(history.rows)
     # Days are averaged over whole weeks, since each day of the week has a level of its own.
@@ -49,15 +54,18 @@ def level_now(history: History) -> NDArray:
     for k in history.promotions:
         usual = history.control(k)[last] - panel.controls[k, last] * fitted.control_scales[k]
         log_level -= fitted.effects[:, k] * usual
+    for k in lasting:
+        log_level += fit.parameters[:, CONTROLS + k] * panel.controls[k, last]
     return np.exp(log_level)
 
 
-def chargeable(history: History) -> tuple[NDArray, NDArray]:
+def chargeable(history: History, stated: NDArray | float = np.nan) -> tuple[NDArray, NDArray]:
     """(S,): today's prices, and the step between those that can be charged.
 
-    That is a cent; a whole unit in a currency without cents; and finer for a price per litre or per ounce.
+    That is a cent; a whole unit in a currency without cents; and finer for a price per litre or per ounce. A price
+    that is `stated` (S,), and not NaN, goes before the one that the sales suggest.
     """
-    fitted, prices = history.fitted, history.regular_price
+    fitted, prices = history.fitted, np.where(np.isnan(stated), history.regular_price, stated)
     sales, market = fitted.sales, fitted["market"]
     is_stated, asked = sales.rows["row"].is_not_null().to_numpy(), sales.column("asked", 0.0)
 
@@ -66,7 +74,7 @@ def chargeable(history: History) -> tuple[NDArray, NDArray]:
 
     def is_in_steps(step: float) -> NDArray:
         off_grid = is_stated & (np.abs(asked / step - np.round(asked / step)) > 1e-6)
-        share = fitted.panel.total(off_grid) / fitted.panel.total(is_stated)
+        share = fitted.panel.total(off_grid) / np.maximum(fitted.panel.total(is_stated), 1)
         # Among goods that are priced by the piece, there may be one that is priced by the gram.
         return (of_market(share) < 0.02) & ((share < 0.5) | (prices > 20 * step))
 
@@ -79,4 +87,5 @@ def chargeable(history: History) -> tuple[NDArray, NDArray]:
     cases = is_whole & (prices >= 1), is_in_steps(0.01), is_in_steps(0.001) & (prices < 10) & (not is_mean), is_cents
     ticks = np.select(cases, (1.0, 0.01, 0.001, 0.01), 10.0 ** (np.floor(np.log10(prices)) - 3))
     # Takings over units, or a mean over several tills, is no price that was ever charged.
-    return np.where(is_mean | (ticks >= 0.001), (np.round(prices / ticks).clip(1) * ticks).round(12), prices), ticks
+    is_rounded = (is_mean | (ticks >= 0.001)) & np.isnan(stated)
+    return np.where(is_rounded, (np.round(prices / ticks).clip(1) * ticks).round(12), prices), ticks

@@ -142,7 +142,7 @@ class InUse(InputError):
 
 
 @contextlib.contextmanager
-def hold(path: Path, what: str, flag: str) -> Iterator[None]:
+def hold(path: Path, what: str, flag: str, place: str = "--out") -> Iterator[None]:
     """An operating-system lock, which goes when its process does, however that ends."""
     lock = filelock.FileLock(path)
     try:
@@ -153,7 +153,7 @@ def hold(path: Path, what: str, flag: str) -> Iterator[None]:
             f"Another process is writing {what}, and only one may. Wait for it, stop it, or use another {flag}."
         ) from None
     except OSError as error:
-        raise InputError(f"Cannot write in {path.parent}: {error.strerror}. Choose another --out.") from error
+        raise InputError(f"Cannot write in {path.parent}: {error.strerror}. Choose another {place}.") from error
     try:
         yield
     finally:

@@ -18,6 +18,8 @@ from phantom_market.market.parts.normal import log_share_beyond
 LEAST_WILLING = 0.2
 LARGEST_CV = 2.0
 FLATTEST, STEEPEST = 0.02, 90.0
+# No price changes demand by more than this, in logs.
+LOG_REACH = 12.0
 
 
 class DemandModel(NamedTuple):
@@ -29,6 +31,15 @@ class DemandModel(NamedTuple):
     evaluate: Callable[[NDArray, Callable[[NDArray], NDArray], NDArray], tuple[NDArray, NDArray]]
     bends: Callable[[NDArray, NDArray], tuple[NDArray, NDArray]]
     usual_bend: float
+
+    def factor(self, shape: NDArray, price: NDArray) -> NDArray:
+        """Demand over that at the median price. `shape` (2, ...) and `price` broadcast against each other."""
+        whole = np.broadcast_shapes(shape.shape[1:], price.shape)
+        each = np.broadcast_to(np.arange(shape[0].size).reshape(shape.shape[1:]), whole).ravel()
+        own, _ = self.evaluate(
+            shape.reshape(2, -1), lambda values: values[..., each], np.broadcast_to(price, whole).ravel()
+        )
+        return np.exp(own.clip(-LOG_REACH, LOG_REACH)).reshape(whole)
 
 
 def _elastic(shape: NDArray, spread: Callable[[NDArray], NDArray], price: NDArray) -> tuple[NDArray, NDArray]:

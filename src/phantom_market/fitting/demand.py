@@ -17,12 +17,13 @@ from numpy.typing import NDArray
 
 from phantom_market._moved import keep_former_names
 from phantom_market.fitting import pooling
-from phantom_market.fitting.curves import FLATTEST, STEEPEST, DemandModel
+from phantom_market.fitting.censoring import at_least
+from phantom_market.fitting.curves import FLATTEST, LOG_REACH, STEEPEST, DemandModel
 from phantom_market.fitting.levels import Drift
 from phantom_market.fitting.panel import Block, Panel
 from phantom_market.fitting.pooling import Usual
 from phantom_market.fitting.shared import Linear, Shared
-from phantom_market.market.parts.substitution import LEAST_APPEAL
+from phantom_market.market.parts.substitution import log_crowding
 
 # A series' parameters. The controls' effects follow.
 BASE, SIZE, BEND, CONTROLS = 0, 1, 2, 3
@@ -32,7 +33,7 @@ _USUAL_SIZE, _USUAL_EFFECT = Usual(1.8, 1.5, 1.0, 0.5), Usual(0.0, 1.0, 0.25, 0.
 # A row this many standard deviations from what the others predict starts to count less; and is wild.
 _DOUBTED, _WILD = 3.0, 6.0
 _WHOLE_STEPS, _MOST_ROUNDS = 5, 30
-_LOG_REACH, _TOLL = 12.0, 0.7
+TOLL = 0.7
 # The precision that holds a parameter on its bound.
 _HELD = 1e9
 
@@ -46,6 +47,7 @@ class Fit:
     own_level, misfit: (n,); the latter in standard deviations.
     shared_level: (T,), whose shocks have an sd of shared_noise.
     own_size: (S,), the size of the elasticity by the series' rows alone, times its precision `own_precision`.
+    shared: the state of what the series share, from which a further fit can go on.
     """
 
     curve: DemandModel
@@ -61,6 +63,7 @@ class Fit:
     own_size: NDArray
     own_precision: NDArray
     shared_noise: float = 0.0
+    shared: Shared | None = None
 
     @property
     def shape(self) -> NDArray:
@@ -68,9 +71,7 @@ class Fit:
 
     def on_curve(self, series: NDArray, price: NDArray) -> NDArray:
         """Demand at relative prices (..., len(series)), over that at the median price, before any substitution."""
-        each = np.broadcast_to(series, price.shape).ravel()
-        own, _ = self.curve.evaluate(self.shape, lambda values: values[..., each], price.ravel())
-        return np.exp(own.clip(-_LOG_REACH, _LOG_REACH)).reshape(price.shape)
+        return self.curve.factor(self.shape[:, series], price)
 
     def by_price(self, panel: Panel) -> NDArray:
         """(n,): the log of what its own and its rivals' prices do to each row."""
@@ -113,8 +114,8 @@ def fit_demand(curve: DemandModel, panel: Panel) -> Fit:
     usual = [_USUAL_SIZE, Usual(curve.usual_bend, 0.8, 0.4, 0.3), *[_USUAL_EFFECT] * n_controls]
     prior_mean = fit.parameters.copy()
     prior_variance = np.tile([100.0, *(one.variance for one in usual)], (len(prior_mean), 1))
-    highest = np.maximum.reduceat(np.where(panel.units > 0, panel.price, 1.0), _starts(panel))
-    shared = Shared(panel) if panel.clock else None
+    highest = highest_sold(panel)
+    fit.shared = shared = Shared(panel) if panel.clock else None
     leverage, trust = np.zeros((2, len(panel.series)), np.float32)
     is_held = np.zeros(prior_mean.shape, bool)
 
@@ -122,12 +123,8 @@ def fit_demand(curve: DemandModel, panel: Panel) -> Fit:
         # Whole steps would swing to and fro where the noise has heavy tails.
         pace = 1.0 if done < _WHOLE_STEPS else 0.6
         # Once the noise is known, a level must earn its place, or chance would add a little to every forecast.
-        toll = _TOLL * (done >= 3)
-        own, crowding, share = _price_terms(panel, fit)
-        _settle_usual_units(panel, fit, own + fit.substitution[panel.series] * crowding + _exposure(panel))
-        firmness = 1 / prior_variance + _HELD * is_held
-        parts = [_linearise(panel, fit, block, crowding, share, firmness, leverage, trust) for block in panel.blocks]
-        del own, crowding, share
+        toll = TOLL * (done >= 3)
+        parts = linearised(panel, fit, 1 / prior_variance + _HELD * is_held, leverage, trust)
         gram = np.concatenate([part.gram for part in parts])
         precision = gram[:, :-2, :-2] + np.eye(len(usual) + 1) / prior_variance[:, None]
         gradient = gram[:, :-2, -1] + (prior_mean - fit.parameters) / prior_variance
@@ -156,10 +153,10 @@ def fit_demand(curve: DemandModel, panel: Panel) -> Fit:
             prior_mean[:, index] += pace * (mean - prior_mean[:, index])
             prior_variance[:, index] = variance
 
-        step = _take_step(fit, pace * step, highest)
+        step = take_step(fit, pace * step, highest)
         if shared:
             shared.move_levels(fit, parts, step / pace, pace)
-        change = _settle_noise(panel, fit, parts, pace, toll)
+        change = settle_noise(panel, fit, parts, pace, toll)
         # An elasticity that is held at its bound is no more certain for that.
         fit.covariance[:, :-1, :-1] = np.where(is_held[:, SIZE, None, None], free, held)
         distance = np.quantile(np.einsum("si,sij,sj->s", step, precision, step), 0.9)
@@ -176,16 +173,25 @@ def fit_demand(curve: DemandModel, panel: Panel) -> Fit:
     return fit
 
 
+def linearised(panel: Panel, fit: Fit, firmness: NDArray, leverage: NDArray, trust: NDArray) -> list[Linear]:
+    """Each block's part of the linear problem at the fit as it stands. `_linearise` explains the arguments."""
+    own, crowding, share = _price_terms(panel, fit)
+    _settle_usual_units(panel, fit, own + fit.substitution[panel.series] * crowding + _exposure(panel))
+    return [_linearise(panel, fit, block, crowding, share, firmness, leverage, trust) for block in panel.blocks]
+
+
+def highest_sold(panel: Panel) -> NDArray:
+    """(S,): the highest relative price at which something was sold, or 1."""
+    starts = np.flatnonzero(np.diff(panel.series, prepend=-1))
+    return np.maximum.reduceat(np.where(panel.units > 0, panel.price, 1.0), starts)
+
+
 def _times(matrices: NDArray, vectors: NDArray) -> NDArray:
     return np.einsum("sij,sj->si", matrices, vectors)
 
 
 def _exposure(panel: Panel, rows: slice = slice(None)) -> NDArray | float:
     return 0.0 if panel.exposure is None else panel.exposure[rows]
-
-
-def _starts(panel: Panel) -> NDArray:
-    return np.flatnonzero(np.diff(panel.series, prepend=-1))
 
 
 def _first_guess(curve: DemandModel, panel: Panel) -> Fit:
@@ -222,7 +228,7 @@ def _held_by_bounds(fit: Fit, gradient: NDArray, highest: NDArray) -> NDArray:
     return is_held
 
 
-def _take_step(fit: Fit, step: NDArray, highest: NDArray) -> NDArray:
+def take_step(fit: Fit, step: NDArray, highest: NDArray) -> NDArray:
     """Moves the parameters, not too far and within their bounds. Returns the step that was taken."""
     reach = np.ones_like(step)
     reach[:, BASE], reach[:, SIZE] = 2.0, 1 + fit.parameters[:, SIZE]
@@ -254,13 +260,13 @@ def _curve(panel: Panel, fit: Fit, block: Block) -> tuple[NDArray, NDArray]:
 
 def _price_terms(panel: Panel, fit: Fit) -> tuple[NDArray, NDArray, NDArray]:
     """Each (n,): the log of the curve; minus the log of the shelf's appeal; and the row's share of that appeal."""
-    own = np.concatenate([_curve(panel, fit, block)[0] for block in panel.blocks]).clip(-_LOG_REACH, _LOG_REACH)
+    own = np.concatenate([_curve(panel, fit, block)[0] for block in panel.blocks]).clip(-LOG_REACH, LOG_REACH)
     if (rivals := panel.rivals) is None:
         return own, *[np.broadcast_to(0.0, own.shape)] * 2  # type: ignore[return-value]
     usual = fit.usual_units[panel.series]
     wanted = usual * np.exp(own)
     total = np.bincount(rivals, wanted)
-    crowding = -np.log(np.maximum(total / np.bincount(rivals, usual), LEAST_APPEAL))
+    crowding = log_crowding(total / np.bincount(rivals, usual))
     has_rivals = (np.bincount(panel.shelf) > 1)[panel.shelf][panel.series]
     return own, crowding[rivals] * has_rivals, wanted / total[rivals] * has_rivals
 
@@ -293,7 +299,7 @@ def _linearise(
     )
     controls, level = panel.controls[:, rows], fit.own_level[rows]
     log_mean = (
-        own.clip(-_LOG_REACH, _LOG_REACH) + substitution * crowding[rows] + level + fit.shared_level[panel.period[rows]]
+        own.clip(-LOG_REACH, LOG_REACH) + substitution * crowding[rows] + level + fit.shared_level[panel.period[rows]]
     )
     log_mean += block.spread(fit.parameters[series, BASE]) + _exposure(panel, rows)
     log_mean += (block.spread(fit.parameters[series, CONTROLS:].T) * controls).sum(axis=0)
@@ -307,13 +313,18 @@ def _linearise(
     deviance = units * np.log(np.maximum(units, 1e-300) / mean)
     deviance -= (units + 1 / dispersion) * np.log1p(dispersion * (units - mean) / (1 + dispersion * mean))
     squared = np.maximum(2 * deviance, 1e-9) / (left * (left + leverage[rows]))
-    fit.misfit[rows], trust[rows] = np.sqrt(squared), np.minimum(_DOUBTED**2 / squared, 1.0) ** 2
-    counted = weights * trust[rows]
-    excess = counted * left * (np.minimum(weights * residual**2, 16 + 4 / mean) - left)
-    noise = block.total(np.stack([excess, counted * weights * left**2, is_known * trust[rows]]))
-
     # Newton's weights, not Fisher's, which overshoot where a row sold several times its mean.
     steeper = np.maximum((1 + dispersion * units) / (1 + dispersion * mean), 0.6)
+    surplus = np.minimum(weights * residual**2, 16 + 4 / mean) - left
+    if panel.is_censored is not None:
+        at = np.flatnonzero(panel.is_censored[rows] & is_known)
+        score, information = at_least(units[at], mean[at], dispersion[at])
+        squared[at] = np.where(units[at] > mean[at], squared[at], 1e-9)
+        surplus[at] = np.minimum(score * residual[at], 16 + 4 / mean[at])
+        residual[at], steeper[at] = score / weights[at], information / weights[at]
+    fit.misfit[rows], trust[rows] = np.sqrt(squared), np.minimum(_DOUBTED**2 / squared, 1.0) ** 2
+    counted = weights * trust[rows]
+    noise = block.total(np.stack([counted * left * surplus, counted * weights * left**2, is_known * trust[rows]]))
     counted, residual = counted * steeper, residual / steeper
     columns = np.vstack(
         [np.ones(len(mean)), slopes * (1 - substitution * share[rows]), controls, crowding[rows], residual + level]
@@ -341,7 +352,7 @@ def _linearise(
     return Linear(gram, noise, drifting, drift, columns.astype(np.float32), weighted.astype(np.float32))
 
 
-def _settle_noise(panel: Panel, fit: Fit, parts: list[Linear], pace: float, toll: float) -> float:
+def settle_noise(panel: Panel, fit: Fit, parts: list[Linear], pace: float, toll: float) -> float:
     """Updates the dispersions and the drifts. Returns how much the usual series' noise changed, as a share."""
     excess, weight, rows = np.concatenate([part.noise for part in parts], axis=1)
     drift, before, poisson = fit.drift, fit.dispersion, panel.lump / fit.usual_units

@@ -28,6 +28,7 @@ _QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
 class Fitted:
     """The panel's rows are those of `sales`. series: one row for each; see `describe_series`.
 
+    The panel's controls are the user's, and then the log of any competitor's price.
     control_scales: (K,), what each control was divided by. sold: (n,), the units, with the wild ones still in.
     """
 
@@ -73,14 +74,13 @@ class Fitted:
     @property
     def flags(self) -> dict[str, NDArray]:
         """What to distrust, each bool (S,)."""
-        sold_out = (self.sales.column("stock", np.nan) <= 0) & (self.panel.units > 0)
         has_moved, has_sold = self["highest"] > self["lowest"] * 1.001, self["total"] > 0
         return {
             "price never moved": ~has_moved,
             "no sales": ~has_sold,
             "demand rises with price": has_moved & has_sold & (self.fit.own_size < 0),
             "larger orders pay less": self.panel.total(self.sales.column("by_size", False)) > 0,
-            "often sold out": self.panel.total(sold_out) > 0.2 * self["rows"],
+            "often sold out": self.panel.total(self.sales.is_sold_out) > 0.2 * self["rows"],
         }
 
     def at_usual_level(self) -> NDArray:
@@ -111,7 +111,7 @@ def fit_screened(sales: Sales, demand: str, hidden: NDArray | None = None) -> Fi
 
 def _seen_price() -> pl.Expr:
     """A series with no evidence yet has only the prices that it was offered at."""
-    is_seen = pl.col("row").is_not_null() & pl.col("units").is_not_null()
+    is_seen = pl.any_horizontal(pl.col("row").is_not_null(), "^is_listed$") & pl.col("units").is_not_null()
     return pl.when(is_seen | ~is_seen.any().over(SERIES)).then("price")
 
 
@@ -155,10 +155,11 @@ def _panel(sales: Sales) -> tuple[Panel, NDArray, NDArray]:
     firsts = np.flatnonzero(np.diff(index, prepend=-1))
     units, market, product = rows["units"].to_numpy(), *(rows[role].to_numpy()[firsts] for role in SERIES)
     is_known = ~np.isnan(units)
-    controls = np.zeros((len(sales.columns["controls"]), rows.height))
+    given = [rows[f"control_{k}"].to_numpy() for k in range(len(sales.columns["controls"]))]
+    given += [np.nan_to_num(np.log(sales.competitor_prices()))] if sales.has_competitor else []
+    controls = np.zeros((len(given), rows.height))
     scales, counts = np.ones(len(controls)), np.maximum(np.bincount(index, is_known), 1)
-    for k in range(len(controls)):
-        values = rows[f"control_{k}"].to_numpy()
+    for k, values in enumerate(given):
         values = values - (np.bincount(index, values * is_known) / counts)[index]
         scales[k] = spread if (spread := values[is_known].std()) > 1e-9 else 1.0
         controls[k] = values / scales[k]
@@ -189,6 +190,7 @@ def _panel(sales: Sales) -> tuple[Panel, NDArray, NDArray]:
         sale_sizes(index, rows),
         clock,
         kind=sales.category[product],
+        is_censored=is_sold_out if (is_sold_out := sales.is_sold_out).any() else None,
         **guessed,
     )
     return panel, scales, median

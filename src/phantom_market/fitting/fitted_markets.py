@@ -15,7 +15,7 @@ from phantom_market.fitting.demand import BEND, SHAPE, SIZE
 from phantom_market.fitting.fitted import Fitted, fit_series
 from phantom_market.market.fields import MAX_MARKETS, MAX_PRODUCTS
 from phantom_market.market.parts.normal import share_above
-from phantom_market.market.parts.substitution import LEAST_APPEAL
+from phantom_market.market.parts.substitution import crowding
 from phantom_market.market.parts.traffic import DRIFT_KEPT, MOST_TRAFFIC
 from phantom_market.sales.table import Sales
 from phantom_market.shop.outcomes import visitor_outcomes
@@ -47,6 +47,7 @@ def market_entries(sales: Sales, fitted: Fitted, alpha: float = 0.0) -> list[dic
     fields, notes = ({name: _rounded(column) for name, column in table.items()} for table in (fields, notes))
     firsts = np.unique(panel.product, return_index=True)[1]
     controls, effects = sales.columns["controls"], _rounded(fitted.effects.T)
+    controls = [*controls, f"log {sales.columns['competitor_price']}"] if sales.has_competitor else controls
     order, cells = np.argsort(panel.shelf, kind="stable"), int(np.sum(np.bincount(panel.shelf) ** 2))
 
     entries = []
@@ -108,7 +109,7 @@ def _by_series(fitted: Fitted) -> tuple[dict[str, Any], dict[str, Any]]:
     grid = np.linspace(fields["price_low"], fields["price_high"], 60)
     demand = fit.on_curve(every, grid / median)
     # With the others held, a product keeps the buyers that it takes from them.
-    demand *= (1 + fitted.shares * (demand - 1)).clip(LEAST_APPEAL) ** -fit.substitution
+    demand *= crowding(1 + fitted.shares * (demand - 1), fit.substitution)
     flags = fitted.flags | {
         "best price at a bound": np.argmax((grid - fields["unit_cost"]) * demand, axis=0) % (len(grid) - 1) == 0,
         "cost above every price": fields["unit_cost"] >= fitted["highest"],
@@ -167,7 +168,7 @@ def _by_shelf(fitted: Fitted, fields: dict[str, Any], alpha: float) -> tuple[dic
         # Sales do not tell visits from willingness. So few are taken as willing that the lowest prices still find more.
         every = np.arange(len(shelf))
         most, least = (fit.on_curve(every, fields[end] / fitted["median_price"]) for end in ("price_low", "price_high"))
-        most *= mean(least).clip(LEAST_APPEAL)[shelf] ** -fit.substitution
+        most *= crowding(mean(least)[shelf], fit.substitution)
         scale = 1 / largest(fields["willing_share"] * most.clip(2, 100))
         scale = np.maximum(scale, np.minimum(traffic / MOST_TRAFFIC, 0.2 / largest(fields["willing_share"])))
         fields["willing_share"], traffic = fields["willing_share"] * scale[shelf], traffic / scale

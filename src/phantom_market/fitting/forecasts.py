@@ -121,6 +121,7 @@ def _held_out(panel: Panel, rows: NDArray, curves: list[str]) -> dict[str, NDArr
     is_known = ~np.isnan(panel.units)
     kept = panel.total(is_known & ~rows)
     rows = rows & is_known & (kept >= 2)[panel.series]
+    rows = rows if panel.is_censored is None else rows & ~panel.is_censored
     units, panel = panel.units[rows], panel.hiding(rows)
     flat = (panel.total(np.nan_to_num(panel.units)) / np.maximum(kept, 1))[panel.series[rows]]
     found = {name: medians(fit_demand(CURVES[name], panel), panel, rows) for name in curves}

@@ -47,6 +47,7 @@ class Panel:
     lump: (S,), the amount that sales come in, such as 64 where they are counted in ounces.
     kind: int (S,), the same for products that are alike, whether or not they share a shelf.
     exposure: (n,), spread: (2, n), real, worth: (S,). They allow for prices that were guessed; see `unsold.Guess`.
+    is_censored: bool (n,), the rows that sold out, whose units are a lower bound on demand.
     """
 
     series: NDArray
@@ -64,6 +65,7 @@ class Panel:
     spread: NDArray | None = None
     real: NDArray | None = None
     worth: NDArray | None = None
+    is_censored: NDArray | None = None
 
     @functools.cached_property
     def blocks(self) -> list[Block]:
@@ -95,7 +97,7 @@ class Panel:
     def only(self, series: NDArray) -> Panel:
         """The series where `series` (S,) is true."""
         rows = series[self.series]
-        kept = dict.fromkeys(("period", "price", "controls", "units", "exposure", "spread"), rows)
+        kept = dict.fromkeys(("period", "price", "controls", "units", "exposure", "spread", "is_censored"), rows)
         kept |= dict.fromkeys(("product", "category", "shelf", "lump", "kind", "real", "worth"), series)
         return dataclasses.replace(
             self,

@@ -72,6 +72,35 @@ class Shared:
         columns = self.basis[period].T
         return (drift.weights * (columns - drift.smooth(columns))) @ columns.T
 
+    def _add_own_terms(
+        self, block: Block, part: Linear, table: NDArray, information: NDArray, evidence: NDArray
+    ) -> None:
+        """Adds what a block says of the shared values, if its series' parameters are held."""
+        assert part.drift
+        n = self.n_levels
+        information[:n, :n] += self._level_information(block, part.drift)
+        crossed = (self.column[block.series] == np.arange(n, len(self.values))[:, None]) @ table[-2]
+        information[n:] += crossed
+        information[:n, n:] += crossed[:, :n].T
+        evidence += table[-1].sum(axis=0)
+
+    def terms(self, parts: list[Linear]) -> tuple[NDArray, NDArray, NDArray]:
+        """The coupling (S, D, G) of the series' parameters with the shared values, and those values' information
+        (G, G) and score (G,)."""
+        size, couplings = len(self.values), []
+        information, evidence = np.zeros((size, size)), np.zeros(size)
+        for block, part in zip(self.panel.blocks, parts, strict=True):
+            table = self._coupling(block, part)
+            self._add_own_terms(block, part, table, information, evidence)
+            couplings.append(table[:-2].transpose(1, 0, 2))
+        return np.concatenate(couplings), information, evidence
+
+    def move_to(self, fit: Fit, values: NDArray, pace: float) -> None:
+        # A period far from its forecast makes the linear problem ask for far too long a step.
+        self.last_step = (values - self.values).clip(-2.0, 2.0)
+        self.values = self.values + pace * self.last_step
+        fit.shared_level, fit.substitution = self._by_period(self.values), self.values[self.column]
+
     def step(
         self, fit: Fit, parts: list[Linear], inverse: NDArray, gradient: NDArray, pace: float, toll: float
     ) -> NDArray:
@@ -80,16 +109,11 @@ class Shared:
         information, evidence = np.zeros((size, size)), np.zeros(size)
         roots = np.linalg.cholesky(inverse)
         for block, part in zip(self.panel.blocks, parts, strict=True):
-            assert part.drift
             table = self._coupling(block, part)
             own = table[:-2].transpose(1, 0, 2)
             whitened = (roots[block.series].transpose(0, 2, 1) @ own).reshape(-1, size)
             information -= whitened.T @ whitened
-            information[:n, :n] += self._level_information(block, part.drift)
-            crossed = (self.column[block.series] == np.arange(n, size)[:, None]) @ table[-2]
-            information[n:] += crossed
-            information[:n, n:] += crossed[:, :n].T
-            evidence += table[-1].sum(axis=0)
+            self._add_own_terms(block, part, table, information, evidence)
             evidence -= np.einsum("si,sig->g", (inverse[block.series] @ gradient[block.series, :, None])[..., 0], own)
         fixed = np.full(size - n, _SUBSTITUTION_SD**2)
         mean, self.covariance, self.sizes = levels.shared_posterior(
@@ -99,10 +123,8 @@ class Shared:
         mean = levels.held_within(
             mean, self.covariance, np.where(is_level, -np.inf, 0.0), np.where(is_level, np.inf, MOST_SUBSTITUTION)
         )
-        # A period far from its forecast makes the linear problem ask for far too long a step.
-        self.last_step, fit.shared_noise = (mean - self.values).clip(-2.0, 2.0), float(np.sqrt(self.sizes[0]))
-        self.values = self.values + pace * self.last_step
-        fit.shared_level, fit.substitution = self._by_period(self.values), self.values[self.column]
+        self.move_to(fit, mean, pace)
+        fit.shared_noise = float(np.sqrt(self.sizes[0]))
         pull = [
             block.total(part.weighted[:-2] * self._by_period(self.last_step)[self.panel.period[block.rows]]).T  # type: ignore[index]
             + part.gram[:, :-2, -2] * self.last_step[self.column[block.series], None]

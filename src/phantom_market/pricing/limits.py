@@ -21,7 +21,7 @@ class Limits:
     """The rules of n rows, each (n,) and NaN where there is none.
 
     endings: sets of endings, each with the rows that must use it. ladder: rows, rows that they stay below, and by what
-    ratio. chain: (n,), the same for rows that must have one price.
+    ratio. chain: (n,), the same for rows that must have one price, by the rule `chain_rule`.
     """
 
     max_change: NDArray
@@ -34,6 +34,29 @@ class Limits:
     endings: list[tuple[NDArray, NDArray]]
     ladder: tuple[NDArray, NDArray, NDArray]
     chain: NDArray | None
+    only_markdowns: NDArray | float = 0.0
+    min_competitor_ratio: NDArray | float = np.nan
+    max_competitor_ratio: NDArray | float = np.nan
+    chain_rule: NDArray | str = "chain"
+
+    def joining(self, group: NDArray) -> Limits:
+        """Rows with the same `group` (n,) must have one price too."""
+        if len(np.unique(group)) == len(group):
+            return self
+        chain = np.arange(len(group)) if self.chain is None else self.chain
+        while True:
+            joined = _lowest_of(chain, _lowest_of(group, chain))
+            if (joined == chain).all():
+                break
+            chain = joined
+        rule = np.where(np.bincount(group)[group] > 1, "same_price", self.chain_rule)
+        return dataclasses.replace(self, chain=chain, chain_rule=rule)
+
+
+def _lowest_of(group: NDArray, values: NDArray) -> NDArray:
+    lowest = np.full(group.max() + 1, values.max())
+    np.minimum.at(lowest, group, values)
+    return lowest[group]
 
 
 class Obeyed(NamedTuple):
@@ -87,12 +110,14 @@ def obey(
     bounds: tuple[NDArray, NDArray],
     tick: NDArray | float = 0.0,
     weights: NDArray | None = None,
+    competitor: NDArray | float = np.nan,
 ) -> Obeyed:
     """A row whose rules cannot all hold keeps `today`'s price. Others are multiples of `tick`, or stay.
 
-    `cost` may be NaN. A chain's price is the mean of those wanted, by `weights`.
+    `cost` and the `competitor`'s price may be NaN. A chain's price is the mean of those wanted, by `weights`.
     """
-    (low, low_rule), (high, high_rule) = _own_bounds(limits, today, cost, bounds)
+    (low, low_rule), (high, high_rule) = _own_bounds(limits, today, cost, bounds, competitor)
+    chain_rule = np.broadcast_to(limits.chain_rule, today.shape)
     steps = _Steps(limits, today, np.where(np.isnan(limits.fixed), tick, 0.0))
     own_low, own_high = steps.next(low, 1), steps.next(high, -1)
     has_endings = np.zeros(len(today), bool)
@@ -117,7 +142,7 @@ def obey(
             own = [high_rule[row]] * bool(lowest[row] > own_low[row]) + [low_rule[row]] * bool(
                 highest[row] < own_high[row]
             )
-            conflicts[row] = ["below"] * bool(in_ladder[row]) + ["chain"] * bool(in_chain[row]) + own
+            conflicts[row] = ["below"] * bool(in_ladder[row]) + [chain_rule[row]] * bool(in_chain[row]) + own
         is_kept[emptied] = True
 
     target = wanted
@@ -145,7 +170,7 @@ def obey(
             is_slight,
             has_endings & ~_same(prices, wanted),
         ],
-        ["fixed", "below", "chain", low_rule, high_rule, "min_change", "endings"],
+        ["fixed", "below", chain_rule, low_rule, high_rule, "min_change", "endings"],
         "",
     ).tolist()
     for row, names in conflicts.items():
@@ -154,12 +179,18 @@ def obey(
     return Obeyed(np.where(_same(prices, today), today, np.where(prices > 1e-3, prices.round(12), prices)), rule)
 
 
+def neighbours(limits: Limits, prices: NDArray, tick: NDArray) -> tuple[NDArray, NDArray]:
+    """The smallest steps down and up from `prices` that the endings, `tick` and `min_change` allow."""
+    steps = _Steps(limits, prices, tick)
+    return steps.next(prices * (1 - 1e-6), -1), steps.next(prices * (1 + 1e-6), 1)
+
+
 def _crossed(low: NDArray, high: NDArray) -> NDArray:
     return low > high * (1 + 10 * _SLACK)
 
 
 def _own_bounds(
-    limits: Limits, today: NDArray, cost: NDArray, bounds: tuple[NDArray, NDArray]
+    limits: Limits, today: NDArray, cost: NDArray, bounds: tuple[NDArray, NDArray], competitor: NDArray | float
 ) -> list[tuple[NDArray, NDArray]]:
     """The lowest and the highest price that each row's own rules allow, each with the rule that sets it."""
     lows = {
@@ -167,12 +198,15 @@ def _own_bounds(
         "floor": limits.floor,
         "min_margin": cost / (1 - limits.min_margin),
         "cost": np.where(limits.below_cost > 0, np.nan, cost),
+        "min_competitor_ratio": competitor * limits.min_competitor_ratio + 0 * today,
         "max_change": today * (1 - limits.max_change),
         "bounds": bounds[0],
     }
     highs = {
         "fixed": limits.fixed,
         "ceiling": limits.ceiling,
+        "only_markdowns": np.where(np.greater(limits.only_markdowns, 0), today, np.nan),
+        "max_competitor_ratio": competitor * limits.max_competitor_ratio + 0 * today,
         "max_change": today * (1 + limits.max_change),
         "bounds": bounds[1],
     }

@@ -134,7 +134,9 @@ class Pricer:
             low, high = np.fmax(low, self._limits.floor), np.fmin(high, self._limits.ceiling)
         wanted = charged * np.where(is_kept, 1.0, self._memory.factors(self._policy, low, high, self.unit_cost))
         if self._limits:
-            wanted, self.rule = obey(self._limits, wanted, charged, self.unit_cost, bounds)
+            wanted, self.rule = obey(
+                self._limits, wanted, charged, self.unit_cost, bounds, competitor=news.competitor_price
+            )
         else:
             self.rule = np.where(wanted == wanted.clip(*bounds), "", "bounds").tolist()
         self.prices = wanted.clip(*bounds)

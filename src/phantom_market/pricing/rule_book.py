@@ -38,7 +38,7 @@ def _ending(name: str, raw: Any) -> float:
     return float(value)
 
 
-_GROUP = "business rules"
+_GROUP, _RATIO = "business rules", Number(0, 10, above=True)
 # Those that may differ from product to product.
 _EACH = {
     "max_change": Option(_share(1), "the largest move, as a share of the price", 0.1, _GROUP),
@@ -48,12 +48,20 @@ _EACH = {
     "floor": Option(POSITIVE, "the lowest price (default: half of today's)", None, _GROUP),
     "ceiling": Option(POSITIVE, "the highest price (default: twice today's)", None, _GROUP),
     "below_cost": Option(switch, "allow prices below cost", False, _GROUP),
+    "only_markdowns": Option(switch, "forbid rises", None, _GROUP),
+    "min_competitor_ratio": Option(_RATIO, "the lowest price as a multiple of the competitor's, as 0.95", None, _GROUP),
+    "max_competitor_ratio": Option(_RATIO, "the highest price as a multiple of the competitor's, as 1.1", None, _GROUP),
 }
 _OF_ALL = {
     "chain": Option(switch, "one price for a product in all markets", False, _GROUP),
     "eta_ux": Option(NOT_NEGATIVE, "how much the policy takes visitors to mind a price change", 0.0, _GROUP),
 }
-_NAMED_ONLY: dict[str, Rule] = {"fixed": POSITIVE, "below": text, "ratio": Number(0, 100, above=True)}
+_NAMED_ONLY: dict[str, Rule] = {
+    "fixed": POSITIVE,
+    "below": text,
+    "ratio": Number(0, 100, above=True),
+    "same_price": text,
+}
 _TABLES = {"products": "product", "categories": "category"}
 
 RULE_OPTIONS = {
@@ -100,12 +108,15 @@ class RuleBook:
         }
         endings = list(dict.fromkeys(rules["endings"] for rules in each))
         kind = np.array([endings.index(rules["endings"]) for rules in each])[product]
+        labels = [rules.get("same_price", "").casefold() or j for j, rules in enumerate(each)]
+        first = {label: j for j, label in enumerate(labels)}
+        group = np.array([first[label] for label in labels])[product] + len(products) * market.astype(np.int64)
         return Limits(
             **columns,
             endings=[(np.array(sorted(found)), np.flatnonzero(kind == k)) for k, found in enumerate(endings) if found],
             ladder=_ladder(each, products, product, market),
             chain=product if self.general["chain"] else None,
-        )
+        ).joining(np.unique(group, return_inverse=True)[1])
 
 
 def rule_book(source: Any, flags: Mapping[str, Any] = {}) -> RuleBook:
@@ -138,7 +149,11 @@ def rule_book(source: Any, flags: Mapping[str, Any] = {}) -> RuleBook:
         "": general,
         **{f" for {name!r}": rules for key in named for name, rules in named[key].items()},
     }.items():
-        for low, high in (("floor", "ceiling"), ("min_change", "max_change")):
+        for low, high in (
+            ("floor", "ceiling"),
+            ("min_change", "max_change"),
+            ("min_competitor_ratio", "max_competitor_ratio"),
+        ):
             if None not in (rules.get(low), rules.get(high)) and rules[low] > rules[high]:
                 raise InputError(
                     f"{low}{place} is {rules[low]:g}, but it must not pass {high} ({rules[high]:g}). Change one."

@@ -23,15 +23,74 @@ def money(value: float, signed: bool = False) -> str:
     return f"{value:{'+' * signed},.{0 if abs(value) >= 1000 else 2}f}"
 
 
+def _share(gain: Mapping[str, Any], is_spelt_out: bool = False) -> str:
+    """A change with its 95% interval: as a share, or as an amount where there is nothing to be a share of."""
+    if gain["mean"] is None:
+        mean, low, high = (money(value, True) for value in (gain["after"] - gain["before"], *gain["change_ci95"]))
+    else:
+        mean, low, high = (f"{value:+.1%}" for value in (gain["mean"], *gain["ci95"]))
+    return f"{mean}, 95% interval {low} to {high}" if is_spelt_out else f"{mean} ({low} to {high})"
+
+
 def total_line(document: Mapping[str, Any]) -> str:
-    prices, total = document["prices"], document["total"]
+    prices, total, objective = document["prices"], document["total"], document["objective"]
     rises, cuts = (sum(sign * (row["new_price"] - row["price"]) > 0 for row in prices) for sign in (1, -1))
     share = f" ({total['after'] / total['before'] - 1:+.1%})" if total["before"] > 0 else ""
+    gain = document.get("gain", {}) if rises or cuts else {}
+    share = f" ({_share(gain[objective], True)})" if objective in gain else share
+    others = " and ".join(f"{name} by {_share(own)}" for name, own in gain.items() if name != objective)
     return (
         f"{counted(len(prices), 'price')}: {rises:,} up, {cuts:,} down and {len(prices) - rises - cuts:,} kept. "
-        f"In total, expected {document['objective']} a {document['period']} goes from {money(total['before'])} to "
-        f"{money(total['after'])}{share}."
+        f"In total, expected {objective} a {document['period']} goes from {money(total['before'])} to "
+        f"{money(total['after'])}{share}.{f' The list changes {others}.' * bool(others)}"
     )
+
+
+def findings(document: Mapping[str, Any]) -> list[str]:
+    """What the list has found and done, beyond its total."""
+    prices, response, found = document["prices"], document.get("response", {}), []
+    ups, downs = (sum(row.get("test") == way for row in prices) for way in (1, -1))
+    if ups or downs:
+        found.append(
+            f"Tests drawn by lot put {counted(ups, 'price')} above the planned one and {downs:,} below it, for up to "
+            "three weeks. The total includes their cost."
+        )
+    if paced := [row for row in prices if row.get("leftover") is not None]:
+        stock, before, after = (sum(row[key] for row in paced) for key in ("stock", "leftover", "new_leftover"))
+        found.append(
+            f"Of {stock:,.0f} units in stock, {before:,.0f} would be left at the end at today's prices, and "
+            f"{after:,.0f} at the new ones. The figures are means until then, less the loss on leftovers."
+        )
+    if following := response.get("following"):
+        low, high = following["ci95"]
+        found.append(
+            f"The competitor follows about {following['mean']:.0%} of a move ({low:.0%} to {high:.0%}). Gains are "
+            "those that are left once it has."
+        )
+    if response.get("borrowed", 0) >= 0.1:
+        found.append(
+            f"About {response['borrowed']:.0%} of what a cut first adds to the units is borrowed from later "
+            f"{document['period']}s. Gains are those that are left afterwards."
+        )
+    return found + since_lines(document)[:1]
+
+
+def since_lines(document: Mapping[str, Any]) -> list[str]:
+    if not (since := document.get("since_last_list")):
+        return []
+    made = f"The last list, made after {since['after']}, had {counted(since['moves'], 'move')}"
+    lines = [
+        f"{made}, and {since['charged']:,} of those prices are charged now. This list takes {since['continued']:,} of "
+        f"them further, and turns {since['reversed']:,} back."
+        if since["moves"]
+        else f"{made}."
+    ]
+    further = {
+        "changed_by_the_shop": "Prices that the shop has changed itself since then",
+        "added": "Products that are new to the list",
+        "dropped": "Products that are no longer on it",
+    }
+    return lines + [f"{words}: {since[key]:,}." for key, words in further.items() if since[key]]
 
 
 def forecast_table(document: Mapping[str, Any]) -> tuple[list[str], list[list[str]]]:

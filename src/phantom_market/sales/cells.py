@@ -75,7 +75,7 @@ def read_amounts(table: Table, columns: dict[str, Any], options: Mapping[str, An
         refunded = np.nan_to_num(np.abs(read_numbers(table, columns["refunded"], options["decimal"])))
         numbers["units"] = numbers["units"] - np.minimum(refunded, numbers["units"].clip(0))
         tally.notes.append(f"Netted column {columns['refunded']} against the units.")
-    for role in ("order_discount", "subtotal", "regular_price", "stock"):
+    for role in ("order_discount", "subtotal", "regular_price", "stock", "competitor_price"):
         if role in columns:
             numbers[role] = read_numbers(table, columns[role], options["decimal"])
     if (tax := read_tax(table, columns, options)) is not None:

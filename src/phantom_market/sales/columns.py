@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from phantom_market.core.errors import InputError
+from phantom_market.files.numbers import CURRENCY, MISSING
 from phantom_market.files.tables import Table, plain_name
 from phantom_market.sales import identities, shapes
 from phantom_market.sales.exports import EXPORTS, Export, export_of
@@ -84,6 +85,7 @@ def _further_roles(export: Export, columns: Mapping[str, Any], options: Mapping[
     return [
         "regular_price",
         "stock",
+        "competitor_price",
         *["refunded"] * (not is_net),
         *["discount"] * has_discounts,
         *of_orders * ("order" in columns),
@@ -95,7 +97,8 @@ def _has_numbers(table: Table, name: str) -> bool:
     if (column := table.find(name)) is None:
         return False
     cells = table.frame[column].drop_nulls().unique().cast(pl.String)
-    return bool(cells.str.contains(r"(?i)^(\W*\d[\d.,\s]*\W*|true|false|yes|no|y|n)$").all())
+    cells = cells.filter(~cells.str.to_lowercase().is_in(MISSING)).str.replace_all(CURRENCY, "")
+    return bool(len(cells)) and bool(cells.str.contains(r"(?i)^(\W*\d[\d.,\s]*\W*|true|false|yes|no|y|n)$").all())
 
 
 def _columns_of_dates(table: Table) -> list[str]:

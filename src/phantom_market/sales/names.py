@@ -24,12 +24,17 @@ def tidy(name: str) -> str:
     return re.sub(r'^(\d+)[.,]0$|^="(.*)"$', r"\1\2", name)
 
 
+def spelling_key(name: str) -> str:
+    """The same for all spellings of one name."""
+    return unicodedata.normalize("NFKC", tidy(name)).casefold().removesuffix(".")
+
+
 def numbered(cells: pl.Series, role: str, notes: list[str]) -> tuple[pl.Series, list[str]]:
     """Each cell's index into the names, and the names, in order. Of several spellings, the commonest stands for all."""
     counts = cells.alias("name").drop_nulls().value_counts().sort("count", "name", descending=[True, False])
     spellings: dict[str, list[str]] = {}
     for cell in counts["name"]:
-        spellings.setdefault(unicodedata.normalize("NFKC", tidy(cell)).casefold().removesuffix("."), []).append(cell)
+        spellings.setdefault(spelling_key(cell), []).append(cell)
     groups = sorted(spellings.values(), key=lambda group: natural_key(tidy(group[0])))
     if merged := [" and ".join(map(repr, group[:3])) for group in groups if len(group) > 1]:
         notes.append(f"Merged spellings of one {role}: {some_of(merged)}.")

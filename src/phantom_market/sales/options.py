@@ -31,6 +31,7 @@ _READING: dict[str, tuple[Rule, str]] = {
     "discount": (text, "the column of discounts that are still to come off the price"),
     "regular_price": (text, "the column of regular prices, below which a sale is a promotion"),
     "stock": (text, "the column of the stock that was left after each row's sales"),
+    "competitor_price": (text, "the column of a competitor's prices, which may have blanks"),
     "goods": (ListOf(text, True, True), "products to keep, though they are named like postage, fees or gift cards"),
     "not_goods": (ListOf(text, True, True), "further products to leave out as not goods"),
     "controls": (ListOf(text, True, True), "columns of numbers that also move demand, such as promotions"),

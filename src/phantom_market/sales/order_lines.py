@@ -79,7 +79,7 @@ def _totals(rows: pl.DataFrame) -> pl.DataFrame:
             pl.col(means).mean(),
             pl.col("row").max_by("units"),
             pl.col(latest).max(),
-            *(pl.col(name).median() for name in rows.columns if name == "tax"),
+            *(pl.col(name).median() for name in rows.columns if name in ("tax", "competitor_price")),
             *(pl.col(name).min() for name in rows.columns if name == "stock"),
             is_mixed=is_mixed | (pl.col("doubted_cost").count() > 0 if "doubted_cost" in latest else False),
             lines=units.sign().sum(),

@@ -60,6 +60,7 @@ def read_sales(path: StrPath, options: Mapping[str, Any], needs_dates: bool = Fa
     rows = screening.with_unit_costs(rows.drop("category", strict=False), columns.get("cost"), tally)
     rows = tax.with_rates(rows, columns, path, tally)
     rows = screening.without_wild_money(rows, tally, not isinstance(columns.get("margin_percent"), float))
+    rows = screening.with_sound_competitor(rows, columns, tally)
     shares = [k for k in range(len(columns["controls"])) if are_lines and rows[f"control_{k}"].is_in([0.0, 1.0]).all()]
     if "regular_price" in rows.columns:
         is_reduced = (pl.col("regular_price") > 1.02 * pl.col("asked")).fill_null(False)

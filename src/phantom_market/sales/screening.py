@@ -16,6 +16,7 @@ from phantom_market.sales.tally import SERIES, Tally, some_of
 
 # A price or a cost is wild if it is this many times above or below nine in ten of its series'.
 _WILD_FACTOR = 3.0
+_WILD_COMPETITOR = 4.0
 # A bulk order is this many times as large as nineteen in twenty of its series' lines.
 _BULK = 8
 # More of them than this are a part of its regular trade.
@@ -139,12 +140,32 @@ def with_telling_stock(rows: pl.DataFrame, columns: Mapping[str, Any], noun: str
     if "stock" not in rows.columns:
         return rows
     stock = pl.col("stock")
-    rows = rows.with_columns(pl.when((stock.min() != stock.max()).over(SERIES)).then(stock))
+    rows = rows.with_columns(pl.when((stock.min() != stock.max()).over(SERIES)).then(stock), on_hand=stock)
     if not rows["stock"].count():
         tally.notes.append(f"Column {columns['stock']} never changes for a product, so it shows no past stock-outs.")
     elif sold_out := rows.filter(stock <= 0, pl.col("units") > 0).height:
         tally.notes.append(
-            f"By column {columns['stock']}, {counted(sold_out, f'product-{noun}')} sold out. More was wanted then than "
-            "was sold, so demand looks lower and less elastic than it is."
+            f"By column {columns['stock']}, {counted(sold_out, f'product-{noun}')} sold out. What was sold then is "
+            "taken as a lower bound on demand."
         )
+    return rows
+
+
+def with_sound_competitor(rows: pl.DataFrame, columns: dict[str, Any], tally: Tally) -> pl.DataFrame:
+    """A competitor's price of 0, or one far from the shop's own, is a reading that failed, and counts as a blank."""
+    if "competitor_price" not in rows.columns:
+        return rows
+    ratio, column = pl.col("competitor_price") / pl.col("asked"), columns["competitor_price"]
+    is_wild = ~ratio.is_between(1 / _WILD_COMPETITOR, _WILD_COMPETITOR)
+    if (wild := rows.filter(is_wild)).height:
+        tally.notes.append(
+            f"Column {column} is 0, or over {_WILD_COMPETITOR:g} times above or below the shop's price, in "
+            f"{counted(wild.height, 'row')}, the first being row {wild['row'].min()!s}. Those cells count as blank."
+        )
+    rows = rows.with_columns(pl.when(~is_wild).then("competitor_price"))
+    if not rows["competitor_price"].count():
+        del columns["competitor_price"]
+        return rows.drop("competitor_price")
+    if rows["competitor_price"].has_nulls():
+        tally.notes.append(f"Where column {column} is blank, the competitor is taken to have kept its last price.")
     return rows

@@ -24,8 +24,10 @@ class Sales:
         price: the mean paid. asked: the last one before discounts. units: null where they are no evidence.
         cost: the last, which may be null. control_<k>. row: the file's, or null for a period that it has no row for.
         With a calendar, has_sold: whether the file has a sale. by_size: true where the series' larger lines pay less.
-        Only some sales have these. tax: the rate that the prices include. stock: what was left. is_promoted.
+        Only some sales have these. tax: the rate that the prices include. stock: what was left, if that ever changes;
+        on_hand: the same, even if not. is_promoted. competitor_price: null where it was not read.
         doubted_cost: a last cost too wild to use. exposure, below, above, real, worth: see `unsold.Guess`.
+        is_listed: the price came from one of our lists, so it is known even without a row.
 
     category: (products,), indices into `categories`, within which products substitute if `is_grouped`.
     columns: the file's column for each role. what: how the rows were understood.
@@ -55,9 +57,36 @@ class Sales:
         """int (n,): each row's, counted from 0."""
         return self.rows.select(pl.struct(SERIES).rle_id()).to_series().to_numpy().astype(np.int32)
 
+    def names(self) -> pl.DataFrame:
+        """The market and the product of each series, as text."""
+        firsts = self.rows.select(SERIES)[np.flatnonzero(np.diff(self.series, prepend=-1))]
+        names = {"market": self.markets, "product": self.products}
+        return pl.DataFrame({role: pl.Series(names[role], dtype=pl.String).gather(firsts[role]) for role in SERIES})
+
     @property
     def has_costs(self) -> bool:
         return bool(self.rows["cost"].count())
+
+    @property
+    def has_competitor(self) -> bool:
+        return "competitor_price" in self.rows.columns
+
+    @property
+    def is_sold_out(self) -> NDArray:
+        """bool (n,): the rows whose units are only a lower bound on demand."""
+        return (self.column("stock", np.nan) <= 0) & (self.column("units", 0.0) > 0)
+
+    @property
+    def is_price_known(self) -> NDArray:
+        """bool (n,): the others' prices are guesses."""
+        return self.rows["row"].is_not_null().to_numpy() | self.column("is_listed", False)
+
+    def competitor_prices(self) -> NDArray:
+        """(n,): a blank is the last price read, or else the first. NaN for a series that has none."""
+        if not self.has_competitor:
+            return np.full(self.rows.height, np.nan)
+        filled = pl.col("competitor_price").forward_fill().backward_fill().over(SERIES)
+        return self.rows.select(filled).to_series().to_numpy()
 
     @property
     def noun(self) -> str:
@@ -95,9 +124,9 @@ class Sales:
         is_out = stock_outs.stock_outs(self.series, self.rows, counts, bool(self.calendar))
         sales, is_stated, each = self.hiding(is_out), self.rows["row"].is_not_null().to_numpy(), f"product-{self.noun}"
         sales.tally.without(self.rows, "no sales, taken as out of stock", pl.Series(is_out & is_stated))
-        if (~is_stated & ~is_out).any():
+        if (is_guessed := ~self.is_price_known & ~is_out & ~np.isnan(counts)).any():
             sales, is_chain = sales._with_guessed_prices()
-            if zeros := int((~is_stated & ~is_out & (counts == 0)).sum()):
+            if zeros := int((is_guessed & (counts == 0)).sum()):
                 sales.tally.notes.append(
                     f"Took {counted(zeros, each)} without a row as zero sales, each at its likeliest price by those "
                     f"paid {'in other markets, or ' * is_chain}before and after."

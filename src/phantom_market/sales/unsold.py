@@ -50,6 +50,8 @@ def chain_prices(rows: pl.DataFrame) -> tuple[NDArray, NDArray]:
 
 def guess_for(series: NDArray, rows: pl.DataFrame, counts: NDArray, flags: list[str]) -> tuple[Guess, bool]:
     """For the rows of sales, and whether the markets charge alike. `counts` are the most sales that each can be."""
+    if "is_listed" in rows.columns:
+        return _guess_before_lists(series, rows, counts, flags)
     price, is_priced = chain_prices(rows)
     is_stated, own_flags = rows["row"].is_not_null().to_numpy(), np.reshape([rows[k] for k in flags], (-1, rows.height))
     if (is_priced == is_stated).all():
@@ -70,6 +72,27 @@ def guess_for(series: NDArray, rows: pl.DataFrame, counts: NDArray, flags: list[
         found.real[of_series],
         found.worth[of_series],
     ), True
+
+
+def _guess_before_lists(series: NDArray, rows: pl.DataFrame, counts: NDArray, flags: list[str]) -> tuple[Guess, bool]:
+    """Our own lists say what was charged, so only the shop's prices are guessed, and only from each other."""
+    n_series, is_shops = series.max() + 1, ~rows["is_listed"].to_numpy()
+    is_shops &= (np.bincount(series, is_shops & rows["row"].is_not_null().to_numpy()) > 0)[series]
+    price, exposure, spread = rows["price"].to_numpy().copy(), np.zeros(rows.height), np.zeros((2, rows.height))
+    own_flags, (real, worth) = np.reshape([rows[k] for k in flags], (-1, rows.height)), np.ones((2, n_series))
+    is_chain = False
+    if (is_shops & rows["row"].is_null().to_numpy()).any():
+        present, renumbered = np.unique(series[is_shops], return_inverse=True)
+        found, is_chain = guess_for(renumbered, rows.filter(is_shops).drop("is_listed"), counts[is_shops], flags)
+        price[is_shops], exposure[is_shops], spread[:, is_shops], own_flags[:, is_shops] = found[:4]
+
+        def squares(among: NDArray) -> NDArray:
+            n, total, squared = (np.bincount(series, among * np.log(price) ** power) for power in range(3))
+            return np.maximum(squared - total**2 / np.maximum(n, 1), 0.0) + 1e-9
+
+        guessed_share = (squares(is_shops) / squares(np.ones(len(price))))[present].clip(0, 1)
+        real[present], worth[present] = (1 - guessed_share * (1 - share) for share in (found.real, found.worth))
+    return Guess(price, exposure, spread, own_flags, real, worth), is_chain
 
 
 def guess(

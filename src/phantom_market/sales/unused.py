@@ -15,7 +15,7 @@ _NOTHING = r"(?i)^(\W*0*([.,]0*)?\W*|false|no|n|none|n/a)$"
 _NUMBER = r"(?i)^(\W*([A-Z]{3} ?)?\d[\d.,\s]*\W*([A-Z]{3})?|true|false|yes|no|y|n)$"
 # For each flag: the names that suggest it, whether the column must hold numbers, and when to give it.
 _SUGGESTIONS = {
-    "controls": (
+    "competitor_price": (
         r"compet|rival|^comp(price|\d)|^(amazon|ebay|walmart|market)price",
         True,
         "If it is a competitor's price that yours follow, the elasticities are wrong without it",

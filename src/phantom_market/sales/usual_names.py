@@ -33,6 +33,8 @@ USUAL_NAMES = {
         "refunded": "returned_quantity quantity_returned refunded_quantity quantity_refunded returned_qty",
         "regular_price": "regular_price compare_at_price base_price original_price",
         "stock": "stock stock_on_hand on_hand stock_level closing_stock inventory ending_inventory in_stock",
+        "competitor_price": "competitor_price rival_price comp_price competition_price competitors_price "
+        "competitor_prices price_competitor lowest_competitor_price competitor_min_price competitor_avg_price",
     }.items()
 }
 # These give the price only where no other column does.

@@ -16,6 +16,22 @@ if TYPE_CHECKING:
 LEAST_APPEAL = 0.05
 
 
+def log_crowding(appeal: Array) -> Array:
+    """`appeal` is what a shelf's products would sell each by itself, over what they would at their usual prices."""
+    xp = namespace(appeal)
+    return -xp.log(xp.maximum(appeal, LEAST_APPEAL))
+
+
+def crowding(appeal: Array, substitution: Array) -> Array:
+    """The factor on each product's units. The market, the fit and the price list all take it from here."""
+    return namespace(appeal, substitution).exp(substitution * log_crowding(appeal))
+
+
+def cost_of_appeal(substitution: Array, earned: Array, appeal: Array) -> Array:
+    """What a shelf that `earned` so much at this `appeal` loses to crowding, for each further unit of appeal."""
+    return substitution * earned / namespace(earned, appeal).maximum(appeal, 1e-20)
+
+
 class Substitution(BuiltIn):
     """A dearer product loses buyers to the others, and a dearer shop only 1 - `substitution` of what each would."""
 
@@ -25,5 +41,4 @@ class Substitution(BuiltIn):
         xp, reference = namespace(prices, willing.person), getattr(market, "reference_price", market.valuation)
         usual = xp.sum(market.popularity * on_curve(market, "people", reference))
         appeal = xp.sum(market.popularity * willing.person) / xp.maximum(usual, 1e-12)
-        factor = xp.exp(-market.substitution * xp.log(xp.maximum(appeal, LEAST_APPEAL)))
-        return willing.times(factor)
+        return willing.times(crowding(appeal, market.substitution))

@@ -1,0 +1,199 @@
+"""A ledger's lists, laid beside the sales: which prices were ours, and what the last list left standing."""
+
+from __future__ import annotations
+
+import bisect
+import dataclasses
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from phantom_market.advice.ledger import Ledger
+from phantom_market.core.console import counted
+from phantom_market.core.errors import InputError
+from phantom_market.sales.names import natural_key, spelling_key
+from phantom_market.sales.table import Sales
+
+# A price this close to a listed one, relatively, is that price.
+_SAME = 0.006
+# Periods without a sale are taken at the listed prices if this share of the moves that sold was charged.
+_FOLLOWED = 0.7
+# Another shop's list has most of its products missing from these sales, or its prices further off than this.
+_FOREIGN = 0.3
+
+
+def same_price(first: NDArray, second: NDArray) -> NDArray:
+    return np.abs(first - second) <= _SAME * second
+
+
+@dataclasses.dataclass(frozen=True)
+class PastList:
+    """A ledger's entry for the S series of some sales. place: int (S,), each one's row in it, or -1.
+
+    first_period: the first of the sales' periods in which it held.
+    """
+
+    entry: dict[str, Any]
+    place: NDArray
+    first_period: int
+
+    def __getitem__(self, column: str) -> NDArray:
+        """(S,), with NaN for a series that it does not have."""
+        return np.array([*self.entry["rows"][column], None], float)[self.place]
+
+
+@dataclasses.dataclass(frozen=True)
+class EarlierLists:
+    """lists: those made from earlier exports, oldest first. again: one that was made from this very export."""
+
+    lists: list[PastList]
+    again: PastList | None
+    notes: list[str]
+
+    def latest(self, column: str, n_series: int) -> NDArray:
+        """(S,): from the last list that has a value for each series, or NaN."""
+        found = np.full(n_series, np.nan)
+        for one in reversed(self.lists):
+            if not np.isnan(found).any():
+                break
+            found = np.where(np.isnan(found), one[column], found)
+        return found
+
+
+def export_end(sales: Sales) -> str:
+    """The last day that the sales cover, or their last period's label."""
+    if not sales.calendar:
+        raise InputError("--ledger needs to know when each row was sold. Name a column of dates with --time.")
+    if sales.last_day is not None:
+        return str(sales.last_day)
+    return sales.calendar.label(sales.rows["period"].to_numpy().max(keepdims=True))[0]
+
+
+def earlier_lists(ledger: Ledger, sales: Sales) -> EarlierLists:
+    end, names = export_end(sales), sales.names()
+    keys = {spelt: spelling_key(spelt) for spelt in (*sales.markets, *sales.products)}
+    series = {(keys[market], keys[product]): index for index, (market, product) in enumerate(names.rows())}
+    lists = []
+    for entry in ledger.lists:
+        markets, products = entry["rows"]["market"], entry["rows"]["product"]
+        keys |= {spelt: spelling_key(str(spelt)) for spelt in {*markets, *products} - keys.keys()}
+        found = [
+            series.get((keys[market], keys[product]), -1) for market, product in zip(markets, products, strict=True)
+        ]
+        place = np.full(names.height + 1, -1)
+        place[found] = np.arange(len(found))
+        lists.append(PastList(entry, place[:-1], _first_period(ledger, entry["after"], sales)))
+    if lists:
+        _check_belongs(ledger, lists[-1], sales, end)
+    again = lists.pop() if lists and lists[-1].entry["after"] == end else None
+    notes = [f"Line {number} of the ledger was cut short, and is passed over." for number in ledger.torn[-3:]]
+    return EarlierLists(lists, again, notes)
+
+
+def _first_period(ledger: Ledger, after: str, sales: Sales) -> int:
+    calendar = sales.calendar
+    assert calendar
+    if calendar.labels:
+        return bisect.bisect_right(calendar.labels, natural_key(after), key=natural_key)
+    try:
+        if sales.last_day is None:
+            return int(calendar.number(np.array([float(after)]))[0]) + 1
+        if after.count("-") == 2:
+            return int(calendar.number(np.array([np.datetime64(after, "D").astype(int) + 1]))[0])
+    except ValueError:
+        pass
+    raise InputError(
+        f"The ledger {ledger.path} has a list made after {after}, but the sales end with {export_end(sales)}, and so "
+        "count time in another way. Export them as before, or start a new --ledger."
+    )
+
+
+def _check_belongs(ledger: Ledger, last: PastList, sales: Sales, end: str) -> None:
+    rows, problem = last.entry["rows"], ""
+    is_before = sales.rows["row"].is_not_null().to_numpy() & (sales.rows["period"].to_numpy() < last.first_period)
+    charged = np.full(len(last.place), np.nan)
+    charged[sales.series[is_before]] = sales.rows["asked"].to_numpy()[is_before]
+    apart = np.abs(np.log(charged / last["price"]))
+    if np.sum(last.place >= 0) < _FOREIGN * min(len(rows["product"]), len(last.place)):
+        stranger = rows["product"][int(np.setdiff1d(np.arange(len(rows["product"])), last.place)[0])]
+        problem = f"most of its products, such as {stranger!r}, are not in these sales"
+    elif (apart > _FOREIGN).sum() > 0.4 * np.isfinite(apart).sum() and natural_key(end) >= natural_key(
+        last.entry["after"]
+    ):
+        problem = "the prices that it started from are far from those in these sales"
+    if problem:
+        raise InputError(
+            f"The ledger {ledger.path} seems to be another shop's: {problem}. Give each shop its own --ledger, and "
+            "keep --product and --market the same from run to run."
+        )
+    if natural_key(end) < natural_key(last.entry["after"]):
+        raise InputError(
+            f"The sales end with {end}, but the ledger {ledger.path} already has a list made after "
+            f"{last.entry['after']}. Export the latest sales, or leave --ledger out to look back."
+        )
+
+
+def with_listed_prices(sales: Sales, earlier: EarlierLists, live: NDArray) -> Sales:
+    """Marks the rows at our own prices as `is_listed`. Those without a sale get the listed price.
+
+    `live` (S,) has today's prices where a catalogue states them, and otherwise NaN.
+    """
+    sales, lists = sales.with_rows(sales.rows), earlier.lists
+    sales.tally.notes.extend(earlier.notes)
+    if not lists:
+        return sales
+    period, asked = sales.rows["period"].to_numpy(), sales.rows["asked"].to_numpy()
+    which = np.searchsorted([one.first_period for one in lists], period, "right") - 1
+    rows = np.flatnonzero(which >= 0)
+    at, is_stated = (which[rows], sales.series[rows]), sales.rows["row"].is_not_null().to_numpy()[rows]
+    before, listed = (np.stack([one[column] for one in lists]) for column in ("price", "new_price"))
+    is_charged, is_moved = same_price(asked[rows], listed[at]), np.abs(listed - before)[at] > 0
+    # A list that starts within a period leaves the first days of it at the price before.
+    starts_within = [str(sales.calendar.label(np.array([one.first_period]))[0]) <= one.entry["after"] for one in lists]  # type: ignore[union-attr]
+    is_mixed = np.array(starts_within)[at[0]] & (sales.last_day is not None)
+    is_mixed &= period[rows] == np.array([one.first_period for one in lists])[at[0]]
+    is_charged |= is_mixed & (at[0] > 0) & same_price(asked[rows], listed[at[0] - 1, at[1]])
+    can_tell = is_stated & is_moved & ~is_mixed
+    followed = float(is_charged[can_tell].mean()) if can_tell.any() else 1.0
+
+    # Where nothing sold, the price that stood afterwards tells whether a listed one was charged.
+    afterwards = np.vstack([before[1:], earlier.again["price"] if earlier.again else live])
+    is_overruled = np.isfinite(afterwards) & ~same_price(afterwards, listed)
+    is_overruled[tuple(index[is_stated & ~is_charged & ~is_mixed] for index in at)] = True
+    is_filled = ~is_stated & np.isfinite(listed[at]) & ~is_overruled[at] & (followed >= _FOLLOWED)
+    is_listed, filled = np.array(sales.column("is_listed", False)), np.full(len(period), np.nan)
+    is_listed[rows] |= is_filled | (is_stated & is_charged)
+    filled[rows[is_filled]] = listed[at][is_filled]
+    known = pl.Series(filled, nan_to_null=True)
+    sales = sales.with_rows(
+        sales.rows.with_columns(
+            *(pl.coalesce(known, name).alias(name) for name in ("price", "asked")), is_listed=is_listed
+        )
+    )
+    share = f" Of their moves that the sales can show, {followed:.0%} were charged." * bool(can_tell.any())
+    sales.tally.notes.append(f"The ledger has {counted(len(lists), 'earlier list')}.{share}")
+    return sales
+
+
+def since_last_list(last: PastList, series: NDArray, price: NDArray, new_price: NDArray) -> dict[str, Any]:
+    """Counts of what has changed, for a new list of `series`."""
+    before, listed = last["price"][series], last["new_price"][series]
+    is_known, way = np.isfinite(listed), np.sign(listed - before)
+    is_charged = is_known & ((price == listed) | (same_price(price, listed) & (price != before)))
+    turn = np.where(is_charged, way, 0) * np.sign(new_price - price)
+    counts = {
+        "moves": np.abs(way) > 0,
+        "charged": (np.abs(way) > 0) & is_charged,
+        "changed_by_the_shop": is_known & ~is_charged & ~same_price(price, before),
+        "continued": turn > 0,
+        "reversed": turn < 0,
+        "added": ~is_known,
+    }
+    dropped = len(last.entry["rows"]["product"]) - int(is_known.sum())
+    return {
+        "after": last.entry["after"],
+        **{name: int(is_so.sum()) for name, is_so in counts.items()},
+        "dropped": dropped,
+    }

@@ -1,0 +1,91 @@
+"""The default way to choose a list's moves: head for the prices that earn most in the fit, and test where that pays."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phantom_market.advice.price_tests import Lots, base_prices, lots_of, test_sizes
+from phantom_market.advice.start import Moves, Start
+from phantom_market.pricing.limits import neighbours
+
+# The largest planned move of a product whose own sales say little.
+WEAK_MOVE = 0.05
+# The fit is trusted this far beyond the prices that a series has had.
+_BEYOND = 1.25
+_GRID, _ROUNDS = 61, 3
+# A price moves only by this share, for this share of its profit, and if the gain is this many standard errors from 0.
+_LEAST_MOVE, _LEAST_GAIN, _LEAST_SURE = 0.01, 0.002, 0.6
+
+
+def planned_moves(start: Start) -> Moves:
+    lots, price = lots_of(start), start.now.price
+    before = base_prices(start, lots)
+    best = _best_prices(start, before)
+    reach = np.where((start.weakness != "") & ~start.now.is_paced, WEAK_MOVE, np.inf)
+    is_worth = _is_worth_moving(start, before, best)
+    wanted = np.where(is_worth, best.clip(before * (1 - reach), before * (1 + reach)), before)
+    base = start.obeyed(wanted, before).prices
+    # A price that is still on its way teaches enough by that.
+    is_free = start.is_priced & ~start.now.is_paced & (np.abs(base / before - 1) < 0.03)
+    tested = _tested(start, base, lots, is_free)
+    is_test = tested != base
+    wanted = np.where(is_test, tested, wanted)
+    allowed, rule = start.obeyed(wanted)
+    test = np.where(is_test & (np.sign(allowed - base) == lots.next), lots.next, 0)
+    base = np.where(test != 0, base, allowed)
+    return Moves(wanted, allowed, rule, base, test, (test == 0) & ~is_worth & (before != price) & (allowed != price))
+
+
+def _best_prices(start: Start, before: NDArray) -> NDArray:
+    """Each is the best for its shelf, given the others. The limit on one list's move plays no part."""
+    fitted, series, limits = start.outlook.fitted, start.now.series, start.limits
+    cost = start.now.cost * start.outlook.with_tax
+    low = np.maximum(np.minimum(fitted["lowest"][series], before) / _BEYOND, start.bounds[0])
+    low = np.fmax(low, np.fmax(np.where(limits.below_cost > 0, np.nan, cost), cost / (1 - limits.min_margin)) * 0.99)
+    high = np.minimum(np.maximum(fitted["highest"][series], before) * _BEYOND, start.bounds[1])
+    low, high = np.minimum(low, before / 1.02), np.maximum(high, before * 1.02)
+    is_held = ~start.is_priced | np.isfinite(limits.fixed)
+    grid, every, prices = np.geomspace(low, high, _GRID), np.arange(len(before)), before
+    for _ in range(_ROUNDS):
+        profits = start.outlook.alone(prices, grid, start.counted_cost)[1]
+        at = profits.argmax(axis=0).clip(1, _GRID - 2)
+        below, middle, above = (profits[at + side, every] for side in (-1, 0, 1))
+        peak = ((above - below) / np.maximum(4 * middle - 2 * (above + below), 1e-12)).clip(-1, 1)
+        best = np.where(is_held, before, grid[at, every] * (grid[1] / grid[0]) ** peak)
+        prices = best.clip(
+            before * (1 - limits.max_change), before * (1 + limits.max_change * (limits.only_markdowns != 1))
+        )
+    return best
+
+
+def _is_worth_moving(start: Start, before: NDArray, best: NDArray) -> NDArray:
+    outlook, cost = start.outlook, start.counted_cost
+    gain = np.subtract(*(outlook.alone(before, own, cost)[1] for own in (best, before)))
+    nudged = before * (1 + 0.01 * np.sign(best - before))
+    slopes = np.subtract(*(start.draws.alone(before, own, cost)[1] for own in (nudged, before)))
+    is_worth = (np.abs(best / before - 1) > _LEAST_MOVE) & (slopes.mean(axis=0) > _LEAST_SURE * slopes.std(axis=0))
+    is_worth &= gain > _LEAST_GAIN * np.abs(outlook.units(before) * outlook.margin(before, cost))
+    is_held = start.is_doubted and start.known.elasticity is None
+    return is_worth & (start.now.is_paced | (not is_held))
+
+
+def _tested(start: Start, base: NDArray, lots: Lots, is_free: NDArray) -> NDArray:
+    """`base` with the tests. One is made only where the rules would allow the opposite one too."""
+    size = test_sizes(start, base) * is_free
+    size = (np.bincount(lots.unit, size * start.takings) / np.bincount(lots.unit, start.takings))[lots.unit]
+    size = np.minimum(size, start.limits.max_change * 0.95) * (np.bincount(lots.unit, ~is_free) == 0)[lots.unit]
+    below, above = neighbours(start.limits, base, start.now.tick)
+    wanted = np.minimum(base * np.exp(-size), below), np.maximum(base * np.exp(size), above)
+    down, up = (start.obeyed(np.where(size > 0, prices, base), base).prices for prices in wanted)
+    fall, rise = np.log(base / down), np.log(up / base)
+    is_even = (size > 0) & (np.minimum(fall, rise) > 0.4 * np.maximum(fall, rise))
+    tested = np.select([is_even & (lots.next > 0), is_even & (lots.next < 0)], [up, down], base)
+    # A test that is under way keeps its price.
+    price = start.now.price
+    is_going = (
+        (tested != base)
+        & (np.sign(price - base) == lots.next)
+        & (np.abs(np.log(tested / price)) < 0.6 * np.abs(np.log(tested / base)))
+    )
+    return np.where(is_going, price, tested)

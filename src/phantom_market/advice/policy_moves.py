@@ -1,0 +1,28 @@
+"""A list's moves as a policy makes them, for `--policy`. It is shown the history, and the fit reins it in."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phantom_market.advice.doubts import CAUTIOUS
+from phantom_market.advice.start import Moves, Start
+from phantom_market.pricing.plain_policy import PlainPolicy
+
+
+def policy_moves(start: Start, policy: PlainPolicy, eta_ux: float) -> Moves:
+    shelves = start.history.played(policy, start.now.series, eta_ux)
+    factors = shelves.factors(*start.bounds, start.counted_cost * start.outlook.with_tax)
+    return reined_in(start, factors, is_cautious=start.weakness != "")
+
+
+def reined_in(start: Start, factors: NDArray, is_cautious: NDArray) -> Moves:
+    """The moves by `factors`, cut short for the series that are `is_cautious`, and where the fit expects no gain."""
+    price = start.now.price
+    while True:  # Shortening one move can take the gain out of another.
+        reach = np.select([~start.is_priced, is_cautious], [0.0, CAUTIOUS], np.inf)
+        wanted = price * factors.clip(1 - reach, 1 + reach)
+        allowed, rule = start.obeyed(wanted)
+        if not (more := ~is_cautious & (start.gains(allowed, price) < 0)).any():
+            return Moves(wanted, allowed, rule, allowed, np.zeros(len(price), int), np.zeros(len(price), bool))
+        is_cautious = is_cautious | more

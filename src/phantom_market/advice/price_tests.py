@@ -1,0 +1,108 @@
+"""Tests of a price, drawn by lot: when one is worth its cost, how large it is, and which way it goes.
+
+A test lies above or below a base price, which it leaves as it is. So tests never add up to a drift.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phantom_market.advice.earlier_lists import same_price
+from phantom_market.advice.start import Start
+from phantom_market.fitting.hierarchy import sum_by
+from phantom_market.pricing.limits import neighbours
+
+LARGEST_TEST, _SMALLEST_TEST = 0.045, 0.02
+# The weeks of a cycle. A lot decides whether it starts up or down. Each way lasts, so that buyers can get used to it.
+_CYCLE = np.array([1, 1, 1, 0, -1, -1, -1, 0])
+# What a test teaches is taken to be of use for this many weeks.
+_HORIZON = 26
+# A test has its full size where it is worth this many times its cost.
+_FULL_WORTH = 4.0
+
+
+class Lots(NamedTuple):
+    """unit: int (n,), the same for rows that have one price. next, last: (n,), 1, -1 or 0 for the coming period and the
+    one before. began: the first period of the last one's run."""
+
+    unit: NDArray
+    next: NDArray
+    last: NDArray
+    began: NDArray
+
+
+def lots_of(start: Start) -> Lots:
+    """They depend only on the names and the date, so the same export gets the same. Neighbours go opposite ways."""
+    sales, series, chain = start.outlook.fitted.sales, start.now.series, start.limits.chain
+    _, first, unit = np.unique(
+        np.arange(len(series)) if chain is None else chain, return_index=True, return_inverse=True
+    )
+    names = sales.names()[series[first[::2]]].rows()
+    pair, calendar, last = unit // 2, sales.calendar, int(sales.rows["period"].to_numpy().max())
+    each_week = max(1, round(7 / calendar.days)) if calendar else 1
+    # Counted from a fixed day, since the first period of an export may change.
+    since = round(calendar.origin / calendar.step) if calendar else 0
+
+    def lot(period: int) -> tuple[NDArray, NDArray]:
+        cycle, week = np.divmod((period + since) // each_week + np.arange(len(names)), len(_CYCLE))
+        coins = [
+            hashlib.sha256(repr((name, int(own))).encode()).digest()[0] % 2
+            for name, own in zip(names, cycle, strict=True)
+        ]
+        return (1 - 2 * ((np.array(coins)[pair] + unit) % 2)) * _CYCLE[week[pair]], week[pair]
+
+    (following, _), (latest, week) = lot(last + 1), lot(last)
+    began = last - (last + since) % each_week - week % (len(_CYCLE) // 2) * each_week
+    return Lots(unit, following, latest, began)
+
+
+def base_prices(start: Start, lots: Lots) -> NDArray:
+    """Today's prices without the tests that are under way."""
+    history, series, price = start.history, start.now.series, start.now.price
+    if earlier := start.known.earlier:
+        if not earlier.lists:
+            return price
+        listed, base, test = (earlier.lists[-1][column][series] for column in ("new_price", "base_price", "test"))
+        return np.where(same_price(price, listed) & (test != 0), base, price)
+    # Without a ledger, a test shows as a small change that came when its lot did, and went that way.
+    sales, today = history.fitted.sales, np.full(len(history.fitted.panel.product), np.nan)
+    today[series], period = price, sales.rows["period"].to_numpy()
+    asked, is_regular = sales.column("asked", np.nan), sales.is_price_known & ~history.is_promoted
+    is_todays = same_price(asked, today[sales.series])
+    other = history.last(is_regular & ~is_todays & np.isfinite(asked))
+    since = np.where(is_regular & (np.arange(len(period)) > other[sales.series]), period, np.inf)
+    changed = np.minimum.reduceat(since, np.flatnonzero(np.diff(sales.series, prepend=-1)))[series]
+    before = np.where(other >= 0, asked[other], today)[series]
+    below, above = neighbours(start.limits, before, start.now.tick)
+    is_small = (
+        (np.abs(np.log(price / before)) < 1.3 * LARGEST_TEST) | same_price(price, below) | same_price(price, above)
+    )
+    return np.where(is_small & (changed >= lots.began) & (np.sign(price - before) == lots.last), before, price)
+
+
+def test_sizes(start: Start, base: NDArray) -> NDArray:
+    """(n,): in logs, and 0 where a test would cost more than it teaches.
+
+    A relative error e in an elasticity loses e^2 / 2 of the profit, and a test of size d loses (elasticity * d)^2 / 2.
+    So with a relative variance v, and information w about log demand in a period, a test earns horizon * w * v^2 times
+    its cost. What it says of its product in other markets, and of the whole shop, counts for all their profit.
+    """
+    outlook, draws, series = start.outlook, start.draws, start.now.series
+    fitted, demand = outlook.fitted, outlook.demand(base)
+    profit = np.abs(demand * outlook.margin(base, start.counted_cost)) + 1e-12
+    assert draws.slopes
+    sizes = draws.slopes.shape[0] - draws.slopes.followed
+    errors = (sizes - sizes.mean(axis=0)) / np.maximum(sizes.mean(axis=0), 1.0)
+    stakes = []
+    for group in (np.arange(len(series)), fitted["product"][series], np.zeros(len(series), int)):
+        total = np.bincount(group, profit)[group]
+        stakes.append((sum_by(group, (errors * profit).T).var(axis=1)[group] / total**2) ** 2 * total / profit)
+    information = demand / (fitted.panel.lump[series] + (fitted.fit.dispersion + fitted.fit.drift / 4)[series] * demand)
+    periods = _HORIZON * (7 / fitted.sales.calendar.days if fitted.sales.calendar else 1)
+    worth = np.maximum(periods * information * np.max(stakes, axis=0), _FULL_WORTH * start.is_doubted)
+    share = np.log(np.maximum(worth, 1.0)) / np.log(_FULL_WORTH)
+    return np.where(worth > 1, _SMALLEST_TEST + (LARGEST_TEST - _SMALLEST_TEST) * share.clip(0, 1), 0.0)

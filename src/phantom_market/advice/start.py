@@ -1,0 +1,169 @@
+"""The products on sale as the fit sees them today, with their rules: all that a list's moves are chosen from."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from phantom_market.advice import today
+from phantom_market.advice.believable import held_to_sales
+from phantom_market.advice.doubts import weakness
+from phantom_market.advice.history import History, limits_of
+from phantom_market.advice.outlook import Outlook
+from phantom_market.advice.standing import Known, Standing, standing, usual_margins
+from phantom_market.advice.stock import Stock
+from phantom_market.fitting.expectations import expected_sizes
+from phantom_market.fitting.fitted import Fitted
+from phantom_market.fitting.hierarchy import paired_normals
+from phantom_market.fitting.response import Response, fit_response
+from phantom_market.pricing.limits import Limits, Obeyed, obey
+from phantom_market.pricing.rule_book import RuleBook
+
+DOUBTED_HISTORY = "the history is in doubt"
+# The relative variance of a season's total demand that later lists cannot make up for.
+_SEASON_DOUBT = 0.005
+
+
+class Moves(NamedTuple):
+    """wanted: the prices before the rules. price, rule: after them, and the rule that bound each.
+
+    base: the price without any test. test: 1 or -1 for a test drawn by lot, and otherwise 0.
+    is_returning: whether a move only ends a test.
+    """
+
+    wanted: NDArray
+    price: NDArray
+    rule: list[str]
+    base: NDArray
+    test: NDArray
+    is_returning: NDArray
+
+
+@dataclasses.dataclass(frozen=True)
+class Start:
+    """Arrays are (n,), for the series of `now`. draws: the outlook for each draw from the posterior.
+
+    counted_cost: what the objective counts for a unit sold, which with limited stock is its salvage value.
+    is_priced: whether the price may move. is_corrected: whether real sales stand in for the fit's level.
+    weakness: why the evidence is weak, or "". bounds: the lowest and the highest price that is ever considered.
+    """
+
+    history: History
+    known: Known
+    now: Standing
+    response: Response
+    outlook: Outlook
+    draws: Outlook
+    counted_cost: NDArray
+    is_priced: NDArray
+    is_corrected: NDArray
+    weakness: NDArray
+    limits: Limits
+    bounds: tuple[NDArray, NDArray]
+    takings: NDArray
+
+    @property
+    def is_doubted(self) -> bool:
+        return bool(self.response.doubt and not self.response.doubt.is_settled)
+
+    def obeyed(self, wanted: NDArray, start: NDArray | None = None) -> Obeyed:
+        """The nearest prices that the rules allow, from today's or from `start`."""
+        # The rules know no tax. With tax on the cost too, every margin is the share that it is without.
+        now, cost = self.now, self.now.cost * self.outlook.with_tax
+        start = now.price if start is None else start
+        return obey(self.limits, wanted, start, cost, self.bounds, now.tick, self.takings, now.competitor)
+
+    def gains(self, prices: NDArray, before: NDArray) -> NDArray:
+        """What each one's shelf would lose if it alone went back, since buyers go to and from the other products."""
+        return np.subtract(*(self.outlook.alone(prices, own, self.counted_cost)[1] for own in (prices, before)))
+
+
+def start_of(fitted: Fitted, book: RuleBook, objective: str, known: Known) -> Start:
+    history = History(fitted, np.ones(fitted.sales.rows.height, bool))
+    now = standing(history, known)
+    response = fit_response(fitted, expected_sizes(*usual_margins(history, now), known.elasticity))
+    history = History(response.fitted, history.rows)
+    outlook, is_corrected = _outlook(history, now, response)
+
+    is_limited, price = now.is_paced | (now.stock == 0), now.price
+    is_costed = np.isnan(now.doubted_cost) if objective == "revenue" else ~np.isnan(now.cost) | now.is_paced
+    # A product without a cost holds its price, and counts with the usual margin for the buyers that it gains or loses.
+    usual_cost = price * (np.median(ratios) if (ratios := (now.cost / price)[np.isfinite(now.cost)]).size else 0.0)
+    cost = 0 * price if objective == "revenue" else np.where(np.isnan(now.cost), usual_cost, now.cost)
+    is_doubted = bool(response.doubt and not response.doubt.is_settled)
+    weak = np.select(
+        [now.is_dormant, np.full(len(price), is_doubted), is_corrected],
+        ["no recent sale", DOUBTED_HISTORY, "the fit is far from its sales"],
+        weakness(history)[now.series],
+    )
+    limits = _limits(history, now, book, known)
+    # The usual bounds give way to any rule that names a price.
+    low = np.where(np.isnan(limits.floor), np.fmin(price / 2, np.fmin(limits.ceiling, limits.fixed)), limits.floor)
+    high = np.where(np.isnan(limits.ceiling), np.fmax(price * 2, np.fmax(limits.floor, limits.fixed)), limits.ceiling)
+    return Start(
+        history,
+        known,
+        now,
+        response,
+        outlook,
+        _draws(outlook, response, price),
+        np.where(is_limited, now.salvage, cost),
+        is_costed & (now.stock != 0) & (outlook.level > 0) & (~now.is_dormant | now.is_paced),
+        is_corrected,
+        weak,
+        limits,
+        (low, high),
+        outlook.units(price) * price + 1e-12,
+    )
+
+
+def _outlook(history: History, now: Standing, response: Response) -> tuple[Outlook, NDArray]:
+    fitted, series, price = history.fitted, now.series, now.price
+    panel, last, n_controls = fitted.panel, history.last(history.rows), len(fitted.sales.columns["controls"])
+    first_influence = len(panel.controls) - len(response.influences)
+    lasting = [*range(n_controls, first_influence), first_influence + response.influences.index("bias")]
+    level, slopes = today.level_now(history, lasting)[series], response.slopes.of(series)
+    # The competitor stands where it does at today's price, and follows only a move from that.
+    level = level * (price / fitted["median_price"][series]) ** -slopes.followed * (now.stock != 0)
+    outlook = Outlook(fitted, series, level * (fitted["total"][series] > 0 if now.row.max() >= 0 else 1), slopes)
+
+    demand = outlook.demand(price)
+    held = np.where(demand > 0, held_to_sales(history, series, price, demand), 0.0)
+    last_sale = history.last(np.nan_to_num(panel.units) > 0)
+    silent = (panel.period.max() - panel.period[np.where(last_sale >= 0, last_sale, last)])[series]
+    held = np.where(now.is_dormant & ~now.is_paced, np.minimum(held, panel.lump[series] / (silent + 1)), held)
+    stock = None
+    if now.is_paced.any():
+        periods = np.where(now.is_paced, now.periods_left, 1.0)
+        doubt = _SEASON_DOUBT + fitted.fit.dispersion[series] / periods + fitted.fit.drift[series] / 2
+        stock = Stock(np.where(now.is_paced, now.stock, np.nan), periods, panel.lump[series], doubt)
+    level = outlook.level * np.where(held == demand, 1.0, held / demand.clip(1e-300))
+    return dataclasses.replace(outlook, level=level, stock=stock), held != demand
+
+
+def _draws(outlook: Outlook, response: Response, price: NDArray) -> Outlook:
+    """The level is best known at the prices that were lately charged, so each draw pivots about today's."""
+    fitted, series, slopes = outlook.fitted, outlook.series, response.draws.of(outlook.series)
+    variance = (
+        fitted.panel.lump / (fitted["total"] + fitted.panel.lump) + fitted.fit.dispersion / (fitted["rows"] + 1)
+    )[series]
+    noise = paired_normals(np.random.default_rng(0), slopes.substitution.shape[::-1]).T
+    demand = outlook.demand(price) * np.exp(noise * np.sqrt(variance) - variance / 2)
+    return dataclasses.replace(outlook, slopes=slopes).through(price, demand)
+
+
+def _limits(history: History, now: Standing, book: RuleBook, known: Known) -> Limits:
+    fitted = history.fitted
+    market = fitted["market"][now.series]
+    limits = limits_of(book, fitted.sales, fitted["product"][now.series], market)
+    if not known.catalogue or "variants" not in known.catalogue.columns:
+        return limits
+    rows = pl.DataFrame(
+        {"market": market, "label": known.catalogue.rows["variants"].gather(now.row).str.to_lowercase()}
+    )
+    first = pl.when(pl.col("label").is_null()).then("index").otherwise(pl.col("index").min().over("market", "label"))
+    return limits.joining(rows.with_row_index().select(first).to_series().to_numpy().astype(int))

@@ -1,0 +1,82 @@
+"""What is said and recorded of a whole price list: its totals, its warning, and its entry in the ledger."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from phantom_market.advice.earlier_lists import export_end, since_last_list
+from phantom_market.advice.ledger import ROW_COLUMNS
+from phantom_market.advice.price_list import MEASURES, PriceList
+from phantom_market.advice.start import Moves, Start
+
+_SOURCES = {"margins": "the margins imply", "given": "--elasticity says", "usual": "most shops have"}
+
+
+def summary(start: Start, found: PriceList, objective: str) -> dict[str, Any]:
+    fitted, response, table, now = start.outlook.fitted, start.response, found.table, start.now
+    said, following, earlier = _doubt_of_history(start), response.following, start.known.earlier
+    interval = np.clip([following.share - 1.96 * following.error, following.share + 1.96 * following.error], 0, 1)
+    since = (
+        earlier
+        and earlier.lists
+        and since_last_list(earlier.lists[-1], now.series, now.price, table["new_price"].to_numpy())
+    )
+    return {
+        "period": fitted.sales.noun,
+        "understood": [*fitted.sales.understood(), *now.notes],
+        "heldout_error": fitted.heldout_error,
+        "total": {"before": table[objective].sum(), "after": table[f"new_{objective}"].sum()},
+        "gain": found.gain,
+        "response": {
+            "following": {"mean": following.share, "ci95": interval} if fitted.sales.has_competitor else None,
+            "borrowed": response.borrowed,
+        },
+        "categories": _by_category(table),
+        "since_last_list": since or None,
+        "warning": said if start.is_doubted else None,
+        "doubts": [said, *found.doubts] if said else found.doubts,
+    }
+
+
+def _doubt_of_history(start: Start) -> str | None:
+    if not (doubt := start.response.doubt):
+        return None
+    figures = f"an elasticity of about {-doubt.seen:+.1f}, where {_SOURCES[doubt.source]} {-doubt.expected:.1f}"
+    why = {
+        "set by demand": "prices rose when demand did, which hides what a price does",
+        "flat": f"it says that price hardly matters, with {figures}",
+        "far": f"it gives {figures}",
+    }[doubt.kind]
+    if doubt.is_settled:
+        return f"The shop's own history is doubtful: {why}. This list relies on the prices that earlier lists set."
+    if start.known.elasticity is not None:
+        remedy = "All evidence is weak, so this list moves in small steps, by --elasticity."
+    else:
+        remedy = "All evidence is weak, so this list tests prices rather than moving them."
+        remedy += " If you know the elasticity, give it with --elasticity."
+    ledger = "" if start.known.earlier else " Keep a --ledger, so that later lists can learn from the tests."
+    return f"The history cannot be trusted: {why}. {remedy}{ledger}"
+
+
+def _by_category(table: pl.DataFrame) -> list[dict[str, Any]]:
+    if "category" not in table.columns:
+        return []
+    change, totals = pl.col("change"), [prefix + name for name in MEASURES for prefix in ("", "new_")]
+    counts = {"prices": pl.len(), "up": (change > 0).sum(), "down": (change < 0).sum()}
+    found = table.group_by("category").agg(pl.col(totals).sum().round_sig_figs(6), **counts)
+    return found.sort("revenue", "category", descending=[True, False]).to_dicts()
+
+
+def ledger_entry(start: Start, moves: Moves, found: PriceList, document: Mapping[str, Any]) -> dict[str, Any]:
+    rows = found.table.with_columns(
+        base_price=moves.base, margin_price=pl.Series(start.now.margin_price, nan_to_null=True)
+    )
+    return {
+        "after": export_end(start.outlook.fitted.sales),
+        **{key: document[key] for key in ("source", "period", "policy", "objective", "gain", "warning")},
+        "rows": rows.select(ROW_COLUMNS).to_dict(as_series=False),
+    }

@@ -1,0 +1,90 @@
+"""What is expected of the elasticities before any sale is seen, and whether a history can be squared with that."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phantom_market.fitting.explanations import QUESTIONS, Average, Priors, Question
+
+_USUAL_ELASTICITY = 2.3
+_LEAST_MARGIN, _MOST_MARGIN = 0.08, 0.9
+# A product's own margin counts by this power, and the shop's usual one by the rest.
+_OWN_MARGIN = 0.75
+# How far the whole shop's elasticity may lie from the expected one, as a share of it: usually, and at times.
+_SPREADS = {"margins": (0.4, 1.0), "given": (0.2, 0.5), "usual": (0.6, 1.5)}
+# A history is doubted if its elasticity is clearly below the first, or outside these multiples of the expected one.
+_HARDLY, _FAR_BELOW, _FAR_ABOVE = 0.5, 0.4, 2.5
+# Our own prices have settled a doubt once they alone give the elasticity to within this share.
+_SETTLED = 0.35
+
+
+class Expected(NamedTuple):
+    """size: (S,), the absolute elasticity at each series' median price. by_margin: the part that is its own.
+
+    source: "margins" if the prices are taken to be about right, "given" by the user, or else "usual".
+    """
+
+    size: NDArray
+    by_margin: NDArray
+    source: str
+
+    @property
+    def typical(self) -> float:
+        return float(np.exp(np.log(self.size).mean()))
+
+    def questions(self) -> dict[str, Question]:
+        near, far = ({"scale": (1.0, spread)} for spread in _SPREADS[self.source])
+        return QUESTIONS | {"scale": {"near": (0.85, near), "far": (0.15, far)}}
+
+
+class Doubt(NamedTuple):
+    """kind: "flat", "far" or "set by demand". seen, expected: typical absolute elasticities.
+
+    is_settled: whether our own prices have since given enough evidence to do without the history.
+    """
+
+    kind: str
+    seen: float
+    expected: float
+    source: str
+    is_settled: bool
+
+
+def expected_sizes(margin: NDArray, relative_price: NDArray, given: float | None) -> Expected:
+    """`margin` (S,) is the one at which each series was priced, or NaN, at `relative_price` times its median price.
+
+    A price is the best one if the absolute elasticity is one over the margin.
+    """
+    is_known, none = margin > 0, np.zeros(len(margin))
+    if given or is_known.mean() < 0.3:
+        return Expected(none + abs(given or _USUAL_ELASTICITY), none, "given" if given else "usual")
+    implied = 1 / (margin.clip(_LEAST_MARGIN, _MOST_MARGIN) * relative_price.clip(0.5, 2) ** 0.7)
+    typical = np.exp(np.log(implied[is_known]).mean())
+    own = np.log(np.where(is_known, implied / typical, 1.0))
+    return Expected(typical * np.exp(_OWN_MARGIN * own), typical * own, "margins")
+
+
+def judged(
+    expected: Expected, average_of: Callable[[Mapping[str, Question], Priors], Average]
+) -> tuple[Average, Doubt | None]:
+    """The posterior of the shared coefficients. It takes a doubted history's bias as unknown."""
+    questions, typical = expected.questions(), expected.typical
+    found = average_of(questions, {})
+    unassuming = average_of(questions, {"scale": (1.0, 5.0), "bias": (0.0, 5.0 * typical)})
+    seen, error = unassuming.estimate(scale=typical, bias=-1.0)
+    is_far = seen + error < _FAR_BELOW * typical or seen - error > _FAR_ABOVE * typical
+    kinds = {
+        "set by demand": found.chance_of("history", "set by demand") > 0.5,
+        "flat": seen + error < min(_HARDLY, typical / 2),
+        "far": is_far and expected.source != "usual",
+    }
+    if not (kind := next((name for name, holds in kinds.items() if holds), None)):
+        return found, None
+    if kind != "set by demand":
+        found = average_of(questions, {"bias": (0.0, max(2.0, 2 * abs(seen - typical)))})
+    scale, error = unassuming.estimate(scale=1.0)
+    return found, Doubt(kind, seen, typical, expected.source, error < _SETTLED * max(1.0, min(scale, 2.0)))

@@ -1,0 +1,91 @@
+"""The accounts that a shop's history may have, and their Bayesian average.
+
+Each is a normal prior on a few coefficients that the whole shop shares. Most say that an effect is absent, so a clean
+history pays little for allowing it, and the data can still overrule them.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from phantom_market.fitting.hierarchy import paired_normals
+
+# An answer has a prior chance, and a mean and a standard deviation for some coefficients.
+Priors = Mapping[str, tuple[float, float]]
+Question = Mapping[str, tuple[float, Priors]]
+
+_NO_ORDER = {"next_price": (0.0, 0.08), "last_price": (0.0, 0.08)}
+_NO_MEMORY = {"short_memory": (0.0, 0.05), "long_memory": (0.0, 0.05)}
+QUESTIONS: dict[str, Question] = {
+    "history": {
+        "sound": (0.92, {"bias": (0.0, 0.08), **_NO_ORDER}),
+        "biased": (0.06, {"bias": (0.0, 1.5), **_NO_ORDER}),
+        "set by demand": (0.02, {"bias": (1.5, 1.8), "next_price": (0.6, 0.5), "last_price": (0.6, 0.5)}),
+    },
+    "memory": {
+        "none": (0.7, _NO_MEMORY),
+        "short": (0.2, _NO_MEMORY | {"short_memory": (1.0, 1.2)}),
+        "long": (0.1, {"short_memory": (0.3, 0.6), "long_memory": (1.0, 1.0)}),
+    },
+    "short cuts": {"plain": (0.7, {"short_cut": (0.0, 0.01)}), "advertised": (0.3, {"short_cut": (0.25, 0.3)})},
+    "substitution": {"none": (0.6, {"substitution": (0.0, 0.02)}), "some": (0.4, {"substitution": (0.3, 0.2)})},
+}
+
+
+class Average(NamedTuple):
+    """A mixture of H normal posteriors over the coefficients `names`. answers: each one's, by question."""
+
+    names: Sequence[str]
+    answers: list[dict[str, str]]
+    chances: NDArray
+    means: NDArray
+    covariances: NDArray
+
+    @property
+    def mean(self) -> NDArray:
+        return self.chances @ self.means
+
+    def chance_of(self, question: str, answer: str) -> float:
+        return float(self.chances @ [answers[question] == answer for answers in self.answers])
+
+    def estimate(self, **weights: float) -> tuple[float, float]:
+        """The mean and the standard deviation of a weighted sum of the coefficients. An absent one is 0."""
+        along = np.array([weights.get(name, 0.0) for name in self.names])
+        means, mean = self.means @ along, self.mean @ along
+        return float(mean), float(np.sqrt(self.chances @ (self.covariances @ along @ along + (means - mean) ** 2)))
+
+    def draws(self, rng: np.random.Generator, n: int) -> NDArray:
+        """(coefficients, n), with each posterior in its proportion."""
+        which = np.searchsorted(self.chances.cumsum(), (np.arange(n // 2) + 0.5) / (n // 2)).repeat(2)
+        noise = paired_normals(rng, (len(self.names), n)).T[..., None]
+        return (self.means[which] + (np.linalg.cholesky(self.covariances)[which] @ noise)[..., 0]).T
+
+
+def average(
+    names: Sequence[str], information: NDArray, score: NDArray, questions: Mapping[str, Question], certain: Priors
+) -> Average:
+    """Over every combination of answers, given the log likelihood `score @ x - x @ information @ x / 2`.
+
+    `certain` has the priors that hold whatever the answers are.
+    """
+    answers = [dict(zip(questions, picked, strict=True)) for picked in itertools.product(*questions.values())]
+    chosen = [[questions[question][answer] for question, answer in one.items()] for one in answers]
+    priors = [{name: prior for _, own in one for name, prior in own.items()} | dict(certain) for one in chosen]
+    centre, spread = np.array([[prior[name] for name in names] for prior in priors]).transpose(2, 0, 1)
+    # In units of the prior's spread, which keeps the matrices well conditioned.
+    values, vectors = np.linalg.eigh(information * spread[:, None] * spread[..., None])
+    shrunk = (vectors / (1 + values.clip(0))[:, None]) @ vectors.transpose(0, 2, 1)
+    pull = spread * (score - centre @ information)
+    step = (shrunk @ pull[..., None])[..., 0]
+    log_chance = np.log([[chance for chance, _ in one] for one in chosen]).sum(axis=1)
+    log_chance += np.sum(
+        centre * (score - 0.5 * centre @ information) + 0.5 * (pull * step - np.log1p(values.clip(0))), 1
+    )
+    covariances = shrunk * spread[:, None] * spread[..., None]
+    return Average(names, answers, special.softmax(log_chance), centre + spread * step, covariances)

@@ -1,0 +1,259 @@
+"""`--catalogue`: the products that are on sale today, matched to those of a sales export."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from phantom_market.core.console import counted
+from phantom_market.core.errors import InputError
+from phantom_market.core.writes import StrPath
+from phantom_market.files.numbers import read_numbers
+from phantom_market.files.tables import Table, read_table
+from phantom_market.market.fields import MAX_PRODUCTS
+from phantom_market.sales.names import natural_key, numbered, spelling_key, tidy
+from phantom_market.sales.periods import read_days
+from phantom_market.sales.product_exports import CATALOGUE_NAMES, Layout, layout_of
+from phantom_market.sales.table import Sales
+from phantom_market.sales.tally import some_of
+
+AMOUNTS = ("price", "cost", "stock", "salvage", "competitor_price")
+NO_CATEGORY = "(none)"
+_WORDS = ("category", "name", "variants")
+
+
+@dataclasses.dataclass(frozen=True)
+class Catalogue:
+    """rows: one for each product, or product and market. Any of the `AMOUNTS` and of the others may be null.
+
+        product, market: as the sales spell them, if they have them. index: the row of the layout's table.
+        category, name, variants: text. ends: a day since 1970, or a period's number.
+
+    columns: the file's column for each role. notes: what a user should be told.
+    """
+
+    rows: pl.DataFrame
+    layout: Layout
+    columns: dict[str, str]
+    notes: list[str]
+
+    @property
+    def has_markets(self) -> bool:
+        return "market" in self.rows.columns
+
+    def rows_of(self, sales: Sales) -> NDArray:
+        """int (S,): the row for each series of the sales, or -1."""
+        keys = ["market", "product"] if self.has_markets else ["product"]
+        found = sales.names().join(self.rows.select(keys).with_row_index("row"), keys, "left", maintain_order="left")
+        return found["row"].cast(pl.Int64).fill_null(-1).to_numpy()
+
+
+def read_catalogue(path: StrPath, sales: Sales, options: Mapping[str, Any]) -> Catalogue:
+    """Of the `options`, `variants` and `ends` may name a column, and `decimal` and `date_order` hold here too."""
+    known = [name for names in CATALOGUE_NAMES.values() for name in names]
+    whole = read_table(path, "catalogue", [*known, "handle", "variant_price"])
+    layout = layout_of(whole)
+    table, notes = layout.table, list(whole.notes)
+    if not table.frame.height:
+        raise InputError(f"{path} has no product that is published and has a price. Export the products on sale.")
+    if left_out := whole.frame.height - table.frame.height:
+        notes.append(f"Left out {counted(left_out, 'row')} of the catalogue without a price, or not on sale.")
+    cells = _cells_by_role(layout, options)
+    product, matched_by = _products(layout, sales)
+    columns = {"product": matched_by} | {role: values.name for role, values in cells.items()}
+
+    def alone(role: str) -> Table:
+        return dataclasses.replace(table, frame=table.frame.with_columns(cells[role]))
+
+    found: dict[str, Any] = {"product": product, "index": np.arange(table.frame.height)}
+    for role in AMOUNTS:
+        values = read_numbers(alone(role), columns[role], options["decimal"]) if role in cells else np.nan
+        found[role] = _checked(layout, role, columns.get(role, ""), values + np.zeros(len(product)), notes)
+    found |= {
+        role: cells[role].cast(pl.String) if role in cells else pl.Series([None] * len(product), dtype=pl.String)
+        for role in _WORDS
+    }
+    found["ends"] = (
+        _ends(alone("ends"), columns["ends"], sales, options) if "ends" in cells else np.full(len(product), np.nan)
+    )
+    if "market" in cells and "market" in sales.columns:
+        found["market"] = _markets(table, cells["market"], sales)
+    rows = pl.DataFrame(found, nan_to_null=True)
+    if blank := rows["product"].null_count():
+        notes.append(f"Left out {counted(blank, 'row')} of the catalogue without a product.")
+    source = f"{layout.shop_system}'s product export" if layout.shop_system else "a catalogue"
+    rows, roles = _once_each(table, rows.drop_nulls("product")), ", ".join(map("=".join, columns.items()))
+    return Catalogue(rows, layout, columns, [f"Read {counted(rows.height, 'row')} of {source}: {roles}.", *notes])
+
+
+def _cells_by_role(layout: Layout, options: Mapping[str, Any]) -> dict[str, pl.Series]:
+    table = layout.table
+    columns = {role: table.find(*names) for role, names in CATALOGUE_NAMES.items() if role != "product"}
+    if options.get("variants"):
+        columns["variants"] = table.need("--variants", options["variants"])
+    for role in ("ends", "market", "category", "competitor_price", "stock", "cost"):
+        columns[role] = (options.get(role) and table.find(options[role])) or columns[role]
+    cells = {role: table.frame[column] for role, column in columns.items() if column} | layout.cells
+    if "price" not in cells:
+        raise InputError(
+            f"{table.path} has no column of prices, but a catalogue must give today's. Its columns are: "
+            f"{', '.join(table.frame.columns)}. Name one of them price."
+        )
+    return {role: values for role, values in cells.items() if values.count()}
+
+
+def _spelt_as(cells: pl.Series, names: Sequence[str]) -> pl.Series:
+    """Each cell as one of the `names`, or null. A spreadsheet may have dropped its leading zeros."""
+
+    def bare(name: str) -> str:
+        return spelling_key(name.removeprefix("'")).lstrip("0")
+
+    exact, loose = {spelling_key(name): name for name in names}, dict[str, str | None]()
+    for name in names:
+        loose[bare(name)] = None if bare(name) in loose else name
+    distinct = cells.drop_nulls().unique().to_list()
+    spelt = {cell: name for cell in distinct if (name := exact.get(spelling_key(cell)))}
+    taken = set(spelt.values())
+    spelt |= {cell: name for cell in distinct if (name := loose.get(bare(cell))) and name not in taken}
+    return cells.replace_strict(spelt, default=None, return_dtype=pl.String).cast(pl.String)
+
+
+def _products(layout: Layout, sales: Sales) -> tuple[pl.Series, str]:
+    """Each row's product, and the column that names most of those in the sales. Others fill its blanks."""
+    table = layout.table
+    names = table.candidates(*filter(None, [sales.columns.get("product")]), *CATALOGUE_NAMES["product"])
+    labels = [cells.cast(pl.String) for cells in (*(table.frame[name] for name in names), *layout.labels)]
+    matches = sorted(
+        ((_spelt_as(cells, sales.products), cells) for cells in labels), key=lambda m: -m[0].drop_nulls().n_unique()
+    )
+    if not matches or not matches[0][0].count():
+        theirs = f"has {labels[0].drop_nulls()[0]!r} in column {labels[0].name}" if labels else "names no product"
+        raise InputError(
+            f"The catalogue {table.path} shares no product with the sales: they have {sales.products[0]!r}, and it "
+            f"{theirs}. Give both files a column sku with the same codes, or choose the sales' column with --product."
+        )
+    product, own = matches[0]
+    for other, _ in matches[1:]:
+        is_free = ~other.is_in(product.drop_nulls().implode()) & own.is_null()
+        product = product.fill_null(pl.select(pl.when(is_free).then(other)).to_series())
+    for cells in (own, *layout.labels):  # Those that have never sold.
+        product = product.fill_null(pl.Series([cell and tidy(cell) for cell in cells], dtype=pl.String))
+    return product, own.name
+
+
+def _markets(table: Table, cells: pl.Series, sales: Sales) -> pl.Series:
+    cells = cells.cast(pl.String)
+    if cells.has_nulls():
+        raise InputError(
+            f"{table.place(cells.is_null().arg_true()[0], cells.name)} is blank, but a catalogue with markets must "
+            "name one in each row. Fill it in, or drop the column if the rows hold for all markets."
+        )
+    if not (found := _spelt_as(cells, sales.markets)).count():
+        raise InputError(
+            f"The catalogue {table.path} shares no market with the sales: they have {sales.markets[0]!r}, and it has "
+            f"{cells[0]!r} in column {cells.name}. Spell them alike, or drop that column."
+        )
+    return found.fill_null(cells)
+
+
+def _checked(layout: Layout, role: str, column: str, values: NDArray, notes: list[str]) -> NDArray:
+    if role == "stock" and layout.shop_system and (oversold := int(np.sum(values < 0))):
+        notes.append(f"Column {column} is negative in {counted(oversold, 'row')}, which are taken as sold out.")
+        return values.clip(0)
+    if (rows := np.flatnonzero(values < 0)).size:
+        fix = "Write 0 if it is sold out, or leave it blank if it is unlimited" if role == "stock" else "Correct it"
+        raise InputError(
+            f"{layout.table.place(rows[0], column)} is {values[rows[0]]:g}, but it cannot be negative. {fix}."
+        )
+    if role in ("stock", "salvage") or not (zeros := int(np.sum(values == 0))):
+        return values
+    notes.append(f"The catalogue's column {column} is 0 in {counted(zeros, 'row')}, which counts as blank.")
+    return np.where(values == 0, np.nan, values)
+
+
+def _ends(table: Table, column: str, sales: Sales, options: Mapping[str, Any]) -> pl.Series:
+    times = read_days(table, column, options["date_order"])
+    if times.are_dates != (sales.last_day is not None):
+        wanted = "a period's number" if times.are_dates else "a date such as 2026-12-31"
+        raise InputError(f"{table.path}, column {column} must count time as the sales do. Write each end as {wanted}.")
+    return times.values
+
+
+def _once_each(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
+    keys = [key for key in ("market", "product") if key in rows.columns]
+    rows = rows.unique([*keys, *AMOUNTS, "ends"], keep="first", maintain_order=True)
+    if (twice := rows.filter(pl.len().over(keys) > 1).sort(*keys, "index")).height:
+        first, second = table.lines.gather(twice["index"].head(2))
+        raise InputError(
+            f"{table.path}, rows {first} and {second} both have the product {twice['product'][0]!r}, with other "
+            "figures, but it can have only one row in a market. Keep one, or give both files a column of markets."
+        )
+    return rows
+
+
+def with_catalogue(sales: Sales, catalogue: Catalogue) -> Sales:
+    """The sales with the catalogue's names and categories, and a row without evidence for what has never sold."""
+    rows, is_known = catalogue.rows, catalogue.rows_of(sales)
+    sales = sales.with_rows(sales.rows)
+    sales.tally.notes.extend(catalogue.notes)
+    unsold = rows.filter(~np.isin(np.arange(rows.height), is_known))
+    if not catalogue.has_markets:
+        unsold = unsold.with_columns(market=pl.lit(sales.markets[0] if len(sales.markets) == 1 else None, pl.String))
+    is_placed = pl.col("market").is_not_null() & pl.col("price").is_not_null()
+    if names := unsold.filter(~is_placed)["product"].to_list():
+        sales.tally.notes.append(f"Not listed, for want of any sale and of a market or a price: {some_of(names)}.")
+    if (unsold := unsold.filter(is_placed)).height:
+        sales = _with_unsold(sales, unsold)
+
+    each = pl.DataFrame({"product": sales.products}).join(
+        rows.group_by("product").agg(pl.col("name", "category").drop_nulls().first()),
+        "product",
+        "left",
+        maintain_order="left",
+    )
+    titles = [new or old for new, old in zip(each["name"], sales.titles or [None] * each.height, strict=True)]
+    titles = [None if title == product else title for title, product in zip(titles, sales.products, strict=True)]
+    sales = dataclasses.replace(sales, titles=titles * any(titles))
+    return _with_categories(sales, each["category"].to_list()) if each["category"].count() else sales
+
+
+def _with_unsold(sales: Sales, unsold: pl.DataFrame) -> Sales:
+    names = {"market": sales.markets, "product": sales.products}
+    names = {role: [*known, *sorted(set(unsold[role]) - set(known), key=natural_key)] for role, known in names.items()}
+    added = unsold.select(
+        *(pl.col(role).replace_strict(own, range(len(own)), return_dtype=pl.Int32) for role, own in names.items()),
+        *(pl.lit(0.0).alias(name) for name in sales.rows.columns if name.startswith("control_")),
+        *[pl.lit(False).alias("has_sold")] * bool(sales.calendar),
+        "price",
+        asked="price",
+        period=pl.lit(sales.rows["period"].max() if sales.calendar else 0, pl.Int32),
+        is_listed=True,
+    )
+    rows = pl.concat([sales.rows, added], how="diagonal").with_columns(pl.col("is_listed").fill_null(False))
+    new_markets, new_products = len(names["market"]) - len(sales.markets), len(names["product"]) - len(sales.products)
+    whole = sales.takes_whole_money
+    categories = sales.categories and list(dict.fromkeys([*sales.categories, NO_CATEGORY]))
+    return dataclasses.replace(
+        sales,
+        rows=rows.sort("market", "product", maintain_order=True),
+        markets=names["market"],
+        products=names["product"],
+        categories=categories,
+        category=np.pad(
+            sales.category, (0, new_products), constant_values=categories.index(NO_CATEGORY) if categories else 0
+        ),
+        titles=sales.titles and [*sales.titles, *[None] * new_products],
+        takes_whole_money=None if whole is None else np.pad(whole, (0, new_markets), constant_values=whole.all()),
+    )
+
+
+def _with_categories(sales: Sales, given: list[str | None]) -> Sales:
+    former = [sales.categories[index] if sales.categories else NO_CATEGORY for index in sales.category]
+    category, names = numbered(pl.Series([new or old for new, old in zip(given, former, strict=True)]), "category", [])
+    is_grouped = sales.is_grouped or len(sales.products) > MAX_PRODUCTS
+    return dataclasses.replace(sales, categories=names, category=category.to_numpy(), is_grouped=is_grouped)
