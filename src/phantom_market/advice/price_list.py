@@ -19,12 +19,15 @@ from phantom_market.advice.reasons import reasons
 from phantom_market.advice.standing import Known
 from phantom_market.advice.start import Moves, Start, start_of
 from phantom_market.fitting.fitted import Fitted
+from phantom_market.fitting.hierarchy import paired_normals
 from phantom_market.pricing.plain_policy import PlainPolicy
 from phantom_market.pricing.rule_book import RuleBook
 
 __all__ = ["CAUTIOUS", "PriceList", "list_of", "price_list"]
 
 MEASURES = ("profit", "revenue", "units")
+# No curve is the true one. So the response to a move has a further relative error, for the shop and for each product.
+_UNMODELLED = 0.08, 0.15
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,7 +101,11 @@ def _measures(start: Start, prices: NDArray, units: NDArray) -> dict[str, NDArra
 
 
 def _gain(start: Start, moves: Moves, table: pl.DataFrame) -> dict[str, dict[str, Any]]:
-    drawn = [_measures(start, prices, start.draws.units(prices)) for prices in (start.now.price, moves.price)]
+    demand, new_demand = (start.draws.demand(prices) for prices in (start.now.price, moves.price))
+    rng = np.random.default_rng(0)
+    error = sum(sd * paired_normals(rng, (n, len(demand))).T for sd, n in zip(_UNMODELLED, (1, table.height), strict=True))
+    new_demand = new_demand * ((new_demand + 1e-9) / (demand + 1e-9)).clip(0.1, 10) ** error
+    drawn = [_measures(start, p, start.draws.sold(own)) for p, own in ((start.now.price, demand), (moves.price, new_demand))]
     point = [_measures(start, prices, start.outlook.units(prices)) for prices in (start.now.price, moves.price)]
     found = {}
     for name in (name for name in MEASURES if table[name].count()):

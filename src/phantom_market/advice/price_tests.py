@@ -20,7 +20,7 @@ LARGEST_TEST, _SMALLEST_TEST = 0.045, 0.02
 # The weeks of a cycle. A lot decides whether it starts up or down. Each way lasts, so that buyers can get used to it.
 _CYCLE = np.array([1, 1, 1, 0, -1, -1, -1, 0])
 # What a test teaches is taken to be of use for this many weeks.
-_HORIZON = 26
+_HORIZON = 13
 # A test has its full size where it is worth this many times its cost.
 _FULL_WORTH = 4.0
 

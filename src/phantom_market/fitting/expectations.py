@@ -14,8 +14,9 @@ _USUAL_ELASTICITY = 2.3
 _LEAST_MARGIN, _MOST_MARGIN = 0.08, 0.9
 # A product's own margin counts by this power, and the shop's usual one by the rest.
 _OWN_MARGIN = 0.75
-# How far the whole shop's elasticity may lie from the expected one, as a share of it: usually, and at times.
-_SPREADS = {"margins": (0.4, 1.0), "given": (0.2, 0.5), "usual": (0.6, 1.5)}
+# How far the whole shop's elasticity may lie from the expected one, as a share of it, and the chance of each.
+_SPREADS = {"margins": (0.08, 0.4, 1.0), "given": (0.1, 0.2, 0.5), "usual": (0.4, 0.6, 1.5)}
+_CHANCES = {"close": 0.25, "near": 0.63, "far": 0.12}
 # A history is doubted if its elasticity is clearly below the first, or outside these multiples of the expected one.
 _HARDLY, _FAR_BELOW, _FAR_ABOVE = 0.5, 0.4, 2.5
 # Our own prices have settled a doubt once they alone give the elasticity to within this share.
@@ -37,8 +38,8 @@ class Expected(NamedTuple):
         return float(np.exp(np.log(self.size).mean()))
 
     def questions(self) -> dict[str, Question]:
-        near, far = ({"scale": (1.0, spread)} for spread in _SPREADS[self.source])
-        return QUESTIONS | {"scale": {"near": (0.85, near), "far": (0.15, far)}}
+        spreads = zip(_CHANCES.items(), _SPREADS[self.source], strict=True)
+        return QUESTIONS | {"scale": {name: (chance, {"scale": (1.0, sd)}) for (name, chance), sd in spreads}}
 
 
 class Doubt(NamedTuple):

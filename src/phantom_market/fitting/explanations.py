@@ -34,7 +34,7 @@ QUESTIONS: dict[str, Question] = {
         "long": (0.1, {"short_memory": (0.3, 0.6), "long_memory": (1.0, 1.0)}),
     },
     "short cuts": {"plain": (0.7, {"short_cut": (0.0, 0.01)}), "advertised": (0.3, {"short_cut": (0.25, 0.3)})},
-    "substitution": {"none": (0.6, {"substitution": (0.0, 0.02)}), "some": (0.4, {"substitution": (0.3, 0.2)})},
+    "substitution": {"none": (0.75, {"substitution": (0.0, 0.02)}), "some": (0.25, {"substitution": (0.3, 0.2)})},
 }
 
 
@@ -78,14 +78,14 @@ def average(
     chosen = [[questions[question][answer] for question, answer in one.items()] for one in answers]
     priors = [{name: prior for _, own in one for name, prior in own.items()} | dict(certain) for one in chosen]
     centre, spread = np.array([[prior[name] for name in names] for prior in priors]).transpose(2, 0, 1)
+    values, vectors = np.linalg.eigh(information)
+    information = (vectors * values.clip(0)) @ vectors.T
     # In units of the prior's spread, which keeps the matrices well conditioned.
-    values, vectors = np.linalg.eigh(information * spread[:, None] * spread[..., None])
-    shrunk = (vectors / (1 + values.clip(0))[:, None]) @ vectors.transpose(0, 2, 1)
-    pull = spread * (score - centre @ information)
+    precision = information * spread[:, None] * spread[..., None] + np.eye(len(names))
+    shrunk, pull = np.linalg.inv(precision), spread * (score - centre @ information)
     step = (shrunk @ pull[..., None])[..., 0]
     log_chance = np.log([[chance for chance, _ in one] for one in chosen]).sum(axis=1)
-    log_chance += np.sum(
-        centre * (score - 0.5 * centre @ information) + 0.5 * (pull * step - np.log1p(values.clip(0))), 1
-    )
+    log_chance += np.sum(centre * (score - 0.5 * centre @ information) + 0.5 * pull * step, axis=1)
+    log_chance -= 0.5 * np.linalg.slogdet(precision)[1]
     covariances = shrunk * spread[:, None] * spread[..., None]
     return Average(names, answers, special.softmax(log_chance), centre + spread * step, covariances)

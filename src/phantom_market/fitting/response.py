@@ -40,8 +40,8 @@ _FEWEST_DRAWS, _MOST_DRAWS, _DRAWN_VALUES = 64, 400, 1_500_000
 # The usual standard deviations of the elasticity, as a share of it, of the bend, and of a standardised control's
 # effect: among a product's markets, a category's products, and the categories. They count as so many observations.
 _SPREADS = np.array([[0.15, 0.15, 0.05], [0.22, 0.2, 0.15], [0.12, 0.1, 0.08]])
-_PRIOR_WEIGHT = 3.0
-_USUAL_BEND, _USUAL_PULL = (0.3, 0.45), (0.8, 1.0)
+_PRIOR_WEIGHT = 2.0
+_USUAL_BEND, _USUAL_PULL = (0.1, 0.55), (0.8, 1.0)
 _NONE = 1e-4
 
 
