@@ -15,7 +15,7 @@ WEAK_MOVE = 0.05
 _BEYOND = 1.25
 _GRID, _ROUNDS = 61, 3
 # A price moves only by this share, for this share of its profit, and if the gain is this many standard errors from 0.
-_LEAST_MOVE, _LEAST_GAIN, _LEAST_SURE = 0.01, 0.002, 0.6
+_LEAST_MOVE, _LEAST_GAIN, _LEAST_SURE = 0.01, 0.002, 0.45
 
 
 def planned_moves(start: Start) -> Moves:

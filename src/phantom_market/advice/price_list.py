@@ -103,9 +103,13 @@ def _measures(start: Start, prices: NDArray, units: NDArray) -> dict[str, NDArra
 def _gain(start: Start, moves: Moves, table: pl.DataFrame) -> dict[str, dict[str, Any]]:
     demand, new_demand = (start.draws.demand(prices) for prices in (start.now.price, moves.price))
     rng = np.random.default_rng(0)
-    error = sum(sd * paired_normals(rng, (n, len(demand))).T for sd, n in zip(_UNMODELLED, (1, table.height), strict=True))
+    error = sum(
+        sd * paired_normals(rng, (n, len(demand))).T for sd, n in zip(_UNMODELLED, (1, table.height), strict=True)
+    )
     new_demand = new_demand * ((new_demand + 1e-9) / (demand + 1e-9)).clip(0.1, 10) ** error
-    drawn = [_measures(start, p, start.draws.sold(own)) for p, own in ((start.now.price, demand), (moves.price, new_demand))]
+    drawn = [
+        _measures(start, p, start.draws.sold(own)) for p, own in ((start.now.price, demand), (moves.price, new_demand))
+    ]
     point = [_measures(start, prices, start.outlook.units(prices)) for prices in (start.now.price, moves.price)]
     found = {}
     for name in (name for name in MEASURES if table[name].count()):

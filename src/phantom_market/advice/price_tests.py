@@ -21,8 +21,10 @@ LARGEST_TEST, _SMALLEST_TEST = 0.045, 0.02
 _CYCLE = np.array([1, 1, 1, 0, -1, -1, -1, 0])
 # What a test teaches is taken to be of use for this many weeks.
 _HORIZON = 13
-# A test has its full size where it is worth this many times its cost.
-_FULL_WORTH = 4.0
+# A test is made where it is worth so many times its cost, and has its full size at the second figure.
+_LEAST_WORTH, _FULL_WORTH = 1.5, 8.0
+# A history can be biased and still look sound. With a ledger, tests check for that: its chance, and its relative size.
+_HIDDEN_BIAS, _LARGEST_BIAS = 0.1, 0.35
 
 
 class Lots(NamedTuple):
@@ -100,9 +102,12 @@ def test_sizes(start: Start, base: NDArray) -> NDArray:
     stakes = []
     for group in (np.arange(len(series)), fitted["product"][series], np.zeros(len(series), int)):
         total = np.bincount(group, profit)[group]
-        stakes.append((sum_by(group, (errors * profit).T).var(axis=1)[group] / total**2) ** 2 * total / profit)
+        # For normal errors this is v^2. It is more where a bias is unlikely but large, which a test soon rules out.
+        stakes.append(np.mean(sum_by(group, (errors * profit).T) ** 4, axis=1)[group] / (3 * total**3 * profit))
+    if start.known.earlier:
+        stakes.append(_HIDDEN_BIAS * min(start.response.verdict.own_error, _LARGEST_BIAS) ** 4 * profit.sum() / profit)
     information = demand / (fitted.panel.lump[series] + (fitted.fit.dispersion + fitted.fit.drift / 4)[series] * demand)
     periods = _HORIZON * (7 / fitted.sales.calendar.days if fitted.sales.calendar else 1)
     worth = np.maximum(periods * information * np.max(stakes, axis=0), _FULL_WORTH * start.is_doubted)
-    share = np.log(np.maximum(worth, 1.0)) / np.log(_FULL_WORTH)
-    return np.where(worth > 1, _SMALLEST_TEST + (LARGEST_TEST - _SMALLEST_TEST) * share.clip(0, 1), 0.0)
+    sizes = np.interp(np.log(worth + 1e-9), np.log([_LEAST_WORTH, _FULL_WORTH]), [_SMALLEST_TEST, LARGEST_TEST])
+    return sizes * (worth > _LEAST_WORTH)

@@ -181,6 +181,6 @@ def usual_margins(history: History, now: Standing) -> tuple[NDArray, NDArray]:
     price[series] = np.where(np.isnan(now.margin_price), price[series], now.margin_price)
     is_past_known = np.isfinite(margin[series]) & (not isinstance(sales.columns.get("margin_percent"), float))
     margin[series] = np.where(is_past_known, margin[series], 1 - now.cost * with_tax[series] / price[series])
-    # Goods that are valued at their salvage were priced for another cost.
-    margin[series[(now.periods_left > 0) & (now.cost <= 1.02 * now.salvage)]] = np.nan
+    # Seasonal goods are marked up to allow for leftovers, so their margins say little.
+    margin[series[(now.periods_left > 0) & (now.stock >= 0)]] = np.nan
     return margin, price / fitted["median_price"]

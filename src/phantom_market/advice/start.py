@@ -68,7 +68,7 @@ class Start:
 
     @property
     def is_doubted(self) -> bool:
-        return bool(self.response.doubt and not self.response.doubt.is_settled)
+        return self.response.verdict.is_doubted
 
     def obeyed(self, wanted: NDArray, start: NDArray | None = None) -> Obeyed:
         """The nearest prices that the rules allow, from today's or from `start`."""
@@ -94,9 +94,8 @@ def start_of(fitted: Fitted, book: RuleBook, objective: str, known: Known) -> St
     # A product without a cost holds its price, and counts with the usual margin for the buyers that it gains or loses.
     usual_cost = price * (np.median(ratios) if (ratios := (now.cost / price)[np.isfinite(now.cost)]).size else 0.0)
     cost = 0 * price if objective == "revenue" else np.where(np.isnan(now.cost), usual_cost, now.cost)
-    is_doubted = bool(response.doubt and not response.doubt.is_settled)
     weak = np.select(
-        [now.is_dormant, np.full(len(price), is_doubted), is_corrected],
+        [now.is_dormant, np.full(len(price), response.verdict.is_doubted), is_corrected],
         ["no recent sale", DOUBTED_HISTORY, "the fit is far from its sales"],
         weakness(history)[now.series],
     )
@@ -124,9 +123,8 @@ def start_of(fitted: Fitted, book: RuleBook, objective: str, known: Known) -> St
 def _outlook(history: History, now: Standing, response: Response) -> tuple[Outlook, NDArray]:
     fitted, series, price = history.fitted, now.series, now.price
     panel, last, n_controls = fitted.panel, history.last(history.rows), len(fitted.sales.columns["controls"])
-    first_influence = len(panel.controls) - len(response.influences)
-    lasting = [*range(n_controls, first_influence), first_influence + response.influences.index("bias")]
-    level, slopes = today.level_now(history, lasting)[series], response.slopes.of(series)
+    competitors = range(n_controls, n_controls + fitted.sales.has_competitor)
+    level, slopes = today.level_now(history, competitors)[series], response.slopes.of(series)
     # The competitor stands where it does at today's price, and follows only a move from that.
     level = level * (price / fitted["median_price"][series]) ** -slopes.followed * (now.stock != 0)
     outlook = Outlook(fitted, series, level * (fitted["total"][series] > 0 if now.row.max() >= 0 else 1), slopes)

@@ -43,7 +43,7 @@ def summary(start: Start, found: PriceList, objective: str) -> dict[str, Any]:
 
 
 def _doubt_of_history(start: Start) -> str | None:
-    if not (doubt := start.response.doubt):
+    if not (doubt := start.response.verdict.doubt):
         return None
     figures = f"an elasticity of about {-doubt.seen:+.1f}, where {_SOURCES[doubt.source]} {-doubt.expected:.1f}"
     why = {
@@ -51,7 +51,7 @@ def _doubt_of_history(start: Start) -> str | None:
         "flat": f"it says that price hardly matters, with {figures}",
         "far": f"it gives {figures}",
     }[doubt.kind]
-    if doubt.is_settled:
+    if not start.is_doubted:
         return f"The shop's own history is doubtful: {why}. This list relies on the prices that earlier lists set."
     if start.known.elasticity is not None:
         remedy = "All evidence is weak, so this list moves in small steps, by --elasticity."

@@ -180,6 +180,12 @@ def linearised(panel: Panel, fit: Fit, firmness: NDArray, leverage: NDArray, tru
     return [_linearise(panel, fit, block, crowding, share, firmness, leverage, trust) for block in panel.blocks]
 
 
+def size_slopes(panel: Panel, fit: Fit) -> NDArray:
+    """(n,): the derivative of each row's log mean by its series' size, as `linearised` takes it."""
+    slopes = np.concatenate([_curve(panel, fit, block)[1][0] for block in panel.blocks])
+    return slopes * (1 - fit.substitution[panel.series] * _price_terms(panel, fit)[2])
+
+
 def highest_sold(panel: Panel) -> NDArray:
     """(S,): the highest relative price at which something was sold, or 1."""
     starts = np.flatnonzero(np.diff(panel.series, prepend=-1))

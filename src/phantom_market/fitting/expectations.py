@@ -43,16 +43,28 @@ class Expected(NamedTuple):
 
 
 class Doubt(NamedTuple):
-    """kind: "flat", "far" or "set by demand". seen, expected: typical absolute elasticities.
-
-    is_settled: whether our own prices have since given enough evidence to do without the history.
-    """
+    """kind: "flat", "far" or "set by demand". seen, expected: typical absolute elasticities."""
 
     kind: str
     seen: float
     expected: float
     source: str
-    is_settled: bool
+
+
+class Verdict(NamedTuple):
+    """shared: the posterior of the shared coefficients. It takes a doubted history's bias as unknown.
+
+    own_error: the relative standard error of the shop's elasticity by our own lists' prices alone.
+    """
+
+    shared: Average
+    doubt: Doubt | None
+    own_error: float
+
+    @property
+    def is_doubted(self) -> bool:
+        """Whether there is a doubt that our own prices have not yet settled."""
+        return bool(self.doubt) and self.own_error > _SETTLED
 
 
 def expected_sizes(margin: NDArray, relative_price: NDArray, given: float | None) -> Expected:
@@ -69,10 +81,8 @@ def expected_sizes(margin: NDArray, relative_price: NDArray, given: float | None
     return Expected(typical * np.exp(_OWN_MARGIN * own), typical * own, "margins")
 
 
-def judged(
-    expected: Expected, average_of: Callable[[Mapping[str, Question], Priors], Average]
-) -> tuple[Average, Doubt | None]:
-    """The posterior of the shared coefficients. It takes a doubted history's bias as unknown."""
+def judged(expected: Expected, average_of: Callable[[Mapping[str, Question], Priors], Average]) -> Verdict:
+    """`average_of` gives the posterior for some questions, and for some priors that hold whatever their answers."""
     questions, typical = expected.questions(), expected.typical
     found = average_of(questions, {})
     unassuming = average_of(questions, {"scale": (1.0, 5.0), "bias": (0.0, 5.0 * typical)})
@@ -83,9 +93,9 @@ def judged(
         "flat": seen + error < min(_HARDLY, typical / 2),
         "far": is_far and expected.source != "usual",
     }
-    if not (kind := next((name for name, holds in kinds.items() if holds), None)):
-        return found, None
-    if kind != "set by demand":
+    kind = next((name for name, holds in kinds.items() if holds), None)
+    if kind in ("flat", "far"):
         found = average_of(questions, {"bias": (0.0, max(2.0, 2 * abs(seen - typical)))})
     scale, error = unassuming.estimate(scale=1.0)
-    return found, Doubt(kind, seen, typical, expected.source, error < _SETTLED * max(1.0, min(scale, 2.0)))
+    doubt = Doubt(kind, seen, typical, expected.source) if kind else None
+    return Verdict(found, doubt, error / float(np.clip(scale, 1.0, 2.0)))

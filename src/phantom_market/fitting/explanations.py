@@ -21,12 +21,13 @@ Priors = Mapping[str, tuple[float, float]]
 Question = Mapping[str, tuple[float, Priors]]
 
 _NO_ORDER = {"next_price": (0.0, 0.08), "last_price": (0.0, 0.08)}
+_SOME_ORDER = {"next_price": (0.6, 0.5), "last_price": (0.6, 0.5)}
 _NO_MEMORY = {"short_memory": (0.0, 0.05), "long_memory": (0.0, 0.05)}
 QUESTIONS: dict[str, Question] = {
     "history": {
-        "sound": (0.92, {"bias": (0.0, 0.08), **_NO_ORDER}),
-        "biased": (0.06, {"bias": (0.0, 1.5), **_NO_ORDER}),
-        "set by demand": (0.02, {"bias": (1.5, 1.8), "next_price": (0.6, 0.5), "last_price": (0.6, 0.5)}),
+        "sound": (0.9, {"bias": (0.0, 0.08), "last_reason": (0.0, 0.08), **_NO_ORDER}),
+        "biased": (0.08, {"bias": (0.0, 1.5), "last_reason": (0.0, 1.0), **_NO_ORDER}),
+        "set by demand": (0.02, {"bias": (1.5, 1.8), "last_reason": (1.0, 1.5), **_SOME_ORDER}),
     },
     "memory": {
         "none": (0.7, _NO_MEMORY),

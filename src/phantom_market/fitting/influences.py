@@ -1,6 +1,6 @@
 """Regressors that tell what a price does for good from what only seems to be its doing.
 
-Each is 0 while a price stands still, so the demand curve that is fitted beside them is the lasting response.
+Each fades to 0 while a price stands still, so the demand curve that is fitted beside them is the lasting response.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ _MOST_GUESSED = 0.1
 def influences(panel: Panel, is_listed: NDArray, is_price_known: NDArray) -> dict[str, NDArray]:
     """Each (n,). `is_listed` marks the prices that came from our own lists, and not from the shop.
 
-    bias: the log of the shop's own prices, whose effect may differ from that of ours.
+    last_reason: the log of the shop's own last price, fading once ours have taken over, as its reason for it would.
     next_price, last_price: how far the shop's price a week later, and earlier, lay above this one. Today's buyers
     cannot react to the next price, so an effect of it shows that the shop set its prices by demand.
     short_cut: 1 during a brief cut, which may have come with advertising.
@@ -32,7 +32,7 @@ def influences(panel: Panel, is_listed: NDArray, is_price_known: NDArray) -> dic
     """
     log_price, is_shops = np.log(panel.price), ~is_listed
     if not panel.clock:
-        return {"bias": log_price}
+        return {}
     weeks, is_first = 365.25 / 7 / panel.clock.year, np.diff(panel.series, prepend=-1) != 0
     is_clear = (panel.total(~is_price_known) <= _MOST_GUESSED * np.bincount(panel.series))[panel.series]
 
@@ -45,14 +45,14 @@ def influences(panel: Panel, is_listed: NDArray, is_price_known: NDArray) -> dic
     nearby = np.unique(np.linspace(1, reach, 6).round().astype(int))
     is_below = (np.max([ahead(int(side * rows)) for rows in nearby], axis=0) > _CUT_DEPTH for side in (-1, 1))
     found = {
-        "bias": _recursion(log_price * is_shops, _REASON_KEPT**weeks * (is_listed & ~is_first)),
+        "last_reason": _recursion(log_price * is_shops, _REASON_KEPT**weeks * (is_listed & ~is_first)) * is_listed,
         "next_price": ahead(week),
         "last_price": ahead(-week),
         "short_cut": np.logical_and(*is_below).astype(float),
     }
     fall = -np.diff(log_price, prepend=0.0) * (is_clear & ~is_first)
     found |= {name: _recursion(fall, kept**weeks * ~is_first) for name, kept in MEMORIES.items()}
-    return {name: values for name, values in found.items() if name == "bias" or values.any()}
+    return {name: values for name, values in found.items() if values.any()}
 
 
 def _recursion(added: NDArray, kept: NDArray) -> NDArray:

@@ -25,9 +25,10 @@ from phantom_market.fitting.demand import (
     highest_sold,
     linearised,
     settle_noise,
+    size_slopes,
     take_step,
 )
-from phantom_market.fitting.expectations import Doubt, Expected, judged
+from phantom_market.fitting.expectations import Expected, Verdict, judged
 from phantom_market.fitting.explanations import Average, Priors, Question, average
 from phantom_market.fitting.fitted import Fitted
 from phantom_market.fitting.following import Following, following
@@ -73,8 +74,7 @@ class Response:
     draws: Slopes
     following: Following
     borrowed: float
-    shared: Average
-    doubt: Doubt | None
+    verdict: Verdict
 
 
 def fit_response(fitted: Fitted, expected: Expected) -> Response:
@@ -83,6 +83,7 @@ def fit_response(fitted: Fitted, expected: Expected) -> Response:
     leverage, trust = np.zeros((2, len(panel.series)), np.float32)
     for done in range(_MOST_ROUNDS):
         pace, before = 1.0 if done < _WHOLE_STEPS else 0.6, fit.parameters[:, SIZE]
+        model.settle_bias()
         parts = linearised(panel, fit, model.firmness(), leverage, trust)
         posterior = model.solved(parts)
         model.move_to(posterior, parts, pace)
@@ -96,7 +97,7 @@ def fit_response(fitted: Fitted, expected: Expected) -> Response:
     fit.covariance = np.zeros((len(fit.parameters), *[fit.parameters.shape[1] + 1] * 2))
     fit.covariance[places] = drawn.transpose(1, 2, 0) @ drawn.transpose(1, 0, 2) / len(drawn)
 
-    remembered = max(posterior.shared.estimate(**dict.fromkeys(MEMORIES, 1.0))[0], 0.0)
+    remembered = max(posterior.verdict.shared.estimate(**dict.fromkeys(MEMORIES, 1.0))[0], 0.0)
     scales = np.concatenate([fitted.control_scales, np.ones(len(model.influences))])
     return Response(
         dataclasses.replace(fitted, panel=panel, fit=fit, control_scales=scales),
@@ -105,19 +106,17 @@ def fit_response(fitted: Fitted, expected: Expected) -> Response:
         draws,
         model.following,
         remembered / (remembered + float(np.median(fit.shape[0]))),
-        posterior.shared,
-        posterior.doubt,
+        posterior.verdict,
     )
 
 
 class _Posterior(NamedTuple):
-    """The global values are first the fit's shared ones, and then the `shared` coefficients. Given the latter, the
+    """The global values are first the fit's shared ones, and then the verdict's coefficients. Given the latter, the
     former have the mean `rest_mean - rest_by_shared @ coefficients` and the covariance `rest_covariance`."""
 
     hierarchy: Hierarchy
     loadings: NDArray
-    shared: Average
-    doubt: Doubt | None
+    verdict: Verdict
     rest_mean: NDArray
     rest_by_shared: NDArray
     rest_covariance: NDArray
@@ -132,7 +131,8 @@ class _Model:
 
     def __init__(self, fitted: Fitted, expected: Expected) -> None:
         sales, panel, fit = fitted.sales, fitted.panel, fitted.fit
-        added = influences(panel, sales.column("is_listed", False), sales.is_price_known)
+        self.is_listed = sales.column("is_listed", False)
+        added = influences(panel, self.is_listed, sales.is_price_known) | {"bias": np.zeros(len(panel.series))}
         self.expected, self.influences, self.following = expected, list(added), following(sales)
         self.panel = dataclasses.replace(panel, controls=np.vstack([panel.controls, *added.values()]))
         self.fit = dataclasses.replace(
@@ -165,6 +165,14 @@ class _Model:
         _, first, product = np.unique(panel.product, return_index=True, return_inverse=True)
         kind = np.unique((panel.category if panel.kind is None else panel.kind)[first], return_inverse=True)[1]
         return [product, kind, np.zeros(kind.max() + 1, int)]
+
+    def settle_bias(self) -> None:
+        """The last regressor flattens the curve at the shop's own prices, and not at ours.
+
+        It has exactly the form of a smaller elasticity, so that nothing but our own prices can tell the two apart.
+        """
+        relative = (self.expected.size / self.expected.typical)[self.panel.series]
+        self.panel.controls[-1] = -size_slopes(self.panel, self.fit) * relative * ~self.is_listed
 
     def pull(self, parameters: NDArray) -> NDArray:
         """(n, S): the elasticity by the competitor's price, from `parameters` (S, D, n)."""
@@ -241,9 +249,9 @@ class _Model:
         def average_of(questions: Mapping[str, Question], certain: Priors) -> Average:
             return average(self.names, (left[0] + left[0].T) / 2, left[1], questions, self.priors | dict(certain))
 
-        shared, doubt = judged(self.expected, average_of)
-        found = _Posterior(hierarchy, loadings, shared, doubt, covariance @ score[:n], by_shared, covariance)
-        self._settle_spreads(evidence.given(found.global_values(shared.mean[:, None])[:, 0]))
+        verdict = judged(self.expected, average_of)
+        found = _Posterior(hierarchy, loadings, verdict, covariance @ score[:n], by_shared, covariance)
+        self._settle_spreads(evidence.given(found.global_values(verdict.shared.mean[:, None])[:, 0]))
         return found
 
     def _prior_of_rest(self, n: int) -> NDArray:
@@ -273,7 +281,7 @@ class _Model:
         return own, rest
 
     def move_to(self, posterior: _Posterior, parts: list[Linear], pace: float) -> None:
-        fit, coefficients = self.fit, posterior.shared.mean
+        fit, coefficients = self.fit, posterior.verdict.shared.mean
         own, rest = (
             values[..., 0] for values in self.values(posterior, posterior.global_values(coefficients[:, None]))
         )
@@ -295,7 +303,7 @@ class _Model:
         """Centred on the fit as it stands. They are the same on every run."""
         fit, rng = self.fit, np.random.default_rng(0)
         n = int(np.clip(_DRAWN_VALUES // len(self.offset), _FEWEST_DRAWS, _MOST_DRAWS)) // 2 * 2
-        global_values, size = posterior.global_values(posterior.shared.draws(rng, n)), len(posterior.rest_mean)
+        global_values, size = posterior.global_values(posterior.verdict.shared.draws(rng, n)), len(posterior.rest_mean)
         variances, vectors = np.linalg.eigh((posterior.rest_covariance + posterior.rest_covariance.T) / 2)
         global_values[:size] += (vectors * np.sqrt(variances.clip(0))) @ paired_normals(rng, (size, n))
         own, rest = self.values(posterior, global_values, rng)
