@@ -20,7 +20,8 @@ class Drifting(Clean):
     size, past, median, spread, moves = 20, 60, 40.0, 0.9, 0.1
 
     def open(self) -> None:
-        self.trend, self.peak = self.rng.normal(0, 0.12, self.size), self.rng.uniform(0, 52)
+        self.trend = self.rng.normal(0, 0.12, self.size)
+        self.peak: Any = self.rng.uniform(0, 52)
         self.busy = np.ones(self.size)
 
     def curve(self, prices: NDArray) -> NDArray:
@@ -136,6 +137,18 @@ class Peaks(Drifting):
         self.busy = np.exp(self.rng.normal(0, 0.2, self.size))
 
 
+class Anticipated(Drifting):
+    """Prices were raised in busy spells, which last about a month."""
+
+    def past_prices(self) -> NDArray:
+        return self.usual * self.busy**0.25 * np.exp(self.rng.normal(0, 0.03, self.size))
+
+    def after(self, units: NDArray) -> None:
+        before = self.busy
+        super().after(units)
+        self.busy = before**0.8 * np.exp(self.rng.normal(0, 0.13, self.size))
+
+
 class SlowRival(Drifting):
     """A rival closes a fifth of the gap each week, and a third of its prices are not read."""
 
@@ -238,5 +251,5 @@ class Clearance(Drifting):
 
 FAMILIES = (
     *(Drifting, ConstantElasticity, Linear, PricePoint, Logit, Unmoved, NearlyRight),
-    *(Advertised, Campaigns, Peaks, SlowRival, LossAverse, SeasonalTail, Clearance),
+    *(Advertised, Campaigns, Peaks, Anticipated, SlowRival, LossAverse, SeasonalTail, Clearance),
 )

@@ -153,9 +153,10 @@ def harder_figures() -> Iterator[Figure]:
 def rival_figures() -> Iterator[Figure]:
     """The same harder shops, priced in other ways."""
     families, seeds = harder_shops.FAMILIES, range(4)
-    for how, measure in {
-        ", the policy with the fit's evidence": followed_with_informed_policy,
+    ways: dict[str, Callable[..., Followed]] = {
+        ", the informed policy": followed_with_informed_policy,
         ", without a ledger": functools.partial(followed, ledger=None),
-    }.items():
+    }
+    for how, measure in ways.items():
         for family, found in zip(families, over_shops(measure, families, seeds), strict=True):
             yield _gain_figure(family, found, seeds, how)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from phantom_market.advice.recommending import POLICY_OPTIONS, no_costs
+from phantom_market.advice.recommending import PLAN, POLICY_OPTIONS, no_costs
 from phantom_market.core import console
 from phantom_market.core.errors import InputError
 from phantom_market.core.rules import SEED, Number, switch, text
@@ -58,7 +58,9 @@ def backtest(path: StrPath, **options: Any) -> dict[str, Any]:
 
     own = with_defaults(options, BACKTEST_OPTIONS)
     out, predictions = output_files(own, {"out": [".json"], "predictions": [".csv", ".parquet"]}, path, own["rules"])
-    policy, book, sales = plain_policy(own["policy"]), rule_book(own["rules"], options), read_sales(path, own)
+    # The plan is always replayed, beside a policy.
+    policy = plain_policy(POLICY_OPTIONS["policy"].default if own["policy"].lower() == PLAN else own["policy"])
+    book, sales = rule_book(own["rules"], options), read_sales(path, own)
     if (
         objective := own["objective"] or ("profit" if sales.has_costs else "revenue")
     ) == "profit" and not sales.has_costs:
@@ -68,9 +70,9 @@ def backtest(path: StrPath, **options: Any) -> dict[str, Any]:
     earlier, screened = fit_series(sales, own["demand"], hidden=is_later), sales.without_stock_outs()
     history, index = History(earlier, ~is_later), sales.series
 
-    # Stock-outs are no sales to forecast, but wild sales are.
+    # Stock-outs and sell-outs are no demand to forecast, but wild sales are.
     units, has_past = screened.rows["units"].to_numpy(), earlier["rows"] > 0
-    is_judged = is_later & ~np.isnan(units) & has_past[index]
+    is_judged = is_later & ~np.isnan(units) & has_past[index] & ~screened.is_sold_out
     if not (actual := units[is_judged]).sum():
         raise InputError(f"The later periods of {path} have no sale of a product that sold before. Raise --holdout.")
     if new := int((is_later & ~has_past[index]).sum()):

@@ -80,6 +80,13 @@ class History:
         rows = pl.DataFrame({"series": sales.series, "value": np.where(counts, values, np.nan)}, nan_to_null=True)
         return rows.group_by("series").median().sort("series")["value"].to_numpy(writable=True)
 
+    def usual_margins(self) -> tuple[NDArray, NDArray]:
+        """Each (S,): the margin at which the shop itself priced each series, or NaN, and that price."""
+        sales, fitted = self.fitted.sales, self.fitted
+        price = self.usual(sales.column("asked", np.nan))
+        margin = 1 - (1 + fitted["tax"]) * self.usual(sales.column("cost", np.nan) / sales.column("price", np.nan))
+        return margin, np.where(np.isnan(price), fitted["median_price"], price)
+
     @property
     def regular_price(self) -> NDArray:
         return self.fitted.sales.rows["asked"].to_numpy()[self.last_regular]

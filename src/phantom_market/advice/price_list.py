@@ -157,6 +157,8 @@ def _table(start: Start, moves: Moves, units: NDArray, new_units: NDArray, why: 
         columns["competitor_price"] = now.competitor
     if sales.has_competitor:
         columns["lasting_elasticity"] = (elasticity + start.response.slopes.followed[series]).round(3)
+    if (earlier := start.known.earlier) and earlier.lists:
+        columns["last_listed"] = earlier.lists[-1]["new_price"][series]
     if stock := outlook.stock:
         columns |= {"stock": now.stock, "periods_left": now.periods_left.round(2)}
         columns |= {"leftover": stock.leftover(units).round(1), "new_leftover": stock.leftover(new_units).round(1)}

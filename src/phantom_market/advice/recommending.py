@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,15 @@ from phantom_market.files.upgrade import FORMAT
 from phantom_market.options.option import BOM_OPTION, Option, documented, with_defaults
 from phantom_market.pricing.plain_policy import plain_policy
 from phantom_market.pricing.rule_book import RULE_OPTIONS, RuleBook, rule_book
-from phantom_market.results.price_words import CAVEAT, findings, money, price_text, product_label, total_line
+from phantom_market.results.price_words import (
+    CAVEAT,
+    findings,
+    money,
+    price_text,
+    product_label,
+    since_lines,
+    total_line,
+)
 from phantom_market.sales.options import FITTING_OPTIONS
 
 if TYPE_CHECKING:
@@ -40,7 +49,7 @@ def _date_or_text(name: str, raw: Any) -> str:
 
 
 def _elasticity(name: str, raw: Any) -> float:
-    if not 0.1 <= abs(value := Number()(name, raw)) <= 30:
+    if not 0.1 <= abs(value := Number(-math.inf)(name, raw)) <= 30:
         raise InputError(
             f"{name} is {value:g}, but it must lie between -30 and -0.1. Write -2.5 if a rise of 1% loses "
             "2.5% of the units."
@@ -170,5 +179,5 @@ def describe(document: Mapping[str, Any], most: int = 10) -> str:
     table = [console.table(header, rows, words=2), ""] if rows else []
     warning = [document["warning"], ""] if document.get("warning") else []
     doubts = [doubt for doubt in document["doubts"] if doubt not in warning]
-    found = [total_line(document), *findings(document)]
+    found = [total_line(document), *findings(document), *since_lines(document)[:1]]
     return "\n".join([*warning, *document["understood"], "", *table, *found, *doubts, CAVEAT])

@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 
 from phantom_market.advice.history import History, limits_of
 from phantom_market.advice.outlook import Outlook
+from phantom_market.fitting.expectations import expected_sizes
 from phantom_market.fitting.fitted import Fitted
+from phantom_market.fitting.response import fit_response
 from phantom_market.pricing.limits import obey
 from phantom_market.pricing.plain_policy import PlainPolicy, plain_policy
 from phantom_market.pricing.rule_book import RuleBook
@@ -28,9 +30,24 @@ def replay(
     low, high, last = earlier["price_low"][series], earlier["price_high"][series], history.regular_price[series]
     counts_cost, with_tax = objective == "profit", 1 + earlier["tax"][series]
 
+    limits = limits_of(book, earlier.sales, earlier["product"][series], earlier["market"][series])
+    competitor = earlier.sales.competitor_prices()[history.last(history.rows)][series]
+
+    def obeyed(wanted: NDArray, prices: NDArray, cost: NDArray) -> NDArray:
+        return obey(limits, wanted, prices, cost, (low, high), competitor=competitor).prices
+
+    def planned() -> Pricing:
+        outlook, prices = _lasting_outlook(history, series), last
+
+        def pricing(cost: NDArray, sold: NDArray | None) -> NDArray:
+            nonlocal prices
+            prices = obeyed(outlook.best_prices(np.nan_to_num(cost) * counts_cost, low, high), prices, cost * with_tax)
+            return prices
+
+        return pricing
+
     def played(policy: PlainPolicy, has_rules: bool = False) -> Pricing:
         shelves, prices = history.played(policy, series, book.general["eta_ux"] * has_rules), last
-        limits = limits_of(book, earlier.sales, earlier["product"][series], earlier["market"][series])
 
         def pricing(cost: NDArray, sold: NDArray | None) -> NDArray:
             nonlocal prices
@@ -38,7 +55,7 @@ def replay(
                 shelves.record(sold, prices)
             cost = cost * with_tax
             wanted = prices * shelves.factors(low, high, np.nan_to_num(cost) * counts_cost)
-            prices = obey(limits, wanted, prices, cost, (low, high)).prices if has_rules else wanted.clip(low, high)
+            prices = obeyed(wanted, prices, cost) if has_rules else wanted.clip(low, high)
             return prices
 
         return pricing
@@ -55,6 +72,7 @@ def replay(
             Outlook(earlier, series, earlier.fit.usual_units[series]), history.regular_cost[series], low, high
         )
         pricings["the best flat margin"] = lambda cost, sold: (cost * with_tax * markup).clip(low, high)
+    pricings["the plan, fitted once, under the rules"] = planned()
 
     def counted(cost: NDArray) -> NDArray:
         return cost if counts_cost else np.zeros(len(series))
@@ -82,6 +100,13 @@ def replay(
         }
         for name, value in found.items()
     ]
+
+
+def _lasting_outlook(history: History, series: NDArray) -> Outlook:
+    """What `recommend` plans in."""
+    margin, price = history.usual_margins()
+    response = fit_response(history.fitted, expected_sizes(margin, price / history.fitted["median_price"], None))
+    return Outlook(response.fitted, series, response.fitted.fit.usual_units[series], response.slopes.of(series))
 
 
 def _later_periods(history: History, world: Fitted, series: NDArray) -> Iterator[tuple[Outlook, NDArray]]:

@@ -171,13 +171,10 @@ def _stock_notes(stock: NDArray, periods: NDArray, salvage: NDArray) -> list[str
     return [f"For {counted(n, 'product')} there is {what}." for what, is_so in cases.items() if (n := int(is_so.sum()))]
 
 
-def usual_margins(history: History, now: Standing) -> tuple[NDArray, NDArray]:
-    """Each (S,): the margin at which the shop itself priced each series, or NaN, and that price over the median one."""
+def priced_margins(history: History, now: Standing) -> tuple[NDArray, NDArray]:
+    """`History.usual_margins`, with today's costs where the past has none, and its price over the median one."""
     fitted, sales, series = history.fitted, history.fitted.sales, now.series
-    asked, with_tax = sales.column("asked", np.nan), 1 + fitted["tax"]
-    price = history.usual(asked)
-    price = np.where(np.isnan(price), fitted["median_price"], price)
-    margin = 1 - with_tax * history.usual(sales.column("cost", np.nan) / sales.column("price", np.nan))
+    (margin, price), with_tax = history.usual_margins(), 1 + fitted["tax"]
     price[series] = np.where(np.isnan(now.margin_price), price[series], now.margin_price)
     is_past_known = np.isfinite(margin[series]) & (not isinstance(sales.columns.get("margin_percent"), float))
     margin[series] = np.where(is_past_known, margin[series], 1 - now.cost * with_tax[series] / price[series])

@@ -14,7 +14,7 @@ from phantom_market.advice.believable import held_to_sales
 from phantom_market.advice.doubts import weakness
 from phantom_market.advice.history import History, limits_of
 from phantom_market.advice.outlook import Outlook
-from phantom_market.advice.standing import Known, Standing, standing, usual_margins
+from phantom_market.advice.standing import Known, Standing, priced_margins, standing
 from phantom_market.advice.stock import Stock
 from phantom_market.fitting.expectations import expected_sizes
 from phantom_market.fitting.fitted import Fitted
@@ -85,7 +85,7 @@ class Start:
 def start_of(fitted: Fitted, book: RuleBook, objective: str, known: Known) -> Start:
     history = History(fitted, np.ones(fitted.sales.rows.height, bool))
     now = standing(history, known)
-    response = fit_response(fitted, expected_sizes(*usual_margins(history, now), known.elasticity))
+    response = fit_response(fitted, expected_sizes(*priced_margins(history, now), known.elasticity))
     history = History(response.fitted, history.rows)
     outlook, is_corrected = _outlook(history, now, response)
 

@@ -11,6 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from phantom_market.core.console import amount, counted
+from phantom_market.fitting import competitor
 from phantom_market.fitting.curves import CURVES, ELASTIC, WILLINGNESS
 from phantom_market.fitting.demand import BEND, CONTROLS, SIZE, Fit, fit_demand
 from phantom_market.fitting.forecasts import heldout_errors
@@ -156,7 +157,7 @@ def _panel(sales: Sales) -> tuple[Panel, NDArray, NDArray]:
     units, market, product = rows["units"].to_numpy(), *(rows[role].to_numpy()[firsts] for role in SERIES)
     is_known = ~np.isnan(units)
     given = [rows[f"control_{k}"].to_numpy() for k in range(len(sales.columns["controls"]))]
-    given += [np.nan_to_num(np.log(sales.competitor_prices()))] if sales.has_competitor else []
+    given += [competitor.log_prices(sales)] if sales.has_competitor else []
     controls = np.zeros((len(given), rows.height))
     scales, counts = np.ones(len(controls)), np.maximum(np.bincount(index, is_known), 1)
     for k, values in enumerate(given):

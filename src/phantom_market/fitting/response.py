@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phantom_market.fitting import pooling
+from phantom_market.fitting.competitor import Following, following
 from phantom_market.fitting.curves import ELASTIC, FLATTEST, STEEPEST
 from phantom_market.fitting.demand import (
     BASE,
@@ -31,7 +32,6 @@ from phantom_market.fitting.demand import (
 from phantom_market.fitting.expectations import Expected, Verdict, judged
 from phantom_market.fitting.explanations import Average, Priors, Question, average
 from phantom_market.fitting.fitted import Fitted
-from phantom_market.fitting.following import Following, following
 from phantom_market.fitting.hierarchy import Evidence, Hierarchy, Level, paired_normals
 from phantom_market.fitting.influences import MEMORIES, influences
 from phantom_market.fitting.shared import MOST_SUBSTITUTION, Linear
@@ -93,7 +93,7 @@ def fit_response(fitted: Fitted, expected: Expected) -> Response:
     draws = model.draws(posterior)
     drawn = np.stack([*draws.shape, draws.substitution], axis=-1)
     drawn -= drawn.mean(axis=0)
-    places = np.ix_(np.arange(len(fit.parameters)), *[[SIZE, BEND, -1]] * 2)
+    places = np.ix_(np.arange(len(fit.parameters)), *np.array([[SIZE, BEND, -1]] * 2))
     fit.covariance = np.zeros((len(fit.parameters), *[fit.parameters.shape[1] + 1] * 2))
     fit.covariance[places] = drawn.transpose(1, 2, 0) @ drawn.transpose(1, 0, 2) / len(drawn)
 

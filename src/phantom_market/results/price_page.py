@@ -32,6 +32,8 @@ def write_price_page(path: Path, document: Mapping[str, Any], chart_of: Callable
         "price_page.html.j2",
         document=document,
         total=price_words.total_line(document),
+        findings=price_words.findings(document),
+        since=price_words.since_lines(document),
         caveat=price_words.CAVEAT,
         rules=", ".join(
             f"{name} {value}".removesuffix(" True").replace("[", "").strip("]") for name, value in rules.items()

@@ -72,7 +72,7 @@ def findings(document: Mapping[str, Any]) -> list[str]:
             f"About {response['borrowed']:.0%} of what a cut first adds to the units is borrowed from later "
             f"{document['period']}s. Gains are those that are left afterwards."
         )
-    return found + since_lines(document)[:1]
+    return found
 
 
 def since_lines(document: Mapping[str, Any]) -> list[str]:

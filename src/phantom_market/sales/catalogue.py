@@ -116,10 +116,9 @@ def _spelt_as(cells: pl.Series, names: Sequence[str]) -> pl.Series:
     exact, loose = {spelling_key(name): name for name in names}, dict[str, str | None]()
     for name in names:
         loose[bare(name)] = None if bare(name) in loose else name
-    distinct = cells.drop_nulls().unique().to_list()
-    spelt = {cell: name for cell in distinct if (name := exact.get(spelling_key(cell)))}
+    spelt = {cell: exact.get(spelling_key(cell)) for cell in cells.drop_nulls().unique()}
     taken = set(spelt.values())
-    spelt |= {cell: name for cell in distinct if (name := loose.get(bare(cell))) and name not in taken}
+    spelt |= {cell: loose.get(bare(cell)) for cell in spelt if not spelt[cell] and loose.get(bare(cell)) not in taken}
     return cells.replace_strict(spelt, default=None, return_dtype=pl.String).cast(pl.String)
 
 

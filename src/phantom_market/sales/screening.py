@@ -167,5 +167,5 @@ def with_sound_competitor(rows: pl.DataFrame, columns: dict[str, Any], tally: Ta
         del columns["competitor_price"]
         return rows.drop("competitor_price")
     if rows["competitor_price"].has_nulls():
-        tally.notes.append(f"Where column {column} is blank, the competitor is taken to have kept its last price.")
+        tally.notes.append(f"Where column {column} is blank, the competitor's price is estimated from those around it.")
     return rows

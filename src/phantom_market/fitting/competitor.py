@@ -1,4 +1,4 @@
-"""How far a competitor follows the shop's prices."""
+"""A competitor's prices: what they were where they were not read, and how far they follow the shop's."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ _COMPETITOR_LAGS, _OWN_LAGS = 2, 3
 # The response counts as it stands, on average, between these many weeks after a move.
 _FROM_WEEK, _TO_WEEK = 3, 13
 _FEWEST_ROWS = 20
+# The prior standard deviation of the share that is followed within the same period.
+_AT_ONCE = 0.1
 
 
 class Following(NamedTuple):
@@ -23,6 +25,38 @@ class Following(NamedTuple):
 
 
 USUAL_FOLLOWING = Following(0.4, 0.35)
+
+
+def log_prices(sales: Sales) -> NDArray:
+    """(n,): the competitor's, and 0 for a series that has none.
+
+    A blank is predicted from the readings around it and from the shop's own prices. Were the last reading simply kept,
+    a shop that follows its competitor would seem to have raised its price without losing a buyer.
+    """
+    theirs, series, every = np.log(sales.column("competitor_price", np.nan)), sales.series, np.arange(sales.rows.height)
+    is_read = np.isfinite(theirs)
+    if is_read.all():
+        return theirs
+    reads = np.bincount(series, is_read)[series]
+    ours = np.log(sales.rows["price"].to_numpy())
+    centre, own_centre = (np.bincount(series, np.where(is_read, x, 0))[series] / reads.clip(1) for x in (theirs, ours))
+    before = np.roll(np.maximum.accumulate(np.where(is_read, every, 0)), 1)
+    after = np.roll(np.minimum.accumulate(np.where(is_read, every, every[-1])[::-1])[::-1], -1)
+    is_before, is_after = (
+        (series[at] == series) & is_read[at] & (side * (at - every) > 0) for at, side in ((before, -1), (after, 1))
+    )
+    before, after = np.where(is_before, before, after), np.where(is_after, after, before)
+    can_tell, is_listed = is_before | is_after, sales.column("is_listed", False)
+    own = np.stack([ours[at] - own_centre for at in (before, every, after)])
+    columns = np.where(
+        can_tell, np.vstack([theirs[before] - centre, theirs[after] - centre, own * ~is_listed, own * is_listed]), 0
+    )
+    known, usual = columns[:, is_read & can_tell], np.array([0.5, 0.5, *[0] * 6])
+    # With few readings, the prediction leans to the mean of the two beside it.
+    weights = np.linalg.solve(
+        known @ known.T + 0.005 * np.eye(8), known @ (theirs - centre)[is_read & can_tell] + 0.005 * usual
+    )
+    return np.where(is_read, theirs, centre + weights @ columns)
 
 
 def following(sales: Sales) -> Following:
@@ -56,7 +90,7 @@ def following(sales: Sales) -> Following:
     centred = np.stack([values - (np.bincount(series, values) / counts)[series] for values in columns[:, is_whole]])
     gram = centred @ centred.T
     noise = (gram[-1, -1] - gram[-1, :-1] @ np.linalg.lstsq(gram[:-1, :-1], gram[:-1, -1])[0]) / free + 1e-6
-    covariance = np.linalg.inv(gram[:-1, :-1] / noise + np.eye(len(gram) - 1))
+    covariance = np.linalg.inv(gram[:-1, :-1] / noise + np.diag(np.array([*[1.0] * (len(gram) - 2), _AT_ONCE]) ** -2))
     draws = np.random.default_rng(0).multivariate_normal(covariance @ gram[:-1, -1] / noise, covariance, 400).T
     low, middle, high = np.quantile(_response(draws, sales.calendar.days), [0.16, 0.5, 0.84])
     # The floor allows for conduct that so few lags cannot describe.
