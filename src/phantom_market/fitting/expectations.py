@@ -85,7 +85,7 @@ def judged(expected: Expected, average_of: Callable[[Mapping[str, Question], Pri
     """`average_of` gives the posterior for some questions, and for some priors that hold whatever their answers."""
     questions, typical = expected.questions(), expected.typical
     found = average_of(questions, {})
-    unassuming = average_of(questions, {"scale": (1.0, 5.0), "bias": (0.0, 5.0 * typical)})
+    unassuming = average_of(questions, {"scale": (1.0, 5.0), "by_margin": (0.0, 5.0), "bias": (0.0, 5.0 * typical)})
     seen, error = unassuming.estimate(scale=typical, bias=-1.0)
     is_far = seen + error < _FAR_BELOW * typical or seen - error > _FAR_ABOVE * typical
     kinds = {

@@ -20,8 +20,8 @@ from phantom_market.fitting.hierarchy import paired_normals
 Priors = Mapping[str, tuple[float, float]]
 Question = Mapping[str, tuple[float, Priors]]
 
-_NO_ORDER = {"next_price": (0.0, 0.08), "last_price": (0.0, 0.08)}
-_SOME_ORDER = {"next_price": (0.6, 0.5), "last_price": (0.6, 0.5)}
+_NO_ORDER = {"next_price": (0.0, 0.08), "last_price": (0.0, 0.08), "earlier_prices": (0.0, 0.03)}
+_SOME_ORDER = {"next_price": (0.6, 0.5), "last_price": (0.4, 0.5), "earlier_prices": (0.4, 0.7)}
 _NO_MEMORY = {"short_memory": (0.0, 0.05), "long_memory": (0.0, 0.05)}
 QUESTIONS: dict[str, Question] = {
     "history": {

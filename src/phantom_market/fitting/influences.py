@@ -27,6 +27,7 @@ def influences(panel: Panel, is_listed: NDArray, is_price_known: NDArray) -> dic
     last_reason: the log of the shop's own last price, fading once ours have taken over, as its reason for it would.
     next_price, last_price: how far the shop's price a week later, and earlier, lay above this one. Today's buyers
     cannot react to the next price, so an effect of it shows that the shop set its prices by demand.
+    earlier_prices: the same for a moving average of them, so that such a shop's buyers do not seem to remember.
     short_cut: 1 during a brief cut, which may have come with advertising.
     short_memory, long_memory: how far a moving average of past log prices lies above this one.
     """
@@ -51,6 +52,7 @@ def influences(panel: Panel, is_listed: NDArray, is_price_known: NDArray) -> dic
         "short_cut": np.logical_and(*is_below).astype(float),
     }
     fall = -np.diff(log_price, prepend=0.0) * (is_clear & ~is_first)
+    found["earlier_prices"] = _recursion(fall, _REASON_KEPT**weeks * ~is_first) * is_shops
     found |= {name: _recursion(fall, kept**weeks * ~is_first) for name, kept in MEMORIES.items()}
     return {name: values for name, values in found.items() if values.any()}
 

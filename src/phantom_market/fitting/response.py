@@ -171,8 +171,7 @@ class _Model:
 
         It has exactly the form of a smaller elasticity, so that nothing but our own prices can tell the two apart.
         """
-        relative = (self.expected.size / self.expected.typical)[self.panel.series]
-        self.panel.controls[-1] = -size_slopes(self.panel, self.fit) * relative * ~self.is_listed
+        self.panel.controls[-1] = -size_slopes(self.panel, self.fit) * ~self.is_listed
 
     def pull(self, parameters: NDArray) -> NDArray:
         """(n, S): the elasticity by the competitor's price, from `parameters` (S, D, n)."""
