@@ -90,11 +90,12 @@ def test_it_finds_how_far_a_competitor_follows_and_how_much_a_cut_borrows():
         prices = np.array([row["new_price"] for row in found["prices"]])
         gain = weekly.lasting_profit(shop, prices) / weekly.lasting_profit(shop, shop.prices) - 1
         low, high = found["gain"]["profit"]["ci95"]
-        assert -0.03 < low < gain < high
+        assert low < gain < high < low + 0.2
         if shop is promoted:
             assert found["response"]["borrowed"] == pytest.approx(2.5 / (2.5 + np.median(shop.slope)), abs=0.12)
         else:
-            assert found["response"]["following"]["mean"] == pytest.approx(shop.follows, abs=0.15)
+            low, high = found["response"]["following"]["ci95"]
+            assert low <= shop.follows <= high < low + 0.5
             assert found["response"]["borrowed"] < 0.1
 
 

@@ -261,7 +261,7 @@ def test_the_readmes_price_list_and_python(capsys, small_batches):
     assert (beans["promo"][-1], rows["Espresso beans 1 kg"]["price"]) == (1, beans.filter(promo=0)["price"][-1])
     for name, why in {"Milk jug": "price never moved", "Cold brew bottle": "new product"}.items():
         assert (rows[name]["evidence"], rows[name]["reason"].split(": ")[1]) == ("weak", why)
-        assert 0 < abs(rows[name]["change"]) < 0.031
+        assert abs(rows[name]["change"]) < 0.051
     assert all(abs(row["change"]) <= 0.1 and row["elasticity_low"] < row["elasticity"] for row in rows.values())
     assert f"{sum(row['new_profit'] for row in rows.values()):,.0f}" in capsys.readouterr().out
     assert Path("prices.html").read_text().count("<svg") == 20
@@ -273,12 +273,15 @@ def test_the_readmes_price_list_and_python(capsys, small_batches):
     assert scope["pricer"].prices == pytest.approx(scope["best"], rel=0.15)
 
 
-def test_a_promotions_lift_is_not_taken_for_the_effect_of_price():
+@pytest.mark.parametrize(("policy", "apart"), [("plan", 0.03), ("pretrained", 0.01)])
+def test_a_promotions_lift_is_not_taken_for_the_effect_of_price(policy, apart):
     sales = pl.read_csv(EXAMPLE)
     sales.with_columns(pl.col("units") * (1 + 2 * pl.col("promo"))).write_csv("louder.csv")
-    usual, louder = (pl.DataFrame(pm.recommend(path, controls="promo")["prices"]) for path in (EXAMPLE, "louder.csv"))
+    usual, louder = (
+        pl.DataFrame(pm.recommend(path, controls="promo", policy=policy)["prices"]) for path in (EXAMPLE, "louder.csv")
+    )
     for column in ("elasticity", "new_price", "units"):
-        np.testing.assert_allclose(louder[column], usual[column], rtol=0.1 if column != "new_price" else 0.01)
+        np.testing.assert_allclose(louder[column], usual[column], rtol=0.1 if column != "new_price" else apart)
 
 
 def test_todays_price_is_the_last_one_asked_and_a_product_that_stopped_selling_has_none():

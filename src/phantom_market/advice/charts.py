@@ -14,7 +14,7 @@ _MOST_PERIODS, _CURVE_POINTS = 104, 24
 
 def product_charts(found: PriceList) -> Callable[[int], dict[str, Any]]:
     """From a row of the list to its arrays. Units beside the curve are as they would be now, at the others' prices."""
-    fitted, outlook, table = found.history.fitted, found.outlook, found.table
+    fitted, outlook, table = found.outlook.fitted, found.outlook, found.table
     price, new_price = table["price"].to_numpy(), table["new_price"].to_numpy()
     low = np.minimum(fitted["price_low"][outlook.series], 0.97 * np.minimum(price, new_price))
     high = np.maximum(fitted["highest"][outlook.series], np.maximum(price, new_price)) * 1.03

@@ -40,7 +40,7 @@ def reasons(start: Start, moves: Moves, objective: str, is_planned: bool) -> NDA
         (moves.is_returning, way + " back, after a test"),
         ((move == 0) & np.not_equal(rule, ""), "kept by a rule"),
         ((move == 0) & start.is_doubted & is_planned, "kept: the history is in doubt"),
-        (move == 0, "kept: no better price in sight"),
+        (move == 0, np.where(is_weak, "kept" + why, "kept: no better price in sight")),
         (is_weak & (not is_planned), "cautious test " + way + why),
         ((gain < 0) & is_planned, way + " that pays only together with the other moves"),
         ((gain < 0) & (own_gain > 0), "test " + way + ": it gains only what other products lose"),

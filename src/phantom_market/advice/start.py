@@ -86,7 +86,6 @@ def start_of(fitted: Fitted, book: RuleBook, objective: str, known: Known) -> St
     history = History(fitted, np.ones(fitted.sales.rows.height, bool))
     now = standing(history, known)
     response = fit_response(fitted, expected_sizes(*priced_margins(history, now), known.elasticity))
-    history = History(response.fitted, history.rows)
     outlook, is_corrected = _outlook(history, now, response)
 
     is_limited, price = now.is_paced | (now.stock == 0), now.price
@@ -121,15 +120,11 @@ def start_of(fitted: Fitted, book: RuleBook, objective: str, known: Known) -> St
 
 
 def _outlook(history: History, now: Standing, response: Response) -> tuple[Outlook, NDArray]:
+    """Today's demand is the plain fit's, which forecasts best at the prices charged. The slopes are the response's."""
     fitted, series, price = history.fitted, now.series, now.price
-    panel, last, n_controls = fitted.panel, history.last(history.rows), len(fitted.sales.columns["controls"])
-    competitors = range(n_controls, n_controls + fitted.sales.has_competitor)
-    level, slopes = today.level_now(history, competitors)[series], response.slopes.of(series)
-    # The competitor stands where it does at today's price, and follows only a move from that.
-    level = level * (price / fitted["median_price"][series]) ** -slopes.followed * (now.stock != 0)
-    outlook = Outlook(fitted, series, level * (fitted["total"][series] > 0 if now.row.max() >= 0 else 1), slopes)
-
-    demand = outlook.demand(price)
+    panel, last = fitted.panel, history.last(history.rows)
+    has_demand = (now.stock != 0) & ((fitted["total"][series] > 0) | (now.row < 0))
+    demand = Outlook(fitted, series, today.level_now(history)[series] * has_demand).demand(price)
     held = np.where(demand > 0, held_to_sales(history, series, price, demand), 0.0)
     last_sale = history.last(np.nan_to_num(panel.units) > 0)
     silent = (panel.period.max() - panel.period[np.where(last_sale >= 0, last_sale, last)])[series]
@@ -139,8 +134,9 @@ def _outlook(history: History, now: Standing, response: Response) -> tuple[Outlo
         periods = np.where(now.is_paced, now.periods_left, 1.0)
         doubt = _SEASON_DOUBT + fitted.fit.dispersion[series] / periods + fitted.fit.drift[series] / 2
         stock = Stock(np.where(now.is_paced, now.stock, np.nan), periods, panel.lump[series], doubt)
-    level = outlook.level * np.where(held == demand, 1.0, held / demand.clip(1e-300))
-    return dataclasses.replace(outlook, level=level, stock=stock), held != demand
+    return Outlook(response.fitted, series, held, response.slopes.of(series), stock).through(
+        price, held
+    ), held != demand
 
 
 def _draws(outlook: Outlook, response: Response, price: NDArray) -> Outlook:

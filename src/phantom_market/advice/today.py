@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -41,11 +39,8 @@ def is_on_sale(history: History) -> NDArray:
     return found
 
 
-def level_now(history: History, lasting: Sequence[int] = ()) -> NDArray:
-    """(S,): mean units at the median prices, without a promotion, at the level of the last few periods.
-
-    The panel's controls are at their means, apart from the `lasting` ones, which stay as they last were.
-    """
+def level_now(history: History) -> NDArray:
+    """(S,): mean units at the median prices, without a promotion, at the level of the last few periods."""
     fitted = history.fitted
     panel, fit, last = fitted.panel, fitted.fit, history.last(history.rows)
     # Days are averaged over whole weeks, since each day of the week has a level of its own.
@@ -54,7 +49,8 @@ def level_now(history: History, lasting: Sequence[int] = ()) -> NDArray:
     for k in history.promotions:
         usual = history.control(k)[last] - panel.controls[k, last] * fitted.control_scales[k]
         log_level -= fitted.effects[:, k] * usual
-    for k in lasting:
+    if fitted.sales.has_competitor:
+        k = len(fitted.sales.columns["controls"])
         log_level += fit.parameters[:, CONTROLS + k] * panel.controls[k, last]
     return np.exp(log_level)
 

@@ -84,19 +84,32 @@ def following(sales: Sales) -> Following:
         ]
     )
     is_whole = ~np.isnan(columns).any(axis=0)
-    _, series, counts = np.unique(series[is_whole], return_inverse=True, return_counts=True)
-    if (free := is_whole.sum() - len(counts) - len(columns)) < _FEWEST_ROWS:
+    columns, (_, series, counts) = (
+        columns[:, is_whole],
+        np.unique(series[is_whole], return_inverse=True, return_counts=True),
+    )
+    if len(series) - 2 * len(counts) < _FEWEST_ROWS:
         return USUAL_FOLLOWING
-    centred = np.stack([values - (np.bincount(series, values) / counts)[series] for values in columns[:, is_whole]])
-    gram = centred @ centred.T
-    noise = (gram[-1, -1] - gram[-1, :-1] @ np.linalg.lstsq(gram[:-1, :-1], gram[:-1, -1])[0]) / free + 1e-6
-    covariance = np.linalg.inv(gram[:-1, :-1] / noise + np.diag(np.array([*[1.0] * (len(gram) - 2), _AT_ONCE]) ** -2))
-    draws = np.random.default_rng(0).multivariate_normal(covariance @ gram[:-1, -1] / noise, covariance, 400).T
+    mean, covariance = _regression(columns, series)
+    # Taking out each series' mean biases an autoregression. Halving the series doubles that bias, which measures it.
+    is_later = np.arange(len(series)) >= (counts.cumsum() - counts / 2)[series]
+    mean = 2 * mean - _regression(columns, 2 * series + is_later)[0]
+    draws = np.random.default_rng(0).multivariate_normal(mean, covariance, 400).T
     low, middle, high = np.quantile(_response(draws, sales.calendar.days), [0.16, 0.5, 0.84])
     # The floor allows for conduct that so few lags cannot describe.
     weights = 1 / np.array([((high - low) / 2) ** 2 + 0.05**2, USUAL_FOLLOWING.error**2])
     share = weights @ [middle, USUAL_FOLLOWING.share] / weights.sum()
     return Following(float(np.clip(share, 0, 1)), float(weights.sum() ** -0.5))
+
+
+def _regression(columns: NDArray, group: NDArray) -> tuple[NDArray, NDArray]:
+    """The posterior mean and covariance for the last of the `columns` on the others, with an intercept by `group`."""
+    counts = np.bincount(group)
+    centred = np.stack([values - (np.bincount(group, values) / counts.clip(1))[group] for values in columns])
+    gram, free = centred @ centred.T, len(group) - np.count_nonzero(counts) - len(columns)
+    noise = (gram[-1, -1] - gram[-1, :-1] @ np.linalg.lstsq(gram[:-1, :-1], gram[:-1, -1])[0]) / free + 1e-6
+    covariance = np.linalg.inv(gram[:-1, :-1] / noise + np.diag(np.array([*[1.0] * (len(gram) - 2), _AT_ONCE]) ** -2))
+    return covariance @ gram[:-1, -1] / noise, (covariance + covariance.T) / 2
 
 
 def _response(coefficients: NDArray, days: float) -> NDArray:

@@ -24,13 +24,12 @@ _SETTLED = 0.35
 
 
 class Expected(NamedTuple):
-    """size: (S,), the absolute elasticity at each series' median price. by_margin: the part that is its own.
+    """size: (S,), the absolute elasticity at each series' median price.
 
     source: "margins" if the prices are taken to be about right, "given" by the user, or else "usual".
     """
 
     size: NDArray
-    by_margin: NDArray
     source: str
 
     @property
@@ -74,18 +73,18 @@ def expected_sizes(margin: NDArray, relative_price: NDArray, given: float | None
     """
     is_known, none = margin > 0, np.zeros(len(margin))
     if given or is_known.mean() < 0.3:
-        return Expected(none + abs(given or _USUAL_ELASTICITY), none, "given" if given else "usual")
+        return Expected(none + abs(given or _USUAL_ELASTICITY), "given" if given else "usual")
     implied = 1 / (margin.clip(_LEAST_MARGIN, _MOST_MARGIN) * relative_price.clip(0.5, 2) ** 0.7)
     typical = np.exp(np.log(implied[is_known]).mean())
     own = np.log(np.where(is_known, implied / typical, 1.0))
-    return Expected(typical * np.exp(_OWN_MARGIN * own), typical * own, "margins")
+    return Expected(typical * np.exp(_OWN_MARGIN * own), "margins")
 
 
 def judged(expected: Expected, average_of: Callable[[Mapping[str, Question], Priors], Average]) -> Verdict:
     """`average_of` gives the posterior for some questions, and for some priors that hold whatever their answers."""
     questions, typical = expected.questions(), expected.typical
     found = average_of(questions, {})
-    unassuming = average_of(questions, {"scale": (1.0, 5.0), "by_margin": (0.0, 5.0), "bias": (0.0, 5.0 * typical)})
+    unassuming = average_of(questions, {"scale": (1.0, 5.0), "bias": (0.0, 5.0 * typical)})
     seen, error = unassuming.estimate(scale=typical, bias=-1.0)
     is_far = seen + error < _FAR_BELOW * typical or seen - error > _FAR_ABOVE * typical
     kinds = {

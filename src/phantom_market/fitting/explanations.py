@@ -22,10 +22,14 @@ Question = Mapping[str, tuple[float, Priors]]
 
 _NO_ORDER = {"next_price": (0.0, 0.08), "last_price": (0.0, 0.08), "earlier_prices": (0.0, 0.03)}
 _SOME_ORDER = {"next_price": (0.6, 0.5), "last_price": (0.4, 0.5), "earlier_prices": (0.4, 0.7)}
+# Much data shows some effect of the order of prices, which need not be a sign of bias.
+_OTHER_ORDER = {"next_price": (-0.2, 0.2), "last_price": (0.0, 0.5), "earlier_prices": (0.0, 0.5)}
+_NO_BIAS = {"bias": (0.0, 0.08), "last_reason": (0.0, 0.08)}
 _NO_MEMORY = {"short_memory": (0.0, 0.05), "long_memory": (0.0, 0.05)}
 QUESTIONS: dict[str, Question] = {
     "history": {
-        "sound": (0.9, {"bias": (0.0, 0.08), "last_reason": (0.0, 0.08), **_NO_ORDER}),
+        "sound": (0.87, _NO_BIAS | _NO_ORDER),
+        "irregular": (0.03, _NO_BIAS | _OTHER_ORDER),
         "biased": (0.08, {"bias": (0.0, 1.5), "last_reason": (0.0, 1.0), **_NO_ORDER}),
         "set by demand": (0.02, {"bias": (1.5, 1.8), "last_reason": (1.0, 1.5), **_SOME_ORDER}),
     },
@@ -37,6 +41,8 @@ QUESTIONS: dict[str, Question] = {
     "short cuts": {"plain": (0.7, {"short_cut": (0.0, 0.01)}), "advertised": (0.3, {"short_cut": (0.25, 0.3)})},
     "substitution": {"none": (0.75, {"substitution": (0.0, 0.02)}), "some": (0.25, {"substitution": (0.3, 0.2)})},
 }
+# Where a prior expects one of these effects, it cannot be negative.
+_POSITIVE = ("next_price", "short_memory", "long_memory", "short_cut", "substitution")
 
 
 class Average(NamedTuple):
@@ -69,11 +75,16 @@ class Average(NamedTuple):
 
 
 def average(
-    names: Sequence[str], information: NDArray, score: NDArray, questions: Mapping[str, Question], certain: Priors
+    names: Sequence[str],
+    information: NDArray,
+    score: NDArray,
+    questions: Mapping[str, Question],
+    certain: Priors,
+    highest: Mapping[str, float] = {},
 ) -> Average:
     """Over every combination of answers, given the log likelihood `score @ x - x @ information @ x / 2`.
 
-    `certain` has the priors that hold whatever the answers are.
+    `certain` has the priors that hold whatever the answers are, and `highest` has upper limits.
     """
     answers = [dict(zip(questions, picked, strict=True)) for picked in itertools.product(*questions.values())]
     chosen = [[questions[question][answer] for question, answer in one.items()] for one in answers]
@@ -88,5 +99,26 @@ def average(
     log_chance = np.log([[chance for chance, _ in one] for one in chosen]).sum(axis=1)
     log_chance += np.sum(centre * (score - 0.5 * centre @ information) + 0.5 * pull * step, axis=1)
     log_chance -= 0.5 * np.linalg.slogdet(precision)[1]
-    covariances = shrunk * spread[:, None] * spread[..., None]
-    return Average(names, answers, special.softmax(log_chance), centre + spread * step, covariances)
+    means, covariances = centre + spread * step, shrunk * spread[:, None] * spread[..., None]
+    for at, name in enumerate(names):
+        if name in highest or name in _POSITIVE:
+            side, limit = (-1, highest[name]) if name in highest else (1, np.where(centre[:, at] > 0, 0.0, -1e3))
+            means, covariances, log_share = _truncated(means, covariances, at, side, limit)
+            log_chance += log_share - special.log_ndtr(side * (centre[:, at] - limit) / spread[:, at])
+    return Average(names, answers, special.softmax(log_chance), means, covariances)
+
+
+def _truncated(
+    means: NDArray, covariances: NDArray, at: int, side: int, limit: NDArray | float
+) -> tuple[NDArray, NDArray, NDArray]:
+    """The normals' moments, given that one coefficient lies on this `side` of `limit`; and the log of that chance."""
+    error = np.sqrt(covariances[:, at, at])
+    z, along = side * (means[:, at] - limit) / error, covariances[:, at] / error[:, None]
+    log_share = special.log_ndtr(z)
+    hazard = np.exp(-0.5 * z**2 - log_share) / np.sqrt(2 * np.pi)
+    shrinking = (hazard * (hazard + z)).clip(0, 0.999)[:, None, None]
+    return (
+        means + side * hazard[:, None] * along,
+        covariances - shrinking * along[:, None] * along[..., None],
+        log_share,
+    )

@@ -40,9 +40,9 @@ _WHOLE_STEPS, _MOST_ROUNDS, _SETTLED = 3, 7, 0.015
 _FEWEST_DRAWS, _MOST_DRAWS, _DRAWN_VALUES = 64, 400, 1_500_000
 # The usual standard deviations of the elasticity, as a share of it, of the bend, and of a standardised control's
 # effect: among a product's markets, a category's products, and the categories. They count as so many observations.
-_SPREADS = np.array([[0.15, 0.15, 0.05], [0.22, 0.2, 0.15], [0.12, 0.1, 0.08]])
+_SPREADS = np.array([[0.15, 0.15, 0.05], [0.25, 0.2, 0.15], [0.12, 0.1, 0.08]])
 _PRIOR_WEIGHT = 2.0
-_USUAL_BEND, _USUAL_PULL = (0.1, 0.55), (0.8, 1.0)
+_USUAL_BEND, _USUAL_PULL = (0.25, 0.55), (0.8, 1.0)
 _NONE = 1e-4
 
 
@@ -146,7 +146,7 @@ class _Model:
         self.offset = self.fit.parameters * (np.arange(self.fit.parameters.shape[1]) == BASE)
         controls = [f"control_{k}" for k in range(len(panel.controls))]
         self.names = ["scale", "by_margin", "substitution", "bend", *controls, *added]
-        self.priors = {"by_margin": (0.0, 0.35), **dict.fromkeys(controls, (0.0, 1.0))}
+        self.priors = {"by_margin": (0.9, 0.5), **dict.fromkeys(controls, (0.0, 1.0))}
         self.priors["bend"] = _USUAL_BEND if fit.curve is ELASTIC else (fit.curve.usual_bend, 0.8)
         # From the effect of the standardised column to the elasticity by the competitor's price.
         self.pull_unit = (panel.total(~np.isnan(sales.competitor_prices())) > 0).astype(float)
@@ -200,11 +200,12 @@ class _Model:
         n_series, width = self.offset.shape
         found = np.zeros((n_series, width, len(self.names)))
         found[:, BEND:, self.names.index("bend") :] = np.eye(width - BEND)
-        found[:, SIZE, 0], found[:, SIZE, 1] = self.expected.size, self.expected.by_margin
+        # The scale acts alike on all series, as the bias does. Otherwise their differences would seem to tell it.
+        found[:, SIZE, 0], found[:, SIZE, 1] = self.expected.typical, self.expected.size - self.expected.typical
         if self.expected.source == "margins":
             # A margin tells of the response that is left once buyers have switched, and a competitor has followed.
             has_rivals = (np.bincount(self.panel.shelf) > 1)[self.panel.shelf] & bool(self.panel.clock)
-            found[:, SIZE, 2] = self.usual_size * has_rivals
+            found[:, SIZE, 2] = np.median(self.usual_size) * has_rivals
             if self.pull_unit.any():
                 found[:, SIZE, -len(self.influences) - 1] = self.following.share * self.pull_unit
         return found
@@ -246,9 +247,12 @@ class _Model:
         left = information[n:, n:] - information[n:, :n] @ by_shared, score[n:] - by_shared.T @ score[:n]
 
         def average_of(questions: Mapping[str, Question], certain: Priors) -> Average:
-            return average(self.names, (left[0] + left[0].T) / 2, left[1], questions, self.priors | dict(certain))
+            priors, highest = self.priors | dict(certain), {"bend": float(self.fit.curve.bends(*np.ones((2, 1)))[1][0])}
+            return average(self.names, (left[0] + left[0].T) / 2, left[1], questions, priors, highest)
 
         verdict = judged(self.expected, average_of)
+        if not (self.is_listed & ~np.isnan(self.panel.units)).any():
+            verdict = verdict._replace(own_error=np.inf)
         found = _Posterior(hierarchy, loadings, verdict, covariance @ score[:n], by_shared, covariance)
         self._settle_spreads(evidence.given(found.global_values(verdict.shared.mean[:, None])[:, 0]))
         return found
