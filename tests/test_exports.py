@@ -154,7 +154,9 @@ def test_profit_and_margins_are_net_of_tax_and_prices_are_not():
     tea = listed("vat_inclusive", min_margin=0.43, endings="0.49,0.99", max_change=0.2)[0]["Tea"]
     assert tea["new_price"] == 6.49  # The first ending above 1.2 * 3 / 0.57 = 6.32.
     without_costs = pl.read_csv(CASES / "vat_inclusive.csv").drop("cost")
-    assert listed(without_costs, margin_percent=40)[0]["Mug"]["unit_cost"] == pytest.approx(0.6 * 10.19 / 1.2)
+    for ledger, price in (("l.jsonl", 10.19), (None, 10.79)):  # Today's, and the median.
+        mug = listed(without_costs, margin_percent=40, ledger=ledger)[0]["Mug"]
+        assert mug["unit_cost"] == pytest.approx(0.6 * price / 1.2)
     assert pm.fit_sales(CASES / "vat_inclusive.csv")["markets"][0]["start_price"] == pytest.approx(
         [8.49, 24.79, 4.79], abs=0.005
     )

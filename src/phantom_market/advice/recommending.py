@@ -96,7 +96,7 @@ def recommend(path: StrPath, **options: Any) -> dict[str, Any]:
     from phantom_market.advice.start import start_of
     from phantom_market.advice.summary import ledger_entry, summary
     from phantom_market.files.table_output import write_table
-    from phantom_market.fitting.fitted import fit_series
+    from phantom_market.fitting.fitted import fit_screened
 
     own = with_defaults(options, RECOMMEND_OPTIONS)
     kinds = {"out": [".csv", ".xlsx", ".json", ".parquet"], "report": [".html", ".htm"]}
@@ -107,7 +107,8 @@ def recommend(path: StrPath, **options: Any) -> dict[str, Any]:
     book, objective = rule_book(own["rules"], options), own["objective"] or "profit"
     with open_ledger(own["ledger"]) if own["ledger"] else contextlib.nullcontext() as ledger:
         sales, known = _read(path, own, book, ledger)
-        start = start_of(fit_series(sales, own["demand"]), book, objective, known)
+        fitted = fit_screened(sales.without_stock_outs(), own["demand"], is_final=False)
+        start = start_of(fitted, book, objective, known)
         moves = moves_of(start, policy, book)
         found = list_of(start, moves, objective, policy)
         heading = {"source": Path(path).name, "policy": policy.name if policy else PLAN, "objective": objective}

@@ -22,6 +22,7 @@ from phantom_market.sales.tally import SERIES, some_of
 
 # The data says nothing of prices further than this beyond those seen.
 _BOUND_MARGIN = 1.05
+_FEW_WILD = 1e-3
 _QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
 
 
@@ -96,15 +97,18 @@ def fit_series(sales: Sales, demand: str = "auto", hidden: NDArray | None = None
     return fit_screened((sales if hidden is None else sales.hiding(hidden)).without_stock_outs(), demand, hidden)
 
 
-def fit_screened(sales: Sales, demand: str, hidden: NDArray | None = None) -> Fitted:
-    """The same, for sales that are without their stock-outs and hidden units already."""
+def fit_screened(sales: Sales, demand: str, hidden: NDArray | None = None, is_final: bool = True) -> Fitted:
+    """The same, for sales that are without their stock-outs and hidden units already.
+
+    A fit that is not final, as another will go on from it, is not repeated for a few wild rows. They counted little.
+    """
     panel, scales, median_price = _panel(sales)
     fit, sold = fit_demand(CURVES.get(demand, ELASTIC), panel), panel.units
     if (is_wild := fit.wild_rows(panel)).any():
         sales = _without_wild_rows(sales, is_wild, fit.predict(panel))
         panel = panel.hiding(is_wild)
     chosen, errors = heldout_errors(panel, demand)
-    if is_wild.any() or chosen != fit.curve.name:
+    if is_wild.mean() > (0 if is_final else _FEW_WILD) or chosen != fit.curve.name:
         fit = fit_demand(CURVES[chosen], panel)
     series = describe_series(sales, hidden).with_columns(median_price=median_price)
     return Fitted(sales, series, panel, scales, fit, errors, sold)
