@@ -76,6 +76,45 @@ def test_a_catalogue_gives_each_market_its_own_price():
     assert [(row["market"], row["price"]) for row in found["prices"]] == [("North", 10), ("North", 6), ("South", 9)]
 
 
+def test_one_row_for_all_markets_skips_a_closed_one_and_gets_one_price_back():
+    sales = pl.read_csv(TOTALS).drop("store")
+    stores = {"North": sales, "South": sales, "Shut": sales.filter(pl.nth(0) < pl.nth(0).sort().get(45))}
+    pl.concat([rows.with_columns(store=pl.lit(name)) for name, rows in stores.items()]).write_csv("s.csv")
+    catalogue, options = (
+        "sku,Price,stock\nPot,35.89,800\n",
+        {"ends": "2027-01-31", "out": "b.csv", "changes_only": True},
+    )
+    with pytest.raises(pm.InputError, match="Add --chain"):
+        listed("s.csv", catalogue, **options)
+    rows = listed("s.csv", catalogue, **options, chain=True)[1]["prices"]
+    assert [(row["market"], row["stock"]) for row in rows] == [
+        (name, pytest.approx(400)) for name in ("North", "South")
+    ]
+    assert pl.read_csv("b.csv")["sku", "Price", "old_price"].rows() == [("Pot", rows[0]["new_price"], 35.89)]
+
+
+def test_slips_in_a_catalogue_hold_their_own_rows_and_row_numbers_name_no_product():
+    pl.read_csv(TOTALS).with_columns(pl.col("product").replace({"Mug": "1", "Pot": "2", "Tea": "3"})).write_csv("s.csv")
+    rows, found = listed("s.csv", "id,sku,price,cost\n2,1,0.1,6\n3,2,35.89,0.15\n1,3,4.79,3\n")
+    assert [(row["price"], row["profit"]) for row in rows.values()][:2] == [(0.1, None), (35.89, None)]
+    assert (rows["1"]["change"], rows["2"]["change"], found["total"]["before"]) == (0, 0, rows["3"]["profit"])
+
+
+def test_a_sale_price_counts_only_within_its_dates():
+    header = "Type,SKU,Published,In stock?,Sale price,Regular price,Date sale price ends,Categories\n"
+    lines = 'simple,Mug,1,1,7,10,2020-01-31 23:59:59,"Tea\\, loose, Gifts"\nsimple,Tea,1,1,4,5,2099-01-01,\n'
+    rows, _ = listed(catalogue=header + lines + "simple,Pot,1,0,,30,,\n")
+    assert [rows["Mug"]["price"], rows["Mug"]["category"], rows["Tea"]["price"]] == [10, "Tea, loose", 4]
+    assert rows["Pot"]["reason"] == "kept: sold out"
+
+
+def test_time_left_counts_from_a_date_that_ends_its_week():
+    sales = pl.read_csv(TOTALS)
+    sales.rename({sales.columns[0]: "week_ending"}).write_csv("s.csv")
+    rows, _ = listed("s.csv", "sku,price,stock\nMug,10,50\n", ends="2026-10-12", ledger="l.jsonl")
+    assert (rows["Mug"]["periods_left"], json.loads(Path("l.jsonl").read_text())["after"]) == (1, "2026-10-05")
+
+
 @pytest.mark.parametrize(("export", "column"), [(SHOPIFY, "Variant Price"), (WOOCOMMERCE, "Regular price")])
 def test_a_shop_systems_export_is_read_as_it_is_and_gets_its_changes_back(export, column):
     rows, _ = listed(catalogue=export, out="back.csv", changes_only=True)
@@ -100,10 +139,11 @@ def test_a_shop_systems_export_is_read_as_it_is_and_gets_its_changes_back(export
         ("sku,price\nMug,9\nmug,10\n", {}, "rows 2 and 3"),
         ("sku,price\nMug,950\nTea,600\n", {}, "same currency"),
         ("sku,price,stock\nMug,9,5\n", {"ends": "2020-01-01"}, "2020-01-01, but the sales run until.*later end"),
-        ("sku,price,stock,ends\nMug,9,5,2020-01-01\n", {}, "column ends is 2020-01-01"),
+        ("sku,price,stock,ends\nMug,9,5,2020-01-01\n", {}, "'Mug' in column ends is 2020-01-01"),
         ("sku,price,stock\nMug,9,5\n", {"ends": "1/2/2030"}, "such as 2026-12-31"),
         ("sku,price\nMug,9\n", {"ends": "2030-01-01"}, "no product's stock is known"),
         ("sku,price\nMug,9\n", {"max_competitor_ratio": 1.1}, "no competitor's price"),
+        ("sku,price,salvage\nMug,9,400\n", {}, "over twice the price"),
         (None, {"variants": "Handle"}, "Give --catalogue"),
     ],
 )
@@ -113,7 +153,7 @@ def test_a_bad_catalogue_names_the_fix(catalogue, options, message):
 
 
 def test_rules_tie_prices_to_a_competitors_and_to_each_other():
-    catalogue = "sku,price,cost,competitor_price,style\nMug,8,7,8,a\nTea,7.6,1,,a\nPot,24,20,23,\n"
+    catalogue = "sku,price,cost,competitor_price,style\nMug,8,7,8,a\nTea,7.6,2,,a\nPot,24,20,23,\n"
     rows, _ = listed(catalogue=catalogue, max_competitor_ratio=1.05, variants="style")
     assert (rows["Pot"]["new_price"], rows["Pot"]["rule"]) == (24.15, "max_competitor_ratio")
     assert rows["Mug"]["new_price"] == rows["Tea"]["new_price"] <= 8.4
@@ -131,7 +171,10 @@ def test_the_same_export_gives_the_same_list_and_no_second_entry():
     again, _ = listed(catalogue=applied, ledger="new/l.jsonl")
     assert [row["new_price"] for row in again.values()] == [row["new_price"] for row in first.values()]
     assert Path("new/l.jsonl").read_bytes() == written
-    listed(ledger="new/l.jsonl", max_change=0.01)
+    for _ in range(2):  # Other rules must also undo what the first list has changed.
+        listed(catalogue=applied, ledger="new/l.jsonl", max_change=0, out="back.csv", changes_only=True, overwrite=True)
+        undone = {name: row["price"] for name, row in first.items() if row["change"]}
+        assert dict(pl.read_csv("back.csv")["sku", "new_price"].rows()) == undone != {}
     assert Path("new/l.jsonl").read_bytes().removeprefix(written).count(b"\n") == 1
 
 
@@ -153,11 +196,11 @@ def test_a_ledger_of_format_1_goes_on_even_after_a_torn_entry():
 def test_a_ledger_that_does_not_belong_is_refused_and_left_alone(capsys):
     shutil.copytree(FIXTURES / "ledger1", ".", dirs_exist_ok=True)
     whole, sales = Path("ledger.jsonl").read_text(), pl.read_csv("sales.csv")
-    sales.with_columns(pl.col("price", "cost") * 2).write_csv("dearer.csv")
+    sales.with_columns(pl.col("units") * 2).write_csv("sister.csv")
     sales.head(60).write_csv("older.csv")
     for text, export, message in [
         (whole, TOTALS, "another shop's: most of its products"),
-        (whole, "dearer.csv", "another shop's: the prices"),
+        (whole, "sister.csv", "another shop's: the units"),
         (whole, "older.csv", "Export the latest"),
         (whole.replace('"ledger": 1', '"ledger": 2'), "sales.csv", "format 2.*Upgrade"),
         ("sku,price\n", "sales.csv", "line 1 is not an entry"),
@@ -186,7 +229,8 @@ def test_tests_go_both_ways_by_the_smallest_legal_step_and_never_drift(ledger):
     options = {"endings": [0.49, 0.99], "margin_percent": 40, "ledger": ledger}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("phantom_market.advice.planning._LEAST_SURE", np.inf)
-        patch.setattr("phantom_market.advice.planning.test_sizes", lambda start, base: 0.03 + 0 * base)
+        for module in ("planning", "price_tests"):
+            patch.setattr(f"phantom_market.advice.{module}.test_sizes", lambda start, base: 0.03 + 0 * base)
         lists = list(follow(Noisy(0), 9, **options))
     prices, tests = (np.array([rows[column] for rows in lists]) for column in ("new_price", "test"))
     np.testing.assert_allclose(prices, 7.49 + 0.5 * tests)
@@ -198,6 +242,8 @@ def test_tests_go_both_ways_by_the_smallest_legal_step_and_never_drift(ledger):
 def test_steady_prices_with_endings_are_tested():
     rows, _ = listed(CASES / "endings_frozen.csv", endings=[0.49, 0.99])
     assert {round(abs(row["new_price"] - row["price"]), 2) for row in rows.values() if row["test"]} == {0.5}
+    _, found = listed(CASES / "endings_frozen.csv", endings=[0.49, 0.99], max_change=0.05)
+    assert "3 of 3 have a test due that the rules do not allow" in " ".join(found["doubts"])
 
 
 def test_our_own_prices_settle_a_doubt_and_the_tests_then_shrink():

@@ -2,28 +2,39 @@
 
 from __future__ import annotations
 
+import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
+from phantom_market.advice.standing import Standing
 from phantom_market.sales.catalogue import Catalogue
 
 
-def changes(table: pl.DataFrame, catalogue: Catalogue | None, rows: NDArray) -> pl.DataFrame:
-    """`rows` (n,) are the catalogue's, for those of the list. Its column of prices gets the new ones."""
-    is_moved = (table["new_price"] != table["price"]).to_numpy()
-    table = table.filter(is_moved)
+def changes(table: pl.DataFrame, catalogue: Catalogue | None, now: Standing) -> pl.DataFrame:
+    """Each of the catalogue's rows stands once, and its column of prices gets the new one."""
+    new_price = table["new_price"].to_numpy()
+    moved = np.flatnonzero((new_price != now.price) | (new_price != now.live_price))
     if not catalogue:
-        return table
-    source = catalogue.layout.table
-    own = source.frame[catalogue.rows["index"].gather(rows[is_moved])]
-    new, column = table["new_price"], catalogue.columns["price"]
-    if catalogue.layout.shop_system == "WooCommerce" and (sale := source.find("sale_price")):
-        # A sale price is the live one, and it must lie below the regular price.
-        regular = source.need("--catalogue", "regular_price")
-        was = pl.col(regular).cast(pl.String).str.replace(",", ".").cast(pl.Float64, strict=False)
-        is_sale = pl.col(sale).is_not_null() & (new < was)
+        return table[moved]
+    moved = moved[np.sort(np.unique(now.row[moved], return_index=True)[1])]
+    # A row that stands for several markets has one price, but not one set of forecasts.
+    table = (
+        table[moved]
+        if np.bincount(now.row).max() == 1
+        else table[moved].select("product", "price", "new_price", "change")
+    )
+    layout, rows = catalogue.layout, catalogue.rows["index"].gather(now.row[moved])
+    own, new, column = layout.table.frame[rows], table["new_price"], catalogue.columns["price"]
+    if layout.is_reduced is not None and (sale := layout.table.find("sale_price")):
+        # A sale price must lie below the regular one. One that is not live stays as it is.
+        regular, is_reduced = layout.table.need("--catalogue", "regular_price"), layout.is_reduced.gather(rows)
+        was, was_sale = (
+            pl.col(name).cast(pl.String).str.replace(",", ".").cast(pl.Float64, strict=False)
+            for name in (regular, sale)
+        )
+        stays_reduced = is_reduced & (new < was)
         own = own.with_columns(
-            pl.when(is_sale).then(new).alias(sale), pl.when(is_sale).then(was).otherwise(new).alias(regular)
+            pl.when(stays_reduced).then(new).when(~is_reduced).then(was_sale).alias(sale),
+            pl.when(stays_reduced).then(was).otherwise(new).alias(regular),
         )
     elif column != "price":
         own = own.with_columns(new.alias(column))

@@ -20,8 +20,8 @@ from phantom_market.sales.table import Sales
 _SAME = 0.006
 # Periods without a sale are taken at the listed prices if this share of the moves that sold was charged.
 _FOLLOWED = 0.7
-# Another shop's list has most of its products missing from these sales, or its prices further off than this.
-_FOREIGN = 0.3
+# Another shop's list has less than this share of its products in these sales, or most of its units further off.
+_FOREIGN, _OTHER_UNITS = 0.3, 0.25
 
 
 def same_price(first: NDArray, second: NDArray) -> NDArray:
@@ -46,10 +46,14 @@ class PastList:
 
 @dataclasses.dataclass(frozen=True)
 class EarlierLists:
-    """lists: those made from earlier exports, oldest first. again: one that was made from this very export."""
+    """lists: those made from earlier exports, oldest first. again: those made from this very export.
+
+    sold: (S,), recent units, by which a later run can tell that its sales are this shop's.
+    """
 
     lists: list[PastList]
-    again: PastList | None
+    again: list[PastList]
+    sold: NDArray
     notes: list[str]
 
     def latest(self, column: str, n_series: int) -> NDArray:
@@ -75,21 +79,31 @@ def earlier_lists(ledger: Ledger, sales: Sales) -> EarlierLists:
     end, names = export_end(sales), sales.names()
     keys = {spelt: spelling_key(spelt) for spelt in (*sales.markets, *sales.products)}
     series = {(keys[market], keys[product]): index for index, (market, product) in enumerate(names.rows())}
-    lists = []
-    for entry in ledger.lists:
+
+    def placed(entry: dict[str, Any]) -> PastList:
         markets, products = entry["rows"]["market"], entry["rows"]["product"]
-        keys |= {spelt: spelling_key(str(spelt)) for spelt in {*markets, *products} - keys.keys()}
+        keys.update({spelt: spelling_key(str(spelt)) for spelt in {*markets, *products} - keys.keys()})
         found = [
             series.get((keys[market], keys[product]), -1) for market, product in zip(markets, products, strict=True)
         ]
         place = np.full(names.height + 1, -1)
         place[found] = np.arange(len(found))
-        lists.append(PastList(entry, place[:-1], _first_period(ledger, entry["after"], sales)))
-    if lists:
-        _check_belongs(ledger, lists[-1], sales, end)
-    again = lists.pop() if lists and lists[-1].entry["after"] == end else None
+        return PastList(entry, place[:-1], _first_period(ledger, entry["after"], sales))
+
+    lists = [placed(entry) for entry in ledger.lists if entry["after"] != end]
+    again = [placed(entry) for entry in ledger.entries if entry["kind"] == "list" and entry["after"] == end]
+    for last in (*again[-1:], *lists[-1:]):
+        _check_belongs(ledger, last, sales, end)
     notes = [f"Line {number} of the ledger was cut short, and is passed over." for number in ledger.torn[-3:]]
-    return EarlierLists(lists, again, notes)
+    return EarlierLists(lists, again, _sold_before(sales, _first_period(ledger, end, sales)), notes)
+
+
+def _sold_before(sales: Sales, first_period: int) -> NDArray:
+    """(S,): the units in four periods, or NaN. The very last is left out, as late orders may still change it."""
+    period, periods = sales.rows["period"].to_numpy(), range(first_period - 5, first_period - 1)
+    is_counted = (period >= periods.start) & (period < periods.stop)
+    sold = np.bincount(sales.series, np.where(is_counted, sales.column("units", 0.0), 0.0)).round(6)
+    return sold if period.min() < periods.start and period.max() >= periods.stop else sold * np.nan
 
 
 def _first_period(ledger: Ledger, after: str, sales: Sales) -> int:
@@ -101,7 +115,8 @@ def _first_period(ledger: Ledger, after: str, sales: Sales) -> int:
         if sales.last_day is None:
             return int(calendar.number(np.array([float(after)]))[0]) + 1
         if after.count("-") == 2:
-            return int(calendar.number(np.array([np.datetime64(after, "D").astype(int) + 1]))[0])
+            later = calendar.days if sales.is_dated_by_end else 1
+            return int(calendar.number(np.array([np.datetime64(after, "D").astype(int) + later]))[0])
     except ValueError:
         pass
     raise InputError(
@@ -112,17 +127,15 @@ def _first_period(ledger: Ledger, after: str, sales: Sales) -> int:
 
 def _check_belongs(ledger: Ledger, last: PastList, sales: Sales, end: str) -> None:
     rows, problem = last.entry["rows"], ""
-    is_before = sales.rows["row"].is_not_null().to_numpy() & (sales.rows["period"].to_numpy() < last.first_period)
-    charged = np.full(len(last.place), np.nan)
-    charged[sales.series[is_before]] = sales.rows["asked"].to_numpy()[is_before]
-    apart = np.abs(np.log(charged / last["price"]))
+    sold, recorded = _sold_before(sales, last.first_period), last["sold"]
+    is_compared = (
+        (np.fmax(sold, recorded) >= 5) & np.isfinite(sold + recorded) & (last.entry.get("period") == sales.noun)
+    )
     if np.sum(last.place >= 0) < _FOREIGN * min(len(rows["product"]), len(last.place)):
         stranger = rows["product"][int(np.setdiff1d(np.arange(len(rows["product"])), last.place)[0])]
         problem = f"most of its products, such as {stranger!r}, are not in these sales"
-    elif (apart > _FOREIGN).sum() > 0.4 * np.isfinite(apart).sum() and natural_key(end) >= natural_key(
-        last.entry["after"]
-    ):
-        problem = "the prices that it started from are far from those in these sales"
+    elif (np.abs(sold - recorded) > _OTHER_UNITS * recorded + 1)[is_compared].sum() > 0.5 * is_compared.sum():
+        problem = f"the units that it records before {last.entry['after']} are not those in these sales"
     if problem:
         raise InputError(
             f"The ledger {ledger.path} seems to be another shop's: {problem}. Give each shop its own --ledger, and "
@@ -159,7 +172,7 @@ def with_listed_prices(sales: Sales, earlier: EarlierLists, live: NDArray) -> Sa
     followed = float(is_charged[can_tell].mean()) if can_tell.any() else 1.0
 
     # Where nothing sold, the price that stood afterwards tells whether a listed one was charged.
-    afterwards = np.vstack([before[1:], earlier.again["price"] if earlier.again else live])
+    afterwards = np.vstack([before[1:], earlier.again[0]["price"] if earlier.again else live])
     is_overruled = np.isfinite(afterwards) & ~same_price(afterwards, listed)
     is_overruled[tuple(index[is_stated & ~is_charged & ~is_mixed] for index in at)] = True
     is_filled = ~is_stated & np.isfinite(listed[at]) & ~is_overruled[at] & (followed >= _FOLLOWED)

@@ -21,7 +21,7 @@ LEDGER_FORMAT = 1
 _OPENING = b'{"ledger":'
 ROW_COLUMNS = (
     *("market", "product", "price", "new_price", "base_price", "test"),
-    *("unit_cost", "margin_price", "elasticity", "units", "new_units"),
+    *("unit_cost", "margin_price", "elasticity", "units", "new_units", "sold"),
 )
 
 

@@ -20,21 +20,23 @@ _LEAST_MOVE, _LEAST_GAIN, _LEAST_SURE = 0.01, 0.002, 0.45
 
 def planned_moves(start: Start) -> Moves:
     lots, price = lots_of(start), start.now.price
-    before = base_prices(start, lots)
+    before = np.where(start.is_priced, base_prices(start, lots), price)
     best = _best_prices(start, before)
     reach = np.where((start.weakness != "") & ~start.now.is_paced, WEAK_MOVE, np.inf)
     is_worth = _is_worth_moving(start, before, best)
-    wanted = np.where(is_worth, best.clip(before * (1 - reach), before * (1 + reach)), before)
+    step = best.clip(before * (1 - reach), before * (1 + reach)).clip(price * (1 - reach), price * (1 + reach))
+    wanted = np.where(is_worth, step, before)
     base = start.obeyed(wanted, before).prices
     # A price that is still on its way teaches enough by that.
     is_free = start.is_priced & ~start.now.is_paced & (np.abs(base / before - 1) < 0.03)
-    tested = _tested(start, base, lots, is_free)
+    tested, is_blocked = _tested(start, base, lots, is_free)
     is_test = tested != base
     wanted = np.where(is_test, tested, wanted)
     allowed, rule = start.obeyed(wanted)
     test = np.where(is_test & (np.sign(allowed - base) == lots.next), lots.next, 0)
     base = np.where(test != 0, base, allowed)
-    return Moves(wanted, allowed, rule, base, test, (test == 0) & ~is_worth & (before != price) & (allowed != price))
+    is_returning = (test == 0) & ~is_worth & (before != price) & (allowed != price)
+    return Moves(wanted, allowed, rule, base, test, is_returning, is_blocked)
 
 
 def _best_prices(start: Start, before: NDArray) -> NDArray:
@@ -70,8 +72,8 @@ def _is_worth_moving(start: Start, before: NDArray, best: NDArray) -> NDArray:
     return is_worth & (start.now.is_paced | (not is_held))
 
 
-def _tested(start: Start, base: NDArray, lots: Lots, is_free: NDArray) -> NDArray:
-    """`base` with the tests. One is made only where the rules would allow the opposite one too."""
+def _tested(start: Start, base: NDArray, lots: Lots, is_free: NDArray) -> tuple[NDArray, NDArray]:
+    """`base` with the tests, and where one is due but the rules do not allow it both ways."""
     size = test_sizes(start, base) * is_free
     size = (np.bincount(lots.unit, size * start.takings) / np.bincount(lots.unit, start.takings))[lots.unit]
     size = np.minimum(size, start.limits.max_change * 0.95) * (np.bincount(lots.unit, ~is_free) == 0)[lots.unit]
@@ -88,4 +90,4 @@ def _tested(start: Start, base: NDArray, lots: Lots, is_free: NDArray) -> NDArra
         & (np.sign(price - base) == lots.next)
         & (np.abs(np.log(tested / price)) < 0.6 * np.abs(np.log(tested / base)))
     )
-    return np.where(is_going, price, tested)
+    return np.where(is_going, price, tested), (size > 0) & ~is_even

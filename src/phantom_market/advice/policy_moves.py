@@ -13,7 +13,8 @@ from phantom_market.pricing.plain_policy import PlainPolicy
 def policy_moves(start: Start, policy: PlainPolicy, eta_ux: float) -> Moves:
     shelves = start.history.played(policy, start.now.series, eta_ux)
     factors = shelves.factors(*start.bounds, start.counted_cost * start.outlook.with_tax)
-    return reined_in(start, factors, is_cautious=start.weakness != "")
+    # It cannot see stock, and would take the salvage value for a low cost.
+    return reined_in(start, np.where(start.now.is_paced, 1.0, factors), is_cautious=start.weakness != "")
 
 
 def reined_in(start: Start, factors: NDArray, is_cautious: NDArray) -> Moves:
@@ -24,5 +25,5 @@ def reined_in(start: Start, factors: NDArray, is_cautious: NDArray) -> Moves:
         wanted = price * factors.clip(1 - reach, 1 + reach)
         allowed, rule = start.obeyed(wanted)
         if not (more := ~is_cautious & (start.gains(allowed, price) < 0)).any():
-            return Moves(wanted, allowed, rule, allowed, np.zeros(len(price), int), np.zeros(len(price), bool))
+            return Moves(wanted, allowed, rule, allowed, np.zeros(len(price), int), *np.zeros((2, len(price)), bool))
         is_cautious = is_cautious | more

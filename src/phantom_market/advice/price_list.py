@@ -68,6 +68,8 @@ def list_of(start: Start, moves: Moves, objective: str, policy: PlainPolicy | No
         else f"a planned move is at most {WEAK_MOVE:.0%}"
     )
     is_doubted = ~np.isnan(now.doubted_cost)
+    has_no_cost = np.isnan(now.cost) & ~is_doubted & (objective == "profit")
+    since = f" from {last_day + 1}" if (last_day := history.fitted.sales.last_day) is not None else ""
     marked = {
         f"weak evidence, where {limit}": (start.weakness != "") & start.is_priced & ~now.is_paced,
         "a forecast far from what was sold at like prices, so those sales stand in for it": (
@@ -76,12 +78,13 @@ def list_of(start: Start, moves: Moves, objective: str, policy: PlainPolicy | No
         "a latest cost far from the earlier ones, so the price is kept and no profit is counted. Check that cost": (
             is_doubted
         ),
-        "no cost, so the price is left alone": ~start.is_priced
-        & np.isnan(now.cost)
-        & ~is_doubted
-        & (objective == "profit"),
+        "no cost, so the price is left alone": has_no_cost & ~now.is_paced,
+        "stock to clear but no cost, so the profit counts the salvage value as the cost": has_no_cost & now.is_paced,
+        "a test due that the rules do not allow both ways. With --endings, --max_change must allow one step": (
+            moves.is_blocked
+        ),
         "no recent sale to go by, though the catalogue lists it": now.is_dormant,
-        "stock to pace, by a forecast that takes today's level of trade to last until the end": now.is_paced,
+        f"stock to pace{since}, by a forecast that takes today's level of trade to last until the end": now.is_paced,
     }
     found = doubts(history, now.series, table, marked, has_catalogue=bool(start.known.catalogue))
     if policy and (now.is_paced.any() or np.isfinite(now.competitor).any()):
@@ -94,7 +97,7 @@ def _measures(start: Start, prices: NDArray, units: NDArray) -> dict[str, NDArra
     outlook, now = start.outlook, start.now
     profit = units * outlook.margin(prices, now.cost)
     if stock := outlook.stock:
-        cost = np.where(np.isnan(now.cost) & now.is_paced, now.salvage, now.cost)
+        cost = np.where(np.isnan(now.cost) & np.isnan(now.doubted_cost) & now.is_paced, now.salvage, now.cost)
         written_off = np.nan_to_num(stock.leftover(units)) * (cost - now.salvage) / stock.periods
         profit = units * outlook.margin(prices, cost) - written_off
     return {"units": units, "profit": profit, "revenue": units * outlook.margin(prices, 0)}

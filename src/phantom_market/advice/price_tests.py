@@ -70,7 +70,7 @@ def base_prices(start: Start, lots: Lots) -> NDArray:
             return price
         listed, base, test = (earlier.lists[-1][column][series] for column in ("new_price", "base_price", "test"))
         return np.where(same_price(price, listed) & (test != 0), base, price)
-    # Without a ledger, a test shows as a small change that came when its lot did, and went that way.
+    # Without a ledger, a test shows as a small change where one is due, that came with its lot and went that way.
     sales, today = history.fitted.sales, np.full(len(history.fitted.panel.product), np.nan)
     today[series], period = price, sales.rows["period"].to_numpy()
     asked, is_regular = sales.column("asked", np.nan), sales.is_price_known & ~history.is_promoted
@@ -83,6 +83,7 @@ def base_prices(start: Start, lots: Lots) -> NDArray:
     is_small = (
         (np.abs(np.log(price / before)) < 1.3 * LARGEST_TEST) | same_price(price, below) | same_price(price, above)
     )
+    is_small &= (test_sizes(start, price) > 0) & ~start.now.is_paced & (start.limits.only_markdowns != 1)
     return np.where(is_small & (changed >= lots.began) & (np.sign(price - before) == lots.last), before, price)
 
 

@@ -58,7 +58,7 @@ def _elasticity(name: str, raw: Any) -> float:
 
 
 RECOMMEND_OPTIONS = {
-    "out": Option(text, "the price list to write: .csv, .xlsx or .json"),
+    "out": Option(text, "the price list to write: .csv, .xlsx, .json or .parquet"),
     "report": Option(text, "also write a page to send, as .html"),
     "changes_only": Option(switch, "write only the rows that move, beside the catalogue's own columns", False),
     "overwrite": Option(switch, "replace those files if they exist", False),
@@ -113,13 +113,14 @@ def recommend(path: StrPath, **options: Any) -> dict[str, Any]:
         found = list_of(start, moves, objective, policy)
         heading = {"source": Path(path).name, "policy": policy.name if policy else PLAN, "objective": objective}
         document = plain(
-            {"format": FORMAT, "kind": "prices", **heading, "rules": book.as_table()} | summary(start, found, objective)
+            {"format": FORMAT, "kind": "prices", **heading, "rules": book.as_table()}
+            | summary(start, found, objective, not policy)
         )
         # The ledger goes first. If a file then cannot be written, the next run makes the same list again.
         if ledger and not ledger.add(ledger_entry(start, moves, found, document)):
             document["understood"].append("The ledger already has this list, so nothing was added to it.")
     document["prices"] = found.table.to_dicts()
-    table = changes(found.table, known.catalogue, start.now.row) if own["changes_only"] else found.table
+    table = changes(found.table, known.catalogue, start.now) if own["changes_only"] else found.table
     if out and out.suffix.lower() == ".json":
         write_json(out, document | {"prices": table.to_dicts()})
     elif out:
@@ -149,6 +150,11 @@ def _read(path: StrPath, own: Mapping[str, Any], book: RuleBook, ledger: Ledger 
     if own["catalogue"]:
         catalogue = read_catalogue(own["catalogue"], sales, own)
         sales = with_catalogue(sales, catalogue)
+        if own["changes_only"] and len(sales.markets) > 1 and not (catalogue.has_markets or book.general["chain"]):
+            raise InputError(
+                f"--changes_only writes one price for each row of {own['catalogue']}, which names no markets, but the "
+                f"sales have {len(sales.markets):,}. Add --chain for one price in all, or give it a column of markets."
+            )
     roles = catalogue.columns if catalogue else {}
     known = Known(catalogue, earlier_lists(ledger, sales) if ledger else None, own["ends"], own["elasticity"])
     stock, periods = known.stock(sales)

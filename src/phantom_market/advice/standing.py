@@ -15,8 +15,12 @@ from phantom_market.advice.stock import end_of, periods_until
 from phantom_market.core.console import counted
 from phantom_market.core.errors import InputError
 from phantom_market.sales.catalogue import Catalogue
+from phantom_market.sales.product_exports import CATALOGUE_NAMES
 from phantom_market.sales.table import Sales
 from phantom_market.sales.tally import SERIES
+
+# A catalogue's cost is doubted if it is this many times above or below the sales', or above the price.
+_FAR_COST = 5.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,14 +43,19 @@ class Known:
         units, ends = self.stated(sales, "stock"), self.stated(sales, "ends")
         columns = self.catalogue.columns if self.catalogue else {}
         is_column = self.catalogue and self.ends and self.catalogue.layout.table.has(self.ends)
-        periods = periods_until(np.where(units == 0, np.nan, ends), sales, f"An end in column {columns.get('ends')}")
-        if self.ends and not is_column:
-            periods = np.where(
-                np.isnan(periods), periods_until(np.array([end_of(self.ends, sales)]), sales, "--ends"), periods
-            )
-        if "stock" not in columns and "on_hand" in sales.rows.columns:
+        has_stock = self.catalogue and any(map(self.catalogue.layout.table.has, CATALOGUE_NAMES["stock"]))
+        if is_from_sales := "stock" not in columns and not has_stock and "on_hand" in sales.rows.columns:
             last = sales.rows.group_by(SERIES, maintain_order=True).agg(pl.col("on_hand").drop_nulls().last())
-            units = np.where(np.isnan(periods), np.nan, last["on_hand"].to_numpy().clip(0))
+            units = last["on_hand"].to_numpy().clip(0)
+        ends, periods = np.where(units > 0, ends, np.nan), np.full(len(units), np.nan)
+        if np.isfinite(ends).any():
+            first = sales.names()["product"][int(np.nanargmin(ends))]
+            periods = periods_until(ends, sales, f"The end of {first!r} in column {columns['ends']}")
+        if self.ends and not is_column:
+            for_all = periods_until(np.array([end_of(self.ends, sales)]), sales, "--ends")
+            periods = np.where(np.isnan(periods), for_all, periods)
+        # Without an end date, the sales' last stock is only what was left before the next delivery.
+        units = np.where(is_from_sales & np.isnan(periods), np.nan, units)
         if self.ends and np.isnan(units).all():
             raise InputError(
                 f"--ends is {self.ends}, but no product's stock is known, so there is nothing to pace. Give a "
@@ -59,7 +68,9 @@ class Known:
 class Standing:
     """The `series` that are on sale, and for each of them the following. Most may be NaN.
 
-    price, tick: see `today.chargeable`. cost: net of tax. doubted_cost: a latest cost too wild to use.
+    price, tick: see `today.chargeable`. live_price: the same, unless a list for this very export has changed it.
+    is_far: whether the catalogue's price is too far from the sales' to forecast anything.
+    cost: net of tax. doubted_cost: a latest cost too wild to use.
     margin_price: the price at which one `--margin_percent` is taken to have held. competitor: its latest price.
     stock, periods_left: the units on hand, and how long they must last. salvage: what a leftover fetches.
     is_dormant: on sale, though the sales alone would not say so. row: the catalogue's, or -1.
@@ -67,7 +78,9 @@ class Standing:
 
     series: NDArray
     price: NDArray
+    live_price: NDArray
     tick: NDArray
+    is_far: NDArray
     cost: NDArray
     doubted_cost: NDArray
     margin_price: NDArray
@@ -87,58 +100,74 @@ class Standing:
 def standing(history: History, known: Known) -> Standing:
     fitted, sales, notes = history.fitted, history.fitted.sales, list[str]()
     is_selling = today.is_on_sale(history) & (fitted["total"] > 0 if known.catalogue else True)
-    row = known.catalogue.rows_of(sales) if known.catalogue else np.full(len(is_selling), -1)
+    row = _catalogue_rows(history, known.catalogue, is_selling) if known.catalogue else np.full(len(is_selling), -1)
     series = np.flatnonzero(row >= 0 if known.catalogue else is_selling)
 
-    price, tick = today.chargeable(history, known.stated(sales, "price"))
-    _check_like_sales(known, history, price, notes)
-    if known.earlier and (again := known.earlier.again):
-        is_applied = same_price(price, again["new_price"]) & (price != again["price"])
-        price = np.where(is_applied, again["price"], price)
-        notes += ["The ledger has a list for this very export, so the moves count from the prices before it."] * bool(
-            is_applied.any()
-        )
-
-    stated_cost, cost, margin_price = known.stated(sales, "cost"), history.regular_cost, np.full(len(price), np.nan)
-    if isinstance(margin := sales.columns.get("margin_percent"), float):
-        margin_price = np.where(np.isnan(stated_cost), _margin_price(history, known, price, notes), np.nan)
-        cost = margin_price / (1 + fitted["tax"]) * (1 - margin / 100)
-    doubted = np.where(np.isnan(stated_cost), history.doubted_cost, np.nan)
-    cost = np.where(np.isnan(stated_cost), np.where(np.isnan(doubted), cost, np.nan), stated_cost)
+    live_price, tick = today.chargeable(history, known.stated(sales, "price"))
+    price = live_price
+    for again in known.earlier.again if known.earlier else ():
+        price = np.where(same_price(live_price, again["new_price"]), again["price"], price)
+    if not same_price(price, live_price).all():
+        notes.append("The ledger has a list for this very export, so the moves count from the prices before it.")
+    cost, doubted_cost, margin_price = _costs(history, known, price, notes)
 
     competitor = known.stated(sales, "competitor_price")
     competitor = np.where(np.isnan(competitor), sales.competitor_prices()[history.last(history.rows)], competitor)
-    stock, periods = known.stock(sales)
+    (stock, periods), salvage = known.stock(sales), known.stated(sales, "salvage")
     if known.catalogue and "stock" in known.catalogue.columns and np.bincount(row[series]).max() > 1:
         usual = fitted.fit.usual_units * (row >= 0)
         stock = stock * usual / np.maximum(np.bincount(row + 1, usual)[row + 1], 1e-300)
         notes.append("The catalogue names no markets, so each product's stock is shared among them by their sales.")
-    salvage = known.stated(sales, "salvage")
     notes += _stock_notes(stock[series], periods[series], salvage[series])
-    each = (
-        price,
-        tick,
-        cost,
-        doubted,
-        margin_price,
-        competitor,
-        stock,
-        periods,
-        np.nan_to_num(salvage),
-        ~is_selling,
-        row,
-    )
-    return Standing(series, *(values[series] for values in each), notes)  # type: ignore[call-arg, arg-type]
+    each = {
+        "price": price,
+        "live_price": live_price,
+        "tick": tick,
+        "is_far": _far_prices(known, history, price, notes),
+        "cost": cost,
+        "doubted_cost": doubted_cost,
+        "margin_price": margin_price,
+        "competitor": competitor,
+        "stock": stock,
+        "periods_left": periods,
+        "salvage": np.nan_to_num(salvage),
+        "is_dormant": ~is_selling,
+        "row": row,
+    }
+    return Standing(series=series, notes=notes, **{name: values[series] for name, values in each.items()})
 
 
-def _check_like_sales(known: Known, history: History, price: NDArray, notes: list[str]) -> None:
-    """A catalogue in cents, or in another currency, would make every forecast absurd."""
-    if not known.catalogue:
-        return
+def _catalogue_rows(history: History, catalogue: Catalogue, is_selling: NDArray) -> NDArray:
+    """A row for all markets does not bring back a market that has closed, or has dropped the product."""
+    fitted, row = history.fitted, catalogue.rows_of(history.fitted.sales)
+    if catalogue.has_markets:
+        return row
+    is_open, sells_somewhere = ((np.bincount(fitted[role], is_selling) > 0)[fitted[role]] for role in SERIES)
+    is_kept = is_selling | (is_open & ~sells_somewhere)
+    return np.where(is_kept | (np.bincount(fitted["product"], is_kept) == 0)[fitted["product"]], row, -1)
+
+
+def _costs(history: History, known: Known, price: NDArray, notes: list[str]) -> tuple[NDArray, NDArray, NDArray]:
+    """Each (S,): the cost, a doubted one in its place, and the price at which a margin gave it."""
+    fitted, sales, none = history.fitted, history.fitted.sales, np.full(len(price), np.nan)
+    stated, cost, margin_price = known.stated(sales, "cost"), history.regular_cost, none
+    is_wild = stated > _FAR_COST * price
+    if isinstance(margin := sales.columns.get("margin_percent"), float):
+        margin_price = np.where(np.isnan(stated), _margin_price(history, known, price, notes), np.nan)
+        cost = margin_price / (1 + fitted["tax"]) * (1 - margin / 100)
+    else:
+        is_wild |= (np.abs(np.log(stated / cost)) > np.log(_FAR_COST)) & ~same_price(stated, history.doubted_cost)
+    doubted = np.where(np.isnan(stated), history.doubted_cost, np.where(is_wild, stated, np.nan))
+    return np.where(np.isnan(doubted), np.where(np.isnan(stated), cost, stated), np.nan), doubted, margin_price
+
+
+def _far_prices(known: Known, history: History, price: NDArray, notes: list[str]) -> NDArray:
+    """bool (S,). A catalogue in cents, or in another currency, would make every forecast absurd."""
     apart = np.abs(np.log(price / history.regular_price))
     is_compared = np.isfinite(known.stated(history.fitted.sales, "price")) & (history.fitted["total"] > 0)
-    if not (far := np.flatnonzero(is_compared & (apart > np.log(3)))).size:
-        return
+    is_far = is_compared & (apart > np.log(3))
+    if not known.catalogue or not (far := np.flatnonzero(is_far)).size:
+        return is_far
     name = history.fitted.sales.products[history.fitted["product"][far[0]]]
     example = f"{name!r} is at {price[far[0]]:g}, and was last sold at {history.regular_price[far[0]]:g}"
     if len(far) > 0.5 * is_compared.sum():
@@ -146,7 +175,8 @@ def _check_like_sales(known: Known, history: History, price: NDArray, notes: lis
             f"Most prices in {known.catalogue.layout.table.path} are over three times above or below those in the "
             f"sales: {example}. Give both files in the same currency and unit."
         )
-    notes.append(f"Check {counted(len(far), 'price')} in the catalogue, far from those in the sales: {example}.")
+    notes.append(f"Kept, and left out of the totals: {counted(len(far), 'price')} far from the sales'. {example}.")
+    return is_far
 
 
 def _margin_price(history: History, known: Known, price: NDArray, notes: list[str]) -> NDArray:

@@ -32,7 +32,7 @@ class Moves(NamedTuple):
     """wanted: the prices before the rules. price, rule: after them, and the rule that bound each.
 
     base: the price without any test. test: 1 or -1 for a test drawn by lot, and otherwise 0.
-    is_returning: whether a move only ends a test.
+    is_returning: whether a move only ends a test. is_blocked: whether the rules left no room for a test.
     """
 
     wanted: NDArray
@@ -41,6 +41,7 @@ class Moves(NamedTuple):
     base: NDArray
     test: NDArray
     is_returning: NDArray
+    is_blocked: NDArray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,7 +90,7 @@ def start_of(fitted: Fitted, book: RuleBook, objective: str, known: Known) -> St
     outlook, is_corrected = _outlook(history, now, response)
 
     is_limited, price = now.is_paced | (now.stock == 0), now.price
-    is_costed = np.isnan(now.doubted_cost) if objective == "revenue" else ~np.isnan(now.cost) | now.is_paced
+    is_costed = np.isnan(now.doubted_cost) & (~np.isnan(now.cost) | now.is_paced | (objective == "revenue"))
     # A product without a cost holds its price, and counts with the usual margin for the buyers that it gains or loses.
     usual_cost = price * (np.median(ratios) if (ratios := (now.cost / price)[np.isfinite(now.cost)]).size else 0.0)
     cost = 0 * price if objective == "revenue" else np.where(np.isnan(now.cost), usual_cost, now.cost)
@@ -123,7 +124,7 @@ def _outlook(history: History, now: Standing, response: Response) -> tuple[Outlo
     """Today's demand is the plain fit's, which forecasts best at the prices charged. The slopes are the response's."""
     fitted, series, price = history.fitted, now.series, now.price
     panel, last = fitted.panel, history.last(history.rows)
-    has_demand = (now.stock != 0) & ((fitted["total"][series] > 0) | (now.row < 0))
+    has_demand = (now.stock != 0) & ~now.is_far & ((fitted["total"][series] > 0) | (now.row < 0))
     demand = Outlook(fitted, series, today.level_now(history)[series] * has_demand).demand(price)
     held = np.where(demand > 0, held_to_sales(history, series, price, demand), 0.0)
     last_sale = history.last(np.nan_to_num(panel.units) > 0)

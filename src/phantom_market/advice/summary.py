@@ -16,9 +16,13 @@ from phantom_market.advice.start import Moves, Start
 _SOURCES = {"margins": "the margins imply", "given": "--elasticity says", "usual": "most shops have"}
 
 
-def summary(start: Start, found: PriceList, objective: str) -> dict[str, Any]:
+def summary(start: Start, found: PriceList, objective: str, is_planned: bool) -> dict[str, Any]:
     fitted, response, table, now = start.outlook.fitted, start.response, found.table, start.now
-    said, following, earlier = _doubt_of_history(start), response.following, start.known.earlier
+    said, following, earlier = (
+        _doubt_of_history(start, bool((table["test"] != 0).any()), is_planned),
+        response.following,
+        start.known.earlier,
+    )
     interval = np.clip([following.share - 1.96 * following.error, following.share + 1.96 * following.error], 0, 1)
     since = (
         earlier
@@ -42,7 +46,7 @@ def summary(start: Start, found: PriceList, objective: str) -> dict[str, Any]:
     }
 
 
-def _doubt_of_history(start: Start) -> str | None:
+def _doubt_of_history(start: Start, has_tests: bool, is_planned: bool) -> str | None:
     if not (doubt := start.response.verdict.doubt):
         return None
     figures = f"an elasticity of about {-doubt.seen:+.1f}, where {_SOURCES[doubt.source]} {-doubt.expected:.1f}"
@@ -53,10 +57,13 @@ def _doubt_of_history(start: Start) -> str | None:
     }[doubt.kind]
     if not start.is_doubted:
         return f"The shop's own history is doubtful: {why}. This list relies on the prices that earlier lists set."
-    if start.known.elasticity is not None:
+    if not is_planned:
+        remedy = "All evidence is weak, so the policy's moves are cut short."
+    elif start.known.elasticity is not None:
         remedy = "All evidence is weak, so this list moves in small steps, by --elasticity."
     else:
-        remedy = "All evidence is weak, so this list tests prices rather than moving them."
+        remedy = "tests prices rather than moving them" if has_tests else "plans no moves, and has no test either"
+        remedy = f"All evidence is weak, so this list {remedy}."
         remedy += " If you know the elasticity, give it with --elasticity."
     ledger = "" if start.known.earlier else " Keep a --ledger, so that later lists can learn from the tests."
     return f"The history cannot be trusted: {why}. {remedy}{ledger}"
@@ -75,6 +82,8 @@ def ledger_entry(start: Start, moves: Moves, found: PriceList, document: Mapping
     rows = found.table.with_columns(
         base_price=moves.base, margin_price=pl.Series(start.now.margin_price, nan_to_null=True)
     )
+    assert start.known.earlier
+    rows = rows.with_columns(sold=pl.Series(start.known.earlier.sold[start.now.series], nan_to_null=True))
     return {
         "after": export_end(start.outlook.fitted.sales),
         **{key: document[key] for key in ("source", "period", "policy", "objective", "gain", "warning")},

@@ -53,7 +53,7 @@ def findings(document: Mapping[str, Any]) -> list[str]:
     if ups or downs:
         found.append(
             f"Tests drawn by lot put {counted(ups, 'price')} above the planned one and {downs:,} below it, for up to "
-            "three weeks. The total includes their cost."
+            f"three {'months' if document['period'] == 'month' else 'weeks'}. The total includes their cost."
         )
     if paced := [row for row in prices if row.get("leftover") is not None]:
         stock, before, after = (sum(row[key] for row in paced) for key in ("stock", "leftover", "new_leftover"))

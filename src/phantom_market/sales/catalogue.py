@@ -14,7 +14,7 @@ from phantom_market.core.console import counted
 from phantom_market.core.errors import InputError
 from phantom_market.core.writes import StrPath
 from phantom_market.files.numbers import read_numbers
-from phantom_market.files.tables import Table, read_table
+from phantom_market.files.tables import Table, plain_name, read_table
 from phantom_market.market.fields import MAX_PRODUCTS
 from phantom_market.sales.names import natural_key, numbered, spelling_key, tidy
 from phantom_market.sales.periods import read_days
@@ -57,7 +57,7 @@ def read_catalogue(path: StrPath, sales: Sales, options: Mapping[str, Any]) -> C
     """Of the `options`, `variants` and `ends` may name a column, and `decimal` and `date_order` hold here too."""
     known = [name for names in CATALOGUE_NAMES.values() for name in names]
     whole = read_table(path, "catalogue", [*known, "handle", "variant_price"])
-    layout = layout_of(whole)
+    layout = layout_of(whole, np.datetime64("today") if sales.last_day is None else sales.last_day + 1)
     table, notes = layout.table, list(whole.notes)
     if not table.frame.height:
         raise InputError(f"{path} has no product that is published and has a price. Export the products on sale.")
@@ -86,6 +86,18 @@ def read_catalogue(path: StrPath, sales: Sales, options: Mapping[str, Any]) -> C
     rows = pl.DataFrame(found, nan_to_null=True)
     if blank := rows["product"].null_count():
         notes.append(f"Left out {counted(blank, 'row')} of the catalogue without a product.")
+    if blank := rows["price"].null_count():
+        notes.append(f"The catalogue has no price in {counted(blank, 'row')}, where the last one in the sales stands.")
+    if (rows_beyond := rows.filter(pl.col("salvage") > 2 * pl.col("price"))["index"]).len():
+        raise InputError(
+            f"{table.place(rows_beyond[0], columns['salvage'])} is over twice the price, but it must be what one "
+            "leftover unit fetches. If it is the value of the whole stock, divide it by the units."
+        )
+    # Rows that share a code but have never sold take no part, and so need not stop the list.
+    is_twin = pl.struct("product", "^market$").is_duplicated() & ~pl.col("product").is_in(sales.products)
+    if names := rows.filter(is_twin)["product"].unique().sort().to_list():
+        notes.append(f"Not listed, as they have no sales and several rows in the catalogue: {some_of(names)}.")
+        rows = rows.filter(~is_twin)
     source = f"{layout.shop_system}'s product export" if layout.shop_system else "a catalogue"
     rows, roles = _once_each(table, rows.drop_nulls("product")), ", ".join(map("=".join, columns.items()))
     return Catalogue(rows, layout, columns, [f"Read {counted(rows.height, 'row')} of {source}: {roles}.", *notes])
@@ -127,9 +139,15 @@ def _products(layout: Layout, sales: Sales) -> tuple[pl.Series, str]:
     table = layout.table
     names = table.candidates(*filter(None, [sales.columns.get("product")]), *CATALOGUE_NAMES["product"])
     labels = [cells.cast(pl.String) for cells in (*(table.frame[name] for name in names), *layout.labels)]
-    matches = sorted(
-        ((_spelt_as(cells, sales.products), cells) for cells in labels), key=lambda m: -m[0].drop_nulls().n_unique()
-    )
+    matches = [(_spelt_as(cells, sales.products), cells) for cells in labels]
+
+    def merit(match: tuple[pl.Series, pl.Series]) -> tuple[bool, bool, int]:
+        n, name = match[0].drop_nulls().n_unique(), plain_name(match[1].name)
+        return n > 0 and name == plain_name(sales.columns.get("product", "")), n > 0 and name != "id", n
+
+    # A column of row numbers can match numbered products by accident.
+    matches.sort(key=merit, reverse=True)
+    matches[1:] = [match for match in matches[1:] if plain_name(match[1].name) != "id"]
     if not matches or not matches[0][0].count():
         theirs = f"has {labels[0].drop_nulls()[0]!r} in column {labels[0].name}" if labels else "names no product"
         raise InputError(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -180,6 +181,11 @@ def own_calendar(times: Times, distinct: NDArray, column: str) -> Calendar:
     # A date that a holiday moved still falls in its own period.
     early = ((distinct - distinct[0] + usual // 2) % usual - usual // 2).min()
     return Calendar("day", distinct[0] + early, usual, usual)
+
+
+def is_dated_by_end(calendar: Calendar, column: str) -> bool:
+    """Whether the column's name, such as week_ending, says that each date is the last day of its period."""
+    return calendar.unit == "day" and bool(re.search(r"(week|wk|period)end(ing|date|$)", plain_name(column)))
 
 
 def chosen_calendar(own: Calendar, options: Mapping[str, Any], column: str, are_lines: bool) -> Calendar:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from phantom_market.files.tables import Table
@@ -29,19 +30,21 @@ class Layout(NamedTuple):
     """table: the rows that are on sale. cells: what some roles are read from, where that is no single column.
 
     shop_system: its name, or "". labels: further names by which the sales may know each row.
+    is_reduced: bool, for WooCommerce: the rows whose sale price is the live one.
     """
 
     table: Table
     shop_system: str = ""
     cells: dict[str, pl.Series] = {}  # noqa: RUF012
     labels: tuple[pl.Series, ...] = ()
+    is_reduced: pl.Series | None = None
 
 
-def layout_of(table: Table) -> Layout:
+def layout_of(table: Table, today: np.datetime64) -> Layout:
     if (table.has("handle") or table.has("url_handle")) and table.has("title") and table.has("option1_value"):
         return _shopify(table)
     if table.has("regular_price") and table.has("published") and table.has("type"):
-        return _woocommerce(table)
+        return _woocommerce(table, today)
     return Layout(table)
 
 
@@ -74,11 +77,14 @@ def _shopify(table: Table) -> Layout:
     cells = {"name": names[0], "category": _series(table, _cells(table, "type", "product_category"), "Type")}
     trackers = "variant_inventory_tracker", "inventory_tracker"
     if (stock := table.find(*CATALOGUE_NAMES["stock"])) and any(map(table.has, trackers)):
-        cells["stock"] = _series(table, pl.when(_cells(table, *trackers).is_not_null()).then(stock), stock)
+        policy = _cells(table, "variant_inventory_policy", "continue_selling_when_out_of_stock").str.to_lowercase()
+        sells_on = policy.is_in(["continue", "true"]) & pl.col(stock).cast(pl.String).str.contains("^(-|0$)")
+        is_limited = _cells(table, *trackers).is_not_null() & ~sells_on.fill_null(False)
+        cells["stock"] = _series(table, pl.when(is_limited).then(stock), stock)
     return Layout(table, "Shopify", cells, tuple(names))
 
 
-def _woocommerce(table: Table) -> Layout:
+def _woocommerce(table: Table, today: np.datetime64) -> Layout:
     """A variable product's own row has no price, and its variations name it as their parent."""
     parent, parents = _cells(table, "parent"), ("id:" + _cells(table, "id"), _cells(table, "sku"))
 
@@ -88,10 +94,20 @@ def _woocommerce(table: Table) -> Layout:
 
     published, category = _cells(table, "published"), _cells(table, "categories")
     # Several categories are a list, and a variation's own cell is blank.
-    category = pl.coalesce(category, of_parent(category)).str.split(",").list.first()
+    category = pl.coalesce(category, of_parent(category)).str.extract(r"^((?:\\,|[^,])*)").str.replace_all(r"\\,", ",")
     frame = table.frame.with_columns(category.alias("\0category"))
     is_live = pl.all_horizontal(one.fill_null("1").is_in(["1", "1.0"]) for one in (published, of_parent(published)))
-    price = pl.coalesce(_cells(table, "sale_price"), _cells(table, "regular_price"))
+    starts, ends = (
+        _cells(table, f"date_sale_price_{end}").str.head(10).fill_null(str(today)) for end in ("starts", "ends")
+    )
+    is_reduced = _cells(table, "sale_price").is_not_null() & (starts <= str(today)) & (ends >= str(today))
+    price = pl.when(is_reduced).then(_cells(table, "sale_price")).otherwise(_cells(table, "regular_price"))
     table = _on_sale(table, frame, is_live & price.is_not_null())
-    cells = {"category": table.frame["\0category"].alias("Categories"), "price": _series(table, price, "Regular price")}
-    return Layout(dataclasses.replace(table, frame=table.frame.drop("\0category")), "WooCommerce", cells)
+    is_out = _cells(table, "in_stock").eq_missing("0")
+    cells = {
+        "category": table.frame["\0category"].alias("Categories"),
+        "price": _series(table, price, "Regular price"),
+        "stock": _series(table, pl.when(is_out).then(pl.lit("0")).otherwise(_cells(table, "stock")), "Stock"),
+    }
+    table = dataclasses.replace(table, frame=table.frame.drop("\0category"))
+    return Layout(table, "WooCommerce", cells, is_reduced=_series(table, is_reduced, "is_reduced"))

@@ -75,6 +75,9 @@ def read_sales(path: StrPath, options: Mapping[str, Any], needs_dates: bool = Fa
         how = "Each is taken as a period's total, as none has a time"
         columns.pop("regular_price", None)
     _check_some_sale(path, rows, tally)
+    is_dated_by_end = bool(calendar and not are_lines and periods.is_dated_by_end(calendar, columns["time"]))
+    if calendar and is_dated_by_end and last_day is not None:
+        last_day -= int(calendar.days) - 1
     rows = screening.with_telling_stock(rows, columns, calendar.noun if calendar else "period", tally)
     if columns.keys() & {"cost", "margin_percent"} and (lacking := rows.drop_nulls("row")["cost"].null_count()):
         tally.notes.append(f"No usable cost in {counted(lacking, 'row')}, which count for demand all the same.")
@@ -97,6 +100,7 @@ def read_sales(path: StrPath, options: Mapping[str, Any], needs_dates: bool = Fa
         titles=[titles[index] for index in products] * any(titles),
         takes_whole_money=whole[markets],
         last_day=last_day,
+        is_dated_by_end=is_dated_by_end,
     )
 
 

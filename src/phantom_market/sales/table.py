@@ -33,7 +33,7 @@ class Sales:
     columns: the file's column for each role. what: how the rows were understood.
     shares: the controls that were 0 or 1 in order lines, and so are each period's share of the units.
     titles: of the products, where codes name them. takes_whole_money: bool (markets,), as with yen.
-    last_day: the last that the file covers, if it has dates.
+    last_day: the last that the file covers, if it has dates. is_dated_by_end: a date is its period's last day.
     """
 
     rows: pl.DataFrame
@@ -51,6 +51,7 @@ class Sales:
     titles: list[str | None] = dataclasses.field(default_factory=list)
     takes_whole_money: NDArray | None = None
     last_day: np.datetime64 | None = None
+    is_dated_by_end: bool = False
 
     @functools.cached_property
     def series(self) -> NDArray:
