@@ -25,8 +25,8 @@ quick: lint
 test: lint
 	$(PYTEST)
 
-# Some of them: make bench ONLY="market training"
-bench: .venv/.bench
+# Some of them: make bench ONLY="market training". Only the group sb3 needs PyTorch.
+bench: $(if $(filter sb3,$(or $(ONLY),sb3)),.venv/.bench,.venv/.dev)
 	$(BIN)/python -m benchmarks $(ONLY)
 
 # Trains the policy that the package ships again.

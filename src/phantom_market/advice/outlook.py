@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from phantom_market.advice.stock import Stock
 from phantom_market.fitting.fitted import Fitted
 from phantom_market.fitting.hierarchy import sum_by
-from phantom_market.fitting.response import Slopes
+from phantom_market.fitting.response_model import Slopes
 from phantom_market.market.parts.substitution import cost_of_appeal, crowding
 
 

@@ -18,29 +18,20 @@ _SOURCES = {"margins": "the margins imply", "given": "--elasticity says", "usual
 
 def summary(start: Start, found: PriceList, objective: str, is_planned: bool) -> dict[str, Any]:
     fitted, response, table, now = start.outlook.fitted, start.response, found.table, start.now
-    said, following, earlier = (
-        _doubt_of_history(start, bool((table["test"] != 0).any()), is_planned),
-        response.following,
-        start.known.earlier,
-    )
-    interval = np.clip([following.share - 1.96 * following.error, following.share + 1.96 * following.error], 0, 1)
-    since = (
-        earlier
-        and earlier.lists
-        and since_last_list(earlier.lists[-1], now.series, now.price, table["new_price"].to_numpy())
-    )
+    said = _doubt_of_history(start, bool((table["test"] != 0).any()), is_planned)
+    share, error = response.following
+    following = {"mean": share, "ci95": np.clip([share - 1.96 * error, share + 1.96 * error], 0, 1)}
+    lists = start.known.earlier.lists if start.known.earlier else []
+    since = since_last_list(lists[-1], now.series, now.price, table["new_price"].to_numpy()) if lists else None
     return {
         "period": fitted.sales.noun,
         "understood": [*fitted.sales.understood(), *now.notes],
         "heldout_error": fitted.heldout_error,
         "total": {"before": table[objective].sum(), "after": table[f"new_{objective}"].sum()},
         "gain": found.gain,
-        "response": {
-            "following": {"mean": following.share, "ci95": interval} if fitted.sales.has_competitor else None,
-            "borrowed": response.borrowed,
-        },
+        "response": {"following": following if fitted.sales.has_competitor else None, "borrowed": response.borrowed},
         "categories": _by_category(table),
-        "since_last_list": since or None,
+        "since_last_list": since,
         "warning": said if start.is_doubted else None,
         "doubts": [said, *found.doubts] if said else found.doubts,
     }
