@@ -94,6 +94,8 @@ def test_sizes(start: Start, base: NDArray) -> NDArray:
     So with a relative variance v, and information w about log demand in a period, a test earns horizon * w * v^2 times
     its cost. What it says of its product in other markets, and of the whole shop, counts for all their profit.
     """
+    if start.is_doubted and not start.known.earlier:  # No later list could settle the doubt by them.
+        return np.full(len(base), _SMALLEST_TEST)
     outlook, draws, series = start.outlook, start.draws, start.now.series
     fitted, demand = outlook.fitted, outlook.demand(base)
     profit = np.abs(demand * outlook.margin(base, start.counted_cost)) + 1e-12
@@ -103,8 +105,10 @@ def test_sizes(start: Start, base: NDArray) -> NDArray:
     stakes = []
     for group in (np.arange(len(series)), fitted["product"][series], np.zeros(len(series), int)):
         total = np.bincount(group, profit)[group]
-        # For normal errors this is v^2. It is more where a bias is unlikely but large, which a test soon rules out.
-        stakes.append(np.mean(sum_by(group, (errors * profit).T) ** 4, axis=1)[group] / (3 * total**3 * profit))
+        shared = sum_by(group, (errors * profit).T)
+        # The two agree for normal errors. The first is larger for an unlikely bias, which only a ledger can rule out.
+        squared = np.mean(shared**4, axis=1) / 3 if start.known.earlier else np.mean(shared**2, axis=1) ** 2
+        stakes.append(squared[group] / (total**3 * profit))
     if start.known.earlier:
         stakes.append(_HIDDEN_BIAS * min(start.response.verdict.own_error, _LARGEST_BIAS) ** 4 * profit.sum() / profit)
     information = demand / (fitted.panel.lump[series] + (fitted.fit.dispersion + fitted.fit.drift / 4)[series] * demand)
