@@ -9,9 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from benchmarks.weekly_shops import WEEKS, Clean
-
-_FIRST_MONDAY = datetime.date(2024, 1, 1)
+from benchmarks.weekly_shops import FIRST_MONDAY, WEEKS, Clean, Season
 
 
 class Drifting(Clean):
@@ -216,11 +214,11 @@ class SeasonalTail(Drifting):
         return row[3] > 0
 
 
-class Clearance(Drifting):
+class Clearance(Drifting, Season):
     """One delivery whose demand fades, with a real cost and leftovers that fetch little. `cost` is what they fetch."""
 
     past, median, moves = 12, 15.0, 0.08
-    flags: ClassVar = {"ends": str(_FIRST_MONDAY + datetime.timedelta(weeks=past + WEEKS, days=-1)), "below_cost": True}
+    flags: ClassVar = {"ends": str(FIRST_MONDAY + datetime.timedelta(weeks=past + WEEKS, days=-1)), "below_cost": True}
 
     def open(self) -> None:
         super().open()
@@ -232,11 +230,6 @@ class Clearance(Drifting):
 
     def curve(self, prices: NDArray) -> NDArray:
         return (prices / self.usual) ** -self.slope
-
-    def sell(self, mean: NDArray) -> tuple[NDArray, NDArray]:
-        units = np.minimum(super().sell(mean)[0], self.stock)
-        self.stock = self.stock - units
-        return units, units
 
     def best_prices(self) -> NDArray:
         rate = (self.stock + 0.5) / (self.past + WEEKS - self.week)

@@ -78,7 +78,9 @@ def first_list(family: type[Clean], seed: int) -> tuple[bool, bool]:
     listed = {row["product"]: row["new_price"] for row in found["prices"]}
     before, after = (lasting_profit(shop, prices) for prices in (shop.prices, np.array([listed[s] for s in shop.skus])))
     # The list's profit is less by what limited stock cost beyond its salvage value.
-    before_listed = before - np.sum((getattr(shop, "paid", shop.cost) - shop.cost) * getattr(shop, "stock", 0)) / 26
+    before_listed = (
+        before - np.sum((getattr(shop, "paid", shop.cost) - shop.cost) * getattr(shop, "stock", 0)) / weekly_shops.WEEKS
+    )
     low, high = found["gain"]["profit"]["ci95"] or (np.nan, np.nan)
     return low - 1e-9 <= (after - before) / before_listed <= high + 1e-9, bool(found["warning"])
 

@@ -76,7 +76,7 @@ def export_end(sales: Sales) -> str:
 
 
 def earlier_lists(ledger: Ledger, sales: Sales) -> EarlierLists:
-    end, names = export_end(sales), sales.names()
+    end, names = export_end(sales), sales.names
     keys = {spelt: spelling_key(spelt) for spelt in (*sales.markets, *sales.products)}
     series = {(keys[market], keys[product]): index for index, (market, product) in enumerate(names.rows())}
 

@@ -102,6 +102,10 @@ class Outlook:
         others = self.over_shelf(profit) - profit + (self.over_shelf(exposed) - exposed) * (after / before - 1)
         return new_demand, others + self.sold(new_demand) * self.margin(moved, cost)
 
+    def gain_alone(self, prices: NDArray, moved: NDArray, cost: NDArray) -> NDArray:
+        """What each one's shelf gains if only that price goes to `moved`."""
+        return self.alone(prices, moved, cost)[1] - self.alone(prices, prices, cost)[1]
+
     def best_prices(self, cost: NDArray, low: NDArray, high: NDArray) -> NDArray:
         """Each is the best for a cost raised by what its buyers would have left with the others. Stock is ignored."""
         grid, every = np.geomspace(low, high, 120), np.arange(len(low))

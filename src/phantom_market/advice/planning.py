@@ -63,9 +63,9 @@ def _best_prices(start: Start, before: NDArray) -> NDArray:
 
 def _is_worth_moving(start: Start, before: NDArray, best: NDArray) -> NDArray:
     outlook, cost = start.outlook, start.counted_cost
-    gain = np.subtract(*(outlook.alone(before, own, cost)[1] for own in (best, before)))
+    gain = outlook.gain_alone(before, best, cost)
     nudged = before * (1 + 0.01 * np.sign(best - before))
-    slopes = np.subtract(*(start.draws.alone(before, own, cost)[1] for own in (nudged, before)))
+    slopes = start.draws.gain_alone(before, nudged, cost)
     is_worth = (np.abs(best / before - 1) > _LEAST_MOVE) & (slopes.mean(axis=0) > _LEAST_SURE * slopes.std(axis=0))
     is_worth &= gain > _LEAST_GAIN * np.abs(outlook.units(before) * outlook.margin(before, cost))
     is_held = start.is_doubted and start.known.elasticity is None

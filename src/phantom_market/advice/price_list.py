@@ -138,7 +138,7 @@ def _table(start: Start, moves: Moves, units: NDArray, new_units: NDArray, why: 
     is_sure, sales, product = np.ptp(interval, axis=1) < -0.7 * elasticity, fitted.sales, fitted["product"][series]
     before, after = _measures(start, price, units), _measures(start, new_price, new_units)
     columns = {
-        **sales.names()[series].to_dict(),
+        **sales.names[series].to_dict(),
         "price": price,
         "new_price": new_price,
         "change": (new_price / price - 1).round(6),

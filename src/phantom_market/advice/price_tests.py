@@ -43,7 +43,7 @@ def lots_of(start: Start) -> Lots:
     _, first, unit = np.unique(
         np.arange(len(series)) if chain is None else chain, return_index=True, return_inverse=True
     )
-    names = sales.names()[series[first[::2]]].rows()
+    names = sales.names[series[first[::2]]].rows()
     pair, calendar, last = unit // 2, sales.calendar, int(sales.rows["period"].to_numpy().max())
     each_week = max(1, round(7 / calendar.days)) if calendar else 1
     # Counted from a fixed day, since the first period of an export may change.

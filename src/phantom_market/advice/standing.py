@@ -49,7 +49,7 @@ class Known:
             units = last["on_hand"].to_numpy().clip(0)
         ends, periods = np.where(units > 0, ends, np.nan), np.full(len(units), np.nan)
         if np.isfinite(ends).any():
-            first = sales.names()["product"][int(np.nanargmin(ends))]
+            first = sales.names["product"][int(np.nanargmin(ends))]
             periods = periods_until(ends, sales, f"The end of {first!r} in column {columns['ends']}")
         if self.ends and not is_column:
             for_all = periods_until(np.array([end_of(self.ends, sales)]), sales, "--ends")

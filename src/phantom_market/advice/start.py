@@ -80,7 +80,7 @@ class Start:
 
     def gains(self, prices: NDArray, before: NDArray) -> NDArray:
         """What each one's shelf would lose if it alone went back, since buyers go to and from the other products."""
-        return np.subtract(*(self.outlook.alone(prices, own, self.counted_cost)[1] for own in (prices, before)))
+        return -self.outlook.gain_alone(prices, before, self.counted_cost)
 
 
 def start_of(fitted: Fitted, book: RuleBook, objective: str, known: Known) -> Start:

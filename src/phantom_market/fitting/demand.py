@@ -273,7 +273,7 @@ def _price_terms(panel: Panel, fit: Fit) -> tuple[NDArray, NDArray, NDArray]:
     wanted = usual * np.exp(own)
     total = np.bincount(rivals, wanted)
     crowding = log_crowding(total / np.bincount(rivals, usual))
-    has_rivals = (np.bincount(panel.shelf) > 1)[panel.shelf][panel.series]
+    has_rivals = panel.has_rivals[panel.series]
     return own, crowding[rivals] * has_rivals, wanted / total[rivals] * has_rivals
 
 

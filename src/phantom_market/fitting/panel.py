@@ -87,6 +87,11 @@ class Panel:
         key = self.shelf[self.series].astype(np.int64) * len(self.clock.periods) + self.period
         return np.unique(key, return_inverse=True)[1].astype(np.int32)
 
+    @functools.cached_property
+    def has_rivals(self) -> NDArray:
+        """bool (S,): whether a series shares its shelf."""
+        return (np.bincount(self.shelf) > 1)[self.shelf]
+
     def total(self, values: NDArray) -> NDArray:
         """(n,) to (S,)."""
         return np.bincount(self.series, values, len(self.product))

@@ -34,7 +34,6 @@ class Response:
     """
 
     fitted: Fitted
-    influences: list[str]
     slopes: Slopes
     draws: Slopes
     following: Following
@@ -66,7 +65,6 @@ def fit_response(fitted: Fitted, expected: Expected) -> Response:
     scales = np.concatenate([fitted.control_scales, np.ones(len(model.influences))])
     return Response(
         dataclasses.replace(fitted, panel=panel, fit=fit, control_scales=scales),
-        model.influences,
         Slopes(fit.shape, fit.substitution, model.following.share * model.pull(fit.parameters[..., None])[0]),
         draws,
         model.following,

@@ -147,7 +147,7 @@ class ResponseModel:
         found[:, SIZE, 0], found[:, SIZE, 1] = self.expected.typical, self.expected.size - self.expected.typical
         if self.expected.source == "margins":
             # A margin tells of the response that is left once buyers have switched, and a competitor has followed.
-            has_rivals = (np.bincount(self.panel.shelf) > 1)[self.panel.shelf] & bool(self.panel.clock)
+            has_rivals = self.panel.has_rivals & bool(self.panel.clock)
             found[:, SIZE, 2] = np.median(self.usual_size) * has_rivals
             if self.pull_unit.any():
                 found[:, SIZE, -len(self.influences) - 1] = self.following.share * self.pull_unit

@@ -44,8 +44,7 @@ class Shared:
         self.basis, self.kernels = levels.shared_basis(panel.clock, len(panel.series))
         self.n_levels = n = self.kernels.shape[1]
         # Categories without rivals need no value each, so they share one that nothing moves.
-        has_rivals = (np.bincount(panel.shelf) > 1)[panel.shelf]
-        self.column = n + np.unique(np.where(has_rivals, panel.category, -1), return_inverse=True)[1]
+        self.column = n + np.unique(np.where(panel.has_rivals, panel.category, -1), return_inverse=True)[1]
         self.values = np.zeros(self.column.max() + 1)
         self.last_step, self.sizes = 0 * self.values, np.full(len(self.kernels), 0.01)
         self.covariance = np.zeros(0)

@@ -16,6 +16,7 @@ from phantom_market.core.writes import StrPath
 from phantom_market.files.numbers import read_numbers
 from phantom_market.files.tables import Table, plain_name, read_table
 from phantom_market.market.fields import MAX_PRODUCTS
+from phantom_market.sales.cells import NO_NAME
 from phantom_market.sales.names import natural_key, numbered, spelling_key, tidy
 from phantom_market.sales.periods import read_days
 from phantom_market.sales.product_exports import CATALOGUE_NAMES, Layout, layout_of
@@ -23,7 +24,6 @@ from phantom_market.sales.table import Sales
 from phantom_market.sales.tally import some_of
 
 AMOUNTS = ("price", "cost", "stock", "salvage", "competitor_price")
-NO_CATEGORY = "(none)"
 _WORDS = ("category", "name", "variants")
 
 
@@ -49,7 +49,7 @@ class Catalogue:
     def rows_of(self, sales: Sales) -> NDArray:
         """int (S,): the row for each series of the sales, or -1."""
         keys = ["market", "product"] if self.has_markets else ["product"]
-        found = sales.names().join(self.rows.select(keys).with_row_index("row"), keys, "left", maintain_order="left")
+        found = sales.names.join(self.rows.select(keys).with_row_index("row"), keys, "left", maintain_order="left")
         return found["row"].cast(pl.Int64).fill_null(-1).to_numpy()
 
 
@@ -254,7 +254,7 @@ def _with_unsold(sales: Sales, unsold: pl.DataFrame) -> Sales:
     rows = pl.concat([sales.rows, added], how="diagonal").with_columns(pl.col("is_listed").fill_null(False))
     new_markets, new_products = len(names["market"]) - len(sales.markets), len(names["product"]) - len(sales.products)
     whole = sales.takes_whole_money
-    categories = sales.categories and list(dict.fromkeys([*sales.categories, NO_CATEGORY]))
+    categories = sales.categories and list(dict.fromkeys([*sales.categories, NO_NAME]))
     return dataclasses.replace(
         sales,
         rows=rows.sort("market", "product", maintain_order=True),
@@ -262,7 +262,7 @@ def _with_unsold(sales: Sales, unsold: pl.DataFrame) -> Sales:
         products=names["product"],
         categories=categories,
         category=np.pad(
-            sales.category, (0, new_products), constant_values=categories.index(NO_CATEGORY) if categories else 0
+            sales.category, (0, new_products), constant_values=categories.index(NO_NAME) if categories else 0
         ),
         titles=sales.titles and [*sales.titles, *[None] * new_products],
         takes_whole_money=None if whole is None else np.pad(whole, (0, new_markets), constant_values=whole.all()),
@@ -270,7 +270,7 @@ def _with_unsold(sales: Sales, unsold: pl.DataFrame) -> Sales:
 
 
 def _with_categories(sales: Sales, given: list[str | None]) -> Sales:
-    former = [sales.categories[index] if sales.categories else NO_CATEGORY for index in sales.category]
+    former = [sales.categories[index] if sales.categories else NO_NAME for index in sales.category]
     category, names = numbered(pl.Series([new or old for new, old in zip(given, former, strict=True)]), "category", [])
     is_grouped = sales.is_grouped or len(sales.products) > MAX_PRODUCTS
     return dataclasses.replace(sales, categories=names, category=category.to_numpy(), is_grouped=is_grouped)

@@ -22,7 +22,7 @@ from phantom_market.sales.periods import Times
 from phantom_market.sales.tally import SERIES, Tally
 from phantom_market.sales.tax import read_tax
 
-_NO_NAME = "(none)"
+NO_NAME = "(none)"
 _LARGEST_USUAL_LINE = 5
 
 
@@ -59,8 +59,8 @@ def read_names(
         found = names_in(table, role, columns[role], bool(options[role]) or role == "category", tally.notes)
         # Online orders have no till, and so no location.
         if (role == "category" or (role == "market" and "order" in columns)) and found.has_nulls():
-            tally.notes += [f"Rows with a blank {columns[role]} are the market {_NO_NAME}."] * (role == "market")
-            found = found.fill_null(_NO_NAME)
+            tally.notes += [f"Rows with a blank {columns[role]} are the market {NO_NAME}."] * (role == "market")
+            found = found.fill_null(NO_NAME)
         cells[role], names[role] = numbered(found, role, tally.notes if role != "category" else [])
     return pl.DataFrame(cells), names
 

@@ -58,6 +58,7 @@ class Sales:
         """int (n,): each row's, counted from 0."""
         return self.rows.select(pl.struct(SERIES).rle_id()).to_series().to_numpy().astype(np.int32)
 
+    @functools.cached_property
     def names(self) -> pl.DataFrame:
         """The market and the product of each series, as text."""
         firsts = self.rows.select(SERIES)[np.flatnonzero(np.diff(self.series, prepend=-1))]
