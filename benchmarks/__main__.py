@@ -24,6 +24,8 @@ GROUPS = {
     "weekly": ("weekly", "figures"),
     "weekly_harder": ("weekly", "harder_figures"),
     "weekly_rivals": ("weekly", "rival_figures"),
+    "review": ("trials", "figures"),
+    "review_lists": ("trials", "end_to_end_figures"),
     "daily": ("shop_data", "daily_figures"),
     "start": ("start", "figures"),
     "sb3": ("race", "figures"),

@@ -52,6 +52,7 @@ _NAMES = {
     "clicks.simulation": ("simulate",),
     "pricing.pricer": ("Pricer",),
     "advice.recommending": ("recommend",),
+    "advice.reviewing": ("review",),
     "advice.backtesting": ("backtest",),
     "results.page": ("report",),
 }

@@ -2,6 +2,7 @@
 
 from phantom_market.advice.backtesting import backtest as backtest
 from phantom_market.advice.recommending import recommend as recommend
+from phantom_market.advice.reviewing import review as review
 from phantom_market.cluster.jobs import Jobs as Jobs
 from phantom_market.cluster.submission import submit as submit
 from phantom_market.core.errors import InputError as InputError

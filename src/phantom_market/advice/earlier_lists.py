@@ -32,15 +32,23 @@ def same_price(first: NDArray, second: NDArray) -> NDArray:
 class PastList:
     """A ledger's entry for the S series of some sales. place: int (S,), each one's row in it, or -1.
 
-    first_period: the first of the sales' periods in which it held.
+    first_period: the first of the sales' periods in which it held. first_whole_period: in all of which it could.
     """
 
     entry: dict[str, Any]
     place: NDArray
     first_period: int
+    first_whole_period: int
+
+    @property
+    def design(self) -> dict[str, Any] | None:
+        """How its control group was drawn, if it has one."""
+        return self.entry.get("control")
 
     def __getitem__(self, column: str) -> NDArray:
-        """(S,), with NaN for a series that it does not have."""
+        """(S,), with NaN for a series that it does not have, and throughout for a column that it lacks."""
+        if column not in self.entry["rows"]:
+            return np.full(len(self.place), np.nan)
         return np.array([*self.entry["rows"][column], None], float)[self.place]
 
 
@@ -88,7 +96,10 @@ def earlier_lists(ledger: Ledger, sales: Sales) -> EarlierLists:
         ]
         place = np.full(names.height + 1, -1)
         place[found] = np.arange(len(found))
-        return PastList(entry, place[:-1], _first_period(ledger, entry["after"], sales))
+        first = _first_period(ledger, entry["after"], sales)
+        assert sales.calendar
+        starts_within = sales.last_day is not None and sales.calendar.label(np.array([first]))[0] <= entry["after"]
+        return PastList(entry, place[:-1], first, first + starts_within)
 
     lists = [placed(entry) for entry in ledger.lists if entry["after"] != end]
     again = [placed(entry) for entry in ledger.entries if entry["kind"] == "list" and entry["after"] == end]
@@ -162,10 +173,11 @@ def with_listed_prices(sales: Sales, earlier: EarlierLists, live: NDArray) -> Sa
     rows = np.flatnonzero(which >= 0)
     at, is_stated = (which[rows], sales.series[rows]), sales.rows["row"].is_not_null().to_numpy()[rows]
     before, listed = (np.stack([one[column] for one in lists]) for column in ("price", "new_price"))
+    # The control group's prices are the shop's own.
+    listed[np.stack([one["is_control"] == 1 for one in lists])] = np.nan
     is_charged, is_moved = same_price(asked[rows], listed[at]), np.abs(listed - before)[at] > 0
     # A list that starts within a period leaves the first days of it at the price before.
-    starts_within = [str(sales.calendar.label(np.array([one.first_period]))[0]) <= one.entry["after"] for one in lists]  # type: ignore[union-attr]
-    is_mixed = np.array(starts_within)[at[0]] & (sales.last_day is not None)
+    is_mixed = np.array([one.first_whole_period > one.first_period for one in lists])[at[0]]
     is_mixed &= period[rows] == np.array([one.first_period for one in lists])[at[0]]
     is_charged |= is_mixed & (at[0] > 0) & same_price(asked[rows], listed[at[0] - 1, at[1]])
     can_tell = is_stated & is_moved & ~is_mixed

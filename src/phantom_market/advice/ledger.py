@@ -23,6 +23,8 @@ ROW_COLUMNS = (
     *("market", "product", "price", "new_price", "base_price", "test"),
     *("unit_cost", "margin_price", "elasticity", "units", "new_units", "sold"),
 )
+# A list with a control group has the first of these too, and the first list of a trial has them all.
+TRIAL_COLUMNS = "is_control", "unit", "shelf", "has_end"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +45,8 @@ class Ledger:
         """Appends it, unless the last entry is the same list. Says whether it did."""
 
         def decided(one: dict[str, Any]) -> list[Any]:
-            return [one["after"], *(one["rows"][column] for column in ("market", "product", "price", "new_price"))]
+            columns = (one["rows"][column] for column in ("market", "product", "price", "new_price"))
+            return [one["after"], one.get("control"), *columns]
 
         if self.lists and decided(self.lists[-1]) == decided(entry):
             return False
@@ -101,9 +104,12 @@ def _checked(entry: Any, path: StrPath, number: int) -> dict[str, Any]:
             f"{path}, line {number} has ledger format {entry['ledger']}, but this release reads only up to "
             f"{LEDGER_FORMAT}. Upgrade phantom-market."
         )
-    rows = entry.get("rows")
-    is_table = isinstance(rows, dict) and all(isinstance(rows.get(name), list) for name in ROW_COLUMNS)
-    is_whole = is_table and len({len(entry["rows"][name]) for name in ROW_COLUMNS}) == 1
+    rows, design = entry.get("rows"), entry.get("control")
+    if design is not None and not (isinstance(design, dict) and design.keys() >= {"share", "unit", "since"}):
+        raise _not_an_entry(path, number)
+    names = ROW_COLUMNS + (() if not design else TRIAL_COLUMNS[: None if design["since"] == entry.get("after") else 1])
+    is_table = isinstance(rows, dict) and all(isinstance(rows.get(name), list) for name in names)
+    is_whole = is_table and len({len(entry["rows"][name]) for name in names}) == 1
     if "kind" not in entry or (entry["kind"] == "list" and not (is_whole and isinstance(entry.get("after"), str))):
         raise _not_an_entry(path, number)
     return entry

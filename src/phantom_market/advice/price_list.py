@@ -18,6 +18,7 @@ from phantom_market.advice.policy_moves import policy_moves
 from phantom_market.advice.reasons import reasons
 from phantom_market.advice.standing import Known
 from phantom_market.advice.start import Moves, Start, start_of
+from phantom_market.experiment.outcomes import MEASURES
 from phantom_market.fitting.fitted import Fitted
 from phantom_market.fitting.hierarchy import paired_normals
 from phantom_market.pricing.plain_policy import PlainPolicy
@@ -25,7 +26,6 @@ from phantom_market.pricing.rule_book import RuleBook
 
 __all__ = ["CAUTIOUS", "PriceList", "list_of", "price_list"]
 
-MEASURES = ("profit", "revenue", "units")
 # No curve is the true one. So the response to a move has a further relative error, for the shop and for each product.
 _UNMODELLED = 0.08, 0.15
 
@@ -84,7 +84,9 @@ def list_of(start: Start, moves: Moves, objective: str, policy: PlainPolicy | No
             moves.is_blocked
         ),
         "no recent sale to go by, though the catalogue lists it": now.is_dormant,
-        f"stock to pace{since}, by a forecast that takes today's level of trade to last until the end": now.is_paced,
+        f"stock to pace{since}, by a forecast that takes today's level of trade to last until the end": (
+            now.is_paced & start.is_treated
+        ),
     }
     found = doubts(history, now.series, table, marked, has_catalogue=bool(start.known.catalogue))
     if policy and (now.is_paced.any() or np.isfinite(now.competitor).any()):
@@ -149,11 +151,13 @@ def _table(start: Start, moves: Moves, units: NDArray, new_units: NDArray, why: 
         **{prefix + name: own[name] for name in before for prefix, own in (("", before), ("new_", after))},
         "evidence": np.where(start.weakness != "", "weak", np.where(is_sure, "strong", "moderate")),
         "reason": why,
-        "rule": moves.rule,
+        "rule": np.where(start.is_treated, moves.rule, ""),
         **({"tax_rate": fitted["tax"][series]} if "tax" in sales.columns else {}),
         **({"name": pl.Series(sales.titles, dtype=pl.String).gather(product)} if sales.titles else {}),
         "test": moves.test,
     }
+    if start.is_control is not None:
+        columns["group"] = np.where(start.is_control, "control", "treated")
     if sales.categories:
         columns["category"] = pl.Series(sales.categories).gather(sales.category[product])
     if np.isfinite(now.competitor).any():

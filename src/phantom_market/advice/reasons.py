@@ -27,6 +27,7 @@ def reasons(start: Start, moves: Moves, objective: str, is_planned: bool) -> NDA
     margin = "margin" if objective == "profit" else "price"
     side, why = np.where(moves.test > 0, "above", "below"), np.where(is_weak, ": " + start.weakness, "")
     cases: list[tuple[NDArray, Any]] = [
+        (~start.is_treated, "kept: in the control group"),
         (np.strings.startswith(rule, "conflict"), "kept: its rules cannot all hold"),
         (np.equal(rule, "fixed"), "fixed by a rule"),
         ((move != 0) & is_forced, way + " to meet a rule"),

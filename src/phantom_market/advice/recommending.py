@@ -17,7 +17,7 @@ from phantom_market.options.option import BOM_OPTION, Option, documented, with_d
 from phantom_market.pricing.plain_policy import plain_policy
 from phantom_market.pricing.rule_book import RULE_OPTIONS, RuleBook, rule_book
 from phantom_market.results.price_words import (
-    CAVEAT,
+    caveat,
     findings,
     money,
     price_text,
@@ -25,7 +25,8 @@ from phantom_market.results.price_words import (
     since_lines,
     total_line,
 )
-from phantom_market.sales.options import FITTING_OPTIONS
+from phantom_market.results.review_words import control_lines
+from phantom_market.sales.options import FITTING_OPTIONS, READING_OPTIONS
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -41,7 +42,7 @@ POLICY_OPTIONS = {
     "objective": Option(choice("profit", "revenue"), "what prices should raise; profit needs costs"),
 }
 PLAN = "plan"
-_GROUP = "what else is known"
+_GROUP, _TRIAL = "what else is known", "a control group, by which phantom review measures the gain"
 
 
 def _date_or_text(name: str, raw: Any) -> str:
@@ -55,6 +56,13 @@ def _elasticity(name: str, raw: Any) -> float:
             "2.5% of the units."
         )
     return -abs(float(value))
+
+
+def _control_share(name: str, raw: Any) -> float:
+    if not 0 < (value := Number(-math.inf)(name, raw)) < 1:
+        fix = "To end a trial, use --end_control." if value == 0 else "Write 0.2 for a fifth of the business."
+        raise InputError(f"{name} is {value:g}, but it must be a share above 0 and below 1. {fix}")
+    return float(value)
 
 
 RECOMMEND_OPTIONS = {
@@ -72,6 +80,13 @@ RECOMMEND_OPTIONS = {
     ),
     "variants": Option(text, "a column of the catalogue whose equal values must have one price", None, _GROUP),
     "elasticity": Option(_elasticity, "your own belief about the usual elasticity, such as -2.5", None, _GROUP),
+    "control_share": Option(
+        _control_share, "the share of the business that keeps the shop's own prices, such as 0.2", None, _TRIAL
+    ),
+    "control_unit": Option(
+        choice("store", "category", "product"), "what is drawn by lot (default: the first with enough)", None, _TRIAL
+    ),
+    "end_control": Option(switch, "end the ledger's trial, and price every product from now on", False, _TRIAL),
     **RULE_OPTIONS,
     **FITTING_OPTIONS,
 }
@@ -91,10 +106,12 @@ def recommend(path: StrPath, **options: Any) -> dict[str, Any]:
     `options` are the flags of `phantom recommend`; `rules` may also be a dict. Files are written if they are named.
     """
     from phantom_market.advice.changes import changes
+    from phantom_market.advice.control_group import asked_of, group_of, running_trial
+    from phantom_market.advice.earlier_lists import with_listed_prices
     from phantom_market.advice.ledger import open_ledger
     from phantom_market.advice.price_list import list_of, moves_of
     from phantom_market.advice.start import start_of
-    from phantom_market.advice.summary import ledger_entry, summary
+    from phantom_market.advice.summary import ledger_entry, summary, with_trial
     from phantom_market.files.table_output import write_table
     from phantom_market.fitting.fitted import fit_screened
 
@@ -105,19 +122,25 @@ def recommend(path: StrPath, **options: Any) -> dict[str, Any]:
         require("xlsxwriter", "excel")
     policy = None if own["policy"].lower() == PLAN else plain_policy(own["policy"])
     book, objective = rule_book(own["rules"], options), own["objective"] or "profit"
+    asked = asked_of(own, book.general["chain"])
     with open_ledger(own["ledger"]) if own["ledger"] else contextlib.nullcontext() as ledger:
         sales, known = _read(path, own, book, ledger)
-        fitted = fit_screened(sales.without_stock_outs(), own["demand"], is_final=False)
+        trial = running_trial(known.earlier, asked) if known.earlier else []
+        marked = with_listed_prices(sales, known.earlier, known.stated(sales, "price")) if known.earlier else sales
+        fitted = fit_screened(marked.without_stock_outs(), own["demand"], is_final=False)
         start = start_of(fitted, book, objective, known)
+        if group := group_of(sales, start, trial, asked, objective):
+            start = start.holding(group.is_control)
         moves = moves_of(start, policy, book)
         found = list_of(start, moves, objective, policy)
         heading = {"source": Path(path).name, "policy": policy.name if policy else PLAN, "objective": objective}
         document = plain(
             {"format": FORMAT, "kind": "prices", **heading, "rules": book.as_table()}
-            | summary(start, found, objective, not policy)
+            | with_trial(summary(start, found, objective, not policy), sales, known.earlier, group)
         )
+        reading = {"reading": {name: own[name] for name in READING_OPTIONS if own[name]}}
         # The ledger goes first. If a file then cannot be written, the next run makes the same list again.
-        if ledger and not ledger.add(ledger_entry(start, moves, found, document)):
+        if ledger and not ledger.add(reading | ledger_entry(start, moves, found, document, group)):
             document["understood"].append("The ledger already has this list, so nothing was added to it.")
     document["prices"] = found.table.to_dicts()
     table = changes(found.table, known.catalogue, start.now) if own["changes_only"] else found.table
@@ -135,7 +158,7 @@ def recommend(path: StrPath, **options: Any) -> dict[str, Any]:
 
 def _read(path: StrPath, own: Mapping[str, Any], book: RuleBook, ledger: Ledger | None) -> tuple[Sales, Known]:
     """The sales and all that is known beside them, checked before any fitting."""
-    from phantom_market.advice.earlier_lists import earlier_lists, with_listed_prices
+    from phantom_market.advice.earlier_lists import earlier_lists
     from phantom_market.advice.history import check_rules
     from phantom_market.advice.standing import Known
     from phantom_market.sales.catalogue import read_catalogue, with_catalogue
@@ -161,7 +184,7 @@ def _read(path: StrPath, own: Mapping[str, Any], book: RuleBook, ledger: Ledger 
     if not (sales.has_costs or "cost" in roles or own["objective"] == "revenue" or ((stock > 0) & (periods > 0)).any()):
         raise no_costs(path)
     check_rules(book, sales, roles)
-    return (with_listed_prices(sales, known.earlier, known.stated(sales, "price")) if known.earlier else sales), known
+    return sales, known
 
 
 def describe(document: Mapping[str, Any], most: int = 10) -> str:
@@ -185,6 +208,6 @@ def describe(document: Mapping[str, Any], most: int = 10) -> str:
     header = ["largest moves", "price", "new price", "change", objective, "evidence", "reason"]
     table = [console.table(header, rows, words=2), ""] if rows else []
     warning = [document["warning"], ""] if document.get("warning") else []
-    doubts = [doubt for doubt in document["doubts"] if doubt not in warning]
-    found = [total_line(document), *findings(document), *since_lines(document)[:1]]
-    return "\n".join([*warning, *document["understood"], "", *table, *found, *doubts, CAVEAT])
+    doubts = [doubt for doubt in document["doubts"] if doubt not in "".join(warning)]
+    found = [total_line(document), *findings(document), *since_lines(document)[:1], *control_lines(document)]
+    return "\n".join([*warning, *document["understood"], "", *table, *found, *doubts, caveat(document)])

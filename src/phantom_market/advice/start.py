@@ -51,6 +51,7 @@ class Start:
     counted_cost: what the objective counts for a unit sold, which with limited stock is its salvage value.
     is_priced: whether the price may move. is_corrected: whether real sales stand in for the fit's level.
     weakness: why the evidence is weak, or "". bounds: the lowest and the highest price that is ever considered.
+    is_control: the rows of the control group, if there is one.
     """
 
     history: History
@@ -66,6 +67,16 @@ class Start:
     limits: Limits
     bounds: tuple[NDArray, NDArray]
     takings: NDArray
+    is_control: NDArray | None = None
+
+    def holding(self, is_control: NDArray) -> Start:
+        """Those rows keep their prices: a rule that disagrees is a conflict, which keeps them too."""
+        limits = dataclasses.replace(self.limits, fixed=np.where(is_control, self.now.price, self.limits.fixed))
+        return dataclasses.replace(self, is_priced=self.is_priced & ~is_control, limits=limits, is_control=is_control)
+
+    @property
+    def is_treated(self) -> NDArray:
+        return np.ones(len(self.is_priced), bool) if self.is_control is None else ~self.is_control
 
     @property
     def is_doubted(self) -> bool:

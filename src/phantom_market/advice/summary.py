@@ -8,10 +8,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from phantom_market.advice.earlier_lists import export_end, since_last_list
+from phantom_market.advice.control_group import ControlGroup
+from phantom_market.advice.earlier_lists import EarlierLists, export_end, since_last_list
 from phantom_market.advice.ledger import ROW_COLUMNS
-from phantom_market.advice.price_list import MEASURES, PriceList
+from phantom_market.advice.measuring import CannotMeasure, measured
+from phantom_market.advice.price_list import PriceList
 from phantom_market.advice.start import Moves, Start
+from phantom_market.core.writes import plain
+from phantom_market.experiment.outcomes import MEASURES
+from phantom_market.results.review_words import verdict
+from phantom_market.sales.table import Sales
 
 _SOURCES = {"margins": "the margins imply", "given": "--elasticity says", "usual": "most shops have"}
 
@@ -69,7 +75,32 @@ def _by_category(table: pl.DataFrame) -> list[dict[str, Any]]:
     return found.sort("revenue", "category", descending=[True, False]).to_dicts()
 
 
-def ledger_entry(start: Start, moves: Moves, found: PriceList, document: Mapping[str, Any]) -> dict[str, Any]:
+def with_trial(
+    document: dict[str, Any], sales: Sales, earlier: EarlierLists | None, group: ControlGroup | None
+) -> dict[str, Any]:
+    """Adds the control group, and the verdict on the trial that the last list was part of. A loss becomes the warning."""
+    is_first = bool(group and group.design["since"] == export_end(sales))
+    document = document | {"control": group and group.design, "is_first_of_trial": is_first, "review": None}
+    if earlier and earlier.lists and is_first:
+        document["doubts"].append(
+            "Earlier lists have already moved prices in both groups, so a review measures only what further lists add."
+        )
+    if not (earlier and earlier.lists and earlier.lists[-1].design):
+        return document
+    try:
+        found = plain(measured(sales, earlier.lists)) | {"period": sales.noun}
+    except CannotMeasure as error:
+        return document | {"doubts": [*document["doubts"], f"The gain so far was not measured. {error}"]}
+    said = verdict(found)
+    if found["outcome"] == "loses":
+        advice = "Run phantom review before you use this list."
+        document["warning"] = " ".join(filter(None, [said, advice, document["warning"]]))
+    return document | {"review": {"verdict": said, "outcome": found["outcome"], "gain": found["gain"]}}
+
+
+def ledger_entry(
+    start: Start, moves: Moves, found: PriceList, document: Mapping[str, Any], group: ControlGroup | None
+) -> dict[str, Any]:
     rows = found.table.with_columns(
         base_price=moves.base, margin_price=pl.Series(start.now.margin_price, nan_to_null=True)
     )
@@ -77,6 +108,6 @@ def ledger_entry(start: Start, moves: Moves, found: PriceList, document: Mapping
     rows = rows.with_columns(sold=pl.Series(start.known.earlier.sold[start.now.series], nan_to_null=True))
     return {
         "after": export_end(start.outlook.fitted.sales),
-        **{key: document[key] for key in ("source", "period", "policy", "objective", "gain", "warning")},
-        "rows": rows.select(ROW_COLUMNS).to_dict(as_series=False),
+        **{key: document[key] for key in ("source", "period", "policy", "objective", "gain", "warning", "control")},
+        "rows": rows.select(ROW_COLUMNS).hstack(group.rows if group else []).to_dict(as_series=False),
     }

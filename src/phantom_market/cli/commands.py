@@ -185,6 +185,18 @@ def _recommend() -> Command:
     return Command(RECOMMEND_OPTIONS, run, _SALES)
 
 
+def _review() -> Command:
+    """Measure what a ledger's price lists have gained, and check their prices and forecasts."""
+    from phantom_market.advice.reviewing import REVIEW_OPTIONS, describe, review
+
+    def run(path: str, options: dict[str, Any]) -> None:
+        as_json = _take(options, _JSON)["json"]
+        document = review(path, **options)
+        say(to_json(document) if as_json else f"{describe(document)}\n{_written(options, 'report')}".strip())
+
+    return Command(_JSON | REVIEW_OPTIONS, run, _SALES)
+
+
 def _backtest() -> Command:
     """Test the fit and a policy on the later periods of a sales export."""
     from phantom_market.advice.backtesting import BACKTEST_OPTIONS, backtest, describe
@@ -255,6 +267,7 @@ COMMANDS: dict[str, Callable[[], Command]] = {
     "collect": _collect,
     "simulate": _simulate,
     "recommend": _recommend,
+    "review": _review,
     "backtest": _backtest,
     "fit sales": _fit_sales,
     "fit behaviour": _fit_behaviour,

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phantom_market.core.console import amount
-from phantom_market.results import price_words
+from phantom_market.results import price_words, review_words
 from phantom_market.results.templates import write_page
 
 _MOST_PRODUCTS = 3000
@@ -34,7 +34,8 @@ def write_price_page(path: Path, document: Mapping[str, Any], chart_of: Callable
         total=price_words.total_line(document),
         findings=price_words.findings(document),
         since=price_words.since_lines(document),
-        caveat=price_words.CAVEAT,
+        control=review_words.control_lines(document),
+        caveat=price_words.caveat(document),
         rules=", ".join(
             f"{name} {value}".removesuffix(" True").replace("[", "").strip("]") for name, value in rules.items()
         ),

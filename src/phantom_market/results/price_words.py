@@ -11,6 +11,12 @@ CAVEAT = "Expected figures rest on a model fitted to past sales, and only an exp
 REPLAY_CAVEAT = "A replay rests on a fitted model, and only an experiment can prove a gain."
 
 
+def caveat(document: Mapping[str, Any]) -> str:
+    if document.get("control"):
+        return "Expected figures rest on a model fitted to past sales. phantom review measures the real gain."
+    return f"{CAVEAT} To run one, add --control_share 0.2 and a --ledger."
+
+
 def price_text(price: float) -> str:
     return f"{price:,.2f}" if price >= 1 or round(price, 2) == price else f"{price:.4g}"
 

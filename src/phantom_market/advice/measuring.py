@@ -1,0 +1,195 @@
+"""From a ledger's trial and the sales since to the measured gain, as the part of a review that says so."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from phantom_market.advice.control_group import LEAST_PAST
+from phantom_market.advice.earlier_lists import PastList
+from phantom_market.core.console import counted
+from phantom_market.core.errors import InputError
+from phantom_market.experiment import lots
+from phantom_market.experiment.baselines import TINY, window
+from phantom_market.experiment.gains import Gains, Trial, trial_of
+from phantom_market.experiment.outcomes import MEASURES, PROFIT, REVENUE, outcomes_of, past_periods, sold_in
+from phantom_market.results.review_words import units_text
+from phantom_market.sales.table import Sales
+
+# Products are taken to be off sale because of the lists if the treated group's excess is this many standard errors.
+_UNEVEN_ABSENCE = 3.0
+_LONGEST_WAIT_WEEKS, _PERIODS_SHOWN_BEFORE = 52, 13
+
+
+class CannotMeasure(InputError):
+    """These sales cannot show what the ledger's trial gained."""
+
+
+def whole_periods(sales: Sales, first: int, stop: int | None = None) -> NDArray:
+    """Those from `first`, and before `stop`, in which anything was sold."""
+    period = np.unique(sales.rows["period"].to_numpy()[sales.column("units", 0.0) > 0])
+    return period[(period >= first) & (period < (np.inf if stop is None else stop))]
+
+
+def measured(sales: Sales, lists: list[PastList]) -> dict[str, Any] | None:
+    """Of the latest trial among `lists`, or None if there was none."""
+    if not (designs := [one.design for one in lists if one.design]):
+        return None
+    own = [index for index, one in enumerate(lists) if one.design and one.design["since"] == designs[-1]["since"]]
+    first, following, design = lists[own[0]], lists[own[-1] + 1 :], designs[-1]
+    trial, doubts = _trial(sales, first, following[0].first_period if following else None)
+    outcomes, gains = trial.past.outcomes, trial.gains
+    shown = [m for m in range(len(MEASURES)) if m != PROFIT or np.isfinite(outcomes.standing_cost).any()]
+    judged = MEASURES.index(lists[own[-1]].entry["objective"])
+    judged = judged if judged in shown else REVENUE
+    if np.isnan(gains.mean[judged, -1]):
+        doubts.insert(
+            0, f"The {MEASURES[judged]} without the lists would not be positive, so a gain is no share of it."
+        )
+    low, high = gains.low[judged, -1], gains.high[judged, -1]
+    outcome = "pays" if low > 0 else "loses" if high < 0 else "undecided" if np.isfinite(low) else "unmeasured"
+    longest = round(_LONGEST_WAIT_WEEKS * outcomes.periods_per_week)
+    assert sales.calendar
+    labels = sales.calendar.label(outcomes.periods)
+    return {
+        "outcome": outcome,
+        "objective": MEASURES[judged],
+        "periods": len(labels) - outcomes.n_past,
+        "periods_left": trial.periods_left(judged, longest) if outcome == "undecided" and not following else None,
+        "has_ended": bool(following),
+        "gain": {MEASURES[m]: _gain(gains, m, -1) for m in shown},
+        "control": design,
+        "substitution": _substitution(trial, judged) if trial.is_mixed else None,
+        "looks": [
+            {"period": label, **_gain(gains, judged, look)} for look, label in enumerate(labels[outcomes.n_past :])
+        ],
+        "groups": _groups(trial, judged, labels),
+        "doubts": doubts,
+    }
+
+
+def _gain(gains: Gains, measure: int, look: int) -> dict[str, Any]:
+    mean, low, high, actual, expected = (float(values[measure, look]) for values in gains[:5])
+    return {"mean": mean, "ci95": None if np.isnan(mean) else [low, high], "actual": actual, "expected": expected}
+
+
+def _trial(sales: Sales, first: PastList, stop: int | None) -> tuple[Trial, list[str]]:
+    """The series of the trial's `first` list, up to the period `stop`, and what was left out."""
+    design, noun = first.design, sales.noun
+    assert design
+    past, periods = past_periods(sales, first.first_period), whole_periods(sales, first.first_whole_period, stop)
+    if len(past) < LEAST_PAST:
+        raise CannotMeasure(
+            f"The sales have {counted(len(past), noun)} before the control group was drawn, after {design['since']}, "
+            f"but at least {LEAST_PAST} are needed to compare each unit with its own past. Export the whole history."
+        )
+    if not periods.size:
+        raise CannotMeasure(
+            f"The sales have no whole {noun} since the control group was drawn, after {design['since']}, so there is "
+            f"nothing to compare yet. Export them again once a whole {noun} has passed."
+        )
+    series = np.flatnonzero(np.isfinite(first["unit"]) & sold_in(sales, past))
+    unit, is_control = first["unit"][series], first["is_control"][series] == 1
+    for name, side in (("control", is_control), ("treated", ~is_control)):
+        if (n_units := len(np.unique(unit[side]))) < lots.LEAST_IN_GROUP:
+            raise CannotMeasure(
+                f"The sales have {units_text(n_units, design['unit'])} of the {design[name]:,} in the {name} group, but "
+                f"at least {lots.LEAST_IN_GROUP} are needed to compare. Export the sales of both groups."
+            )
+    columns = {"unit": unit, "shelf": first["shelf"][series], "price": first["price"][series]}
+    table = pl.DataFrame({"series": series, **columns, "cost": first["unit_cost"][series]})
+    has_end = first["has_end"][series] == 1
+    trial = trial_of(outcomes_of(sales, table, past, periods).with_zeros(has_end), is_control)
+    if not trial.window.load.any():
+        raise CannotMeasure(
+            f"The control group has no sales since it was drawn, after {design['since']}, so there is nothing to "
+            "compare with. Export the sales of both groups."
+        )
+    trial, doubts = _with_absences(trial, noun)
+    return trial, doubts + _left_out(sales, first, series, trial, has_end)
+
+
+def _with_absences(trial: Trial, noun: str) -> tuple[Trial, list[str]]:
+    """Products that are off sale are left out, unless that befell the treated group so often that the lists did it."""
+    own, is_control = trial.past.outcomes, trial.is_control
+    size, is_open = trial.baseline.usual[REVENUE][:, None], own.is_open[:, own.n_past :]
+    is_absent = is_open & ~own.is_present[:, own.n_past :]
+    if not is_absent.any():
+        return trial, []
+    absent, due = (own.by_unit(size * cells).sum(axis=1) for cells in (is_absent, is_open))
+    treated, control = (absent[side].sum() / (due[side].sum() + TINY) for side in (~is_control, is_control))
+    share = absent / (due + TINY)
+    error = share.std(ddof=1) * np.sqrt(1 / is_control.sum() + 1 / (~is_control).sum())
+    with_zeros = trial.with_outcomes(own.with_zeros(np.ones(len(size), bool)))
+    found = (
+        f"Products were discontinued, out of stock or missing in {counted(int(is_absent.sum()), f'product-{noun}')}: "
+        f"{treated:.1%} of the treated group's usual revenue, and {control:.1%} of the control group's."
+    )
+    if share[~is_control].mean() - share[is_control].mean() > _UNEVEN_ABSENCE * error:
+        return with_zeros, [f"{found} That is too uneven for chance, so they count as sales that the lists lost."]
+    if max(treated, control) < 0.005:
+        return trial, [f"{found} They are left out."]
+    measure = PROFIT if np.isfinite(trial.gains.mean[PROFIT, -1]) else REVENUE
+    other = f"the gain in {MEASURES[measure]} would be {with_zeros.gains.mean[measure, -1]:+.1%}"
+    return trial, [f"{found} They are left out. If they counted as lost sales, {other}."]
+
+
+def _left_out(sales: Sales, first: PastList, series: NDArray, trial: Trial, has_end: NDArray) -> list[str]:
+    own, noun = trial.past.outcomes, sales.noun
+    is_new = sold_in(sales, own.periods[own.n_past :])
+    is_new[series] = False
+    has_no_cost = np.isnan(own.standing_cost)
+    cases = {
+        "sold in the trial, but were new or not listed when it began": is_new.sum(),
+        "were in the trial, but have no past in these sales": (
+            sum(unit is not None for unit in first.entry["rows"]["unit"]) - len(series)
+        ),
+    }
+    found = [f"Left out of both groups: {counted(int(n), 'product')} that {what}." for what, n in cases.items() if n]
+    if has_no_cost.any() and not has_no_cost.all():
+        found.append(f"Left out of the profit: {counted(int(has_no_cost.sum()), 'product')} without a cost.")
+    if closed := int((~own.is_open[:, own.n_past :]).sum()):
+        found.append(f"Left out: {counted(closed, f'product-{noun}')} in which the whole store has no sales.")
+    if lonely := int((~trial.window.load.any(axis=0)).sum()):
+        found.append(f"Left out: {counted(lonely, noun)} in which the control group has no sales.")
+    if first.first_whole_period > first.first_period:
+        found.append(f"Left out: the {noun} in which the first list began, since the old prices held for part of it.")
+    if has_end.any():
+        found.append(
+            f"Stock with an end date is paced for {counted(int(has_end.sum()), 'product')}. Selling it early looks like "
+            "a gain, and saving it like a loss, so judge those only at the end. Leftovers are not counted."
+        )
+    if len(sales.currencies) > 1:
+        found.append(f"The totals add {' and '.join(sales.currencies)} without converting them.")
+    return found
+
+
+def _substitution(trial: Trial, measure: int) -> dict[str, Any]:
+    appeal, mean, low, high = (float(values[-1]) for values in trial.spillover)
+    crowding, gains = np.exp(-appeal * mean), trial.gains
+    control = trial.window.actual[measure, trial.is_control].sum()
+    return {
+        "mean": mean,
+        "range": [low, high],
+        "uncorrected": (1 + gains.mean[measure, -1]) / crowding - 1,
+        "control_change": crowding - 1,
+        "whole_shop": (gains.actual[measure, -1] + control) / (gains.expected[measure, -1] + control / crowding + TINY)
+        - 1,
+    }
+
+
+def _groups(trial: Trial, measure: int, labels: list[str]) -> dict[str, Any]:
+    """Each group's total in each period, as if all its series had been on sale. The control's is scaled to the other."""
+    own, baseline, is_control = trial.past.outcomes, trial.baseline, trial.is_control
+    before = slice(max(0, own.n_past - max(_PERIODS_SHOWN_BEFORE, len(labels) - own.n_past)), own.n_past)
+    parts = window(trial.past, baseline._replace(standing=baseline.usual), before, is_control), trial.window
+    actual, due = (np.concatenate([part[field][measure] for part in parts], axis=1) for field in (0, 1))
+    size = baseline.usual[measure, ~is_control[own.unit]].sum()
+    found = {
+        name: size * actual[side].sum(axis=0) / np.where((total := due[side].sum(axis=0)) != 0, total, np.nan)
+        for name, side in (("treated", ~is_control), ("control", is_control))
+    }
+    return {"periods": labels[before.start :], "before": own.n_past - before.start, **found}

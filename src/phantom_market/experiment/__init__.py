@@ -1,0 +1,1 @@
+"""A randomised trial of the price lists: who is held out, and what the others gained."""

@@ -1,0 +1,146 @@
+"""What each unit would have earned without the lists: its own past, times the control group's level of trade.
+
+The baselines only take noise out of the comparison. The lottery keeps it fair even where they are wrong.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phantom_market.experiment.outcomes import REVENUE, Outcomes
+
+# In log price: rows this far from a series' median count for little, as promotions do, and no forecast goes further.
+_NEAR, _FARTHEST = 0.2, 0.4
+_USUAL_ELASTICITY, _ELASTICITY_SD, _STEEPEST = -2.3, 1.0, -15.0
+TINY = 1e-30
+
+
+class Baseline(NamedTuple):
+    """Each series' measures in a period of average trade. usual, standing: (4, S), at its past prices and at the last.
+
+    usual_price, standing_price: (S,), in logs over the median. memory: (U,), how many periods a unit's mean is worth.
+    """
+
+    usual: NDArray
+    standing: NDArray
+    usual_price: NDArray
+    standing_price: NDArray
+    memory: NDArray
+
+
+class Window(NamedTuple):
+    """U units in H periods. actual, baseline: (4, U, H), of the series that were on sale.
+
+    level: (4, H), the reference units' actual over their baseline. load: (U, H), trade as a multiple of a usual period.
+    """
+
+    actual: NDArray
+    baseline: NDArray
+    level: NDArray
+    load: NDArray
+    memory: NDArray
+
+    @property
+    def expected(self) -> NDArray:
+        return self.baseline * self.level[:, None]
+
+
+@dataclasses.dataclass(frozen=True)
+class Past:
+    """trade: (n_past,), the shop's level in each period. elasticity: (S,). log_price: (S, T), over the past median."""
+
+    outcomes: Outcomes
+    trade: NDArray
+    elasticity: NDArray
+    log_price: NDArray
+
+    @functools.cached_property
+    def _exposures(self) -> tuple[NDArray, NDArray, NDArray]:
+        """Each (S, n_past): the trade that a series met, a row's weight by its price, and the units due at that."""
+        n_past = self.outcomes.n_past
+        trade, log_price = self.outcomes.is_present[:, :n_past] * self.trade, self.log_price[:, :n_past]
+        return trade, _nearness(log_price), trade * self.response(log_price)
+
+    def response(self, log_price: NDArray) -> NDArray:
+        """Units at `log_price` (S, K) over those at the median."""
+        return np.exp(self.elasticity[:, None] * log_price.clip(-_FARTHEST, _FARTHEST))
+
+    def baseline(self, origin: int, half_life: float) -> Baseline:
+        """From the periods before `origin`, whose weight halves every `half_life` weeks."""
+        own, last = self.outcomes, origin - 1
+        weight = 0.5 ** (np.arange(origin)[::-1] / (half_life * own.periods_per_week))
+        trade, nearness, due = (values[:, :origin] for values in self._exposures)
+        is_start = origin == own.n_past
+        price, cost = (own.standing_price, own.standing_cost) if is_start else (own.price[:, last], own.cost[:, last])
+        log_price = self.log_price[:, last] + np.log(price / own.price[:, last])
+        level = (np.nan_to_num(own.units[:, :origin]) * nearness) @ weight / ((due * nearness) @ weight + TINY)
+        standing = own.measures(level[:, None] * self.response(log_price[:, None]), price[:, None], cost[:, None])
+        met, was_there = trade @ weight + TINY, own.by_unit(trade) > 0
+        return Baseline(
+            own.values[..., :origin] @ weight / met,
+            standing[..., 0],
+            (trade * self.log_price[:, :origin]) @ weight / met,
+            log_price,
+            np.maximum((was_there @ weight) ** 2 / (was_there @ weight**2 + TINY), 1.0),
+        )
+
+
+def _nearness(log_price: NDArray) -> NDArray:
+    return np.exp(-0.5 * (log_price / _NEAR) ** 2) + 1e-3
+
+
+def past_of(outcomes: Outcomes) -> Past:
+    """A quasi-Poisson regression of units on log price, with an effect for each series and for each period.
+
+    Each series' elasticity is shrunk towards the shop's.
+    """
+    past = slice(outcomes.n_past)
+    log_price = np.log(outcomes.price / np.median(outcomes.price[:, past], axis=1, keepdims=True))
+    x, units = log_price[:, past].clip(-_FARTHEST, _FARTHEST), np.nan_to_num(outcomes.units[:, past])
+    weight, worth = outcomes.is_present[:, past] * _nearness(x), outcomes.standing_price
+    trade, elasticity = np.ones(outcomes.n_past), np.full(len(units), _USUAL_ELASTICITY)
+
+    def mean_of(values: NDArray, weights: NDArray) -> NDArray:
+        return (values * weights).sum(axis=1, keepdims=True) / (weights.sum(axis=1, keepdims=True) + TINY)
+
+    for _ in range(5):
+        curve = np.exp(elasticity[:, None] * x)
+        mean = curve * mean_of(units, weight) / (mean_of(curve * trade, weight) + TINY)
+        trade = (worth @ (units * weight) + TINY) / (worth @ (mean * weight) + TINY)
+        mean *= trade
+        centred, residual = x - mean_of(x, mean * weight), units - mean
+        dispersion = (mean_of(residual**2, weight) / (mean_of(mean, weight) + TINY))[:, 0] + 1e-9
+        precision = (weight * mean * centred**2).sum(axis=1) / dispersion + TINY
+        own = elasticity + (weight * residual * centred).sum(axis=1) / dispersion / precision
+        pull = precision / (1 + precision * _ELASTICITY_SD**2)
+        shop = (pull @ own + 0.5 * _USUAL_ELASTICITY) / (pull.sum() + 0.5)
+        elasticity = (shop + pull * _ELASTICITY_SD**2 * (own - shop)).clip(_STEEPEST, 0)
+    return Past(outcomes, trade / trade.mean(), elasticity, log_price)
+
+
+def persistence(past: Past, baseline: Baseline, periods: slice, is_reference: NDArray) -> NDArray:
+    """(H,): 1 while the reference units' prices stand where they stood, and 0 once they are back at the usual ones."""
+    own = past.outcomes
+    weight = own.is_present[:, periods] * (baseline.usual[REVENUE] * is_reference[own.unit])[:, None]
+    stood, now = baseline.standing_price - baseline.usual_price, past.log_price[:, periods].T - baseline.usual_price
+    slack = 1e-6 * weight.sum(axis=0) + TINY
+    return (((now * weight.T) @ stood + slack) / (stood**2 @ weight + slack)).clip(0, 1)
+
+
+def window(past: Past, baseline: Baseline, periods: slice, is_reference: NDArray) -> Window:
+    """`is_reference`: bool (U,), the units that show the level of trade. A period without any of them counts as 0."""
+    own, held = past.outcomes, persistence(past, baseline, periods, is_reference)
+    is_known = own.is_present[:, periods] & (baseline.usual[REVENUE] > 0)[:, None]
+    is_known &= is_known[is_reference[own.unit]].any(axis=0)
+    due = own.by_unit((baseline.usual[..., None] + held * (baseline.standing - baseline.usual)[..., None]) * is_known)
+    actual = own.by_unit(own.values[..., periods] * is_known)
+    reference = due[:, is_reference].sum(axis=1)
+    level = actual[:, is_reference].sum(axis=1) / np.where(reference != 0, reference, np.inf)
+    trade = actual[REVENUE].sum(axis=0) / (due[REVENUE].sum(axis=0) + TINY)
+    load = due[REVENUE] * trade / (own.by_unit(baseline.usual[REVENUE][:, None]) + TINY)
+    return Window(actual, due, level, load, baseline.memory)

@@ -1,0 +1,166 @@
+"""What the terminal and the pages say alike about a control group and a review."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from phantom_market.core.console import amount, counted
+from phantom_market.results.price_words import money, price_text, product_label
+
+Table = tuple[list[str], list[list[str]]]
+
+
+def units_text(n: int, unit: str) -> str:
+    return counted(n, unit).replace("categorys", "categories")
+
+
+def _interval(gain: Mapping[str, Any]) -> str:
+    return f"{gain['ci95'][0]:+.1%} to {gain['ci95'][1]:+.1%}"
+
+
+def verdict(review: Mapping[str, Any]) -> str:
+    if not review["gain"]:
+        return "No gain can be measured, since the ledger has no control group: start one with --control_share 0.2."
+    name, noun = review["objective"], review["period"]
+    if (gain := review["gain"][name])["mean"] is None:
+        return f"No gain can be measured as a share, since the {name} without the lists would not be positive."
+    span = f"after {counted(review['periods'], noun)}{' of a trial that has ended' * review['has_ended']}"
+    way = f"{abs(gain['mean']):.1%} {'above' if gain['mean'] > 0 else 'below'}"
+    found = f"{span}, the treated group's {name} is {way} what it would have been (95% interval {_interval(gain)})"
+    if review["outcome"] == "loses":
+        return f"The price lists lose {'money' if name == 'profit' else name}: {found}."
+    if review["outcome"] == "pays":
+        if review["substitution"] and review["substitution"]["whole_shop"] < 0:
+            return f"The price lists pay only at the other products' expense: {found}, but the control group lost more."
+        return f"The price lists pay: {found}."
+    if review["has_ended"]:
+        return f"The trial ended too early to tell: {found}."
+    left = f"about {counted(review['periods_left'], f'more {noun}')}" if review["periods_left"] else "over a year more"
+    return f"It is too early to tell: {found}, and a change of that size would take {left} to prove."
+
+
+def gain_table(review: Mapping[str, Any]) -> Table:
+    rows = [
+        [
+            name,
+            *(amount(gain[key]) if name == "units" else money(gain[key]) for key in ("actual", "expected")),
+            *(("", "") if gain["mean"] is None else (f"{gain['mean']:+.1%}", _interval(gain))),
+        ]
+        for name, gain in review["gain"].items()
+    ]
+    return ["treated group", "with the lists", "without them", "gain", "95% interval"], rows
+
+
+def _drawn(design: Mapping[str, Any]) -> str:
+    share = f", with {design['past_share']:.0%} of the past {design['measure']}" if design["past_share"] else ""
+    return (
+        f"The control group is {design['control']:,} of {units_text(design['control'] + design['treated'], design['unit'])}"
+        f"{share}. It was drawn by lot after {design['since']}"
+    )
+
+
+def _apart(design: Mapping[str, Any]) -> str:
+    return (
+        f"Products that take each other's buyers are on one side, since each {design['unit']} is wholly in one group. "
+        f"That assumes that buyers do not switch from one {design['unit']} to another."
+    )
+
+
+def control_lines(document: Mapping[str, Any]) -> list[str]:
+    """What a price list says of its control group."""
+    review = document.get("review")
+    lines = [review["verdict"]] if review and review["outcome"] != "loses" else []  # A loss is the list's warning.
+    if not (design := document.get("control")):
+        return lines + ["The trial ends here, and this list prices the former control group too."] * bool(review)
+    lines.append(f"{_drawn(design)}. It keeps the shop's own prices, to which no rule is applied.")
+    if not document["is_first_of_trial"]:
+        return lines
+    lines.append(
+        "Products of both groups may take each other's buyers, so the review will correct for that. It widens the "
+        "interval, which whole stores or categories would not need."
+        if design["shares_buyers"]
+        else _apart(design)
+    )
+    first, *later = (("none" if gain is None else f"{gain:.1%}", n) for n, gain in design["detectable"].items())
+    lines.append(
+        f"By the shop's own past, the smallest gain in {design['measure']} that a review would prove 4 times in 5 is "
+        f"{first[0]} after {first[1]} {document['period']}s, {' and '.join(f'{gain} after {n}' for gain, n in later)}."
+    )
+    return lines
+
+
+def design_lines(review: Mapping[str, Any]) -> list[str]:
+    """What a review says of its control group."""
+    lines = [f"{_drawn(review['control'])}. The intervals hold however often you look."]
+    if not (found := review["substitution"]):
+        return [*lines, _apart(review["control"])]
+    if found["uncorrected"] is None:
+        return lines
+    low, high = found["range"]
+    return [
+        *lines,
+        f"The gain is corrected for buyers who switch between the groups' products; uncorrected, it is "
+        f"{found['uncorrected']:+.1%}. By the shop's total volume, {low:.0%} to {high:.0%} of the buyers that a move "
+        "wins or loses come from or go to its other products, and the intervals hold for all of that range. With the "
+        f"control group counted in, the shop's {review['objective']} changed by about {found['whole_shop']:+.1%}.",
+    ]
+
+
+def charged_lines(review: Mapping[str, Any]) -> list[str]:
+    found, lists = review["charged"], counted(review["lists"], "list")
+    if not found["listed"]:
+        return [f"The sales show none of the prices in {lists}, so it is not known whether they were charged."]
+    moves = f", and {found['moves_charged']:,} of the {counted(found['moves'], 'move')} among them" * bool(
+        found["moves"]
+    )
+    lines = [
+        f"Of {counted(found['listed'], 'price')} in {lists}, {found['charged']:,} "
+        f"({found['charged'] / found['listed']:.0%}) were really charged{moves}."
+        + f" Another {found['unseen']:,} had no sale to show their price."
+        * bool(found["unseen"])
+    ]
+    if review["gain"] and found["charged"] < found["listed"]:
+        lines.append("Products stay in their group whatever was charged, so the gain is that of the lists as followed.")
+    if found["control_changed"]:
+        lines.append(
+            f"In the control group, the shop itself changed {found['control_changed']:,} of "
+            f"{counted(found['control'], 'price')}. The gain is measured against that pricing."
+        )
+    return lines
+
+
+def _label(review: Mapping[str, Any], row: Mapping[str, Any]) -> str:
+    return f"{row['market']} / " * (review["markets"] > 1) + product_label(row)
+
+
+def overruled_table(review: Mapping[str, Any]) -> Table:
+    rows = review["charged"]["overruled"]
+    cells = [[_label(review, row), price_text(row["listed"]), price_text(row["charged"])] for row in rows]
+    return [f"overruled in the last list ({len(rows):,})", "listed", "charged"], cells
+
+
+def forecast_lines(review: Mapping[str, Any]) -> list[str]:
+    if not (found := review["forecasts"]):
+        return [f"The last list has no forecast for the products sold in the last {review['period']}."]
+    total = f" ({found['sold'] / found['forecast'] - 1:+.1%})" if found["forecast"] else ""
+    each = (
+        f" Product by product, it was off by {found['error']:.0%} of the units." if found["error"] is not None else ""
+    )
+    return [
+        f"For the {review['period']} of {found['period']}, the list forecast {amount(found['forecast'])} units, and "
+        f"{amount(found['sold'])} were sold{total}.{each}"
+    ]
+
+
+def forecast_table(review: Mapping[str, Any]) -> Table:
+    rows = [
+        [
+            _label(review, row),
+            *map(amount, (row["forecast"], row["sold"])),
+            price_text(row["listed"]),
+            "" if row["charged"] is None else price_text(row["charged"]),
+        ]
+        for row in (review["forecasts"] or {}).get("furthest_off", ())
+    ]
+    return ["furthest off", "forecast", "sold", "listed", "charged"], rows
