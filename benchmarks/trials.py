@@ -38,16 +38,23 @@ class Large(Clean):
 
 
 class Seasonal(harder_shops.Drifting):
-    """Sixty products, each with a season of its own beside the shop's."""
+    """The shop has a season and weekly shocks, and each product drifts and has a smaller season of its own."""
 
-    size = 60
+    size = 200
 
     def open(self) -> None:
         super().open()
         self.peaks = self.rng.uniform(0, 52, self.size)
 
     def season(self) -> NDArray:
-        return super().season() + 0.1 * np.cos(2 * np.pi * (self.week - self.peaks) / 52)
+        return super().season() + 0.05 * np.cos(2 * np.pi * (self.week - self.peaks) / 52)
+
+
+def _switched(shop: Any, own: NDArray) -> NDArray:
+    """From each product's demand by itself to that beside the others on its shelf, as in a logit model."""
+    shelf, switching = shop.shelves(), (0.3, 0.5, 0.75)[shop.seed % 3]
+    appeal = np.bincount(shelf, own * shop.base) / np.bincount(shelf, shop.base)
+    return own / (1 - switching + switching * appeal[shelf])
 
 
 class Switching(Seasonal):
@@ -57,19 +64,27 @@ class Switching(Seasonal):
         return np.zeros(self.size, int)
 
     def curve(self, prices: NDArray) -> NDArray:
-        own, shelf, switching = super().curve(prices), self.shelves(), (0.3, 0.5, 0.75)[self.seed % 3]
-        appeal = np.bincount(shelf, own * self.base) / np.bincount(shelf, self.base)
-        return own / (1 - switching + switching * appeal[shelf])
+        return _switched(self, super().curve(prices))
 
 
 class Shelved(Switching):
-    """They switch within twenty categories, which the export names."""
+    """They switch within fifty categories, which the export names."""
 
     def shelves(self) -> NDArray:
-        return np.arange(self.size) % 20
+        return np.arange(self.size) % 50
 
     def columns(self) -> dict[str, NDArray]:
         return {"category": np.strings.add("C", self.shelves().astype(str))}
+
+
+class SteadySwitching(Large):
+    """Switching without seasons or drift, where the intervals are narrow enough for its bias to show."""
+
+    def shelves(self) -> NDArray:
+        return np.zeros(self.size, int)
+
+    def demand(self, prices: NDArray) -> NDArray:
+        return _switched(self, super().demand(prices) / self.base) * self.base
 
 
 class Changing(Seasonal):
@@ -170,9 +185,12 @@ def scripted(script: Script, family: type[Clean], seed: int) -> Result:
             listed = best if script.gain else best.clip(0.95 * listed, 1.05 * listed) if script.is_moved else own
             charged = np.where(is_treated & (rng.random(shop.size) >= script.overruled), listed, own).round(2)
             earned[week] = [(prices - shop.cost) * shop.demand(prices) @ is_treated for prices in (charged, own)]
+            if script.gain and not week:  # More buyers make up for what even the best prices fall short by.
+                lift = (1 + script.gain) * earned[0, 1] / earned[0, 0]
+                shop.base, earned[0, 0] = shop.base * np.where(is_treated, lift, 1), lift * earned[0, 0]
             shop.trade(charged)
         _export(shop, sales)
-        truth = np.divide(*earned.cumsum(axis=0).T) - 1
+        truth = np.array(script.gain) if script.gain else np.divide(*earned.cumsum(axis=0).T) - 1
         return _judged(pm.review(sales, ledger=ledger), truth, design)
 
 
@@ -240,7 +258,7 @@ def figures(seeds: range = range(SHOPS)) -> Iterator[Figure]:
     for name, (measure, family) in unchanged.items():
         found, detail = _results(measure, family, seeds)
         yield Figure(f"{name}: false alarms in {WEEKS} looks", found.declared, detail, at_most=0.06)
-    for family in (Seasonal, Switching, Shelved, Changing):
+    for family in (Seasonal, Switching, SteadySwitching, Shelved, Changing):
         found, detail = _results(functools.partial(scripted, Script(is_moved=True, overruled=0.2)), family, seeds)
         name = f"{family.__name__}, a fifth overruled: covered at every look"
         yield Figure(name, found.always_covered, f"{found.covered:.1%} at the last, {detail}", 0.93)

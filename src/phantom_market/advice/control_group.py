@@ -140,7 +140,8 @@ def drawn_group(
     if len(past) < LEAST_PAST:
         raise InputError(
             f"The sales have {counted(len(past), f'whole {sales.noun}')}, but a control group needs at least "
-            f"{LEAST_PAST} to compare each unit with its own past. Export a longer history, or leave --control_share out."
+            f"{LEAST_PAST} to compare each unit with its own past. Export a longer history, or leave "
+            "--control_share out."
         )
     keys, has_past = _keys(sales, series), sold_in(sales, past)[series]
     kind, unit = _chosen_units({name: _joined(key, limits) for name, key in keys.items()}, has_past, asked, sales)
@@ -152,7 +153,11 @@ def drawn_group(
     seed = hashlib.sha256(repr((since, sales.names.rows(), sales.column("units", 0.0).sum().round())).encode())
     is_held = lots.draw_control(earned, asked.share, np.random.default_rng(list(seed.digest())))
     trial = trial_of(outcomes, is_held[outcomes.unit])
-    detectable = trial.detectable(_HORIZONS[-1])[measure]
+
+    def detectable(restlessness: float) -> dict[str, float | None]:
+        gains = trial.detectable(_HORIZONS[-1], restlessness)[measure]
+        return {str(n): float(gains[n - 1]) if gains[n - 1] < 10 else None for n in _HORIZONS}
+
     design = {
         "share": asked.share,
         "unit": kind,
@@ -162,7 +167,8 @@ def drawn_group(
         "measure": MEASURES[measure],
         "past_share": float(np.abs(earned) @ is_held / np.abs(earned).sum()) if earned.any() else None,
         "shares_buyers": trial.is_mixed,
-        "detectable": {str(n): float(detectable[n - 1]) if detectable[n - 1] < 10 else None for n in _HORIZONS},
+        "detectable": detectable(1.0),
+        "detectable_if_held": detectable(0.0),
     }
     rows = {
         "is_control": np.isin(unit, np.unique(unit[has_past])[is_held]),

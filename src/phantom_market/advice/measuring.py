@@ -45,10 +45,6 @@ def measured(sales: Sales, lists: list[PastList]) -> dict[str, Any] | None:
     shown = [m for m in range(len(MEASURES)) if m != PROFIT or np.isfinite(outcomes.standing_cost).any()]
     judged = MEASURES.index(lists[own[-1]].entry["objective"])
     judged = judged if judged in shown else REVENUE
-    if np.isnan(gains.mean[judged, -1]):
-        doubts.insert(
-            0, f"The {MEASURES[judged]} without the lists would not be positive, so a gain is no share of it."
-        )
     low, high = gains.low[judged, -1], gains.high[judged, -1]
     outcome = "pays" if low > 0 else "loses" if high < 0 else "undecided" if np.isfinite(low) else "unmeasured"
     longest = round(_LONGEST_WAIT_WEEKS * outcomes.periods_per_week)
@@ -96,8 +92,8 @@ def _trial(sales: Sales, first: PastList, stop: int | None) -> tuple[Trial, list
     for name, side in (("control", is_control), ("treated", ~is_control)):
         if (n_units := len(np.unique(unit[side]))) < lots.LEAST_IN_GROUP:
             raise CannotMeasure(
-                f"The sales have {units_text(n_units, design['unit'])} of the {design[name]:,} in the {name} group, but "
-                f"at least {lots.LEAST_IN_GROUP} are needed to compare. Export the sales of both groups."
+                f"The sales have {units_text(n_units, design['unit'])} of the {design[name]:,} in the {name} group, "
+                f"but at least {lots.LEAST_IN_GROUP} are needed to compare. Export the sales of both groups."
             )
     columns = {"unit": unit, "shelf": first["shelf"][series], "price": first["price"][series]}
     table = pl.DataFrame({"series": series, **columns, "cost": first["unit_cost"][series]})
@@ -159,8 +155,8 @@ def _left_out(sales: Sales, first: PastList, series: NDArray, trial: Trial, has_
         found.append(f"Left out: the {noun} in which the first list began, since the old prices held for part of it.")
     if has_end.any():
         found.append(
-            f"Stock with an end date is paced for {counted(int(has_end.sum()), 'product')}. Selling it early looks like "
-            "a gain, and saving it like a loss, so judge those only at the end. Leftovers are not counted."
+            f"Stock with an end date is paced for {counted(int(has_end.sum()), 'product')}. Selling it early looks "
+            "like a gain, and saving it like a loss, so judge those only at the end. Leftovers are not counted."
         )
     if len(sales.currencies) > 1:
         found.append(f"The totals add {' and '.join(sales.currencies)} without converting them.")
@@ -169,27 +165,24 @@ def _left_out(sales: Sales, first: PastList, series: NDArray, trial: Trial, has_
 
 def _substitution(trial: Trial, measure: int) -> dict[str, Any]:
     appeal, mean, low, high = (float(values[-1]) for values in trial.spillover)
-    crowding, gains = np.exp(-appeal * mean), trial.gains
-    control = trial.window.actual[measure, trial.is_control].sum()
+    crowding, control = np.exp(-appeal * mean), trial.window.actual[measure, trial.is_control].sum()
+    actual, expected = trial.gains.actual[measure, -1] + control, trial.gains.expected[measure, -1] + control / crowding
     return {
         "mean": mean,
         "range": [low, high],
-        "uncorrected": (1 + gains.mean[measure, -1]) / crowding - 1,
-        "control_change": crowding - 1,
-        "whole_shop": (gains.actual[measure, -1] + control) / (gains.expected[measure, -1] + control / crowding + TINY)
-        - 1,
+        "uncorrected": _gain(trial.comparison, measure, -1),
+        "whole_shop": actual / (expected + TINY) - 1,
     }
 
 
 def _groups(trial: Trial, measure: int, labels: list[str]) -> dict[str, Any]:
-    """Each group's total in each period, as if all its series had been on sale. The control's is scaled to the other."""
-    own, baseline, is_control = trial.past.outcomes, trial.baseline, trial.is_control
-    before = slice(max(0, own.n_past - max(_PERIODS_SHOWN_BEFORE, len(labels) - own.n_past)), own.n_past)
-    parts = window(trial.past, baseline._replace(standing=baseline.usual), before, is_control), trial.window
-    actual, due = (np.concatenate([part[field][measure] for part in parts], axis=1) for field in (0, 1))
-    size = baseline.usual[measure, ~is_control[own.unit]].sum()
-    found = {
-        name: size * actual[side].sum(axis=0) / np.where((total := due[side].sum(axis=0)) != 0, total, np.nan)
-        for name, side in (("treated", ~is_control), ("control", is_control))
-    }
-    return {"periods": labels[before.start :], "before": own.n_past - before.start, **found}
+    """Each group's total in each period, had all its series been on sale. The control's is scaled to the other."""
+    own, baseline, is_treated = trial.past.outcomes, trial.baseline, ~trial.is_control
+    n_before = min(own.n_past, max(_PERIODS_SHOWN_BEFORE, len(labels) - own.n_past))
+    shown = slice(own.n_past - n_before, None)
+    usual = window(trial.past, baseline._replace(standing=baseline.usual), shown, trial.is_control)
+    expected = np.hstack([usual.expected[measure, :, :n_before], trial.window.expected[measure]])
+    on_sale = usual.baseline[measure, is_treated].sum(axis=0)
+    scale = baseline.usual[measure, is_treated[own.unit]].sum() / np.where(on_sale != 0, on_sale, np.nan)
+    treated, control = (scale * values[is_treated].sum(axis=0) for values in (usual.actual[measure], expected))
+    return {"periods": labels[shown], "before": n_before, "treated": treated, "control": control}

@@ -52,8 +52,8 @@ def review(path: StrPath, **options: Any) -> dict[str, Any]:
     lists, first = earlier.lists, ledger.lists[0]["after"]
     if not lists or not (periods := whole_periods(sales, lists[0].first_whole_period)).size:
         raise InputError(
-            f"{path} has no whole {sales.noun} of sales since the ledger's first list, which was made after {first}, so "
-            f"there is nothing to review yet. Export the sales again once a whole {sales.noun} has passed."
+            f"{path} has no whole {sales.noun} of sales since the ledger's first list, which was made after {first}, "
+            f"so there is nothing to review yet. Export the sales again once a whole {sales.noun} has passed."
         )
     found = measured(sales, lists) or {"outcome": "unmeasured", "gain": None, "control": None, "doubts": []}
     # Lists before and after a trial are no part of its result.

@@ -78,7 +78,7 @@ def _by_category(table: pl.DataFrame) -> list[dict[str, Any]]:
 def with_trial(
     document: dict[str, Any], sales: Sales, earlier: EarlierLists | None, group: ControlGroup | None
 ) -> dict[str, Any]:
-    """Adds the control group, and the verdict on the trial that the last list was part of. A loss becomes the warning."""
+    """Adds the control group, and the verdict on the last list's trial. A loss becomes the warning."""
     is_first = bool(group and group.design["since"] == export_end(sales))
     document = document | {"control": group and group.design, "is_first_of_trial": is_first, "review": None}
     if earlier and earlier.lists and is_first:

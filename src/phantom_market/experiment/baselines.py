@@ -23,11 +23,13 @@ TINY = 1e-30
 class Baseline(NamedTuple):
     """Each series' measures in a period of average trade. usual, standing: (4, S), at its past prices and at the last.
 
-    usual_price, standing_price: (S,), in logs over the median. memory: (U,), how many periods a unit's mean is worth.
+    units: (S,), at the median price. usual_price, standing_price: (S,), in logs over the median.
+    memory: (U,), how many periods a unit's mean is worth.
     """
 
     usual: NDArray
     standing: NDArray
+    units: NDArray
     usual_price: NDArray
     standing_price: NDArray
     memory: NDArray
@@ -84,6 +86,7 @@ class Past:
         return Baseline(
             own.values[..., :origin] @ weight / met,
             standing[..., 0],
+            level,
             (trade * self.log_price[:, :origin]) @ weight / met,
             log_price,
             np.maximum((was_there @ weight) ** 2 / (was_there @ weight**2 + TINY), 1.0),
@@ -123,22 +126,44 @@ def past_of(outcomes: Outcomes) -> Past:
     return Past(outcomes, trade / trade.mean(), elasticity, log_price)
 
 
-def persistence(past: Past, baseline: Baseline, periods: slice, is_reference: NDArray) -> NDArray:
-    """(H,): 1 while the reference units' prices stand where they stood, and 0 once they are back at the usual ones."""
+def _reference_weights(past: Past, baseline: Baseline, periods: slice, is_reference: NDArray) -> NDArray:
+    """(S, H)."""
     own = past.outcomes
-    weight = own.is_present[:, periods] * (baseline.usual[REVENUE] * is_reference[own.unit])[:, None]
-    stood, now = baseline.standing_price - baseline.usual_price, past.log_price[:, periods].T - baseline.usual_price
-    slack = 1e-6 * weight.sum(axis=0) + TINY
-    return (((now * weight.T) @ stood + slack) / (stood**2 @ weight + slack)).clip(0, 1)
+    return own.is_present[:, periods] * (baseline.usual[REVENUE] * is_reference[own.unit])[:, None]
+
+
+def movement(past: Past, baseline: Baseline, periods: slice, is_reference: NDArray) -> NDArray:
+    """(H,): the mean squared change in the reference units' log prices since the baseline, over the periods so far."""
+    weight = _reference_weights(past, baseline, periods, is_reference)
+    squares = (past.log_price[:, periods] - baseline.standing_price[:, None]) ** 2
+    return (weight * squares).sum(axis=0).cumsum() / (weight.sum(axis=0).cumsum() + TINY)
 
 
 def window(past: Past, baseline: Baseline, periods: slice, is_reference: NDArray) -> Window:
-    """`is_reference`: bool (U,), the units that show the level of trade. A period without any of them counts as 0."""
-    own, held = past.outcomes, persistence(past, baseline, periods, is_reference)
+    """`is_reference`: bool (U,), the units that show the level of trade. A period without any of them counts as 0.
+
+    Their prices also show what the others' would have been: still the standing ones, or back at the usual ones.
+    """
+    weight = _reference_weights(past, baseline, periods, is_reference)
+    stood, now = baseline.standing_price - baseline.usual_price, past.log_price[:, periods].T - baseline.usual_price
+    slack = 1e-6 * weight.sum(axis=0) + TINY
+    held = (((now * weight.T) @ stood + slack) / (stood**2 @ weight + slack)).clip(0, 1)
+    due = baseline.usual[..., None] + held * (baseline.standing - baseline.usual)[..., None]
+    return _window(past.outcomes, baseline, due, periods, is_reference)
+
+
+def window_at_known_prices(past: Past, baseline: Baseline, periods: slice, is_reference: NDArray) -> Window:
+    """As `window`, but told the prices and costs. Its errors are those of a shop that holds its prices."""
+    own, units = past.outcomes, baseline.units[:, None] * past.response(past.log_price[:, periods])
+    return _window(
+        own, baseline, own.measures(units, own.price[:, periods], own.cost[:, periods]), periods, is_reference
+    )
+
+
+def _window(own: Outcomes, baseline: Baseline, due: NDArray, periods: slice, is_reference: NDArray) -> Window:
     is_known = own.is_present[:, periods] & (baseline.usual[REVENUE] > 0)[:, None]
     is_known &= is_known[is_reference[own.unit]].any(axis=0)
-    due = own.by_unit((baseline.usual[..., None] + held * (baseline.standing - baseline.usual)[..., None]) * is_known)
-    actual = own.by_unit(own.values[..., periods] * is_known)
+    due, actual = own.by_unit(due * is_known), own.by_unit(own.values[..., periods] * is_known)
     reference = due[:, is_reference].sum(axis=1)
     level = actual[:, is_reference].sum(axis=1) / np.where(reference != 0, reference, np.inf)
     trade = actual[REVENUE].sum(axis=0) / (due[REVENUE].sum(axis=0) + TINY)

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from phantom_market.experiment.baselines import TINY, Baseline, Past, Window, past_of, window
-from phantom_market.experiment.noise import Noise, noise_of
+from phantom_market.experiment.baselines import TINY, Baseline, Past, Window, movement, past_of, window
+from phantom_market.experiment.noise import Noise, effective_count, noise_of
 from phantom_market.experiment.outcomes import REVENUE, Outcomes
 from phantom_market.experiment.spillover import Spillover, spillover_of
 
 ALPHA, POWER = 0.05, 0.8
 # The boundary is at its lowest after about eight times this many weeks.
 _MIXTURE_WEEKS = 1.2
+# In logs. An interval that reaches further says nothing, and would overflow.
+_WIDEST = 10.0
 
 
 class Gains(NamedTuple):
@@ -67,27 +69,38 @@ class Trial:
         return spillover_of(self.past, self.baseline, self.window, self.is_control)
 
     @functools.cached_property
+    def _restlessness(self) -> NDArray:
+        """(H,): how far the shop still moves the control group's prices, as a share of how far it used to."""
+        own, usual = self.past.outcomes, self.noise.usual_movement
+        moved = movement(self.past, self.baseline, slice(own.n_past, None), self.is_control)
+        share = moved / (usual[np.arange(len(moved)).clip(max=len(usual) - 1)] + TINY)
+        # A few prices may stand still by chance.
+        seen = effective_count(self.baseline.usual[REVENUE, self.is_control[own.unit]]) * np.arange(1, len(moved) + 1)
+        return ((share * seen + 4) / (seen + 4)).clip(0, 1)
+
+    @functools.cached_property
     def _calibration(self) -> tuple[NDArray, NDArray]:
         """Each (4, H): the control group's variance over that of the past, and its degrees of freedom.
 
         The treated units cannot tell it, since the lists do not do the same for each.
         """
         trial, is_control = self.window, self.is_control
-        variance, size = self.noise.variance(trial)[:, is_control], trial.expected.cumsum(axis=2)[:, is_control]
+        variance = self.noise.variance(trial, self._restlessness)[:, is_control]
+        size = trial.expected.cumsum(axis=2)[:, is_control]
         share = np.abs(size) / (np.abs(size).sum(axis=1, keepdims=True) + TINY)
         # A residual is smaller than the unit's noise, for the level of trade was fitted to these same units.
         spread = np.sqrt(variance * (1 - 2 * share) + share**2 * variance.sum(axis=1, keepdims=True) + TINY)
         squares = (trial.actual.cumsum(axis=2)[:, is_control] - size) ** 2
-        n_units = spread.sum(axis=1) ** 2 / (spread**2).sum(axis=1)
-        return (squares / spread).sum(axis=1) / spread.sum(axis=1), n_units - 1
+        return (squares / spread).sum(axis=1) / spread.sum(axis=1), effective_count(spread, axis=1) - 1
 
-    def _errors(self, trial: Window, ratio: NDArray | float, freedom: NDArray | float) -> tuple[NDArray, NDArray]:
+    def _errors(self, trial: Window, restlessness: Any, ratio: Any, freedom: Any) -> tuple[NDArray, NDArray]:
         """Each (4, H): the gain's relative standard error, and the multiple of it that an interval reaches."""
         expected, is_control, n_periods = trial.expected, self.is_control, trial.load.shape[1]
         treated, control = (np.abs(trial.baseline[:, side].sum(axis=1)) for side in (~is_control, is_control))
         # Each control unit stands for so many treated ones, and for more in periods that others miss.
         stands_for = (trial.load * (treated / (control + TINY))[:, None]).cumsum(axis=2) / (trial.load.cumsum(1) + TINY)
-        variance = (self.noise.variance(trial) * np.where(is_control[:, None], stands_for, 1) ** 2).sum(axis=1)
+        weight = np.where(is_control[:, None], stands_for, 1)
+        variance = (self.noise.variance(trial, restlessness) * weight**2).sum(axis=1)
         prior = self.noise.freedom(n_periods)
         variance *= (prior + ratio * freedom) / (prior + freedom)
         total = expected[:, ~is_control].sum(axis=1).cumsum(axis=1)
@@ -95,41 +108,42 @@ class Trial:
         return np.sqrt(variance) / np.where(total > 0, total, np.nan), -special.stdtrit(prior + freedom, tail)
 
     @functools.cached_property
+    def comparison(self) -> Gains:
+        """The gains as they would be if no buyer switched between the groups."""
+        trial, is_control = self.window, self.is_control
+        error, reach = self._errors(trial, self._restlessness, *self._calibration)
+        actual, expected = (own[:, ~is_control].sum(axis=1).cumsum(axis=1) for own in (trial.actual, trial.expected))
+        is_positive = (expected > 0) & (trial.baseline[:, is_control].sum(axis=1).cumsum(axis=1) > 0)
+        ratio, width = actual / np.where(is_positive, expected, np.nan), np.minimum(reach * error, _WIDEST)
+        # In logs, unless the treated group made so little that this would hide the noise.
+        low, high = ratio - 1 + np.expm1([-width, width]) * np.maximum(ratio, 0.5)
+        return Gains(ratio - 1, low, high, actual, expected, error)
+
+    @functools.cached_property
     def gains(self) -> Gains:
-        trial, spillover = self.window, self.spillover
-        error, reach = self._errors(trial, *self._calibration)
-        actual, expected = (
-            own[:, ~self.is_control].sum(axis=1).cumsum(axis=1) for own in (trial.actual, trial.expected)
-        )
-        is_positive = (expected > 0) & (trial.baseline[:, self.is_control].sum(axis=1).cumsum(axis=1) > 0)
-        ratio = actual / np.where(is_positive, expected, np.nan)
-        shared = -spillover.appeal * np.array([spillover.low, spillover.high])
-        width = np.minimum(reach * error, 10.0)
-        ends = ratio * np.exp([shared.min(axis=0) - width, shared.max(axis=0) + width])
-        crowding = np.exp(-spillover.appeal * spillover.substitution)
-        return Gains(
-            ratio * crowding - 1, ends.min(axis=0) - 1, ends.max(axis=0) - 1, actual, expected / crowding, error
-        )
+        """The intervals are the widest of those for every substitution that the sales allow."""
+        found, spillover = self.comparison, self.spillover
+        crowding, *extremes = np.exp(-spillover.appeal * np.array(spillover[1:]))
+        low, high = (np.array([(1 + end) * factor - 1 for factor in extremes]) for end in (found.low, found.high))
+        mean = (1 + found.mean) * crowding - 1
+        return Gains(mean, low.min(axis=0), high.max(axis=0), found.actual, found.expected / crowding, found.error)
 
-    def outlook(self, n_periods: int) -> tuple[NDArray, NDArray]:
-        """`_errors` for `n_periods` usual ones, with what the control group has shown so far."""
+    def _ahead(self, n_periods: int) -> Window:
+        """A trial of so many usual periods."""
         usual = self.past.outcomes.by_unit(self.baseline.usual[..., None]).repeat(n_periods, axis=2)
-        ahead = Window(usual, usual, np.ones((4, n_periods)), 1.0 * (usual[REVENUE] > 0), self.baseline.memory)
-        if len(self.past.outcomes.periods) > self.past.outcomes.n_past:
-            ratio, freedom = self._calibration
-            return self._errors(ahead, ratio[:, -1:], freedom[:, -1:])
-        spread = np.sqrt(self.noise.single[:, self.is_control] + TINY)
-        return self._errors(ahead, 1.0, (spread.sum(axis=1) ** 2 / (spread**2).sum(axis=1) - 1)[:, None])
+        return Window(usual, usual, np.ones((4, n_periods)), 1.0 * (usual[REVENUE] > 0), self.baseline.memory)
 
-    def detectable(self, n_periods: int) -> NDArray:
-        """(4, H): the smallest gain that a look after each period would prove, with a chance of `POWER`."""
-        error, reach = self.outlook(n_periods)
-        return np.expm1(np.minimum((reach + special.ndtri(POWER)) * error, 10.0))
+    def detectable(self, n_periods: int, restlessness: float) -> NDArray:
+        """(4, H): by the past alone, the smallest gain that is proven by each period with a chance of `POWER`."""
+        n_units = effective_count(np.sqrt(self.noise.moving.single[:, self.is_control]), axis=1)
+        error, reach = self._errors(self._ahead(n_periods), restlessness, 1.0, n_units[:, None] - 1)
+        return np.expm1(np.minimum.accumulate(np.minimum((reach + special.ndtri(POWER)) * error, _WIDEST), axis=1))
 
     def periods_left(self, measure: int, most: int) -> int | None:
         """Until the interval would leave out 0 if the gain stayed as it is, or None if that is over `most`."""
         gains, spillover, seen = self.gains, self.spillover, self.window.load.shape[1]
-        error, reach = self.outlook(seen + most)
+        ratio, freedom = self._calibration
+        error, reach = self._errors(self._ahead(seen + most), self._restlessness[-1], ratio[:, -1:], freedom[:, -1:])
         widths = (error * reach)[measure, seen - 1 :]
         mean, low, high = (np.log1p(max(own[measure, -1], -0.999)) for own in gains[:3])
         lasting = np.abs(spillover.appeal[-1]) * (spillover.high - spillover.low)[-1]

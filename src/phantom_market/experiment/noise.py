@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize
 
-from phantom_market.experiment.baselines import TINY, Past, Window, window
+from phantom_market.experiment.baselines import TINY, Past, Window, movement, window, window_at_known_prices
+from phantom_market.experiment.outcomes import REVENUE
 
 # In weeks. The baselines take the one that forecast the placebo trials best.
 _HALF_LIVES = 4.0, 13.0, 52.0
@@ -17,24 +20,34 @@ _PLACEBOS, _LONGEST_PLACEBO_WEEKS, _JUDGED_WEEKS = 6, 26, 8
 _MOST_FREEDOM = 15.0
 
 
+class Variances(NamedTuple):
+    """single: (4, U), of a usual period, and independent of the next. drift: (4, 3), coefficients of `_drift_terms`."""
+
+    single: NDArray
+    drift: NDArray
+
+    def of(self, trial: Window) -> NDArray:
+        drift = self.drift @ _drift_terms(trial.load.shape[1])
+        return _passing_variance(self.single, trial) + drift[:, None] * trial.expected.cumsum(axis=2) ** 2
+
+
 @dataclasses.dataclass(frozen=True)
 class Noise:
-    """single: (4, U), the variance of a usual period that is independent of the next.
+    """held, moving: if the shop holds its own prices, and if it moves them as far as `usual_movement` (H,) says it did.
 
-    drift: (4, 3), the lasting relative variance: the coefficients of `_drift_terms`.
     span: the periods that the placebo trials cover. n_units: how many equal units they are worth.
     """
 
     half_life: float
-    single: NDArray
-    drift: NDArray
+    held: Variances
+    moving: Variances
+    usual_movement: NDArray
     span: int
     n_units: float
 
-    def variance(self, trial: Window) -> NDArray:
-        """(4, U, H): of each unit's total so far, about what is expected of it."""
-        drift = self.drift @ _drift_terms(trial.load.shape[1])
-        return _passing_variance(self.single, trial) + drift[:, None] * trial.expected.cumsum(axis=2) ** 2
+    def variance(self, trial: Window, restlessness: NDArray | float) -> NDArray:
+        """(4, U, H): of each unit's total so far. `restlessness` runs from 0 for `held` to 1 for `moving`."""
+        return (1 - restlessness) * self.held.of(trial) + restlessness * self.moving.of(trial)
 
     def freedom(self, n_periods: int) -> NDArray:
         """(H,): the degrees of freedom that the past's variance is worth, for a trial of each length."""
@@ -69,20 +82,29 @@ def noise_of(past: Past) -> Noise:
     everyone, longest = np.ones(own.unit.max() + 1, bool), round(_LONGEST_PLACEBO_WEEKS * max(own.periods_per_week, 1))
     origins = np.unique(np.linspace(max(2, n_past // 3), n_past - 2, _PLACEBOS).round().astype(int))
 
-    def placebos(half_life: float, length: int) -> list[Window]:
+    def placebos(half_life: float, length: int, make: Any = window_at_known_prices) -> list[Any]:
         spans = (slice(origin, min(origin + length, n_past)) for origin in origins)
-        return [window(past, past.baseline(span.start, half_life), span, everyone) for span in spans]
+        return [make(past, baseline(span.start, half_life), span, everyone) for span in spans]
 
     def error(half_life: float) -> float:
         judged = placebos(half_life, round(_JUDGED_WEEKS * own.periods_per_week))
-        return sum(float(np.abs(_residuals(placebo)[:2].sum(axis=2)).sum()) for placebo in judged)
+        return sum(float(np.abs(_residuals(placebo)[REVENUE].sum(axis=1)).sum()) for placebo in judged)
 
-    half_life = min(_HALF_LIVES, key=error)
-    whole = past.baseline(n_past, _HALF_LIVES[-1])
-    single = _single_variance(window(past, whole._replace(standing=whole.usual), slice(n_past), everyone))
-    spread = np.sqrt(single[1]) + TINY
-    n_units = max(spread.sum() ** 2 / (spread**2).sum(), 2.0)
-    return Noise(half_life, single, _drift(single, placebos(half_life, longest)), n_past - origins[0], n_units)
+    def variances(make: Any) -> Variances:
+        single = _single_variance(make(past, whole._replace(standing=whole.usual), slice(n_past), everyone))
+        return Variances(single, _drift(single, placebos(half_life, longest, make)))
+
+    baseline = functools.cache(past.baseline)
+    half_life, whole = min(_HALF_LIVES, key=error), baseline(n_past, _HALF_LIVES[-1])
+    held, moved = variances(window_at_known_prices), placebos(half_life, longest, movement)
+    usual = np.array([np.mean([own[h] for own in moved if h < len(own)]) for h in range(len(moved[0]))])
+    n_units = max(float(effective_count(np.sqrt(held.single[REVENUE]))), 2.0)
+    return Noise(half_life, held, variances(window), usual, n_past - origins[0], n_units)
+
+
+def effective_count(weights: NDArray, axis: int = 0) -> NDArray:
+    """Kish's effective sample size."""
+    return (weights + TINY).sum(axis=axis) ** 2 / ((weights + TINY) ** 2).sum(axis=axis)
 
 
 def _single_variance(past: Window) -> NDArray:

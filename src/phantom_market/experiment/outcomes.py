@@ -12,7 +12,6 @@ from scipy import sparse
 
 from phantom_market.sales import stock_outs
 from phantom_market.sales.table import Sales
-from phantom_market.sales.tally import SERIES
 
 MEASURES = ("profit", "revenue", "units")
 # The last is not reported. It counts a unit at its shelf's mean price, and so shows how many buyers the shelves have.
@@ -46,13 +45,14 @@ class Outcomes:
         return ~np.isnan(self.units)
 
     @functools.cached_property
-    def _shelf_price(self) -> NDArray:
+    def shelf_price(self) -> NDArray:
+        """(S,): the mean price of a unit on each one's shelf."""
         units = np.nan_to_num(self.units[:, : self.n_past]).sum(axis=1)
         return (np.bincount(self.shelf, units * self.standing_price) / np.bincount(self.shelf, units))[self.shelf]
 
     def measures(self, units: NDArray, price: NDArray, cost: NDArray) -> NDArray:
         """From arrays (S, K) to (4, S, K), with 0 for what is not known."""
-        return np.nan_to_num([units * (price - cost), units * price, units, units * self._shelf_price[:, None]])
+        return np.nan_to_num([units * (price - cost), units * price, units, units * self.shelf_price[:, None]])
 
     @functools.cached_property
     def values(self) -> NDArray:
@@ -111,8 +111,8 @@ def outcomes_of(sales: Sales, design: pl.DataFrame, past: NDArray, trial: NDArra
     standing_price, standing_cost = design["price"].to_numpy() / with_tax[last_rows], design["cost"].to_numpy()
     # A cost from one margin for all would follow the prices, and hide what a move does to the profit.
     is_guessed = isinstance(sales.columns.get("margin_percent"), float)
-    cost = rows.select(pl.col("cost").forward_fill().backward_fill().over(SERIES)).to_series().cast(pl.Float64)
-    cost = _filled(table(cost.to_numpy() * (np.nan if is_guessed else 1)), standing_cost)
+    cost = _filled(table(sales.column("cost", np.nan) * (np.nan if is_guessed else 1)), standing_cost)
+    unit, shelf = (np.unique(design[name].to_numpy(), return_inverse=True)[1] for name in ("unit", "shelf"))
     traded = np.zeros((len(sales.markets), len(periods)), bool)
     traded[market[is_timely & (units > 0)], column[is_timely & (units > 0)]] = True
     return Outcomes(
@@ -120,10 +120,11 @@ def outcomes_of(sales: Sales, design: pl.DataFrame, past: NDArray, trial: NDArra
         _filled(table(sales.column("price", np.nan) / with_tax), standing_price),
         cost,
         traded[market[last_rows]],
-        *(np.unique(design[name].to_numpy(), return_inverse=True)[1] for name in ("unit", "shelf")),
+        unit,
+        shelf,
         standing_price,
         # The sales' own cost goes first, so that baselines and outcomes count profit in the same way.
-        np.where(np.isnan(last := cost[:, len(past) - 1]), standing_cost, last),
+        cost[:, len(past) - 1],
         periods,
         len(past),
         7 / sales.calendar.days,

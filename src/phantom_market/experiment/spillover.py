@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from scipy import special
 
 from phantom_market.experiment.baselines import TINY, Baseline, Past, Window
-from phantom_market.experiment.outcomes import UNITS, VOLUME
+from phantom_market.experiment.outcomes import VOLUME
+from phantom_market.market.parts.substitution import MOST_SUBSTITUTION
 
-MOST_SUBSTITUTION = 0.9
 _GRID = np.linspace(0, MOST_SUBSTITUTION, 91)
 # The shop's level is a random walk plus noise. These are the ratios of their variances that are averaged over.
 _WALKS = np.geomspace(1e-3, 30, 12)
@@ -38,8 +38,7 @@ def spillover_of(past: Past, baseline: Baseline, trial: Window, is_control: NDAr
     appeal = np.log((actual.cumsum() + TINY) / (expected.cumsum() + TINY)).clip(-3, 3)
 
     # The elasticities say when the appeal changed. How far it changed is taken from the comparison.
-    at_standing = baseline.standing[VOLUME] / past.response(baseline.standing_price[:, None])[:, 0]
-    due = own.is_present * at_standing[:, None] * past.response(past.log_price) * (baseline.usual[UNITS] > 0)[:, None]
+    due = own.is_present * (baseline.units * own.shelf_price)[:, None] * past.response(past.log_price)
     usual = baseline.usual[VOLUME] @ own.is_present + TINY
     volume, by_prices = (np.log((total.sum(axis=0) + TINY) / usual) for total in (own.values[VOLUME], due))
     by_unit, fair = own.by_unit(due[:, n_past:]) + TINY, trial.baseline[VOLUME] + TINY
@@ -73,7 +72,7 @@ def _substitution(volume: NDArray, regressors: NDArray, periods: NDArray) -> NDA
     volumes = np.log(variances).sum(axis=1) + np.linalg.slogdet(moments[:, :2, :2])[1]
     log_likelihood = special.logsumexp(-0.5 * (volumes + (len(volume) - 2) * np.log(squares)), axis=1)
     likelihood = np.exp(log_likelihood - log_likelihood.max())
-    allowed = _GRID[likelihood > np.exp(-0.5 * 2.5**2)]
+    allowed = _GRID[likelihood > np.exp(-2)]  # Within two standard errors.
     # Half of the prior is on none at all.
     mean = likelihood @ _GRID / (likelihood.sum() + likelihood[0] * len(_GRID))
     return np.array([mean.clip(allowed[0], allowed[-1]), allowed[0], allowed[-1]])

@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 from phantom_market.fitting import levels
 from phantom_market.fitting.levels import Drift
 from phantom_market.fitting.panel import Block, Panel
+from phantom_market.market.parts.substitution import MOST_SUBSTITUTION
 
 if TYPE_CHECKING:
     from phantom_market.fitting.demand import Fit
 
-_SUBSTITUTION_SD, MOST_SUBSTITUTION = 0.4, 0.9
+_SUBSTITUTION_SD = 0.4
 
 
 class Linear(NamedTuple):

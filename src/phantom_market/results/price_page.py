@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from phantom_market.core.console import amount
 from phantom_market.results import price_words, review_words
+from phantom_market.results.svg import path_of, scale
 from phantom_market.results.templates import write_page
 
 _MOST_PRODUCTS = 3000
@@ -48,30 +48,17 @@ def write_price_page(path: Path, document: Mapping[str, Any], chart_of: Callable
     )
 
 
-def _scale(low: float, high: float, start: float, end: float) -> Callable[[Any], NDArray]:
-    def placed(values: Any) -> NDArray:
-        share = (np.asarray(values, float) - low) / (high - low) if high > low else 0.5 + 0 * np.asarray(values, float)
-        return np.round(start + share.clip(0, 1) * (end - start))
-
-    return placed
-
-
-def _path(form: str, *columns: NDArray) -> str:
-    points = np.column_stack(columns)
-    return "".join(form % tuple(point) for point in points[~np.isnan(points).any(axis=1)].tolist())
-
-
 def _drawn(row: Mapping[str, Any], chart: Mapping[str, Any]) -> dict[str, Any]:
     """The paths, places and labels of one product's two charts."""
     periods, prices, units, is_promoted = (chart[key] for key in ("periods", "prices", "units", "is_promoted"))
     cheapest, dearest = min(prices.min(), row["new_price"]), max(prices.max(), row["new_price"])
     most = np.nanmax(units, initial=0.0)
-    when = _scale(periods[0], periods[-1], _LEFT + 4, _RIGHT - 14)(periods)
-    at_price, at_units = _scale(cheapest, dearest, 78, 14), _scale(0, most or 1, 164, 98)
+    when = scale(periods[0], periods[-1], _LEFT + 4, _RIGHT - 14)(periods)
+    at_price, at_units = scale(cheapest, dearest, 78, 14), scale(0, most or 1, 164, 98)
     history = {
-        "line": "M" + _path("H%dV%d", when, at_price(prices))[1:].replace("V", " ", 1),
-        "bars": _path("M%d 164V%d", when[~is_promoted], at_units(units[~is_promoted])),
-        "promoted": _path("M%d 164V%d", when[is_promoted], at_units(units[is_promoted])),
+        "line": "M" + path_of("H%dV%d", when, at_price(prices))[1:].replace("V", " ", 1),
+        "bars": path_of("M%d 164V%d", when[~is_promoted], at_units(units[~is_promoted])),
+        "promoted": path_of("M%d 164V%d", when[is_promoted], at_units(units[is_promoted])),
         "width": round(float(np.clip(200 / (np.ptp(periods) + 1), 1.5, 10)), 1),
         "new": int(at_price(row["new_price"])),
         "labels": [
@@ -84,11 +71,11 @@ def _drawn(row: Mapping[str, Any], chart: Mapping[str, Any]) -> dict[str, Any]:
 
     grid, curve, seen = chart["grid"], chart["curve"], chart["levelled"]
     top = 1.1 * max(curve.max(), np.quantile(known, 0.97) if (known := seen[~np.isnan(seen)]).size else 0)
-    across, up = _scale(grid[0], grid[-1], _LEFT, _RIGHT), _scale(0, top, 164, 14)
+    across, up = scale(grid[0], grid[-1], _LEFT, _RIGHT), scale(0, top, 164, 14)
     seen = np.where(seen > top, np.nan, seen)
     demand = {
-        "dots": _path("M%d %dh0", across(prices), up(seen)),
-        "line": "M" + _path("L%d %d", across(grid), up(curve))[1:],
+        "dots": path_of("M%d %dh0", across(prices), up(seen)),
+        "line": "M" + path_of("L%d %d", across(grid), up(curve))[1:],
         **{key: (int(across(row[key])), int(up(np.interp(row[key], grid, curve)))) for key in ("price", "new_price")},
         "top": amount(top),
         "span": [price_words.price_text(float(f"{end:.3g}")) for end in (grid[0], grid[-1])],

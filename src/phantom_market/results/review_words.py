@@ -36,6 +36,13 @@ def verdict(review: Mapping[str, Any]) -> str:
         return f"The price lists pay: {found}."
     if review["has_ended"]:
         return f"The trial ended too early to tell: {found}."
+    if not review["periods_left"] and (shared := review["substitution"]):
+        low, high = shared["uncorrected"]["ci95"]
+        if low > 0 or high < 0:
+            return (
+                f"The price lists {'pay' if low > 0 else 'lose'} unless many buyers merely switch between the shop's "
+                f"products, which more {noun}s will hardly settle: {found}."
+            )
     left = f"about {counted(review['periods_left'], f'more {noun}')}" if review["periods_left"] else "over a year more"
     return f"It is too early to tell: {found}, and a change of that size would take {left} to prove."
 
@@ -44,20 +51,18 @@ def gain_table(review: Mapping[str, Any]) -> Table:
     rows = [
         [
             name,
-            *(amount(gain[key]) if name == "units" else money(gain[key]) for key in ("actual", "expected")),
             *(("", "") if gain["mean"] is None else (f"{gain['mean']:+.1%}", _interval(gain))),
+            *(amount(gain[key]) if name == "units" else money(gain[key]) for key in ("actual", "expected")),
         ]
         for name, gain in review["gain"].items()
     ]
-    return ["treated group", "with the lists", "without them", "gain", "95% interval"], rows
+    return ["treated group", "gain", "95% interval", "with the lists", "without them"], rows
 
 
 def _drawn(design: Mapping[str, Any]) -> str:
     share = f", with {design['past_share']:.0%} of the past {design['measure']}" if design["past_share"] else ""
-    return (
-        f"The control group is {design['control']:,} of {units_text(design['control'] + design['treated'], design['unit'])}"
-        f"{share}. It was drawn by lot after {design['since']}"
-    )
+    units = units_text(design["control"] + design["treated"], design["unit"])
+    return f"The control group is {design['control']:,} of {units}{share}. It was drawn by lot after {design['since']}"
 
 
 def _apart(design: Mapping[str, Any]) -> str:
@@ -82,12 +87,22 @@ def control_lines(document: Mapping[str, Any]) -> list[str]:
         if design["shares_buyers"]
         else _apart(design)
     )
-    first, *later = (("none" if gain is None else f"{gain:.1%}", n) for n, gain in design["detectable"].items())
+    moving, held = design["detectable"], design["detectable_if_held"]
     lines.append(
-        f"By the shop's own past, the smallest gain in {design['measure']} that a review would prove 4 times in 5 is "
-        f"{first[0]} after {first[1]} {document['period']}s, {' and '.join(f'{gain} after {n}' for gain, n in later)}."
+        f"By the shop's own past, the smallest gain in {design['measure']} that a review would prove four times in "
+        f"five is {_by_horizon(moving, document['period'])}."
     )
+    if held["13"] and held["13"] < 0.8 * (moving["13"] or 10):
+        gains = _by_horizon(held, document["period"])
+        lines[-1] += f" If the shop stops changing the control group's prices itself, it is {gains}."
     return lines
+
+
+def _by_horizon(gains: Mapping[str, float | None], noun: str) -> str:
+    first, second, third = (
+        f"{'over 1,000%' if gain is None else f'{gain:.1%}'} after {n}" for n, gain in gains.items()
+    )
+    return f"{first} {noun}s, {second} and {third}"
 
 
 def design_lines(review: Mapping[str, Any]) -> list[str]:
@@ -95,15 +110,15 @@ def design_lines(review: Mapping[str, Any]) -> list[str]:
     lines = [f"{_drawn(review['control'])}. The intervals hold however often you look."]
     if not (found := review["substitution"]):
         return [*lines, _apart(review["control"])]
-    if found["uncorrected"] is None:
+    if found["uncorrected"]["mean"] is None:
         return lines
     low, high = found["range"]
     return [
         *lines,
         f"The gain is corrected for buyers who switch between the groups' products; uncorrected, it is "
-        f"{found['uncorrected']:+.1%}. By the shop's total volume, {low:.0%} to {high:.0%} of the buyers that a move "
-        "wins or loses come from or go to its other products, and the intervals hold for all of that range. With the "
-        f"control group counted in, the shop's {review['objective']} changed by about {found['whole_shop']:+.1%}.",
+        f"{found['uncorrected']['mean']:+.1%}. The shop's total sales allow for {low:.0%} to {high:.0%} of the buyers "
+        "that a move wins or loses to be such switchers, and the intervals cover all of that range. With the control "
+        f"group counted in, the shop's {review['objective']} changed by about {found['whole_shop']:+.1%}.",
     ]
 
 

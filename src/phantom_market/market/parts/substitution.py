@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from phantom_market.market.params import Market
 
 
-LEAST_APPEAL = 0.05
+LEAST_APPEAL, MOST_SUBSTITUTION = 0.05, 0.9
 
 
 def log_crowding(appeal: Array) -> Array:
@@ -35,7 +35,9 @@ def cost_of_appeal(substitution: Array, earned: Array, appeal: Array) -> Array:
 class Substitution(BuiltIn):
     """A dearer product loses buyers to the others, and a dearer shop only 1 - `substitution` of what each would."""
 
-    fields: ClassVar = {"substitution": Field(0.0, Number(0, 0.9), "how far products take each other's buyers")}
+    fields: ClassVar = {
+        "substitution": Field(0.0, Number(0, MOST_SUBSTITUTION), "how far products take each other's buyers")
+    }
 
     def willing(self, market: Market, state: Any, prices: Array, willing: Willing) -> Willing:
         xp, reference = namespace(prices, willing.person), getattr(market, "reference_price", market.valuation)
