@@ -142,9 +142,9 @@ def test_the_next_list_says_first_that_the_lists_lose(capsys):
 
 
 def test_a_verdict_that_is_too_early_says_about_how_long_remains():
-    shop = Shop(12, 2)
+    shop = Shop(24, 2, past=52)
     _, is_treated = shop.begin()
-    shop.trade(10, lift=np.where(is_treated, 1.06, 1), weeks=2)
+    shop.trade(10, lift=np.where(is_treated, 1.04, 1), weeks=2)
     early = review()
     assert early["outcome"] == "undecided"
     assert f"about {early['periods_left']} more weeks" in early["verdict"]
