@@ -1,4 +1,7 @@
-"""Score against the agents' share, after `phantom benchmark`: python analysis/plot_benchmark.py DIR"""
+"""This script plots each policy's score against the agents' share of visits, from `phantom benchmark`'s results.
+
+python analysis/plot_benchmark.py DIR
+"""
 
 from pathlib import Path
 

@@ -1,4 +1,7 @@
-"""Learning curves of all the runs in a folder: python analysis/plot_learning.py runs/published"""
+"""This script plots the learning curves of all the finished runs in a folder.
+
+python analysis/plot_learning.py runs/published
+"""
 
 from pathlib import Path
 

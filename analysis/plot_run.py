@@ -1,4 +1,7 @@
-"""One run's learning curves: python analysis/plot_run.py [runs/<tag>.json]. Without a file, the newest run's."""
+"""This script plots one run's learning curves. Without a file, it plots the newest finished run in runs/.
+
+python analysis/plot_run.py [runs/<tag>.json]
+"""
 
 from pathlib import Path
 

@@ -1,4 +1,7 @@
-"""Held-out and training scores against the number of markets: python analysis/plot_scaling.py runs/published"""
+"""This script plots the held-out and training scores against the number of training markets.
+
+python analysis/plot_scaling.py runs/published
+"""
 
 from pathlib import Path
 

@@ -1,4 +1,9 @@
-"""The generalist against specialists, after `phantom sweep --specialists`: python analysis/plot_specialists.py DIR"""
+"""This script compares a policy trained on many markets with specialists, each trained on one named market.
+
+It needs the results of `phantom sweep --specialists`.
+
+python analysis/plot_specialists.py DIR
+"""
 
 from pathlib import Path
 

@@ -1,1 +1,4 @@
-"""Speed benchmarks. Every figure is a ratio of two timings from one run: `python -m benchmarks`."""
+"""This package holds the benchmarks of speed and pricing quality, which `python -m benchmarks` runs.
+
+Most speed figures are ratios of two timings from the same run, so that they depend little on the machine.
+"""

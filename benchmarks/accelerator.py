@@ -1,4 +1,4 @@
-"""The defaults on a GPU or TPU, each timed as a whole process."""
+"""This benchmark times the default commands on a GPU or TPU, each as a whole process."""
 
 from __future__ import annotations
 

@@ -1,8 +1,11 @@
-"""What shopping agents cost a shop: `python -m benchmarks.agents_study [FOLDER]`, or `make agents`.
+"""This study measures what AI shopping agents cost a shop.
 
-It trains APG with and without watchers, three seeds each, and scores them beside `pace` and holding as the watchers'
-share, their patience and `agent_quotes` vary. The runs, `study.json` and `study.png` go into FOLDER, by default
-runs/agents. Started again, it reuses the runs.
+It trains analytic policy gradients (APG) with and without watchers, the agents that wait for a price to fall, on three
+seeds each. It scores those policies beside the `pace` baseline and unchanged prices, as the watchers' share, their
+patience and `agent_quotes` vary.
+
+Run `python -m benchmarks.agents_study [FOLDER]`, or `make agents`. The runs, `study.json` and `study.png` go into
+FOLDER, by default runs/agents, and a second start reuses the runs.
 """
 
 from __future__ import annotations

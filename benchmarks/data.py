@@ -1,4 +1,4 @@
-"""How FMQ scales with its rows."""
+"""This benchmark measures how the time and memory of flow map Q-guidance (FMQ) grow with the size of its dataset."""
 
 from __future__ import annotations
 

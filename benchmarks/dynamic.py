@@ -1,4 +1,4 @@
-"""The speed of the dynamic market and of its planner."""
+"""This benchmark measures the speed of the dynamic market and of its planner."""
 
 from __future__ import annotations
 

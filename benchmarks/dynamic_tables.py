@@ -1,6 +1,7 @@
-"""The figures of docs/results.md on the dynamic market: `python -m benchmarks.dynamic_tables [TABLE ...]`.
+"""This script computes the figures on the dynamic market that docs/results.md reports.
 
-Runs that they need are trained into runs/dynamic, unless they are there already.
+Run `python -m benchmarks.dynamic_tables [TABLE ...]`. The runs that the tables need are trained into runs/dynamic,
+unless they are there already.
 """
 
 from __future__ import annotations

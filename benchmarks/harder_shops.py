@@ -1,4 +1,7 @@
-"""Weekly shops that break the price list's assumptions. Its settings were tuned on seeds from 100 up."""
+"""This module defines simulated shops, priced weekly, that break the assumptions behind `recommend`'s price lists.
+
+The settings of `recommend` were tuned on these shops, with seeds from 100 up.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Timing and reporting, shared by the benchmarks."""
+"""This module provides the timing and reporting that the benchmarks share."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Invented shops whose demand is known, and their exports. They share no code with the fit."""
+"""This module invents shops whose true demand is known, and makes their sales exports.
+
+They share no code with the demand fit, so they are an independent test of it.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The market's own speed."""
+"""This benchmark measures the speed of the market simulator by itself, without any learner."""
 
 from __future__ import annotations
 

@@ -1,8 +1,10 @@
-"""Shops whose demand is not phantom-market's own, for testing a pricer that has never met them.
+"""This module defines test shops whose demand differs from phantom-market's, to test a pricer that never met them.
 
-A pricer is made by `make(shop)` from the shop's `start`, `cost`, `low` and `high`, each (P,). Each period it is
-called with the units sold at its last prices, and returns the next ones. Nothing else about the shop reaches it.
-Do not tune on these shops: they are the test.
+They are the test set, so do not tune on them.
+
+`make(shop)` builds a pricer from the shop's `start`, `cost`, `low` and `high`, each with one value per product. In each
+period the pricer is called with the units sold at its last prices, and returns the next prices. It is told nothing else
+about the shop.
 """
 
 from __future__ import annotations

@@ -1,6 +1,7 @@
-"""The speed baseline: sessions walked event by event in plain Python, with no prices and no books.
+"""This module is the baseline for speed: it simulates sessions event by event in plain Python.
 
-One market step is 100 sessions. Run this file to see how many such steps it walks in a second.
+It has no prices and does no accounting. One market step is 100 sessions. Run this file to see how many such steps it
+simulates in a second.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""Trains the policy that the package ships as `pretrained`: `make pretrained`. Started again, it goes on."""
+"""This script trains the policy that the package ships as `pretrained`.
+
+Run it with `make pretrained`. If it is started again, it resumes the training.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Timing whole commands, of this checkout or of a release."""
+"""This module times whole commands, as run from this checkout or from an earlier release."""
 
 from __future__ import annotations
 

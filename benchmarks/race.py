@@ -1,8 +1,9 @@
-"""Our PPO beside Stable-Baselines3's, on the same markets and reward: the time to a validation score.
+"""This benchmark compares how long our PPO and that of Stable-Baselines3 (SB3) take to reach a validation score.
 
-Each racer is a process, whose clock runs from its start and stops for evaluations. Both sides get our compiler
-settings and a cache, and run with large and with small batches; SB3 also with its own network and a port of ours.
-A set-up's time is its median over `SEEDS`, and each side is judged by its best set-up.
+Both train on the same markets and reward, each in a process whose clock runs from its start and pauses for evaluations.
+Both get our compiler settings and a cache, and run with large and with small batches; SB3 also runs with its own
+network and with a port of ours. A configuration's time is its median over `SEEDS`, and each side is judged by its best
+configuration.
 """
 
 from __future__ import annotations

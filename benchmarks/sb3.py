@@ -1,4 +1,7 @@
-"""Stable-Baselines3's side of `race.py`. It gets our batched environment, far quicker than a pool of processes."""
+"""This module trains the Stable-Baselines3 side of the comparison in `race.py`.
+
+It uses our batched environment, which is far quicker than a pool of processes.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Classic markets with one thing changed, as samplers: `--population benchmarks.shifted:few_buyers`."""
+"""This module defines variants of the classic population, to test a policy in markets unlike those it trained on.
+
+Each function draws one market, and is used as in `--population benchmarks.shifted:few_buyers`.
+"""
 
 from __future__ import annotations
 

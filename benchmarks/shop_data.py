@@ -1,4 +1,4 @@
-"""How the fits and the price lists scale with their rows, and how well they do where demand is known."""
+"""This benchmark measures how the fits and price lists scale with their data, and their accuracy on known demand."""
 
 from __future__ import annotations
 

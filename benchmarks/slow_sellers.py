@@ -1,4 +1,7 @@
-"""Invented catalogues that sell a unit now and then, and how well their demand is read from order lines."""
+"""This benchmark measures how well demand is estimated from order lines for products that rarely sell.
+
+It uses invented catalogues whose true demand is known.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Whole-process times, beside a release's in the same run."""
+"""This benchmark times whole commands, start-up included, and compares them with an earlier release in the same run."""
 
 from __future__ import annotations
 

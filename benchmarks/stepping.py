@@ -1,4 +1,4 @@
-"""Timing an environment's step, by public names alone, so that it runs on any release."""
+"""This module times an environment's step. It uses only public names, so that it runs on any release."""
 
 from __future__ import annotations
 

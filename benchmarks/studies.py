@@ -1,4 +1,4 @@
-"""How sweeps, evaluations, reports and Ray scale."""
+"""This benchmark measures how sweeps, evaluations, reports and runs on Ray scale with their size."""
 
 from __future__ import annotations
 

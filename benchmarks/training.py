@@ -1,4 +1,4 @@
-"""What the market, the checkpoints and the trackers cost a training run."""
+"""This benchmark measures how much of a training run's time goes to the market, the checkpoints and the trackers."""
 
 from __future__ import annotations
 

@@ -1,6 +1,7 @@
-"""Scores in other people's markets: `python -m benchmarks.transfer [POLICY.pkl ...] [--orange_juice FILE.csv]`.
+"""This script scores policies in shops that follow other people's models of demand.
 
-These shops are a test, so nothing may be tuned on them. They record no visits or clicks.
+Run `python -m benchmarks.transfer [POLICY.pkl ...] [--orange_juice FILE.csv]`. These shops are a test set, so nothing
+may be tuned on them. They record no visits or clicks.
 """
 
 from __future__ import annotations

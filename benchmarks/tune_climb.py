@@ -1,6 +1,7 @@
-"""Tunes the constants of `climb` or `pace` on validation markets, by the same gradients that train APG.
+"""This script tunes the constants of the `climb` or `pace` baseline on validation markets.
 
-`python -m benchmarks.tune_climb [climb | pace] [STEPS]` prints them, for `policies/climbing.py` or `pacing.py`.
+It uses the same gradients through the simulator as analytic policy gradients (APG). `python -m benchmarks.tune_climb
+[climb | pace] [STEPS]` prints the constants, for `policies/climbing.py` or `pacing.py`.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""`recommend`, followed for 26 weeks in shops whose demand is known: `make bench ONLY="weekly weekly_harder"`."""
+"""This benchmark follows the price lists of `recommend` for 26 weeks, in shops whose true demand is known.
+
+Run it with `make bench ONLY="weekly weekly_harder"`.
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,7 @@
-"""The tables of docs/results.md on the wide market: `python -m benchmarks.wide_tables [TABLE ...]`.
+"""This script computes the tables on the wide market that docs/results.md reports.
 
-Runs that they need are trained into runs/wide, unless they are there already.
+Run `python -m benchmarks.wide_tables [TABLE ...]`. The runs that the tables need are trained into runs/wide, unless
+they are there already.
 """
 
 from __future__ import annotations

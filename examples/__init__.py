@@ -1,1 +1,4 @@
-"""Your own part, policy, network, learner and population. docs/extending.md says how each is used."""
+"""These examples show how to write your own part, policy, network, learner and population.
+
+docs/extending.md explains how each is used.
+"""

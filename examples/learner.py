@@ -1,4 +1,6 @@
-"""A learner: REINFORCE over a single step, in which each product learns from the change in its own reward.
+"""This example defines a learner that uses the REINFORCE policy gradient over a single step.
+
+Each product learns from the change in its own reward.
 
 phantom train --algo examples.learner:Reinforce --noise 0.3 --tag reinforce
 phantom evaluate runs/reinforce.pkl --algo examples.learner:Reinforce
@@ -14,7 +16,9 @@ import phantom_market as pm
 
 
 class Reinforce(pm.Learner):
-    options: ClassVar = {"noise": pm.Option(pm.Number(0, above=True), "sd of the exploration in each action", 0.3)}
+    options: ClassVar = {
+        "noise": pm.Option(pm.Number(0, above=True), "standard deviation of the exploration noise in each action", 0.3)
+    }
     defaults: ClassVar = {"steps": 1_000_000, "network": "shared", "learning_rate": 0.003, "reward": "shaped"}
 
     def act(self, spec: pm.PolicySpec, params: Any, obs: jax.Array, key: jax.Array | None) -> jax.Array:

@@ -1,4 +1,4 @@
-"""A network: gated layers, in which each product also sees the strongest signal among all products.
+"""This example defines a network of gated layers, in which each product also sees the maximum over all products.
 
 phantom train --network examples.network:Gated --hidden 32,32 --tag gated
 phantom evaluate runs/gated.pkl --network examples.network:Gated
@@ -12,7 +12,7 @@ from flax import linen as nn
 
 
 class Gated(nn.Module):
-    """The learner sets these three: `--hidden`, the outputs that it needs for each product, and `--activation`."""
+    """The learner sets the attributes from `--hidden`, the outputs that it needs per product, and `--activation`."""
 
     hidden: tuple[int, ...]
     outputs: int
@@ -20,7 +20,7 @@ class Gated(nn.Module):
 
     @nn.compact
     def __call__(self, products: jax.Array, shop: jax.Array) -> jax.Array:
-        """(..., P, F) and (..., G) to (..., P, outputs)."""
+        """Maps P products' features (..., P, F) and the shop's features (..., G) to (..., P, outputs)."""
         x, context = products, shop[..., None, :]
         for width in self.hidden:
             value, gate = jnp.split(nn.Dense(2 * width)(x) + nn.Dense(2 * width)(context), 2, axis=-1)

@@ -1,4 +1,4 @@
-"""A policy with memory: cut a price until its product sells, and then hold a target rate of sales.
+"""This example defines a policy with memory, which cuts a price until it sells and then holds a target sales rate.
 
 phantom evaluate examples.policy:SellThrough --against baseline:surge
 phantom benchmark --tiers surge,examples.policy:SellThrough
@@ -13,7 +13,7 @@ import phantom_market as pm
 
 
 class Memory(NamedTuple):
-    """Fading sums for each product, and the steps so far."""
+    """Each product's visits and units, as exponentially decaying sums, and the number of steps so far."""
 
     visits: jax.Array
     units: jax.Array
@@ -21,7 +21,7 @@ class Memory(NamedTuple):
 
 
 class SellThrough(pm.Policy):
-    """`target` is in units per visit. Its attributes are traced, so other values compile nothing."""
+    """`target` is in units per visit. JAX traces the attributes, so changing them needs no new compilation."""
 
     target: float = 0.06
     fading: float = 0.6

@@ -1,4 +1,4 @@
-"""A population and a curve: shops whose products are all unlike, and whose demand is logistic.
+"""This example defines a population of shops whose products differ widely, and a logistic demand curve.
 
 phantom evaluate baseline:bayes --population examples.population:unlike_products
 phantom train --population examples.population:unlike_products --parts examples.population:Logit
@@ -13,7 +13,7 @@ import phantom_market as pm
 
 
 def unlike_products(rng: np.random.Generator, n_products: int) -> dict[str, Any]:
-    """One market's fields; the rest take their defaults. Each market of each split gets an `rng` of its own."""
+    """Draws one market's fields; the others take their defaults. Every market gets an `rng` of its own."""
     valuation = np.exp(rng.uniform(np.log(10), np.log(100), n_products))
     cost = valuation * rng.uniform(0.2, 0.6, n_products)
     return {

@@ -1,4 +1,4 @@
-"""A part: a competitor who follows the shop's price with a lag.
+"""This example defines a part, a mechanism added to a market: a competitor who follows the shop's prices with a lag.
 
 phantom train --parts examples.rival:Rival --tag rival --smoke
 phantom evaluate runs/rival.pkl --parts examples.rival:Rival --against baseline:surge --vary rival_speed=0.05,0.5
@@ -13,13 +13,18 @@ import phantom_market as pm
 
 
 class Rival(pm.Part):
-    """Its state is its own prices (P,). Where the shop is dearer, some who would have bought go there."""
+    """The state is the competitor's prices (P,). Where the shop is dearer, it loses some of its buyers."""
 
     fields: ClassVar = {
         "rival_speed": pm.Field(
-            0.2, pm.Number(0, 1, above=True), "share of the gap closed each step", range=(0.05, 0.5)
+            0.2,
+            pm.Number(0, 1, above=True),
+            "share of the gap to its target price that the rival closes in each step",
+            range=(0.05, 0.5),
         ),
-        "rival_undercut": pm.Field(0.05, pm.Number(0, 0.9), "how far below the shop it aims", range=(0.0, 0.1)),
+        "rival_undercut": pm.Field(
+            0.05, pm.Number(0, 0.9), "share by which the rival aims to undercut the shop", range=(0.0, 0.1)
+        ),
         "rival_pull": pm.Field(3.0, pm.Number(0), "buyers lost, in percent, for each percent that the shop is dearer"),
     }
 

@@ -1,4 +1,4 @@
-"""A part that limits sales: a delivery arrives every week, and what is left of the last one is thrown away.
+"""This example defines a part that limits sales: stock is delivered weekly, and any leftovers are thrown away.
 
 phantom train --parts examples.stock:WeeklyStock --traffic 1000 --tag weekly --smoke
 """

@@ -1,1 +1,1 @@
-"""Commands submitted to a Ray cluster as jobs."""
+"""This package submits commands to a Ray cluster as jobs, watches them and fetches their results."""

@@ -1,4 +1,7 @@
-"""What a submitted job runs on the head. The training itself goes to the nodes."""
+"""This module is the program that a submitted job runs on the cluster's head node.
+
+It sends the training itself to the nodes that have room for it.
+"""
 
 from __future__ import annotations
 
@@ -43,7 +46,7 @@ def main() -> None:
         nodes = list(places(ray, wanted_resources(placement)))
         if (spread["num_nodes"] or 0) > len(nodes):
             raise InputError(
-                f"--num_nodes is {spread['num_nodes']}, but only {len(nodes)} of the cluster's can hold a run. "
+                f"--num_nodes is {spread['num_nodes']}, but only {len(nodes)} of the cluster's nodes can hold a run. "
                 "Lower it, or add nodes."
             )
         if job["command"] != "train":

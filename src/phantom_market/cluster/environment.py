@@ -1,4 +1,4 @@
-"""The environment variables that go with a job. Their values are never shown."""
+"""This module reads the environment variables to send with a job, and hides their values in any output."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Ray jobs from the laptop's side: submit one, watch it, stop it, and fetch what it wrote."""
+"""This module manages Ray jobs from the user's machine: it submits, watches and stops them, and fetches results."""
 
 from __future__ import annotations
 
@@ -64,7 +64,10 @@ def _reason(message: str) -> str:
 
 
 class Jobs:
-    """The jobs of the dashboard at `address` (default: `RAY_API_SERVER_ADDRESS`, or this machine's)."""
+    """A client for the jobs of the Ray cluster whose dashboard is at `address`.
+
+    The default address is `RAY_API_SERVER_ADDRESS` if that is set, and otherwise this machine's dashboard.
+    """
 
     def __init__(self, address: str | None = None) -> None:
         address = address or os.environ.get("RAY_API_SERVER_ADDRESS") or DEFAULT_ADDRESS
@@ -104,7 +107,10 @@ class Jobs:
             )
 
     def status(self, submission_id: str) -> dict[str, Any]:
-        """`status` is pending, running, succeeded, failed or stopped. `exit_status` is None until the job has one."""
+        """Returns a dict of the job's `submission_id`, `status`, `exit_status` and `message`.
+
+        `status` is pending, running, succeeded, failed or stopped. `exit_status` is None until the job has one.
+        """
         info = self._info(submission_id)
         message = hide(_reason(info.message or ""), self._secrets(info))
         status = info.status.value.lower()
@@ -138,14 +144,14 @@ class Jobs:
         raise RunFailed(f"The job {submission_id} has not ended after {seconds:g} seconds. See the Ray dashboard.")
 
     def stop(self, submission_id: str) -> dict[str, Any]:
-        """What the job has written stays on the cluster, and can be fetched."""
+        """Stops the job and returns its status. What it has written stays on the cluster, and can be fetched."""
         self._info(submission_id)
         with self._asking():
             self._client.stop_job(submission_id)
         return self.wait(submission_id, stream=False, seconds=120)
 
     def fetch(self, submission_id: str, out: str | None = None, overwrite: bool = False) -> list[Path]:
-        """Copies the job's results so far into `out`, which is the job's own `--out` unless given."""
+        """Copies the job's results so far into `out`, by default the job's own `--out`, and returns their paths."""
         folder = Path(out or self._info(submission_id).metadata.get("out") or Path("runs", submission_id))
         archive = self._pack(submission_id)
         # An earlier fetch of this job may be replaced by a later one, but nothing else may.

@@ -1,4 +1,7 @@
-"""Prints a job's results as one line. It runs on the head, alone, so it needs only the standard library."""
+"""This script prints a job's results as one line of text, a base64-encoded zip archive, so they can be fetched.
+
+It runs on the cluster's head node without the rest of the package, so it uses only the standard library.
+"""
 
 from __future__ import annotations
 

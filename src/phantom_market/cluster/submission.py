@@ -1,4 +1,7 @@
-"""`submit`: a command, checked here and then run on a Ray cluster with the code and files that it needs."""
+"""This module provides `submit`, which checks a command locally and then runs it on a Ray cluster.
+
+The code and the files that the command needs are uploaded with it.
+"""
 
 from __future__ import annotations
 
@@ -55,15 +58,17 @@ _INSTALL_SECONDS = 3600
 # Ray's dashboard takes no larger request, and Ray does not compress. The rest is for the package and the archive.
 _MOST_BYTES, _OWN_BYTES = 100 * 2**20, 2 * 2**20
 SUBMIT_OPTIONS = {
-    "address": Option(text, f"the cluster's dashboard (default: RAY_API_SERVER_ADDRESS, or {DEFAULT_ADDRESS})"),
-    "submission_id": Option(submission_id_rule, "the job's id; made up unless given"),
-    "no_wait": Option(switch, "return once the job is submitted", False),
-    "no_install": Option(switch, "the nodes have the dependencies already", False),
-    "env_file": Option(text, "variables for the job (default: .env, if there is one)"),
+    "address": Option(text, f"URL of the Ray dashboard (default: RAY_API_SERVER_ADDRESS, or {DEFAULT_ADDRESS})"),
+    "submission_id": Option(submission_id_rule, "the job's id (default: one made from the date and time)"),
+    "no_wait": Option(switch, "return as soon as the job is submitted, without waiting for its results", False),
+    "no_install": Option(
+        switch, "do not install the dependencies, because the cluster's nodes already have them", False
+    ),
+    "env_file": Option(text, "a file of environment variables to send with the job (default: .env, if there is one)"),
     "dry_run": Option(switch, "show what would be sent, and send nothing", False),
-    "num_nodes": Option(count(1, 10_000), "nodes that must be there; for train, one run on each"),
-    "base_seed": Option(SEED, "node i trains with this seed plus i (default: train's --seed)"),
-    "sync_jax": Option(switch, "train one run across the nodes instead", False),
+    "num_nodes": Option(count(1, 10_000), "number of nodes that the cluster must have; train starts one run on each"),
+    "base_seed": Option(SEED, "with --num_nodes, node i trains with this seed plus i (default: train's --seed)"),
+    "sync_jax": Option(switch, "train a single run across the --num_nodes nodes, rather than one run on each", False),
     "quiet": Option(switch, "print nothing", False),
     **{name: EXECUTOR_OPTIONS[name] for name in _RESOURCES},
 }
@@ -71,10 +76,10 @@ SUBMIT_OPTIONS = {
 
 @documented(SUBMIT_OPTIONS)
 def submit(command: str, options: Mapping[str, Any] | None = None, policy: Any = None, **flags: Any) -> dict[str, Any]:
-    """Runs `phantom <command>` with `options` as a Ray job. `policy` is for `evaluate`.
+    """Runs `phantom <command>` with `options` as a Ray job, and returns the job's status as `Jobs.status` does.
 
-    Unless `no_wait`, it streams the log and fetches the
-    results. Returns the job's status, as `Jobs.status` does.
+    `policy` is the policy to score when the command is `evaluate`. Unless `no_wait` is set, it streams the job's log,
+    waits for the job to end and fetches its results.
     """
     own, say = with_defaults(flags, SUBMIT_OPTIONS), speaker(bool(flags.get("quiet")))
     command = choice(*COMMAND_OPTIONS)("The command to submit", command)

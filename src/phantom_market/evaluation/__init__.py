@@ -1,1 +1,1 @@
-"""The one evaluator, the markets that it plays, and the commands `evaluate` and `collect`."""
+"""This package scores policies, chooses the markets to score them in, and provides `evaluate` and `collect`."""

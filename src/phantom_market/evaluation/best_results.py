@@ -1,4 +1,7 @@
-"""The denominator of a score: what the oracle, or the planner, earns in each of an evaluation's episodes."""
+"""This module computes the denominator of a score: what the oracle or the planner earns in each episode.
+
+The oracle is a seller who knows the true demand. The planner takes its place where today's price changes tomorrow.
+"""
 
 from __future__ import annotations
 
@@ -32,9 +35,9 @@ _AT_ONCE_ON_CPU, _AT_ONCE_ELSEWHERE = (32, 42_000), (2048, 3_000_000)
 
 @in_32_bits
 def best_results(settings: Settings, markets: MarketSet, episodes: int, seed: int = 0) -> NDArray | None:
-    """(markets, episodes): the objective per step. None if it is that of the oracle at rest in every episode.
+    """Returns the best objective per step, as (markets, episodes). It is computed once for all policies.
 
-    It is the same for every policy, so it is found once.
+    It returns None where that is simply the oracle's steady-state objective in every episode.
     """
     parts, conditions = markets.markets.parts, _conditions(settings)
     if not (market_moves(parts) or is_planned(parts)):
@@ -116,7 +119,7 @@ def _plan(
     index: Any,
     episode: Any,
 ) -> Plan:
-    """From the start, and under the shocks, that policies meet."""
+    """Plans one episode, with the same starting state and random shocks that policies meet."""
     start_key, steps_key = episode_keys(seed, index, episode)
     shop = dynamics.open_shop(market, oracle.objective, start_key, history=timing[0] or None, settings=settings)
     keys = jax.vmap(functools.partial(market_key, steps_key))(jnp.arange(sum(timing) + AFTERMATH))

@@ -1,4 +1,4 @@
-"""The markets to test a policy on, from `--markets` and the policy's own run."""
+"""This module chooses the markets to test a policy on, from `--markets` and the options of the policy's own run."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ class Chosen:
 
 
 def choose_markets(subject: Subject, markets: str, n_markets: int | None, world: Mapping[str, Any]) -> Chosen:
-    """The run's own options hold, unless `world` replaces them."""
+    """Returns the markets to test on. The run's own options apply, unless those in `world` replace them."""
     chosen = _choose(subject, markets, n_markets, world)
     trained_with = references_in(subject.record["config"]["parts"]) if subject.record else []
     if lacking := [part for part in trained_with if object_name(part) not in map(object_name, world.get("parts", ()))]:
@@ -93,7 +93,7 @@ def _choose(subject: Subject, markets: str, n_markets: int | None, world: Mappin
         )
     if markets != IN_MEMORY and not os.path.exists(markets) and "." not in markets and os.sep not in markets:
         hint = suggest(word, [*SPLITS, "single", *NAMED_MARKETS])
-        raise InputError(f"--markets is {markets!r}, but that is no split, named market or file. {hint}")
+        raise InputError(f"--markets is {markets!r}, but that is not a split, a named market or a file. {hint}")
     entries = read_markets(markets, parts)[:n_markets]
     columns = as_columns(entries, pins, products_of(entries, config.n_products), parts)
     split = Split(

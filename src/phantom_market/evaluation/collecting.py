@@ -1,4 +1,4 @@
-"""`collect`: the logs that a shop would have after running a policy for a while."""
+"""This module provides `collect`, which simulates the logs that a shop would have after running a policy."""
 
 from __future__ import annotations
 
@@ -19,21 +19,27 @@ from phantom_market.options.pretrained import suited_to_markets
 from phantom_market.options.world import WORLD_OPTIONS, with_markets_in_memory
 
 OWN_OPTIONS = {
-    "markets": Option(markets_rule, "train (the training population), a named market, or a markets file", "train"),
-    "n_markets": Option(count(1, MAX_MARKETS), "markets to take turns in (default: 100, or the run's own)"),
-    "episodes": Option(count(1), "episodes in all", 1000),
+    "markets": Option(
+        markets_rule, "markets to log in: train (the training population), a named market, or a markets file", "train"
+    ),
+    "n_markets": Option(
+        count(1, MAX_MARKETS),
+        "number of markets that the episodes are spread over (default: 100, or as in the policy's run)",
+    ),
+    "episodes": Option(count(1), "total number of episodes to log, over all markets", 1000),
     "noise": Option(Number(0, 10), "standard deviation of the normal noise added to each action", 0.0),
-    "seed": Option(SEED, "seed of the population and the episodes", 0),
-    "out": Option(text, "the .npz to write"),
-    "overwrite": Option(switch, "replace that file if it exists", False),
+    "seed": Option(SEED, "random seed for the markets and the episodes", 0),
+    "out": Option(text, "the .npz file to write the dataset to"),
+    "overwrite": Option(switch, "replace the --out file if it exists", False),
 }
 COLLECT_OPTIONS = OWN_OPTIONS | CODE_AGAIN | WORLD_OPTIONS
 
 
 @documented(COLLECT_OPTIONS)
 def collect(policy: Any, **options: Any) -> Dataset:
-    """Logs the transitions of any policy that `evaluate` takes, and writes them if `out` is given.
+    """Runs a policy in simulated markets, and returns its logged transitions as a `Dataset`.
 
+    `policy` may be any policy that `evaluate` accepts. If `out` is given, the dataset is also written to that file.
     Actions are always stored as continuous ones.
     """
     own, world = split_options(with_markets_in_memory(options), OWN_OPTIONS, CODE_AGAIN | WORLD_OPTIONS)

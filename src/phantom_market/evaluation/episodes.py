@@ -1,4 +1,7 @@
-"""An evaluation's episodes: the random numbers that every policy and the oracle share, and their batches."""
+"""This module gives each episode of an evaluation its random numbers, and plays the episodes in batches.
+
+Every policy and the oracle get the same random numbers, so their results can be compared in pairs.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`evaluate`: how well a policy prices, overall and market by market."""
+"""This module provides `evaluate`, which measures how well a policy prices, overall and in each market."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def vary_rule(name: str, raw: Any, options: Options) -> dict[str, tuple[Any, ...
     varied = {}
     for field, values in assignments(name, raw).items():
         if field not in variable:
-            raise InputError(f"{name} names {field!r}, which is no field or setting. {suggest(field, variable)}")
+            raise InputError(f"{name} names {field!r}, which is not a field or setting. {suggest(field, variable)}")
         varied[field] = ListOf(variable[field].rule, distinct=True)(f"{field} in {name}", values)
     if (cells := math.prod(map(len, varied.values()))) > _MOST_CELLS:
         raise InputError(f"{name} makes {cells:,} combinations, but the limit is {_MOST_CELLS:,}. Give fewer values.")
@@ -65,19 +65,28 @@ def vary_rule(name: str, raw: Any, options: Options) -> dict[str, tuple[Any, ...
 
 
 OWN_OPTIONS = {
-    "markets": Option(markets_rule, "heldout, validation, train, a named market, or a markets file", "heldout"),
-    "n_markets": Option(count(1, MAX_MARKETS), "use this many of those markets (a split has 512 unless given)"),
+    "markets": Option(
+        markets_rule, "markets to score on: heldout, validation, train, a named market, or a markets file", "heldout"
+    ),
+    "n_markets": Option(
+        count(1, MAX_MARKETS),
+        "number of markets to score on (default: the whole set, which is 512 for drawn held-out markets)",
+    ),
     "episodes": Option(count(1, 100_000), "episodes in each market (default: 4, and more where markets are few)"),
-    "seed": Option(SEED, "seed of the episodes' random numbers", 0),
+    "seed": Option(SEED, "random seed for the episodes", 0),
     "vary": Option(
-        vary_rule, "also evaluate at these values, as alpha=0,0.4,0.8; give it twice for a grid", names_others=True
+        vary_rule,
+        "also evaluate with a field or setting at these values, as alpha=0,0.4,0.8; repeat for a grid",
+        names_others=True,
     ),
-    "against": Option(lambda _, policy: policy, "a second policy, or several seeds of one, for the paired difference"),
-    "trace": Option(count(0), "record one episode's prices in the market with this index, from 0"),
+    "against": Option(
+        lambda _, policy: policy, "a second policy, or several seeds of one, to compare with on the same episodes"
+    ),
+    "trace": Option(count(0), "record one episode's prices in the market with this index, counting from 0"),
     "out": Option(
-        text, "also write the result to this .json, or its table of markets, or of --vary, to a .csv or .tex"
+        text, "write the result to this .json, or its table (by market, or by --vary value) to a .csv or .tex"
     ),
-    "overwrite": Option(switch, "replace that file if it exists", False),
+    "overwrite": Option(switch, "replace the --out file if it exists", False),
     **{name: COMMON_OPTIONS[name] for name in ("compile_cache", "threads")},
 }
 _PASSED = CODE_AGAIN | ACTING_OPTIONS | WORLD_OPTIONS
@@ -86,11 +95,12 @@ EVALUATE_OPTIONS = OWN_OPTIONS | _PASSED
 
 @documented(EVALUATE_OPTIONS)
 def evaluate(policy: Any, **options: Any) -> dict[str, Any]:
-    """Scores `policy`: a `.pkl`, `baseline:<name>`, `module:name`, a `Policy`, or a JAX function of one observation.
+    """Scores a policy in simulated markets, and returns the dict that `phantom evaluate --json` prints.
 
-    A list of policies is the seeds of one method, and the interval then covers their spread too.
-    `markets` may also be a `Market`. The result is what `phantom evaluate --json` prints. Money is
-    per step. Every policy meets the same random numbers.
+    `policy` is a `.pkl` file, `baseline:<name>`, `module:name`, a `Policy`, or a JAX function of one observation. A
+    list of policies is treated as one method trained with several seeds, and the interval then also covers the spread
+    between them. `markets` may also be a `Market`. Amounts of money are per step, and every policy meets the same
+    random numbers.
     """
     own, world = split_options(with_markets_in_memory(options), OWN_OPTIONS, _PASSED)
     out, code = own["out"] and output_file(own["out"], own["overwrite"], [".json", *exports.ENDINGS]), take_code(world)
@@ -102,7 +112,8 @@ def evaluate(policy: Any, **options: Any) -> dict[str, Any]:
     )
     if rivals and len(rivals) not in (1, len(subjects)) and len(subjects) > 1:
         raise InputError(
-            f"--against has {len(rivals)} policies, but they pair with {len(subjects)} seeds. Give one, or as many."
+            f"--against has {len(rivals)} policies, but they must pair with the {len(subjects)} being evaluated. "
+            "Give one policy, or one for each."
         )
 
     varied = own["vary"] or {}
@@ -192,7 +203,8 @@ def _checked_episodes(subject: Subject, own: Mapping[str, Any], n_markets: int, 
     episodes: int = own["episodes"] or _usual_episodes(subject, TEST_MARKETS if own["n_markets"] else n_markets, parts)
     if n_markets * episodes > _MOST_EPISODES:
         raise InputError(
-            f"That is {n_markets * episodes:,} episodes, but the limit is {_MOST_EPISODES:,}. Lower --episodes."
+            f"The evaluation has {n_markets * episodes:,} episodes in all, but the limit is {_MOST_EPISODES:,}. "
+            "Lower --episodes."
         )
     return episodes
 
@@ -225,7 +237,7 @@ def _check_same_markets(first: Subject, ours: Chosen, other: Subject, theirs: Ch
     if differing:
         raise InputError(
             f"{first.name} and {other.name} would be scored on markets that differ in {differing[0]}, but the seeds of "
-            "one method must share theirs. Evaluate them apart, or set that with a flag or --markets."
+            "one method must share theirs. Evaluate them separately, or set that with a flag or --markets."
         )
 
 
@@ -278,7 +290,7 @@ class _Method:
         )
 
     def trace(self, markets: MarketSet, settings: Settings, index: int) -> dict[str, Any]:
-        """Of the first seed."""
+        """Records one episode of the first seed's policy."""
         from phantom_market.evaluation.best_results import planned_in, planned_prices
         from phantom_market.evaluation.rollouts import trace_with_parts
 
@@ -291,7 +303,7 @@ class _Method:
 
 
 def _alike(chosen: list[Chosen]) -> list[MarketSet]:
-    """Each one's markets, less those that any leaves out."""
+    """Returns the markets of each choice, without those that any of the choices leaves out."""
     from phantom_market.populations.solved import scored_in_all
 
     sets = [one.solved() for one in chosen]

@@ -1,4 +1,4 @@
-"""The figures that an evaluation reports beside its scores."""
+"""This module averages the figures that an evaluation reports beside its scores, such as revenue and profit."""
 
 from __future__ import annotations
 

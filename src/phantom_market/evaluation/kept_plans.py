@@ -1,4 +1,7 @@
-"""The planner's results, kept beside the compiled code so that later runs need not plan the same episodes."""
+"""This module caches the planner's results on disk, so that later runs need not plan the same episodes again.
+
+The files are kept beside the cache of compiled code.
+"""
 
 from __future__ import annotations
 

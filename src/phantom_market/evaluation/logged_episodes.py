@@ -1,4 +1,4 @@
-"""Episodes of a noisy policy, kept as transitions."""
+"""This module plays episodes with noise added to a policy's actions, and keeps them as a dataset of transitions."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ def _episode(
 
 @in_32_bits
 def log_episodes(subject: Subject, chosen: Chosen, episodes: int, noise: float, seed: int) -> Dataset:
-    """Episode i is in market i modulo their number."""
+    """Plays and logs the episodes. Episode i is played in market i modulo the number of markets."""
     markets, policy = chosen.solved(), subject.load()
     own = own_settings(policy, chosen.settings)
     if not subject.is_ours:

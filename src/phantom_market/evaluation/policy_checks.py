@@ -1,4 +1,4 @@
-"""What is wrong with a user's policy, said in its own terms: before it is played, and after."""
+"""This module checks a user's policy before and after it is played, and explains any fault in plain terms."""
 
 from __future__ import annotations
 
@@ -37,7 +37,9 @@ def check_policy(name: str, settings: Settings, policy: Policy, markets: MarketS
         now = begin(settings, policy, market, oracle, key)
         result = policy.act(settings.as_believed, now.memory, now.view, key)
         if not (isinstance(result, tuple | list) and len(result) == 2):
-            raise InputError(f"The policy {name} returned {shapes_of(result)}, and no pair. {rule}")
+            raise InputError(
+                f"The policy {name} returned {shapes_of(result)}, and no pair of action and memory. {rule}"
+            )
         action, memory = result
         if not isinstance(action, jax.Array | np.ndarray | np.number | float | int) or jnp.asarray(
             action

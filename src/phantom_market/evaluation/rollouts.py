@@ -1,4 +1,7 @@
-"""The one evaluator: whole episodes of any policy, on random numbers that every policy shares."""
+"""This module plays whole episodes of any policy, on random numbers that every policy shares.
+
+Training, `evaluate` and the studies all score their policies with it.
+"""
 
 from __future__ import annotations
 
@@ -132,7 +135,7 @@ def _episodes(settings: Settings, policy: Policy, holds: Any, seed: Any, *rows: 
 def play(
     settings: Settings, policy: Policy, markets: MarketSet, episodes: int = 1, seed: int = 0, holds: bool = False
 ) -> dict[str, NDArray]:
-    """`score`, `oracle`, `ep_len`, `ended_early`, the parts' metrics and the figures named above.
+    """Plays episodes, and returns `score`, `oracle`, `ep_len`, `ended_early`, the parts' metrics and the figures above.
 
     Each is (markets, episodes). An episode's random numbers depend only on (seed, market's index, episode's index).
     With `holds`, it is `baseline:static` that plays, in the code that was compiled for `policy`.

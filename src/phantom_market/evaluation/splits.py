@@ -1,4 +1,7 @@
-"""Which markets a run trains, tunes and reports on."""
+"""This module builds a run's three sets of markets, called splits: training, validation and held-out.
+
+A policy learns in the first, its settings are chosen on the second, and its score is reported on the third.
+"""
 
 from __future__ import annotations
 

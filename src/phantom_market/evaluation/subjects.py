@@ -1,4 +1,4 @@
-"""The policies under test, from what a user names."""
+"""This module finds and loads the policies that a user names for testing: stored runs, baselines or their own code."""
 
 from __future__ import annotations
 
@@ -92,7 +92,7 @@ def listed(policies: Any) -> list[Any]:
 
 
 def find_subjects(policies: Any, code: Mapping[str, Any] = {}) -> list[Subject]:
-    """The seeds of one method."""
+    """Finds the listed policies, which are treated as one method trained with several seeds."""
     subjects = [find_subject(policy, code) for policy in listed(policies)]
     if not subjects:
         raise InputError("The list of policies is empty, but at least one is needed. Name one.")
@@ -115,7 +115,7 @@ def find_subject(policy: Any, code: Mapping[str, Any] = {}) -> Subject:
     if name.lower().startswith("baseline:"):
         return Subject(name, choice(*BASELINES)("The baseline", name.partition(":")[2]))
     if name in BASELINES and not os.path.exists(name):
-        raise InputError(f"The policy {name!r} is no file. For the baseline, write baseline:{name}.")
+        raise InputError(f"The policy {name!r} is not a file. For the baseline, write baseline:{name}.")
     if name.endswith(".json") and os.path.exists(beside := name.removesuffix(".json") + ".pkl"):
         name = beside
     return Subject(name, None, read_policy_file(name), code)

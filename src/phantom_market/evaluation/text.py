@@ -1,4 +1,4 @@
-"""An evaluation as text."""
+"""This module formats an evaluation's result as text for the terminal, or as a table to export."""
 
 from __future__ import annotations
 

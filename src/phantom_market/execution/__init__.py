@@ -1,1 +1,4 @@
-"""Where a study's runs execute: in local processes, or on Ray, which is imported only when it is used."""
+"""This package executes a study's runs, either in local processes or on Ray, a framework for cluster computing.
+
+Ray is imported only when it is used.
+"""

@@ -1,4 +1,4 @@
-"""The executors' options, and the choice between them."""
+"""This module defines the options that say where a study's runs execute, and opens the local or Ray executor."""
 
 from __future__ import annotations
 
@@ -33,13 +33,24 @@ def _tpu_chips(name: str, raw: Any) -> int:
 
 
 EXECUTOR_OPTIONS = {
-    "executor": Option(choice("local", "ray"), "where the runs execute", "local", _GROUP),
-    "max_parallel": Option(count(1, 10_000), "most runs at once (default: as many as fit)", None, _GROUP),
+    "executor": Option(
+        choice("local", "ray"), "where the runs execute: in processes on this machine, or on Ray", "local", _GROUP
+    ),
+    "max_parallel": Option(
+        count(1, 10_000), "most runs to train at the same time (default: as many as fit)", None, _GROUP
+    ),
     "threads": Option(count(1, 1024), "threads for each run (default: 1 on a CPU, or --worker_cpus)", None, _GROUP),
-    "retries": Option(count(0, 100), "times that a run whose process died is started again", 2, _GROUP),
-    "address": Option(text, "a Ray cluster's host:port, or auto (default: a private Ray on loopback)", None, _GROUP),
+    "retries": Option(count(0, 100), "number of times that a run is restarted if its process dies", 2, _GROUP),
+    "address": Option(
+        text,
+        "the Ray cluster to use, as host:port or auto (default: start a private Ray on this machine)",
+        None,
+        _GROUP,
+    ),
     "worker_cpus": Option(Number(0.0001, 4096), "CPUs that each run asks Ray for (default: 1)", None, _GROUP),
-    "gpus_per_task": Option(_gpus, "GPUs that each run asks Ray for", None, _GROUP),
+    "gpus_per_task": Option(
+        _gpus, "GPUs that each run asks Ray for; a fraction lets several runs share one", None, _GROUP
+    ),
     "tpus_per_task": Option(_tpu_chips, "TPU chips that each run asks Ray for", None, _GROUP),
 }
 _RAY_ONLY = ("address", "worker_cpus", "gpus_per_task", "tpus_per_task")

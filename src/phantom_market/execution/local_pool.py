@@ -1,4 +1,4 @@
-"""Runs in processes of this machine."""
+"""This module executes a study's runs in worker processes on this machine."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from phantom_market.execution.worker import Worker
 
 
 class LocalPool:
-    """A worker whose run has ended is offered the runs that start before the next `poll`, and is then let go."""
+    """A pool of local workers. An idle worker is reused by a run that starts before the next `poll`, or closed."""
 
     def __init__(self, slots: int) -> None:
         self.slots = slots

@@ -1,4 +1,7 @@
-"""What a study asks of an executor. Wherever its runs are, their files appear in its folder as they go."""
+"""This module defines `Pool`, the interface through which a study starts, watches and stops its runs.
+
+Wherever the runs execute, their files appear in the study's folder as they are written.
+"""
 
 from __future__ import annotations
 

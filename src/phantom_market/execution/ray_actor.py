@@ -1,4 +1,7 @@
-"""The node's side of a run on Ray: an actor that starts the worker and hands back what it writes."""
+"""This module defines the Ray actor that hosts a run on a cluster's node.
+
+The actor starts the worker process, and hands back the files that the worker writes.
+"""
 
 from __future__ import annotations
 

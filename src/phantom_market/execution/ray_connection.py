@@ -1,4 +1,4 @@
-"""Reaching a Ray cluster, or starting a private one that speaks to nothing but loopback."""
+"""This module connects to a Ray cluster, or starts a private one that uses only this machine's loopback address."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The driver's side of runs on Ray."""
+"""This module sends a study's runs to Ray actors, and copies their files back into the study's folder.
+
+It runs in the process that started the study, which Ray calls the driver.
+"""
 
 from __future__ import annotations
 
@@ -42,7 +45,7 @@ class _Run:
 
 
 class RayPool:
-    """An actor whose run went well is offered the runs that start before the next `poll`, and is then let go."""
+    """A pool of Ray actors. One whose run succeeded is reused by a run that starts before the next `poll`."""
 
     def __init__(self, ray: Any, options: Mapping[str, Any], environment: Mapping[str, str]) -> None:
         self._ray, self._wanted, self._environment = ray, wanted_resources(options), environment

@@ -1,4 +1,4 @@
-"""Getting a user's own code to another process, here or on a cluster's node."""
+"""This module makes a user's own code available to another process, on this machine or on a cluster's node."""
 
 from __future__ import annotations
 

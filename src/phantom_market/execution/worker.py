@@ -1,9 +1,10 @@
-"""A study's runs, one after another in a process of their own: `python -m phantom_market.execution.worker`.
+"""This module trains a study's runs one after another in a process of their own.
 
-Local and Ray executors both start this, so a run gives the same numbers under either, and a crash takes nothing
-else with it. Each run comes as a line on standard input, and the process ends when that closes, so no run outlives
-whoever started it. After a run that went well the process waits for another, with its imports done and its programs
-compiled. After any other it ends, so that no run meets what a failure left behind.
+The local and Ray executors both start it, as `python -m phantom_market.execution.worker`, so a run gives the same
+numbers under either, and a crash affects nothing else. Each run arrives as a line on standard input, and the process
+ends when that input closes, so no run outlives the process that started it. After a successful run the process waits
+for another, keeping its imports and compiled programs; after any other it ends, so that no run inherits what a failure
+left behind.
 """
 
 from __future__ import annotations
@@ -48,7 +49,7 @@ class _Run(NamedTuple):
 
 
 class Worker:
-    """The starting side. `files` says where named files lie. The option `threads` caps NumPy's pool too.
+    """A handle on a worker process. `files` locates the input files. The option `threads` also limits NumPy's.
 
     It begins its first run at once. If it `stays`, it may take another after that: see `can_take`.
     """
@@ -194,7 +195,7 @@ def _train(run: _Run) -> None:
 
 
 def _leave_nothing_behind(options: Mapping[str, Any]) -> None:
-    """So that the next run goes, and warns, as it would in a fresh process."""
+    """Clears this run's state, so that the next run behaves and warns as it would in a fresh process."""
     from phantom_market.populations.solved import forget_warnings
 
     forget_warnings()

@@ -1,4 +1,7 @@
-"""The learners, and the options of `train`. Each learner is a `Learner`, which needs no JAX until it runs."""
+"""This package holds the learners, which are the algorithms that train a policy, and the options of `train`.
+
+Each learner is described by a `Learner`, which does not import JAX until it runs.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +29,7 @@ LEARNERS: dict[str, Learner] = {
 
 
 def learner_of(algo: str) -> Learner:
-    """From a checked `--algo`, or one of ours from a stored run."""
+    """Returns the learner for a checked `--algo`, or for a built-in learner's name in a stored run."""
     if isinstance(algo, Named):
         return cast(Learner, algo.target)
     require_named_again({"algo": algo}, {}, "The run")
@@ -36,7 +39,10 @@ def learner_of(algo: str) -> Learner:
 
 
 def data_options_of(config: Config) -> tuple[str, ...]:
-    """The options of a run that travel as data. A user's learner may compile any of them in."""
+    """Returns the options that are passed to compiled code as data, so that changing them compiles nothing.
+
+    A user's learner has none, since it may compile any option in as a constant.
+    """
     return () if isinstance(config.algo, Named) else learner_of(config.algo).data_options(config)
 
 
@@ -60,7 +66,7 @@ def own_learner(label: str, raw: Any) -> Named:
 
 
 def options_of(algo: str) -> dict[str, Option]:
-    """A learner's own options, for a table. They have no default there, since that depends on the device."""
+    """Returns a learner's own options, without their defaults, since those depend on the device."""
     options = learner_of(algo).options
     return {
         name: dataclasses.replace(option, default=None, group=f"learner {algo}") for name, option in options.items()
@@ -74,7 +80,13 @@ for _algo in LEARNERS:  # An option that learners share is listed under the firs
     LEARNER_OPTIONS |= {name: option for name, option in options_of(_algo).items() if name not in LEARNER_OPTIONS}
 TRAIN_OPTIONS = {
     **COMMON_OPTIONS,
-    "algo": Option(algo_rule, "the learner, or yours as module:name", "ppo", "learner", options_of),
+    "algo": Option(
+        algo_rule,
+        "the learning algorithm: a built-in one, or your own Learner as module:name",
+        "ppo",
+        "learner",
+        options_of,
+    ),
     **LEARNER_OPTIONS,
 }
 # How a trained policy acts, which an evaluation may change.
@@ -82,6 +94,6 @@ ACTING_OPTIONS = {name: LEARNER_OPTIONS[name] for learner in LEARNERS.values() f
 
 
 def applies_to(algo: str, name: str, others: Iterable[str] = ()) -> bool:
-    """False for an option that only other learners take: ours, or the `others` of a study."""
+    """Returns False if only other learners take this option: the built-in ones, or the `others` of a study."""
     is_a_learners = name in LEARNER_OPTIONS or any(name in learner_of(other).options for other in others)
     return name in learner_of(algo).names or not is_a_learners

@@ -1,6 +1,8 @@
-"""Analytic policy gradients: the expected objective of whole episodes, differentiated through the market.
+"""This module trains a policy by analytic policy gradients (APG).
 
-Gradients also flow through the observations, which is how the policy learns that a move is worth its information.
+It differentiates the expected objective of whole episodes through the simulated market, rather than estimating that
+gradient from sampled rewards. Gradients also flow through the observations, which is how the policy learns that a price
+change can be worth making for the information that it brings.
 """
 
 from __future__ import annotations
@@ -53,18 +55,26 @@ def learning_unless(is_frozen: Any, params: Any) -> Any:
 
 
 class APG(Learner):
-    """One round is an episode in each of `num_envs` markets, and one step of the optimiser."""
+    """Analytic policy gradients. A round plays an episode in each of `num_envs` markets and makes one update."""
 
     options: ClassVar = {
         # A policy in a loop with its market can be chaotic, and one such episode would swamp a batch.
         "max_step_gradient": Option(
-            POSITIVE, "clip on the gradient of an episode's rewards by one step's actions", 1.0
+            POSITIVE, "limit on the norm of the gradient of an episode's reward with respect to one step's actions", 1.0
         ),
-        # At a bound, or where tanh is flat, the market gives no gradient to come back by.
-        "action_cost": Option(NOT_NEGATIVE, "weight of a penalty on the squared actions, before their tanh", 0.002),
-        "optimizer": Option(choice("adam", "muon"), "the optimiser", "adam"),
+        # At a price bound, or where tanh is flat, the market gives no gradient that would pull an action back.
+        "action_cost": Option(
+            NOT_NEGATIVE,
+            "weight of a penalty on the policy's squared outputs, before tanh turns them into actions",
+            0.002,
+        ),
+        "optimizer": Option(choice("adam", "muon"), "the optimiser that updates the network's weights", "adam"),
         # Otherwise a policy never meets the records of a shop that it has priced for a thousand steps.
-        "long_lived_share": Option(SHARE, "share of the environments whose shops last eight episodes on average", 0.0),
+        "long_lived_share": Option(
+            SHARE,
+            "share of the environments that keep the same shop for eight episodes on average, rather than one",
+            0.0,
+        ),
     }
     defaults: ClassVar = {
         "steps": 2_000_000,

@@ -1,4 +1,7 @@
-"""`Learner`: the one description of a learner. Nothing here, or in a description's module, imports JAX."""
+"""This module defines `Learner`, the base class of every training algorithm, and the options that learners share.
+
+Neither this module nor one that defines a built-in learner imports JAX when it is loaded.
+"""
 
 from __future__ import annotations
 
@@ -43,24 +46,33 @@ SHARED_OPTIONS = in_group(
     "learner",
     {
         "network": Option(
-            OursOrYours(("shared", "mlp", "attention"), _network), "the network, or yours as module:name"
+            OursOrYours(("shared", "mlp", "attention"), _network),
+            "the policy's neural network: a built-in architecture, or your own Flax module as module:name",
         ),
-        "hidden": Option(_LAYERS, "widths of the hidden layers"),
-        "value_hidden": Option(_LAYERS, "widths of the critic's hidden layers"),
-        "activation": Option(choice(*ACTIVATIONS), "the hidden layers' activation"),
-        "precision": Option(choice("float32", "bfloat16"), "arithmetic in the networks; weights stay float32"),
-        "num_envs": Option(SIZE, "markets stepped at once, over all devices"),
-        "batch_size": Option(SIZE, "rows in one gradient step (for PPO and A2C, each is an unroll)"),
-        "learning_rate": Option(RATE, "the learning rate"),
-        "anneal_lr": Option(switch, "let the learning rate fall to 0"),
-        "discounting": Option(SHARE, "discount factor"),
-        "max_grad_norm": Option(NOT_NEGATIVE, "clip on the gradient's norm; 0 for none"),
+        "hidden": Option(_LAYERS, "widths of the network's hidden layers, such as 64,64"),
+        "value_hidden": Option(
+            _LAYERS, "widths of the hidden layers of the critic, the network that estimates future reward"
+        ),
+        "activation": Option(choice(*ACTIVATIONS), "activation function of the hidden layers"),
+        "precision": Option(
+            choice("float32", "bfloat16"),
+            "floating-point type of the networks' arithmetic; the weights are always stored as float32",
+        ),
+        "num_envs": Option(SIZE, "number of markets simulated in parallel, in total over all devices"),
+        "batch_size": Option(
+            SIZE, "samples in one gradient step; for PPO and A2C, a sample is a sequence of --unroll_length steps"
+        ),
+        "learning_rate": Option(RATE, "step size of the learner's updates"),
+        "anneal_lr": Option(switch, "lower the learning rate gradually to 0 over the run"),
+        "discounting": Option(SHARE, "discount factor on future rewards"),
+        "max_grad_norm": Option(NOT_NEGATIVE, "clip each gradient to this norm; 0 turns clipping off"),
         "reward": Option(
-            choice("shaped", "expected", "sampled"), "the reward that it learns from; see docs/training.md"
+            choice("shaped", "expected", "sampled"),
+            "the training reward: sampled from sales, its expected value, or shaped (the change in that value)",
         ),
-        "buffer_size": Option(count(1, 2**30), "market steps kept for replay, beside any dataset"),
-        "learning_starts": Option(count(0), "market steps before the first update"),
-        "dataset": Option(text, "the .npz of logged transitions, from `phantom collect`"),
+        "buffer_size": Option(count(1, 2**30), "market steps kept in the replay buffer, in addition to any --dataset"),
+        "learning_starts": Option(count(0), "market steps to collect in the replay buffer before learning from it"),
+        "dataset": Option(text, "an .npz file of logged transitions to learn from, as `phantom collect` writes"),
     },
 )
 # What `TrainingContext.as_data` traces.
@@ -91,19 +103,22 @@ def round_up(value: int, unit: int) -> int:
 
 
 class Learner:
-    """A way to train a policy. Define `train` and `act`; the rest has defaults. docs/extending.md has an example.
+    """The base class of an algorithm that trains a policy.
 
-    options: its own flags, each with its default on a CPU.
-    defaults: for `steps` and the `SHARED_OPTIONS` that it uses. `network` brings `NETWORK_DEFAULTS`.
-    on_accelerator, on_smoke, on_wide: what changes on a GPU or TPU, with `--smoke`, and from observation version 2 on.
-    on_dynamic: what changes from version 3 on, unless the device, the network or `--smoke` has changed it.
-    observation_versions: those that it can read. The first is its default in a market with a wide field, and 3,
-    if it is among them, in one with a dynamic field.
-    actions: the action modes that it can use, its default first.
+    Define `train` and `act`; everything else has a default. docs/extending.md has an example.
+
+    options: the learner's own flags, each with its default on a CPU.
+    defaults: the defaults of `steps` and of the `SHARED_OPTIONS` that it uses. `network` adds `NETWORK_DEFAULTS`.
+    on_accelerator, on_smoke: the defaults that change on a GPU or TPU, and with `--smoke`.
+    on_wide: the defaults that change from observation version 2 on.
+    on_dynamic: the defaults that change from version 3 on, unless the device, network or `--smoke` has changed them.
+    observation_versions: the versions that it can read. The first is its default in a market with a field of the wide
+    population. Version 3, if it is listed, is its default in one with a field of the dynamic population.
+    actions: the action modes that it can use, with its default first.
     shapes: those of its own options that its weights depend on, which a resumed run must keep.
-    acting: those that only change how a trained policy acts, which `evaluate` therefore takes.
-    weights: a name shared by learners whose weights fit each other.
-    latest: the diagnostics for which a log's row takes the newest value rather than the mean.
+    acting: the options that only change how a trained policy acts, which `evaluate` therefore accepts.
+    weights: a name shared by learners that can load each other's weights.
+    latest: the diagnostics for which the log records the newest value rather than the mean.
     """
 
     options: ClassVar[Mapping[str, Option]] = {}
@@ -120,26 +135,26 @@ class Learner:
     latest: ClassVar[tuple[str, ...]] = ("learning_rate",)
 
     def train(self, context: TrainingContext) -> None:
-        """Trains as `context.plan` says. `context.run_rounds` does the looping, saving and resuming."""
+        """Trains for the steps in `context.plan`. `context.run_rounds` does the looping, saving and resuming."""
         raise NotImplementedError
 
     def act(self, spec: PolicySpec, params: Any, obs: Array, key: Array | None) -> Array:
-        """The trained policy: observations (..., size) to actions (..., action_size), without exploring."""
+        """Returns the policy's actions (..., action_size) for observations (..., size), without exploring."""
         raise NotImplementedError
 
     def settle(self, options: dict[str, Any], given: Mapping[str, Any], is_resumed: bool, devices: int) -> None:
-        """Makes the `options` that were not `given` agree with those that were, or refuses them."""
+        """Adjusts the `options` that were not `given` to agree with those that were, or raises an error."""
 
     def round_steps(self, config: Config) -> int:
-        """The steps in its smallest unit of work."""
+        """Returns the number of steps in a round, which is the learner's smallest unit of work."""
         return int(config.num_envs)
 
     def round_work(self, config: Config) -> Work | None:
-        """What one round does, from which an epoch on a GPU gets its length. Without it, that is a million steps."""
+        """Returns the work in one round, which sets an epoch's length on a GPU. None means a million steps."""
         return None
 
     def data_options(self, config: Config) -> tuple[str, ...]:
-        """The options that a built-in learner passes as data. Runs that differ only in them share their programs."""
+        """Returns the options passed to compiled code as data. Runs that differ only in them share that code."""
         return ()
 
     def plan(self, config: Config, start: int = 0) -> Plan:
@@ -152,24 +167,24 @@ class Learner:
         return Plan(start, unit, rounds, max(0, -(-(config.steps - start) // (unit * rounds))))
 
     def market_steps(self, config: Config, steps: int) -> int:
-        """The steps taken in markets by the time that it has done `steps` of its own."""
+        """Returns how many steps it has taken in markets after `steps` of its own."""
         return steps
 
     def milestones(self, config: Config) -> tuple[int, ...]:
-        """Steps that get an evaluation and a checkpoint, beside the regular ones."""
+        """Returns the steps that get an evaluation and a checkpoint, in addition to the regular ones."""
         return ()
 
     def memory(self, config: Config) -> dict[str, float]:
-        """Rough bytes that it needs beside its networks, batches and replay, under the flags that shrink them."""
+        """Estimates the bytes needed beyond networks, batches and replay, keyed by the flags that reduce them."""
         return {}
 
     def check_resume(self, stored: Mapping[str, Any], step: int, config: Config) -> None:
-        """Refuses a `config` that cannot go on from `step` of a run with the `stored` options."""
+        """Raises an error if `config` cannot resume, at `step`, a run that had the `stored` options."""
 
     def defaults_for(
         self, platform: str = "cpu", network: Any = None, smoke: bool = False, is_wide: bool = False
     ) -> dict[str, Any]:
-        """Every option that it takes, with its default."""
+        """Returns every option that the learner takes, with its default."""
         found = {"steps": 1_000_000, "num_envs": 256, **(NETWORK_DEFAULTS if "network" in self.defaults else {})}
         found |= {name: option.default for name, option in self.options.items()} | dict(self.defaults)
         changes = dict(self.on_wide if is_wide else {}) | dict({} if platform == "cpu" else self.on_accelerator)

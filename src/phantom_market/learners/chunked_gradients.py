@@ -1,8 +1,8 @@
-"""Dense layers whose weights get their gradient in chunks of rows, for a GPU.
+"""This module speeds up dense layers on a GPU by computing their weights' gradient in chunks of rows.
 
-That gradient is `x.T @ dy`: a small matrix, each entry of which sums over every row of the batch. A GPU deals out
-work by the entries of the result, so it gives a 32 by 32 gradient over 400,000 rows to a single block of threads.
-One product for each chunk of rows keeps every block busy, and the chunks' results are then added.
+That gradient is `x.T @ dy`, a small matrix in which each entry sums over every row of the batch. A GPU divides its work
+by the entries of the result, so it gives a 32 by 32 gradient over 400,000 rows to a single block of threads. One matrix
+product for each chunk of rows keeps every block busy, and the chunks' results are then added.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""The network and learner of a stored policy, where they are a user's own and so must be named again."""
+"""This module lets a user name again the custom network or learner that a stored policy was trained with.
+
+Loading a policy file never imports code, so the user must supply that code with `--network` or `--algo`.
+"""
 
 from __future__ import annotations
 
@@ -20,8 +23,19 @@ def _acting_options(algos: Iterable[str]) -> dict[str, Option]:
 
 # Lists, since the policies of one evaluation may each have their own.
 CODE_AGAIN = {
-    "network": Option(ListOf(TRAIN_OPTIONS["network"].rule), "its network", None, _GROUP),
-    "algo": Option(ListOf(algo_rule), "its learner", None, _GROUP, _acting_options),
+    "network": Option(
+        ListOf(TRAIN_OPTIONS["network"].rule),
+        "your own network that the stored policy was trained with, as module:name",
+        None,
+        _GROUP,
+    ),
+    "algo": Option(
+        ListOf(algo_rule),
+        "your own learner that the stored policy was trained with, as module:name",
+        None,
+        _GROUP,
+        _acting_options,
+    ),
 }
 
 

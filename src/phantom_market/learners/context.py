@@ -1,4 +1,7 @@
-"""What every learner is given, and what it reports after each epoch."""
+"""This module defines `TrainingContext`, which gives a learner its settings, its markets and a training loop.
+
+The loop repeats the learner's rounds in compiled batches, called epochs, and reports progress after each one.
+"""
 
 from __future__ import annotations
 
@@ -35,7 +38,10 @@ AXIS = "i"
 
 
 class Carry(NamedTuple):
-    """params and state go into checkpoints. scratch does not: it is a device's own, and starts afresh."""
+    """The values that a learner passes from one round to the next.
+
+    `params` and `state` are saved in checkpoints. `scratch` is not: each device has its own, and it starts afresh.
+    """
 
     params: dict[str, Any]
     state: Any
@@ -49,10 +55,11 @@ Round = Callable[[Carry, jax.Array, jax.Array], tuple[Carry, dict[str, jax.Array
 
 @dataclasses.dataclass(frozen=True)
 class TrainingContext:
-    """What `Learner.train` is given. Most learners need only `config`, `spec`, `seed`, `environment` and `run_rounds`.
+    """The argument of `Learner.train`, which holds everything that a learner needs for one run.
 
-    `start` is where to go on from, if anywhere. `report` may raise to stop the learner.
-    `data_options` are those that the learner passes to its programs as data.
+    Most learners need only `config`, `spec`, `seed`, `environment` and `run_rounds`. `start` is the snapshot to
+    continue from, if there is one. `report` may raise an exception to stop the learner. `data_options` are the options
+    that the learner passes to its compiled programs as data.
     """
 
     # The axis of devices, for `jax.lax.pmean` within a round.
@@ -72,7 +79,7 @@ class TrainingContext:
         return PolicySpec.of(self.config)
 
     def environment(self, per_product: bool = True) -> PopulationEnv:
-        """The training markets. Rewards are sampled, unless the learner has the option `reward`."""
+        """Returns the training environment. Rewards are sampled, unless the learner has the option `reward`."""
         options = self.config.learning
         reward, discounting = options.get("reward", "sampled"), options.get("discounting", 0.9)
         return PopulationEnv(self.config.settings, self.population, reward, discounting, per_product)
@@ -109,7 +116,7 @@ class TrainingContext:
             self.report_carry(step + plan.epoch_steps, carry, diagnostics)
 
     def program(self, name: Hashable, pmapped: Any, env: Any, is_long: bool = False) -> Callable[..., Any]:
-        """One of the learner's programs on `env`, with the compiler's options for this device.
+        """Compiles one of the learner's programs on `env`, with the compiler's options for this device.
 
         A study's worker keeps a built-in learner's under `name` for its next run. So whatever such a program reads,
         beside its arguments and what `name` holds, must be in `PolicySpec.as_compiled` or be a size of the plan.
@@ -128,13 +135,16 @@ class TrainingContext:
         return env.settings, env.reward, env.per_product, env.stagger, self.config.own_parts, *self.devices, *more
 
     def as_data(self, carry: Carry) -> Config:
-        """In a round: the config with its rate, discount and epsilons traced, so that new values compile nothing."""
+        """Returns the config for use in a round, with the learning rate, discount and epsilons as traced values.
+
+        New values of those options then need no new compilation.
+        """
         return dataclasses.replace(
             self.config, learning={**self.config.learning, **carry.env_state.info["coefficients"]}
         )
 
     def restored(self, params: Any, state: Any) -> tuple[Any, Any]:
-        """Fresh `params` and `state` with whatever `start` has in their place, on every device."""
+        """Returns `params` and `state` on every device, with the values in `start` replacing the fresh ones."""
         if not isinstance(params, dict):
             raise InputError(
                 f"The params of {self.config.algo} must be a dict, as a checkpoint's are. Wrap them in one."
@@ -154,7 +164,7 @@ class TrainingContext:
 
     @property
     def device_count(self) -> int:
-        """Over all hosts."""
+        """The number of devices over all hosts."""
         return self.config.devices * jax.process_count()
 
     @property
@@ -165,7 +175,7 @@ class TrainingContext:
 
     @property
     def seed(self) -> int:
-        """Depends on the step too, so that a resumed run replays no random numbers."""
+        """The learner's seed. It depends on the starting step, so a resumed run repeats no random numbers."""
         return int(np.random.SeedSequence([self.config.seed, self.plan.start]).generate_state(1)[0] >> 1)
 
     def device_keys(self, stream: int) -> jax.Array:
@@ -187,7 +197,7 @@ class TrainingContext:
         return state.replace(info=state.info | {"coefficients": device_put_replicated(values, self.devices)})
 
     def snapshot(self, step: int, params: Any, state: Any, env_state: State, diagnostics: dict[str, Any]) -> Snapshot:
-        """From values with a leading axis of devices. `cursors` and `seen` cover this host only."""
+        """Builds a `Snapshot` from values with a leading axis of devices. `cursors` and `seen` cover this host."""
         shard = env_state.info["shard"]
         diagnostics, cursors, seen_rows, sums = jax.device_get(
             (diagnostics, shard.cursor, shard.seen, env_state.info["reward_sums"])

@@ -1,7 +1,8 @@
-"""The length of an epoch: the work between two returns to Python.
+"""This module chooses the length of an epoch, which is the compiled work done between two returns to Python.
 
-About a second's work makes those returns cheap, and bounds the wait for a signal. The length follows from a run's
-sizes and never from the clock, because it decides the random numbers and a seed must repeat.
+About a second of work makes those returns cheap, and limits how long a signal such as Ctrl-C must wait. The length is
+computed from a run's sizes and never from the clock, because it affects the random numbers and the same seed must give
+the same result.
 """
 
 from __future__ import annotations
@@ -38,7 +39,7 @@ def gpu_seconds(config: Config, work: Work) -> float:
 
 
 def rounds_in_an_epoch(config: Config, round_steps: int, work: Work | None) -> int:
-    """The most that one may have."""
+    """Returns the most rounds that an epoch may have."""
     if config.platform == "gpu" and work:
         return int(_EPOCH_SECONDS / gpu_seconds(config, work))
     return _EPOCH_STEPS[config.platform] // round_steps

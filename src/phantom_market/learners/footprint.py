@@ -1,4 +1,7 @@
-"""Rough bytes that a run needs, under the flags that shrink them."""
+"""This module estimates the memory that a run needs.
+
+Each estimate is in bytes, and is keyed by the flags that would reduce it, so that an error can name them.
+"""
 
 from __future__ import annotations
 
@@ -19,14 +22,14 @@ def _layers(config: Config) -> tuple[int, ...]:
 
 
 def activation_bytes(config: Config, rows: int) -> float:
-    """Of one gradient step on `rows` observations."""
+    """Estimates the bytes of activations in one gradient step on `rows` observations."""
     network, products = config.learning.get("network"), config.n_products
     per_row = sum(_layers(config)) * (1 if network == "mlp" else products) + 2 * products**2 * (network == "attention")
     return 16.0 * per_row * rows
 
 
 def shop_bytes(config: Config) -> float:
-    """Of one step in one environment."""
+    """Estimates the bytes that one step in one environment needs."""
     return 32.0 * config.settings.n_sessions + 24 * config.settings.layout.size(config.n_products)
 
 

@@ -1,4 +1,7 @@
-"""The networks that every learner builds on."""
+"""This module defines the neural networks that the learners use for policies and value functions.
+
+In the shapes here, P is the number of products, F the features of each product, and G the features of the shop.
+"""
 
 from __future__ import annotations
 
@@ -150,9 +153,9 @@ def check_network(spec: PolicySpec) -> None:
 
 
 def action_network(spec: PolicySpec, outputs: int) -> Network:
-    """The run's `--network`, from observations (..., size) to (..., action_size, outputs).
+    """Returns the run's `--network`, which maps observations (..., size) to (..., action_size, outputs).
 
-    It has `init(key, obs)` and `apply(params, obs)`.
+    The result has the methods `init(key, obs)` and `apply(params, obs)`.
     """
     if spec.network == "mlp":
         actions = spec.settings.action_size(spec.n_products)

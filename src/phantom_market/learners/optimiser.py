@@ -1,4 +1,7 @@
-"""Optimisers with a clip. Each takes its learning rate as an argument, so that its state is the same under any."""
+"""This module provides the Adam and Muon optimisers, with gradient clipping.
+
+The learning rate is an argument of each step, so an optimiser's state does not depend on it.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A ring of transitions on the device."""
+"""This module provides the replay buffer, which keeps the most recent transitions in a ring on the device."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 
 class Transition(NamedTuple):
-    """With a leading axis of rows. `reward` is (rows, parts): one part, or one for each product.
+    """A batch of transitions. `reward` is (rows, parts), with either one part or one for each product.
 
     `next_obs` is from before any reset, and `terminated` is false at a time limit, which bootstraps.
     """

@@ -1,4 +1,4 @@
-"""From the options that a user gave to a whole, consistent `Config`."""
+"""This module turns the options that a user gave into a complete, consistent `Config`, or refuses them."""
 
 from __future__ import annotations
 
@@ -129,8 +129,8 @@ def check_pairings(given: Mapping[str, Any]) -> None:
         ),
         (
             0 < len(hosts) < 3 and given.get("coordinator") != "auto",
-            f"Only {' and '.join(map(flag, hosts))} given, but several hosts need --coordinator, --num_processes "
-            "and --process_id together. Add the rest.",
+            f"You gave only {' and '.join(map(flag, hosts))}, but training on several hosts needs --coordinator, "
+            "--num_processes and --process_id together. Add the rest.",
         ),
         (
             given.get("process_id", 0) >= given.get("num_processes", float("inf")),

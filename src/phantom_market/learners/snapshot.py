@@ -1,4 +1,7 @@
-"""`Snapshot`: what a learner reports after an epoch. Its weights stay on the device until something reads them."""
+"""This module defines `Snapshot`, the state that a learner reports after each epoch.
+
+A snapshot's weights stay on the device until something reads them.
+"""
 
 from __future__ import annotations
 
@@ -67,7 +70,7 @@ class Replicas:
 
     @functools.cached_property
     def on_host(self) -> Any:
-        """The first device's."""
+        """The first device's copy, as NumPy arrays."""
         return jax.tree.map(lambda replicas: np.array(replicas[0]), jax.device_get(self.copies))
 
 

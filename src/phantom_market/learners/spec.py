@@ -1,4 +1,4 @@
-"""`PolicySpec`: all that a policy needs beside its weights."""
+"""This module defines `PolicySpec`, which holds everything that a policy needs apart from its weights."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from phantom_market.shop.settings import Settings
 
 @dataclasses.dataclass(frozen=True)
 class PolicySpec:
-    """What says how weights become actions. The learner's options are attributes: `spec.hidden`.
+    """The settings that turn a policy's weights into actions. Learner options are attributes, as in `spec.hidden`.
 
     It is hashable, so `jit` can key on it. `code` holds the user's objects, which their names alone do not identify.
     With `has_chunks`, dense layers take their gradients in chunks, which suits a GPU and changes no action.
@@ -36,7 +36,7 @@ class PolicySpec:
 
     @classmethod
     def as_compiled(cls, config: Config, data: Collection[str]) -> PolicySpec:
-        """Less the options that travel as `data`, so that it is equal for runs that can share their programs."""
+        """Returns the spec without the options passed as `data`, so it is equal for runs that can share code."""
         learning = {name: value for name, value in config.learning.items() if name not in data}
         return cls.of(dataclasses.replace(config, learning=learning))
 

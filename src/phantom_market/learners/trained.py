@@ -1,4 +1,4 @@
-"""A trained policy, of any learner, and how one is loaded."""
+"""This module loads a trained policy of any learner, and wraps it as a function from observations to actions."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from phantom_market.shop.settings import Settings
 
 
 class TrainedPolicy(Policy):
-    """A callable from observations (..., size) to actions, under `jit` and `vmap` too."""
+    """A trained policy, which maps observations (..., size) to actions and also works under `jit` and `vmap`."""
 
     needs_clicks: ClassVar[bool] = False
     params: Any
@@ -64,9 +64,10 @@ class Pretrained(TrainedPolicy):
 
 
 def load_policy(path: StrPath, *, network: Any = None, algo: Any = None) -> TrainedPolicy:
-    """The policy in a run's `.pkl` or in any of its checkpoints: a function from observations to actions.
+    """Loads a run's `.pkl` or one of its checkpoints, and returns a function from observations to actions.
 
-    Nothing in the file is executed or imported, so a `network` or `algo` of your own must be named again.
+    Nothing in the file is executed or imported, so if the policy was trained with a `network` or `algo` of your own,
+    you must pass it again here.
     """
     record = read_policy_file(path)
     spec = stored_spec(record, check_options({"network": network, "algo": algo}, CODE_AGAIN), path)

@@ -1,1 +1,1 @@
-"""Statistics, plots and reports from stored files. Nothing in this package imports JAX or Brax."""
+"""This package makes statistics, plots and reports from stored results, without importing JAX or Brax."""

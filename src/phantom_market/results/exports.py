@@ -1,4 +1,4 @@
-"""A table of results as CSV, for a spreadsheet, or as LaTeX, for a paper."""
+"""This module exports a table of results as CSV, for a spreadsheet, or as LaTeX, for a paper."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ _IN_LATEX = {
 
 
 def export_table(path: Path, header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
-    """By the name's ending. A cell is a float, or text as it is shown. The first column names the row."""
+    """Writes a table in the format that the path's ending names.
+
+    A cell is a float, or text as it is displayed. The first column names the row.
+    """
     if path.suffix.lower() == ".tex":
         write_bytes(path, _as_latex(header, rows).encode())
         return

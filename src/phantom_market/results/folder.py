@@ -1,4 +1,4 @@
-"""What a folder of results holds, and what in it cannot be used."""
+"""This module reads the runs and studies in a folder of results, and notes which files cannot be used and why."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A search's results: which settings mattered, as numbers, a table and words."""
+"""This module estimates which settings mattered in a search, and presents its results as a table and in words."""
 
 from __future__ import annotations
 

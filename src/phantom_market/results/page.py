@@ -1,4 +1,4 @@
-"""`report`: one self-contained HTML page about a folder of results."""
+"""This module provides `report`, which writes one self-contained HTML page about a folder of results."""
 
 from __future__ import annotations
 
@@ -24,9 +24,13 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 REPORT_OPTIONS = {
-    "out": Option(text, "the page to write (default: DIR/report.html), or a .csv or .tex for one of its tables"),
-    "table": Option(count(1), "which of the page's tables that is, from 1 (default: the first)"),
-    "overwrite": Option(switch, "replace that file even if it is not a report", False),
+    "out": Option(
+        text, "the page to write (default: DIR/report.html), or a .csv or .tex file for one of the page's tables"
+    ),
+    "table": Option(
+        count(1), "which of the page's tables to write to a .csv or .tex, counting from 1 (default: the first)"
+    ),
+    "overwrite": Option(switch, "replace the --out file even if it is not an earlier report", False),
 }
 _SIGNATURE = '<meta name="generator" content="phantom-market">'
 _MOST_CURVES = 6
@@ -62,7 +66,7 @@ class _Section:
 
 @documented(REPORT_OPTIONS)
 def report(folder: StrPath = "runs", **options: Any) -> Path:
-    """Writes the page, or one of its tables, and returns its path.
+    """Writes an HTML page about the results in `folder`, or one of that page's tables, and returns the file's path.
 
     Files that cannot be used are listed on the page. An earlier report is replaced.
     """
@@ -156,7 +160,7 @@ def _scaling(folder: Folder) -> _Section:
         if len(curves) > 1:
             section.heading(label)
         section.table(*scaling.scaling_table(points))
-        section.paragraph(f"{scaling.interval_note(points)} The gap is the training score less the held-out one.")
+        section.paragraph(f"{scaling.interval_note(points)} The gap is the training score minus the held-out score.")
     return section
 
 
@@ -192,8 +196,9 @@ def _benchmark(document: dict[str, Any]) -> _Section:
     for title, table in tables.items():
         section.heading(title)
         section.paragraph(
-            "Robust training adds the adversary, which mostly just adds its radius to alpha. "
-            "All alphas is one policy trained over every share."
+            "In robust training, an adversary moves alpha, the agents' share of the visits, to whichever value within "
+            "a radius is worst for the shop. That is usually alpha plus the radius. The label 'all alphas' marks one "
+            "policy that was trained over the whole range of shares."
         )
         section.plot(plots.robust_effects(document), "Paired effects of robust training against the agents' share")
         section.table(*table)
@@ -237,8 +242,8 @@ def _backtest(document: dict[str, Any]) -> _Section:
     forecast = document["forecast"]
     section = _Section(
         f"Backtest of {document['source']}",
-        f"On the later periods of {document['source']}, the fit's error is {forecast['error']:.1%} of the units, and a "
-        f"log-log regression's is {forecast['loglog_error']:.1%}.",
+        f"On the later periods of {document['source']}, the demand fit's error is {forecast['error']:.1%} of the "
+        f"units sold, and a log-log regression's is {forecast['loglog_error']:.1%}.",
     )
     section.heading("Forecast")
     section.paragraph(price_words.forecast_line(document))
@@ -266,9 +271,11 @@ def _runs(folder: Folder) -> _Section:
     ]
     section.table(["tag", "steps", "held-out", "training", "time", "to repeat it"], rows, last="code")
     if unusual := {run["final"].get("heldout_on") for run in folder.runs.values()} - {"512 held-out markets", None}:
-        section.paragraph(f"Some held-out scores are on: {'; '.join(sorted(unusual))}.")
+        section.paragraph(f"Some held-out scores were measured on: {'; '.join(sorted(unusual))}.")
     if any(run["config"].get("parts") for run in folder.runs.values()):
-        section.paragraph("Where a user's part has state, the oracle takes it at rest, and so is no ceiling.")
+        section.paragraph(
+            "Where a user's part changes over time, the oracle assumes its steady state, so a score may exceed 1."
+        )
     section.paragraph(
         f"Each run has one seed. {ONE_SEED_NOTE}" + caveats_of(run["final"] for run in folder.runs.values())
     )

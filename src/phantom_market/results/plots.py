@@ -1,4 +1,7 @@
-"""Plots from stored results. Lines differ by marker and dash as well as colour, so they read in greyscale."""
+"""This module draws plots from stored results.
+
+Lines differ by marker and dash as well as by colour, so they can be read in greyscale.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A benchmark's results, as tables and in words."""
+"""This module presents a benchmark's results, including the effect of robust training, as tables and in words."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Finished runs, grouped by their settings into scaling curves."""
+"""This module groups finished runs by their settings, and summarises each group as a scaling curve.
+
+A scaling curve shows the score against the number of markets that a policy was trained on.
+"""
 
 from __future__ import annotations
 

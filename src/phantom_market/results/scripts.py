@@ -1,4 +1,4 @@
-"""The command line that the scripts in `analysis/` share."""
+"""This module provides the command line that the plotting scripts in `analysis/` share."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
-"""Summaries of scores, with seeded bootstrap intervals.
+"""This module summarises scores, with bootstrap confidence intervals that are seeded and so reproducible.
 
-Scores are (markets,) for one policy, or (seeds, markets) for policies trained from several seeds.
+Scores have the shape (markets,) for one policy, or (seeds, markets) for policies trained with several seeds.
 """
 
 from __future__ import annotations
@@ -28,14 +28,17 @@ class Summary(TypedDict):
 
 
 def iqm(scores: ArrayLike) -> float:
-    """The mean of the middle half."""
+    """Returns the interquartile mean, which is the mean of the middle half of the scores."""
     ordered = np.sort(scores, axis=None)
     cut = len(ordered) // 4
     return float(ordered[cut : len(ordered) - cut].mean())
 
 
 def summarise(scores: ArrayLike, seed: int = 0, shared_markets: bool = True) -> Summary:
-    """`shared_markets` says that column i is the same market for every seed, as held-out markets are."""
+    """Returns the scores' mean, interquartile mean and tenth percentile, and a 95% interval for the mean.
+
+    `shared_markets` says that column i is the same market for every seed, as held-out markets are.
+    """
     matrix = _as_matrix(scores)
     return {
         "mean": float(matrix.mean()),
@@ -51,7 +54,7 @@ def resampled_units(scores: NDArray) -> NDArray:
 
 
 def paired_difference(first: ArrayLike, second: ArrayLike, seed: int = 0) -> Summary:
-    """`first` less `second`, market by market and seed by seed."""
+    """Returns a summary of `first` minus `second`, paired market by market and seed by seed."""
     a, b = _as_matrix(first), _as_matrix(second)
     if a.shape[1] != b.shape[1] or (len(a) != len(b) and 1 not in (len(a), len(b))):
         raise InputError(f"Scores of shapes {a.shape} and {b.shape} do not pair. Use the same seeds and markets.")
@@ -122,7 +125,7 @@ def _as_matrix(scores: ArrayLike) -> NDArray:
 
 
 def with_interval(summary: Any, signed: bool = False) -> str:
-    """`0.934 (0.930 to 0.938)`."""
+    """Formats a summary's mean and interval, as in `0.934 (0.930 to 0.938)`."""
     low, high = np.array(summary["ci95"], float)
     mean, *ends = (f"{x:+.3f}" if signed else f"{x:.3f}" for x in (summary["mean"], low, high))
     # Earlier releases stored an interval of no width for one market. Two policies that agree have a true one.

@@ -1,4 +1,4 @@
-"""Pages from the templates beside this file, in which every value stays text."""
+"""This module writes HTML pages from the templates beside it, and escapes every value so that it stays plain text."""
 
 from __future__ import annotations
 

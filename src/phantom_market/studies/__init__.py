@@ -1,1 +1,1 @@
-"""Studies of many runs: sweeps, benchmarks and searches."""
+"""This package runs studies, which are sets of runs that answer one question: sweeps, benchmarks and searches."""

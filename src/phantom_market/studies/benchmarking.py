@@ -1,4 +1,8 @@
-"""`benchmark`: rules and learners side by side as agents arrive, with and without robust training."""
+"""This module provides `benchmark`, which compares baselines and learners as the agents' share of visits grows.
+
+Each baseline or learner in the comparison is called a tier. Learners can be trained with and without robust training,
+in which an adversary moves the agents' share to the nearby value that is worst for the shop.
+"""
 
 from __future__ import annotations
 
@@ -69,19 +73,32 @@ def learners_options(tiers: Iterable[str]) -> dict[str, Option]:
 OWN_OPTIONS = {
     "tiers": Option(
         ListOf(tier_rule, True),
-        "baselines and learners, ours or yours as module:name",
+        "the baselines and learners to compare: built-in names, or your own as module:name",
         ("static", "surge", "linear", "qtable", "ppo"),
         brings=learners_options,
     ),
-    "alpha_values": Option(ListOf(SHARE, True), "agents' shares to test at", (0.0, 0.1, 0.25, 0.4, 0.6, 0.8)),
-    "seeds": Option(ListOf(SEED, True), "seeds of the training and of the test episodes", (0, 1, 2)),
-    "episodes": Option(count(1, 10_000), "episodes in each held-out market", 12),
-    "compare_robust": Option(switch, "train with the adversary, without it, and once over all the shares", False),
-    "robust_radius": Option(
-        SHARE, f"the adversary's reach in training (default: {_ROBUST_RADIUS} when comparing, or 0)"
+    "alpha_values": Option(
+        ListOf(SHARE, True),
+        "values of alpha, the AI agents' share of the visits, to test at",
+        (0.0, 0.1, 0.25, 0.4, 0.6, 0.8),
     ),
-    "robust_points": Option(SETTING_RULES["robust_points"][0], "shares that the adversary chooses from", 7),
-    "train_alpha": Option(SHARE, "train at this one share, and test at all of them"),
+    "seeds": Option(ListOf(SEED, True), "random seeds for training and for the test episodes", (0, 1, 2)),
+    "episodes": Option(count(1, 10_000), "test episodes in each held-out market", 12),
+    "compare_robust": Option(
+        switch,
+        "train each learner three ways: robustly, plainly, and once over the whole range of --alpha_values",
+        False,
+    ),
+    "robust_radius": Option(
+        SHARE,
+        f"how far the adversary may move alpha in training (default: {_ROBUST_RADIUS} with --compare_robust, or 0)",
+    ),
+    "robust_points": Option(
+        SETTING_RULES["robust_points"][0],
+        "number of values of alpha that the adversary chooses from in robust training",
+        7,
+    ),
+    "train_alpha": Option(SHARE, "train at this one value of alpha, and test at every one of --alpha_values"),
     **study_options("runs/benchmark"),
 }
 _SET_HERE = (
@@ -113,9 +130,10 @@ class Cell(NamedTuple):
 
 @documented(BENCHMARK_OPTIONS)
 def benchmark(**options: Any) -> dict[str, Any]:
-    """Trains and scores every tier at every share, and writes `<out>/benchmark.json` and `.csv`.
+    """Trains and scores each baseline and learner in `tiers` at each share of agents, and returns the results.
 
-    The result is the JSON's content. It goes on in an earlier folder, and treats a failed run, as `sweep` does.
+    It writes `<out>/benchmark.json` and `<out>/benchmark.csv`, and returns the JSON's content as a dict. Like `sweep`,
+    it continues an earlier study in the same folder, and lists a failed run under `"failed"` without stopping.
     """
     given = check_options(options, BENCHMARK_OPTIONS)
     out = given.get("out", OWN_OPTIONS["out"].default)

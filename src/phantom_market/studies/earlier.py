@@ -1,4 +1,7 @@
-"""Going on with a study: what the user does not give comes from its folder, and not from today's defaults."""
+"""This module continues an earlier study with the options that are stored in its folder.
+
+An option that the user does not give keeps the study's own value, even if its default has since changed.
+"""
 
 from __future__ import annotations
 
@@ -75,7 +78,7 @@ def tell_of_kept(kept: Mapping[str, Any], out: StrPath) -> None:
     if shown := as_flags(without_kernels(kept)):
         warn(
             f"The study in {out} goes on with its own {shlex.join(shown)}. "
-            "For a new one, use another --out or --overwrite."
+            "To start a new study, use another --out or --overwrite."
         )
 
 

@@ -1,4 +1,8 @@
-"""`search`: which settings matter, ranked on the validation markets and reported on the held-out ones."""
+"""This module provides `search`, a hyperparameter search that also reports which settings matter most.
+
+Each trial tries one combination of settings. Trials are ranked on the validation markets, and the best one's score is
+reported on the held-out markets.
+"""
 
 from __future__ import annotations
 
@@ -40,15 +44,23 @@ OWN_OPTIONS = {
     "kind": Option(
         lambda name, raw: raw if str(raw).endswith(".toml") else choice(*KINDS)(name, raw), ", ".join(KINDS)
     ),
-    "profile": Option(choice("robust_revenue"), "a variant of --kind train"),
-    "space": Option(text, "your own search space, a TOML file"),
-    "method": Option(METHOD, "how trials are chosen (default: the space's)"),
-    "run_cap": Option(RUN_CAP, "trials in all, counting those of earlier starts (default: the space's)"),
-    "compare_best": Option(switch, "train the winner again with and without the adversary, on fresh seeds", False),
-    "compare_seeds": Option(ListOf(SEED, True), "those seeds", (1001, 1002, 1003)),
-    "create_sweep": Option(switch, "only create a W&B sweep from the space, and print its id", False),
-    "sweep_id": Option(text, "run agents for this W&B sweep, which then chooses the trials"),
-    "agents_per_node": Option(count(1, 1024), "runs at once on each machine"),
+    "profile": Option(choice("robust_revenue"), "a variant of the built-in search space --kind train"),
+    "space": Option(text, "a TOML file that defines your own search space"),
+    "method": Option(METHOD, "how each trial's settings are chosen (default: as the search space says)"),
+    "run_cap": Option(
+        RUN_CAP, "total number of trials, including any from before a restart (default: as the search space says)"
+    ),
+    "compare_best": Option(
+        switch, "train the best trial's settings again on fresh seeds, with and without robust training", False
+    ),
+    "compare_seeds": Option(
+        ListOf(SEED, True), "random seeds of the runs that --compare_best trains", (1001, 1002, 1003)
+    ),
+    "create_sweep": Option(
+        switch, "create a Weights & Biases sweep from the search space and print its id, without running trials", False
+    ),
+    "sweep_id": Option(text, "run the trials that the Weights & Biases sweep with this id chooses"),
+    "agents_per_node": Option(count(1, 1024), "number of trials to run at the same time on each machine"),
     **study_options("runs/search"),
 }
 _PASSED = {name: option for name, option in SEARCHABLE.items() if name != "tier"}
@@ -57,10 +69,11 @@ SEARCH_OPTIONS = OWN_OPTIONS | _PASSED
 
 @documented(SEARCH_OPTIONS)
 def search(**options: Any) -> dict[str, Any]:
-    """Runs trials up to `run_cap`, and writes and returns `<out>/summary.json`, with the `"best"`.
+    """Searches for the best settings in up to `run_cap` trials, and returns a summary as a dict.
 
-    A search that was stopped or killed goes on when it is called again, with its own options
-    wherever none is given. With `create_sweep`, it returns only `{"sweep_id": ...}`.
+    The summary, whose `"best"` is the winning trial, is also written to `<out>/summary.json`. A search that was stopped
+    or killed continues when it is called again, and keeps its own options wherever none is given. With `create_sweep`,
+    it runs no trial and returns the new Weights & Biases sweep's id under `"sweep_id"`.
     """
     own, shared, space = _settled(check_options(with_markets_in_memory(options), SEARCH_OPTIONS))
     method, run_cap = own["method"] or space.method, own["run_cap"] or space.run_cap

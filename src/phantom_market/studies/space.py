@@ -1,4 +1,4 @@
-"""Search spaces: TOML files that say what varies, what is fixed, and how trials are scored."""
+"""This module reads search spaces: TOML files that say what a search varies and fixes, and how trials are scored."""
 
 from __future__ import annotations
 
@@ -28,7 +28,9 @@ METHOD = choice("random", "grid", "bayes")
 RUN_CAP = count(1, 100_000)
 
 SEARCHABLE = {name: option for name, option in RUN_OPTIONS.items() if name not in ("tag", "eval_with")} | {
-    "tier": Option(tier_rule, "a baseline or a learner", brings=lambda tier: learners_options([tier]))
+    "tier": Option(
+        tier_rule, "the baseline or learner that a trial tests", brings=lambda tier: learners_options([tier])
+    )
 }
 _CODE = (*CODE_OPTIONS, "tier")
 _KEYS = {

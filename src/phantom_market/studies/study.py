@@ -1,4 +1,4 @@
-"""Many runs in one folder: skipping the finished ones, retrying the lost ones, and showing progress."""
+"""This module manages a study's runs in one folder: it skips finished runs, retries lost ones and shows progress."""
 
 from __future__ import annotations
 
@@ -54,8 +54,8 @@ RUN_OPTIONS = {
 def study_options(out: str) -> dict[str, Option]:
     return {
         "out": Option(text, "folder for the runs and the results", out),
-        "overwrite": Option(switch, "train again the runs that the folder has", False),
-        "resume": Option(switch, "has no effect: a study always goes on from what its folder has", False),
+        "overwrite": Option(switch, "retrain the runs that the --out folder already holds", False),
+        "resume": Option(switch, "has no effect, since a study always continues from the runs in its folder", False),
         "quiet": TRAIN_OPTIONS["quiet"],
         **EXECUTOR_OPTIONS,
     }

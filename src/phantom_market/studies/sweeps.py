@@ -1,4 +1,4 @@
-"""`sweep`: how many markets must a policy be trained on before it holds up in a new one?"""
+"""This module provides `sweep`, which finds how many markets a policy must train on to do well in new ones."""
 
 from __future__ import annotations
 
@@ -26,10 +26,16 @@ from phantom_market.studies.study import RUN_OPTIONS, Outcome, Study, code_in, f
 _SPECIALIST_EPISODES = 256
 
 OWN_OPTIONS = {
-    "n_markets": Option(ListOf(count(1, MAX_MARKETS), distinct=True), "sizes of population", (1, 10, 100, 1000)),
-    "seeds": Option(ListOf(SEED, distinct=True), "seeds for each size", (0, 1, 2)),
-    "specialists": Option(switch, "also train on each named market, and compare with the generalist there", False),
-    "tag": Option(tag, "how the runs' names begin", "scaling"),
+    "n_markets": Option(
+        ListOf(count(1, MAX_MARKETS), distinct=True), "numbers of training markets to compare", (1, 10, 100, 1000)
+    ),
+    "seeds": Option(
+        ListOf(SEED, distinct=True), "random seeds; each number of markets is trained once with each seed", (0, 1, 2)
+    ),
+    "specialists": Option(
+        switch, "also train a policy on each named market alone, and compare it there with one trained on many", False
+    ),
+    "tag": Option(tag, "prefix of the runs' names", "scaling"),
     **study_options("runs"),
 }
 _PASSED = {name: option for name, option in RUN_OPTIONS.items() if name != "seed"}
@@ -38,10 +44,11 @@ SWEEP_OPTIONS = OWN_OPTIONS | {name: option for name, option in _PASSED.items() 
 
 @documented(SWEEP_OPTIONS)
 def sweep(**options: Any) -> dict[str, Any]:
-    """Trains one run for each size and seed, at equal steps, and writes and returns `<out>/summary.json`.
+    """Trains one run for each number of markets and each seed, and returns a summary as a dict.
 
-    In the folder of an earlier sweep it goes on: finished runs are skipped, and options that are
-    not given keep their values. A failed run is listed under `"failed"`, and stops nothing.
+    Every run gets the same number of steps, and the summary is also written to `<out>/summary.json`. In the folder of
+    an earlier sweep it continues that sweep: finished runs are skipped, and options that are not given keep their
+    values. A failed run is listed under `"failed"`, and does not stop the others.
     """
     given = check_options(with_markets_in_memory(options), SWEEP_OPTIONS)
     out = given.get("out", OWN_OPTIONS["out"].default)

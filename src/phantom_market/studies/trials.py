@@ -1,4 +1,4 @@
-"""A search's trials, in an Optuna study on disk."""
+"""This module chooses, prunes and records a search's trials, in an Optuna study that is stored on disk."""
 
 from __future__ import annotations
 
@@ -86,7 +86,10 @@ class Trials:
         return params
 
     def is_hopeless(self, trial: Any, curve: Mapping[int, float]) -> bool:
-        """`curve` maps percent of the run to its validation figure. A grid is there to be seen whole."""
+        """Returns whether to prune a trial. A grid search prunes none.
+
+        `curve` maps each percentage of the run to the validation result at that point.
+        """
         with warnings.catch_warnings(action="ignore"):  # Optuna warns of each point that it has already.
             for percent, value in curve.items():
                 trial.report(value, percent)

@@ -1,4 +1,4 @@
-"""W&B sweeps: the service proposes the trials, and the search runs them like any others."""
+"""This module lets a Weights & Biases (W&B) sweep propose the trials, which the search then runs like any others."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""One training run, for every learner: its files, its evaluations, its devices and its trackers."""
+"""This package carries out one training run for any learner, with its files, evaluations, devices and trackers."""

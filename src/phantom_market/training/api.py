@@ -1,4 +1,4 @@
-"""`train`: one run, from options to files."""
+"""This module provides `train`, which checks a run's options, trains the policy and writes the run's files."""
 
 from __future__ import annotations
 
@@ -26,11 +26,11 @@ _HOST_OPTIONS = ("coordinator", "num_processes", "process_id", "compile_cache", 
 
 @documented(TRAIN_OPTIONS)
 def train(**options: Any) -> RunLog:
-    """Trains one policy, writes `<out>/<tag>.pkl` and `<out>/<tag>.json`, and returns the latter as a dict.
+    """Trains one policy, writes `<out>/<tag>.pkl` and `<out>/<tag>.json`, and returns the JSON's content as a dict.
 
-    The keywords are the flags of `phantom train`. `markets` may also be a `Market`, and `parts`,
-    `population`, `network` and `algo` your own objects. Bad input raises `InputError`, a failed run
-    `RunFailed`, and SIGINT or SIGTERM `Interrupted`; the last two after saving.
+    The keyword arguments are the flags of `phantom train`. `markets` may also be a `Market`, and `parts`, `population`,
+    `network` and `algo` may be your own objects. Bad input raises `InputError`. A run that fails raises `RunFailed`,
+    and one that is stopped by SIGINT or SIGTERM raises `Interrupted`; both save the run first.
     """
     given = with_kernels(check_options(with_markets_in_memory(options), TRAIN_OPTIONS))
     hosts = resolve({name: given[name] for name in _HOST_OPTIONS if name in given})

@@ -1,4 +1,4 @@
-"""The files that a run reads."""
+"""This module finds and reads a run's input files: its markets file, its dataset and its initial weights."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Inputs:
     _checked: set[str] = dataclasses.field(default_factory=set)
 
     def of(self, options: Mapping[str, Any]) -> Inputs:
-        """Those that the checked `options` name: these, unless they have yet to be read."""
+        """Returns the inputs that the checked `options` name, and reads the files only if they are other ones."""
         markets, dataset, parts = sources = options.get("markets"), options.get("dataset"), parts_of(options)
         if sources == self.sources:
             return self

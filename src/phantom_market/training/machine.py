@@ -1,4 +1,4 @@
-"""The devices and hosts of a run."""
+"""This module starts JAX on a run's devices, and keeps the machines (hosts) of a distributed run in step."""
 
 from __future__ import annotations
 
@@ -126,7 +126,7 @@ def abandon_hosts(status: int) -> None:
 
 
 def choose_first_host(newest_step: int, process_id: int | None) -> None:
-    """It is the one whose files of the run go furthest, and among equals process 0.
+    """Chooses the host that writes the run's files: the one with the newest checkpoint, or else process 0.
 
     On TPUs, `jax.process_index()` follows the chips' wiring and not `--process_id`, so it cannot say where they are.
     """

@@ -1,4 +1,4 @@
-"""What a run measures of itself between evaluations: speed, time left, memory, and the learner's figures."""
+"""This module measures a run between evaluations: its speed, time left, memory and the learner's diagnostics."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Everything about a run that can be settled, or refused, before JAX is imported."""
+"""This module does all the checking and setting up of a run that is possible before JAX is imported."""
 
 from __future__ import annotations
 
@@ -124,8 +124,8 @@ def claim(stack: contextlib.ExitStack, given: dict[str, Any]) -> Request:
             _find_earlier(request, files)
         elif files.exists() and not given.get("overwrite"):
             raise InputError(
-                f"--tag is {files.tag!r}, but {out} has a run of that name, and none is replaced unasked. "
-                "Use another tag, --resume to go on with it, or --overwrite."
+                f"--tag is {files.tag!r}, but {out} already has a run of that name. "
+                "Use another tag, --resume to go on with it, or --overwrite to replace it."
             )
     if "init_from" in given and not request.checkpoint and not request.finished:
         _find_weights(request, out)
@@ -166,14 +166,14 @@ def _find_earlier(request: Request, files: RunFiles) -> None:
         record = fetch_checkpoint(resolve(request.given))
     if record is None and log and log["log"]:
         raise InputError(
-            f"The run {files.tag!r} has a log but no checkpoint to go on from. Restore {files.policy}, "
+            f"The run {files.tag!r} has a log but no checkpoint to resume from. Restore {files.policy}, "
             "or start again with --overwrite."
         )
     if stored := record or log:
         request.inherited = resume.inherited_options(stored["config"], request.given)
     if record:
         if not {"step", "learner", "history", "fingerprints"} <= record.keys():
-            raise InputError(f"The run {files.tag!r} has weights but no state to go on from. Use --init_from.")
+            raise InputError(f"The run {files.tag!r} has weights but no state to resume from. Use --init_from.")
         request.checkpoint = record
 
 

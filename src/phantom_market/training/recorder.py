@@ -1,4 +1,4 @@
-"""Writing a run: its log, its checkpoints and its trackers."""
+"""This module writes a run's log and checkpoints, and passes them on to its experiment trackers."""
 
 from __future__ import annotations
 
@@ -49,7 +49,10 @@ def _versions(config: Config) -> dict[str, Any]:
 
 @dataclasses.dataclass
 class Recorder:
-    """Only the first host's is ever opened. `test_markets` are a markets file's, so that `evaluate` needs no file."""
+    """Writes a run's files. It is opened only on the first host.
+
+    `test_markets` are the validation and held-out markets of a markets file, stored so that `evaluate` needs no file.
+    """
 
     config: Config
     history: History

@@ -1,4 +1,4 @@
-"""What a run may change when it goes on, and what it may take from another run."""
+"""This module decides which options a resumed run may change, and which a run takes from `--init_from`."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def inherited_options(stored: Mapping[str, Any], given: Mapping[str, Any]) -> di
         if name in given and name not in KERNELS and not is_same(name, given[name], stored.get(name)):
             raise InputError(
                 f"{flag(files.get(name, name))} is {_shown(given[name])}, but the run "
-                f"{stored.get('tag')!r} has {_shown(stored.get(name))}, and a resumed run keeps its shapes and "
+                f"{stored.get('tag')!r} has {_shown(stored.get(name))}, and a resumed run must keep its model and "
                 "markets. Leave the flag out, or start a new run with another --tag and --init_from."
             )
     return {name: value for name, value in stored.items() if name not in _OF_THIS_START}
@@ -62,7 +62,7 @@ def check_fingerprints(stored: Mapping[str, str], found: Mapping[str, str], tag:
     for name, now in found.items():
         if now != stored.get(name):
             raise InputError(
-                f"The file of {flag(name)} has the fingerprint {now}, but the run {tag!r} was trained on "
+                f"The file given to {flag(name)} has the fingerprint {now}, but the run {tag!r} was trained on "
                 f"{stored.get(name, 'no file')}. Restore the file, or start a new run with another --tag "
                 "and --init_from."
             )

@@ -1,4 +1,4 @@
-"""A claimed run from start to end: its markets, its learner, and what it says."""
+"""This module carries a prepared run from start to end: it builds the markets, trains, and prints the results."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Scoring a run's policy on its training, validation and held-out markets."""
+"""This module scores a run's policy on its training, validation and held-out markets."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def _policy(config: Config, params: Any) -> TrainedPolicy:
 
 
 def compile_meanwhile(config: Config, markets: MarketSet, params: Any) -> threading.Thread:
-    """Compiles the evaluator beside the learner's own program."""
+    """Compiles the evaluator in a thread, while the learner's own program compiles."""
 
     def work() -> None:
         with contextlib.suppress(Exception):  # The real evaluation will meet any fault, and report it.

@@ -1,4 +1,4 @@
-"""Where a run's time goes."""
+"""This module measures how much of a run's time goes to compiling, training, evaluating and saving."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What happens between a learner's epochs: when to evaluate, to save, to fail and to stop."""
+"""This module decides, between a learner's epochs, whether to evaluate, save, report a failure or stop."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Trackers: TensorBoard and Weights & Biases behind one interface. None of them can end a run."""
+"""This module puts two experiment trackers, TensorBoard and Weights & Biases (W&B), behind one interface.
+
+A tracker that fails never ends a run.
+"""
 
 from __future__ import annotations
 
@@ -132,7 +135,7 @@ def fetch_checkpoint(config: Config) -> Checkpoint | None:
         try:
             import_wandb().Api(timeout=20).artifact(name).download(folder)
         except Exception as error:  # The client raises one kind for "no such artifact" and for "no service".
-            warn(f"W&B gave no checkpoint for {config.tag!r}, so the run starts from nothing: {error}")
+            warn(f"W&B gave no checkpoint for {config.tag!r}, so the run starts from scratch: {error}")
             return None
         return read_policy_file(Path(folder) / "checkpoint.pkl")
 

@@ -1,4 +1,9 @@
-"""FMQ, flow-map Q-guidance (arXiv:2605.12416): learn from logged prices, then improve online near them."""
+"""This package implements flow map Q-guidance (FMQ), which learns from logged prices and then improves online.
+
+The offline phase fits a generative policy, called a flow map, to the logged actions. The online phase freezes a copy of
+it, called the anchor, and follows the critics' gradient within a trust region around that copy. The method is from
+arXiv:2605.12416.
+"""
 
 from __future__ import annotations
 
@@ -24,38 +29,88 @@ def selector_rule(name: str, raw: Any) -> str:
 
 
 class FlowMapQ(Learner):
-    """Its steps are updates: `offline_steps` on the dataset, and then `online_steps`."""
+    """Flow map Q-guidance. Its steps count updates: `offline_steps` on the dataset, and then `online_steps`."""
 
     options: ClassVar = {
-        "offline_steps": Option(count(0, 2**30), "updates on the dataset alone", 8_000),
-        "online_steps": Option(count(0, 2**30), "updates online, each after one step in every environment", 12_000),
-        "actor_lr": Option(RATE, "the actor's learning rate", 0.001),
-        "critic_lr": Option(RATE, "the critics' learning rate", 0.001),
-        "tau": Option(Number(0, 1, above=True), "Polyak rate of the target critics", 0.02),
-        "action_clip": Option(Number(0, 1, above=True), "bound on each coordinate of an action", 1.0),
-        "distillation_type": Option(
-            choice("mf", "lsd", "psd"), "Eulerian, Lagrangian or progressive self-distillation", "mf"
+        "offline_steps": Option(
+            count(0, 2**30), "updates in the offline phase, which learns from the dataset alone", 8_000
         ),
-        "warmup_steps": Option(count(0, 2**30), "updates before self-distillation starts", 500),
-        "anneal_end_step": Option(count(0, 2**30), "update from which jumps have their full length", 3_000),
-        "sigma_sq": Option(POSITIVE, "the trust region's radius is sigma_sq / (2 * fmq_alpha)", 3.0),
-        "fmq_alpha": Option(POSITIVE, "see --sigma_sq", 1.0),
-        "eta_override": Option(NOT_NEGATIVE, "the radius itself, in place of that ratio"),
-        "normalize_grad": Option(switch, "step along the critic's gradient at unit length", True),
-        "grad_at_online": Option(switch, "take that gradient at the live action, not the anchor's", False),
-        "adaptive_eta": Option(switch, "shrink the radius where the critics disagree", True),
-        "eta_beta": Option(NOT_NEGATIVE, "how strongly", 0.3),
-        "diag_weight": Option(NOT_NEGATIVE, "weight of flow matching online", 0.0),
-        "esd_weight": Option(NOT_NEGATIVE, "weight of self-distillation online", 0.0),
-        "esd_warmup_steps": Option(count(0, 2**30), "--warmup_steps for that term", 0),
-        "esd_anneal_end_step": Option(count(0, 2**30), "--anneal_end_step for that term", 5_000),
-        "selector": Option(selector_rule, "how to act in evaluations: one_step, best_of_n or beam", "best_of_n"),
-        "n_candidates": Option(count(1, 1024), "N of best_of_n", 8),
-        "beam_width": Option(count(1, 64), "members of the beam", 4),
-        "beam_branches": Option(count(1, 64), "branches from each member", 4),
-        "beam_rounds": Option(count(0, 64), "rounds of branching", 1),
-        "beam_snr": Option(POSITIVE, "signal-to-noise ratio of a branch", 1.5),
-        "beam_eta": Option(NOT_NEGATIVE, "gradient step after each round", 0.3),
+        "online_steps": Option(
+            count(0, 2**30), "updates in the online phase, each made after one step in every environment", 12_000
+        ),
+        "actor_lr": Option(RATE, "learning rate of the actor, the network that proposes actions", 0.001),
+        "critic_lr": Option(
+            RATE, "learning rate of the critics, the two networks that estimate an action's value", 0.001
+        ),
+        "tau": Option(
+            Number(0, 1, above=True),
+            "rate at which the target critics follow the trained critics (Polyak averaging)",
+            0.02,
+        ),
+        "action_clip": Option(Number(0, 1, above=True), "largest absolute value of each product's action", 1.0),
+        "distillation_type": Option(
+            choice("mf", "lsd", "psd"),
+            "the flow map's self-distillation loss: Eulerian (mf), Lagrangian (lsd) or progressive (psd)",
+            "mf",
+        ),
+        "warmup_steps": Option(
+            count(0, 2**30), "updates before the self-distillation loss starts, in the offline phase", 500
+        ),
+        "anneal_end_step": Option(
+            count(0, 2**30),
+            "update by which offline self-distillation has grown from short jumps of the flow to full ones",
+            3_000,
+        ),
+        "sigma_sq": Option(
+            POSITIVE, "scale of the online trust region, whose radius is sigma_sq / (2 * fmq_alpha)", 3.0
+        ),
+        "fmq_alpha": Option(
+            POSITIVE, "tightness of the online trust region, whose radius is sigma_sq / (2 * fmq_alpha)", 1.0
+        ),
+        "eta_override": Option(
+            NOT_NEGATIVE, "radius of the online trust region, used in place of sigma_sq / (2 * fmq_alpha)"
+        ),
+        "normalize_grad": Option(
+            switch, "scale the critic's gradient to unit length before the trust-region step follows it", True
+        ),
+        "grad_at_online": Option(
+            switch,
+            "take the critic's gradient at the current policy's action, not at the frozen offline policy's",
+            False,
+        ),
+        "adaptive_eta": Option(switch, "shrink the trust region's radius where the two critics disagree", True),
+        "eta_beta": Option(
+            NOT_NEGATIVE,
+            "how strongly disagreement between the critics shrinks the trust region, with --adaptive_eta",
+            0.3,
+        ),
+        "diag_weight": Option(NOT_NEGATIVE, "weight of the flow-matching loss in the online phase", 0.0),
+        "esd_weight": Option(NOT_NEGATIVE, "weight of the self-distillation loss in the online phase", 0.0),
+        "esd_warmup_steps": Option(
+            count(0, 2**30), "updates, counted over both phases, before the online self-distillation loss starts", 0
+        ),
+        "esd_anneal_end_step": Option(
+            count(0, 2**30),
+            "update, counted over both phases, by which online self-distillation uses full-length jumps",
+            5_000,
+        ),
+        "selector": Option(
+            selector_rule, "how the policy chooses its action in evaluations: one_step, best_of_n or beam", "best_of_n"
+        ),
+        "n_candidates": Option(
+            count(1, 1024), "actions that --selector best_of_n samples before the critics choose the best", 8
+        ),
+        "beam_width": Option(count(1, 64), "actions that --selector beam keeps after each round of its search", 4),
+        "beam_branches": Option(
+            count(1, 64), "noisy variants that --selector beam makes of each kept action in a round", 4
+        ),
+        "beam_rounds": Option(count(0, 64), "rounds of branching and selection in --selector beam", 1),
+        "beam_snr": Option(
+            POSITIVE, "signal-to-noise ratio of the variants that --selector beam makes; higher keeps them closer", 1.5
+        ),
+        "beam_eta": Option(
+            NOT_NEGATIVE, "length of the step up the critics' gradient after each round of --selector beam", 0.3
+        ),
     }
     defaults: ClassVar = {
         "dataset": None,
@@ -92,7 +147,7 @@ class FlowMapQ(Learner):
         return model.act(spec, params, obs, key)
 
     def settle(self, options: dict[str, Any], given: Mapping[str, Any], is_resumed: bool, devices: int) -> None:
-        """`steps` is the sum of its phases. If it is given, the phases that are not give way."""
+        """Makes `steps` the sum of the two phases. If `steps` is given, phases that are not given are adjusted."""
         offline, online = options["offline_steps"], options["online_steps"]
         if steps := given.get("steps"):
             if "offline_steps" not in given and not is_resumed:
@@ -109,7 +164,7 @@ class FlowMapQ(Learner):
         return 1
 
     def plan(self, config: Config, start: int = 0) -> Plan:
-        """Its epochs vary in length, so it ends on the very step."""
+        """FMQ's epochs vary in length, so its steps need no rounding."""
         return Plan(start, 1, 1, max(0, config.steps - start))
 
     def market_steps(self, config: Config, steps: int) -> int:

@@ -1,4 +1,4 @@
-"""`FMQ`: the learner as an object, for callers who run the shop themselves."""
+"""This module offers flow map Q-guidance (FMQ) as an object, for callers who step the shop themselves."""
 
 from __future__ import annotations
 
@@ -29,10 +29,11 @@ _MOST_SKIPPED_IN_A_ROW = 100
 
 
 class FMQ:
-    """`train_offline()`, then `freeze_anchor()`, then `act` and `store_and_update` for each step.
+    """Trains a policy by flow map Q-guidance (FMQ) in a shop that you step yourself.
 
-    `options` are FMQ's flags of `phantom train`. `checkpoint` is a `.pkl` of an FMQ run to go on
-    from, whose options hold unless given.
+    Call `train_offline()`, then `freeze_anchor()`, and then `act` and `store_and_update` for each step. `options` are
+    FMQ's flags of `phantom train`. `checkpoint` is the `.pkl` of an FMQ run to continue from, whose options apply
+    unless you give others.
     """
 
     @in_32_bits
@@ -83,7 +84,10 @@ class FMQ:
 
     @in_32_bits
     def train_offline(self, steps: int | None = None) -> dict[str, float]:
-        """`steps` updates on the dataset, `offline_steps` unless given. Returns the last hundred's mean figures."""
+        """Makes `steps` updates on the dataset, by default `offline_steps`.
+
+        Returns the losses and other diagnostics, averaged over the last hundred updates.
+        """
         steps = count(0)("steps", self.config.offline_steps if steps is None else steps)
         if not steps:
             return {}
@@ -95,12 +99,15 @@ class FMQ:
         return {name: float(values[-100:].mean()) for name, values in figures.items()}
 
     def freeze_anchor(self) -> None:
-        """Copies the actor into the anchor, which online updates stay near and never change."""
+        """Stores a frozen copy of the actor, called the anchor, which the online updates stay close to."""
         self.state, self._is_frozen = updates.freeze_anchor(self.params, self.state), True
 
     @in_32_bits
     def act(self, obs: ArrayLike) -> jax.Array:
-        """One-step actions from fresh noise, for one observation or (rows, size). `policy` acts without exploring."""
+        """Returns exploring actions, each one step from fresh noise, for one observation or a batch (rows, size).
+
+        Use `policy` to act without exploring.
+        """
         action, bad_actions = self._explore(self.params, jnp.atleast_2d(jnp.asarray(obs)), self._next_key())
         self.state = self.state | {"bad_actions": self.state["bad_actions"] + bad_actions}
         return action.reshape(*np.shape(obs)[:-1], -1)
@@ -115,10 +122,11 @@ class FMQ:
         terminated: ArrayLike = False,
         product_rewards: ArrayLike | None = None,
     ) -> dict[str, float]:
-        """Stores one transition or a batch and, once `learning_starts` are stored, updates. Returns the figures.
+        """Stores one transition or a batch, makes one update, and returns that update's diagnostics.
 
-        `next_obs` is from before any reset, and a time limit is not `terminated`. Where the dataset
-        has `product_rewards` and this call has none, the reward is shared equally.
+        Until `learning_starts` transitions are stored, it makes no update and returns an empty dict. `next_obs` is the
+        observation from before any reset, and reaching a time limit does not count as `terminated`. If the dataset has
+        `product_rewards` and this call has none, the reward is shared equally among the products.
         """
         if not self._is_frozen:
             raise InputError("Online updates stay near the anchor, but there is none yet. Call freeze_anchor() first.")
@@ -149,7 +157,7 @@ class FMQ:
 
     @property
     def policy(self) -> TrainedPolicy:
-        """The policy as it is now, acting by `selector`."""
+        """The current policy, which chooses its actions as the option `selector` says."""
         return TrainedPolicy(self.params, PolicySpec.of(self.config))
 
     def save(self, path: StrPath, overwrite: bool = False) -> None:

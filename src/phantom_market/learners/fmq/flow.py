@@ -1,7 +1,8 @@
-"""The flow-map policy and its offline losses, for any velocity field.
+"""This module defines the flow map policy of FMQ (flow map Q-guidance) and its offline losses.
 
-A field `u(a, r, t)` is the average velocity from time r to time t, with the states already bound.
-Actions are (rows, P), and times (rows, 1), from 0 (noise) to 1 (an action).
+A flow map carries noise, at time 0, to an action, at time 1. The functions here work with any velocity field `u(a, r,
+t)`, which gives the average velocity from time r to time t for states that are already bound. Actions have the shape
+(rows, P) for P products, and times have the shape (rows, 1).
 """
 
 from __future__ import annotations
@@ -75,7 +76,7 @@ RESIDUALS = {"mf": eulerian_residual, "lsd": lagrangian_residual, "psd": progres
 def distillation_loss(
     u: Velocity, action: jax.Array, key: jax.Array, variant: str, k: jax.Array | int, warmup: int, end: int
 ) -> jax.Array:
-    """0 until the warm-up is over."""
+    """Returns the self-distillation loss, which is 0 until the warm-up is over."""
     time_key, noise_key, split_key = jax.random.split(key, 3)
     r, t = curriculum(time_key, len(action), k, warmup, end)
     point, velocity = noised(noise_key, action, r)

@@ -1,6 +1,7 @@
-"""How the critics guide the flow: the TD target, the trust region, and the three ways to act.
+"""This module uses the two critics of FMQ (flow map Q-guidance) to steer the policy towards better actions.
 
-`Critics` maps actions (rows, P) to both critics' values (2, rows), with the states already bound.
+It holds the temporal-difference target, the trust region of the online phase, and the searches that choose an action. A
+`Critics` function maps actions (rows, P) to both critics' values (2, rows), for states that are already bound.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""FMQ as a run: an offline phase and an online one, both compiled, with replay on the device."""
+"""This module runs the training of FMQ (flow map Q-guidance): an offline phase, and then an online one.
+
+Both phases are compiled, and the replay buffer stays on the device.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""FMQ's actor and twin critics, and how a trained policy acts with them."""
+"""This module builds the actor and the two critics of FMQ (flow map Q-guidance), and chooses actions with them."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def init_weights(spec: PolicySpec, key: jax.Array) -> dict[str, Any]:
 
 
 def standardise(scales: Any, obs: jax.Array) -> jax.Array:
-    """By the offline data's constants, which are the same for every product."""
+    """Standardises observations by the offline data's means and deviations, which all products share."""
     n_products = (obs.shape[-1] - len(scales["shop_mean"])) // len(scales["product_mean"])
     mean, std = (
         jnp.concatenate([jnp.tile(scales[f"product_{name}"], n_products), scales[f"shop_{name}"]])
@@ -78,7 +78,10 @@ def critics_at(spec: PolicySpec, critics: Any, state: jax.Array) -> guidance.Cri
 
 
 def act(spec: PolicySpec, params: Any, obs: jax.Array, key: jax.Array | None = None) -> jax.Array:
-    """By `spec.selector`. Without a key the noise comes from the observation, so it repeats but does not stick."""
+    """Chooses actions as `spec.selector` says.
+
+    Without a key, the noise is seeded by the observation, so it is reproducible but still varies from step to step.
+    """
     rows = obs.reshape(-1, obs.shape[-1])
     if key is None:
         digests = jax.lax.bitcast_convert_type(rows, jnp.uint32).sum(axis=-1, dtype=jnp.uint32)

@@ -1,4 +1,7 @@
-"""FMQ's two phases: its steps are updates, and only those after the offline ones are taken in markets."""
+"""This module converts the steps of FMQ (flow map Q-guidance) into market steps.
+
+FMQ's steps count updates, and only the updates after the offline phase take steps in markets.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One update of FMQ, offline or online, and the state that it works on."""
+"""This module makes one offline or online update of FMQ (flow map Q-guidance), and builds the state it updates."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ def freeze_anchor(params: Tree, state: Tree) -> Tree:
 
 
 def mixed_batch(logged: Transition, online: Replay | None, key: jax.Array, size: int) -> Transition:
-    """Uniform over the logged rows and the online ones together. The logged rows never make way."""
+    """Samples uniformly from the logged and the online rows together. Logged rows are never evicted."""
     n_logged = len(logged.obs)
     index = jax.random.randint(key, (size,), 0, n_logged + (0 if online is None else online.filled))
     batch = take(logged, index)

@@ -1,4 +1,7 @@
-"""PPO and A2C, both by Brax's trainer."""
+"""This package provides proximal policy optimisation (PPO) and advantage actor-critic (A2C).
+
+Both learners use Brax's PPO trainer.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,7 @@ if TYPE_CHECKING:
     from phantom_market.learners.context import TrainingContext
     from phantom_market.learners.spec import PolicySpec
 
-# The shared networks learn from this much: in the classic markets on a CPU, and in both kinds on a GPU.
+# Shorter runs that suffice for the shared networks: in the classic markets on a CPU, and in any markets on a GPU.
 _ONE_PASS = {"num_updates_per_batch": 1, "learning_rate": 0.007}
 _QUICK_ON_CPU = _ONE_PASS | {"steps": 1_600_000, "num_envs": 512, "batch_size": 32}
 _QUICK_ON_GPU = _ONE_PASS | {"steps": 40_000_000, "num_envs": 16_384, "batch_size": 1024}
@@ -29,15 +32,23 @@ _QUICK_ON_GPU = _ONE_PASS | {"steps": 40_000_000, "num_envs": 16_384, "batch_siz
 
 class _ActorCritic(Learner):
     options: ClassVar = {
-        "unroll_length": Option(count(1, 100_000), "steps in one unroll", 10),
-        "entropy_cost": Option(NOT_NEGATIVE, "weight of the entropy bonus", 0.003),
+        "unroll_length": Option(
+            count(1, 100_000), "consecutive steps that each environment plays to make one training sample", 10
+        ),
+        "entropy_cost": Option(NOT_NEGATIVE, "weight of the entropy bonus, which encourages exploration", 0.003),
         "gae_lambda": Option(SHARE, "lambda of generalised advantage estimation", 0.9),
-        "vf_loss_coefficient": Option(NOT_NEGATIVE, "weight of the value loss", 0.5),
-        "reward_scaling": Option(POSITIVE, "factor on rewards", 1.0),
+        "vf_loss_coefficient": Option(
+            NOT_NEGATIVE, "weight of the critic's (value function's) loss in the total loss", 0.5
+        ),
+        "reward_scaling": Option(POSITIVE, "factor by which rewards are multiplied before learning", 1.0),
         "normalize_advantage": Option(switch, "standardise advantages in each minibatch", True),
-        "normalize_observations": Option(switch, "standardise observations by running statistics", True),
-        "normalize_observations_std_eps": Option(NOT_NEGATIVE, "added to their variance", 0.01),
-        "target_kl": Option(POSITIVE, "lower the learning rate while updates exceed this KL; turns annealing off"),
+        "normalize_observations": Option(switch, "standardise observations by their running mean and variance", True),
+        "normalize_observations_std_eps": Option(
+            NOT_NEGATIVE, "constant added to the observations' running variance when they are standardised", 0.01
+        ),
+        "target_kl": Option(
+            POSITIVE, "lower the learning rate while updates exceed this KL divergence; turns --anneal_lr off"
+        ),
     }
     defaults: ClassVar = {
         "steps": 3_000_000,
@@ -90,10 +101,14 @@ class _ActorCritic(Learner):
 
 class PPO(_ActorCritic):
     options: ClassVar = _ActorCritic.options | {
-        "num_minibatches": Option(SIZE, "minibatches in one batch", 16),
-        "num_updates_per_batch": Option(count(1, 1000), "passes over each batch", 2),
-        "clipping_epsilon": Option(POSITIVE, "clip on the probability ratio", 0.3),
-        "clipping_epsilon_value": Option(POSITIVE, "clip on the change in value; off unless given"),
+        "num_minibatches": Option(SIZE, "minibatches into which each batch of experience is split", 16),
+        "num_updates_per_batch": Option(count(1, 1000), "passes of gradient descent over each batch of experience", 2),
+        "clipping_epsilon": Option(
+            POSITIVE, "PPO's clip range: how far the ratio of new to old action probabilities may move from 1", 0.3
+        ),
+        "clipping_epsilon_value": Option(
+            POSITIVE, "clip range for the change in the critic's value estimates; off unless given"
+        ),
     }
     defaults: ClassVar = _ActorCritic.defaults | {
         "num_envs": 1024,

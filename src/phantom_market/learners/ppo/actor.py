@@ -1,4 +1,4 @@
-"""The policy of PPO and A2C. Training and `load_policy` both act through these functions."""
+"""This module computes the actions of a PPO or A2C policy, both in training and after `load_policy`."""
 
 from __future__ import annotations
 

@@ -1,8 +1,9 @@
-"""The places where we reach into Brax's PPO trainer, which is otherwise called as it is.
+"""This module patches a few internals of Brax's PPO trainer, which is otherwise used unchanged.
 
-Its public callbacks show neither the optimiser nor the environments, and run on one host only; and it compiles
-in what could be data. The hooks lean on Brax 0.14's internals, which is why the package pins that series.
-One whose target is gone, or is no longer called, fails by name before the first epoch runs.
+Brax's public callbacks expose neither the optimiser nor the environments and run on one host only, and Brax compiles in
+as constants some settings that could be passed as data. The hooks depend on the internals of Brax 0.14, which is why
+the package pins that series. If a hook's target is missing or is never called, an error names it before the first epoch
+runs.
 """
 
 from __future__ import annotations

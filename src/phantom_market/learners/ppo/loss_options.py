@@ -1,4 +1,4 @@
-"""Which of PPO's options are coefficients of its loss."""
+"""This module lists the options of PPO that are coefficients of its loss."""
 
 # The options of the loss that travel as data, in the order of `brax_hooks.COEFFICIENTS`.
 LOSS_OPTIONS = (

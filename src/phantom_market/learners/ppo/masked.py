@@ -1,4 +1,4 @@
-"""A categorical distribution over price levels, in the form that Brax's PPO takes."""
+"""This module gives Brax's PPO a categorical distribution over price levels, with illegal levels masked out."""
 
 from __future__ import annotations
 

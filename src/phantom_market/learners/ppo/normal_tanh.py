@@ -1,4 +1,7 @@
-"""Brax's distribution of continuous actions, from functions that XLA vectorises on a CPU."""
+"""This module rewrites Brax's distribution of continuous actions, a normal squashed by tanh, to be fast on a CPU.
+
+It uses only functions that XLA, the compiler behind JAX, can vectorise there.
+"""
 
 from __future__ import annotations
 
@@ -26,11 +29,11 @@ class NormalTanh(distribution.NormalTanhDistribution):
         return _Normal(loc, _softplus(spread) + self._min_std)
 
     def log_prob(self, parameters: jax.Array, actions: jax.Array) -> jax.Array:
-        """Less the tanh's Jacobian, which cancels in PPO's ratio."""
+        """Returns the log probability without the tanh's Jacobian, which cancels in PPO's ratio."""
         return self.create_dist(parameters).log_prob(actions).sum(axis=-1)
 
     def entropy(self, parameters: jax.Array, seed: jax.Array) -> jax.Array:
-        """The normal's, and the tanh's Jacobian at one draw."""
+        """Returns the normal's entropy plus the tanh's log Jacobian, estimated from one draw."""
         normal = self.create_dist(parameters)
         drawn = normal.sample(seed)
         return (normal.entropy() + 2 * (jnp.log(2.0) - drawn - _softplus(-2 * drawn))).sum(axis=-1)

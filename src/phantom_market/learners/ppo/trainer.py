@@ -1,4 +1,4 @@
-"""PPO and A2C, by Brax's trainer."""
+"""This module trains PPO and A2C policies by calling Brax's trainer, and restores its state from a checkpoint."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""DQN and the Q-table, which learn the value of each price level."""
+"""This package provides two learners that estimate the value of each of a few price moves, called levels.
+
+One is a deep Q-network (DQN), and the other is a table of values, the Q-table.
+"""
 
 from __future__ import annotations
 
@@ -21,9 +24,15 @@ if TYPE_CHECKING:
 
 class _EpsilonGreedy(Learner):
     options: ClassVar = {
-        "epsilon_start": Option(SHARE, "first chance of a random level", 1.0),
-        "epsilon_end": Option(SHARE, "last chance of a random level", 0.05),
-        "exploration_fraction": Option(SHARE, "share of the run over which that chance falls", 0.2),
+        "epsilon_start": Option(
+            SHARE, "probability of exploring with a random price move at the start of training", 1.0
+        ),
+        "epsilon_end": Option(
+            SHARE, "probability of exploring with a random price move once it has finished falling", 0.05
+        ),
+        "exploration_fraction": Option(
+            SHARE, "share of the run over which the probability of a random price move falls to its final value", 0.2
+        ),
     }
     defaults: ClassVar = {"reward": "expected", "anneal_lr": True}
     actions = ("levels", "uniform")
@@ -40,8 +49,10 @@ class _EpsilonGreedy(Learner):
 
 class DQN(_EpsilonGreedy):
     options: ClassVar = _EpsilonGreedy.options | {
-        "train_freq": Option(SIZE, "market steps for each update", 64),
-        "target_update": Option(count(), "market steps between copies to the target network", 1_000),
+        "train_freq": Option(SIZE, "market steps collected for each gradient update", 64),
+        "target_update": Option(
+            count(), "market steps between copies of the trained network to the target network", 1_000
+        ),
     }
     defaults: ClassVar = _EpsilonGreedy.defaults | {
         "steps": 1_000_000,
@@ -79,7 +90,9 @@ class DQN(_EpsilonGreedy):
 
 class QTable(_EpsilonGreedy):
     options: ClassVar = _EpsilonGreedy.options | {
-        "bins": Option(count(2, 100_000), "bins for each feature of the Q-table", 6),
+        "bins": Option(
+            count(2, 100_000), "number of bins into which the Q-table divides each feature of the observation", 6
+        ),
     }
     defaults: ClassVar = _EpsilonGreedy.defaults | {"steps": 3_000_000, "learning_rate": 0.1, "discounting": 0.7}
     on_accelerator: ClassVar = {"steps": 100_000_000, "num_envs": 4096}

@@ -1,4 +1,8 @@
-"""What DQN and the Q-table share: values of price levels, and how to act on them and learn from them."""
+"""This module holds what the deep Q-network (DQN) and the Q-table share.
+
+It computes the value of each price level, chooses a level greedily or with exploration, and schedules the exploration
+and learning rates.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Double DQN, in which each product picks a level and learns from its own part of the objective."""
+"""This module trains a double deep Q-network (double DQN).
+
+Each product chooses a price level, and learns from its own part of the objective.
+"""
 
 from __future__ import annotations
 

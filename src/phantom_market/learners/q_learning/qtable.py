@@ -1,4 +1,4 @@
-"""Tabular Q-learning on binned features, with one table shared by all products."""
+"""This module trains by tabular Q-learning on binned features, with one table shared by all products."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The features of the observation that the Q-table sorts into bins."""
+"""This module lists the features of the observation that the Q-table sorts into bins."""
 
 # Each is (whose, feature, lowest edge, highest edge).
 TABLE_FEATURES = (
