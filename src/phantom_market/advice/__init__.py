@@ -1,1 +1,1 @@
-"""What a shop gets from its sales: next prices, and a test of the fit and the policy on its own past."""
+"""This package turns a shop's sales into its next prices, and backtests the demand fit and the policy on them."""

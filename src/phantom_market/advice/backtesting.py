@@ -1,4 +1,7 @@
-"""`backtest`: how the fit and a policy do on a shop's later periods, having seen only the earlier ones."""
+"""This module implements `backtest`, which tests the demand fit and a policy on a shop's own past.
+
+Both see only the earlier periods, and are judged on the later ones.
+"""
 
 from __future__ import annotations
 
@@ -29,11 +32,17 @@ if TYPE_CHECKING:
 _FEWEST_EARLIER = 4
 
 BACKTEST_OPTIONS = {
-    "holdout": Option(Number(0, 0.9, above=True), "the share of all periods, the last, that is held out", 0.2),
-    "seed": Option(SEED, "seed of the replay's sales", 0),
+    "holdout": Option(
+        Number(0, 0.9, above=True),
+        "the share of the periods to hold out for testing, taken from the end of the sales",
+        0.2,
+    ),
+    "seed": Option(SEED, "the random seed of the sales that are simulated when the held-out periods are replayed", 0),
     "out": Option(text, "also write the result to this JSON file, for phantom report"),
-    "predictions": Option(text, "write each later row's units and forecast to this CSV file"),
-    "overwrite": Option(switch, "replace those files if they exist", False),
+    "predictions": Option(
+        text, "write the units sold and the forecast for each held-out row to this CSV or Parquet file"
+    ),
+    "overwrite": Option(switch, "replace the files of --out and --predictions if they exist", False),
     "bom": BOM_OPTION,
     **POLICY_OPTIONS,
     **RULE_OPTIONS,
@@ -43,9 +52,12 @@ BACKTEST_OPTIONS = {
 
 @documented(BACKTEST_OPTIONS)
 def backtest(path: StrPath, **options: Any) -> dict[str, Any]:
-    """`{"forecast": {"error", "loglog_error", ...}, "replay": {"policies", ...}, ...}`.
+    """Fits demand to a shop's earlier periods, and tests its forecasts and a policy's prices on the later ones.
 
-    `options` are the flags of `phantom backtest`. Without costs, the replay is about revenue.
+    `path` is a sales export, and `options` are the flags of `phantom backtest`. Returns a dictionary. Its `"forecast"`
+    holds the fit's `"error"` and a log-log regression's `"loglog_error"`, each an absolute error as a share of the
+    units sold. Its `"replay"` lists under `"policies"` what each way of pricing earns when the later periods are
+    simulated. The replay measures profit, or revenue if the sales have no costs.
     """
     import polars as pl
 
@@ -58,7 +70,7 @@ def backtest(path: StrPath, **options: Any) -> dict[str, Any]:
 
     own = with_defaults(options, BACKTEST_OPTIONS)
     out, predictions = output_files(own, {"out": [".json"], "predictions": [".csv", ".parquet"]}, path, own["rules"])
-    # The plan is always replayed, beside a policy.
+    # The plan is always replayed, so `--policy plan` compares it with the default policy.
     policy = plain_policy(POLICY_OPTIONS["policy"].default if own["policy"].lower() == PLAN else own["policy"])
     book, sales = rule_book(own["rules"], options), read_sales(path, own)
     if (
@@ -70,7 +82,7 @@ def backtest(path: StrPath, **options: Any) -> dict[str, Any]:
     earlier, screened = fit_series(sales, own["demand"], hidden=is_later), sales.without_stock_outs()
     history, index = History(earlier, ~is_later), sales.series
 
-    # Stock-outs and sell-outs are no demand to forecast, but wild sales are.
+    # Periods that were out of stock or sold out do not show demand, so they are not scored. Outliers are.
     units, has_past = screened.rows["units"].to_numpy(), earlier["rows"] > 0
     is_judged = is_later & ~np.isnan(units) & has_past[index] & ~screened.is_sold_out
     if not (actual := units[is_judged]).sum():
@@ -91,7 +103,7 @@ def backtest(path: StrPath, **options: Any) -> dict[str, Any]:
             raise no_costs(f"The earlier part of {path}")
     if not sales.has_costs:
         screened.tally.notes.append(
-            "Without --cost or --margin_percent, the replay is about revenue, with no flat margin."
+            "Without --cost or --margin_percent, the replay is about revenue, and does not try a flat margin on cost."
         )
     policies = replay(
         history, fit_screened(screened, earlier.fit.curve.name), series, policy, book, objective, own["seed"]

@@ -1,4 +1,7 @@
-"""Each forecast of units, held against what its series really sold at like prices."""
+"""This module checks each forecast of units against what the series really sold at similar prices.
+
+A forecast that is far from those sales is replaced by their mean.
+"""
 
 from __future__ import annotations
 
@@ -7,18 +10,18 @@ from numpy.typing import NDArray
 
 from phantom_market.advice.history import History
 
-# Prices are alike within this, in logs. The latest so many periods at them count.
+# Log prices within `_ALIKE` of each other are similar. Only the `_LATEST` periods at similar prices count.
 _ALIKE, _LATEST = 0.1, 13
-# So many last periods show a lasting change by themselves, unless fewer than so many sell in each.
+# The `_LAST` periods are enough to show a lasting change, unless each has fewer than `_FEW` sales.
 _LAST, _FEW = 3, 10
-# A forecast is far off beyond this factor from their mean, if it is also beyond every one of them.
+# A forecast is far off if it differs by this factor from the mean of those periods, and lies outside their range.
 _FAR = 2.0
 # From the nearest prices that were tried, demand is not believed to change faster than at this elasticity.
 _STEEPEST = 3.0
 
 
 def held_to_sales(history: History, series: NDArray, prices: NDArray, units: NDArray) -> NDArray:
-    """`units` at `prices`, each (len(series),), or in place of one that is far off, the mean that was sold."""
+    """Returns the forecast `units` at `prices`, each (len(series),), with the mean sold in place of any far off."""
     fitted, panel = history.fitted, history.fitted.panel
     place = np.full(len(panel.product), -1)
     place[series] = np.arange(len(series))

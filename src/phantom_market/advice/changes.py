@@ -1,4 +1,7 @@
-"""`--changes_only`: the rows that move, beside the catalogue's own columns, for the shop's system to import."""
+"""This module builds the table of `--changes_only`, which the shop's system can import.
+
+It has only the rows whose price changes, beside the catalogue's own columns.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ from phantom_market.sales.catalogue import Catalogue
 
 
 def changes(table: pl.DataFrame, catalogue: Catalogue | None, now: Standing) -> pl.DataFrame:
-    """Each of the catalogue's rows stands once, and its column of prices gets the new one."""
+    """Returns the rows whose price changes. Each catalogue row appears once, with the new price in its own column."""
     new_price = table["new_price"].to_numpy()
     moved = np.flatnonzero((new_price != now.price) | (new_price != now.live_price))
     if not catalogue:

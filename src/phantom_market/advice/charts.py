@@ -1,4 +1,4 @@
-"""What the page of prices draws for each product: its history, and its fitted curve."""
+"""This module prepares the charts on a price list's page: each product's history and its fitted demand curve."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ _MOST_PERIODS, _CURVE_POINTS = 104, 24
 
 
 def product_charts(found: PriceList) -> Callable[[int], dict[str, Any]]:
-    """From a row of the list to its arrays. Units beside the curve are as they would be now, at the others' prices."""
+    """Returns a function from a row of the list to the arrays of its charts.
+
+    The units drawn beside the curve are adjusted to today's level of demand and to the other products' prices.
+    """
     fitted, outlook, table = found.outlook.fitted, found.outlook, found.table
     price, new_price = table["price"].to_numpy(), table["new_price"].to_numpy()
     low = np.minimum(fitted["price_low"][outlook.series], 0.97 * np.minimum(price, new_price))

@@ -1,4 +1,4 @@
-"""What to distrust in a price list: each series' weak evidence, and the sentences under the total."""
+"""This module finds the series whose evidence is weak, and writes the doubts that are printed under a price list."""
 
 from __future__ import annotations
 
@@ -39,13 +39,13 @@ def weakness(history: History) -> NDArray:
 def doubts(
     history: History, series: NDArray, table: pl.DataFrame, marked: dict[str, NDArray], has_catalogue: bool = False
 ) -> list[str]:
-    """`marked` has further things that some of the listed `series` have, each bool (len(series),)."""
+    """Returns the sentences. `marked` maps the words of further doubts to the `series` that have them, as bools."""
     fitted, names = history.fitted, history.fitted.sales.columns["controls"]
     price, new_price = table["price"].to_numpy(), table["new_price"].to_numpy()
     is_untried = (new_price > fitted["highest"][series] * 1.001) | (new_price < fitted["lowest"][series] * 0.999)
     cases = {
         **marked,
-        "a new price beyond any in the file, where the fit is a guess": is_untried & (new_price != price),
+        "a new price beyond any in the file, where the forecast is an extrapolation": is_untried & (new_price != price),
         "rules that cannot all hold, so the price is kept": table["rule"].str.starts_with("conflict"),
         "lower prices for larger orders, which can inflate the elasticity and any gain from a cut": fitted.flags[
             "larger orders pay less"
@@ -62,11 +62,11 @@ def doubts(
         found.append(
             f"Not listed: {counted(gone, 'product')} of the sales that the catalogue does not have."
             if has_catalogue
-            else f"Not listed: {counted(gone, 'product')} with no recent sale in a market, taken as off sale there."
+            else f"Not listed: {counted(gone, 'product')} with no recent sale in a market, taken as withdrawn there."
         )
     if history.promotions:
         flags = " or ".join(names[k] for k in history.promotions)
-        found.append(f"Periods with {flags} are promotions, which set no regular price.")
+        found.append(f"Periods with {flags} are promotions, so their prices are not taken as regular prices.")
     if not fitted.sales.calendar:
         found.append("The file has no times, so its rows are taken as periods from the oldest to the newest.")
     if len(fitted.sales.currencies) > 1:

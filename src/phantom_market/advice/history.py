@@ -1,4 +1,7 @@
-"""A shop's past as a policy is shown it: without the periods in which a promotion, and not the price, moved sales."""
+"""This module prepares a shop's past sales to be shown to a policy.
+
+Periods with a promotion are left out, because the promotion, and not the price alone, moved their sales.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,7 @@ from phantom_market.pricing.rule_book import RuleBook
 from phantom_market.pricing.shops import Shelves
 from phantom_market.sales.table import Sales
 
-# Periods before these leave next to no trace in a policy's memory.
+# A policy is shown at most this many periods, since older ones leave almost no trace in its memory.
 _LONGEST = 1000
 
 
@@ -33,7 +36,7 @@ class History:
         return self.fitted.sales.rows[f"control_{k}"].to_numpy()
 
     def marks(self, k: int) -> NDArray:
-        """bool (n,): where a control is on. A flag summed from order lines is a share: a few coupons are none."""
+        """bool (n,): where control `k` is on. A flag from order lines is a share of units, and a small one is off."""
         is_guessed = self.fitted.sales.rows["row"].is_null().to_numpy()
         return self.control(k) > np.where(is_guessed, 0.5, 0.25 * (k in self.fitted.sales.shares))
 
@@ -60,7 +63,7 @@ class History:
         )
 
     def last(self, among: NDArray) -> NDArray:
-        """(S,): each series' last past row `among` some, or -1."""
+        """(S,): each series' last past row for which `among` is true, or -1."""
         found, rows = np.full(len(self.fitted.panel.product), -1), np.flatnonzero(among & self.rows)
         found[self.fitted.panel.series[rows]] = rows
         return found
@@ -103,7 +106,7 @@ class History:
 
     @functools.cached_property
     def doubted_cost(self) -> NDArray:
-        """(S,): the latest cost where that is too wild to be used, and otherwise NaN."""
+        """(S,): the latest cost where it is an outlier that cannot be used, and otherwise NaN."""
         sales = self.fitted.sales
         doubted, is_stated = sales.column("doubted_cost", np.nan), sales.rows["row"].is_not_null().to_numpy()
         last = self.last(is_stated & ~(np.isnan(doubted) & np.isnan(sales.column("cost", np.nan))))
@@ -111,7 +114,7 @@ class History:
 
     @functools.cached_property
     def units(self) -> NDArray:
-        """(n,): NaN in a promotion, and otherwise less what the other controls did."""
+        """(n,): the units with the effects of the other control variables removed, and NaN in a promotion."""
         panel = self.fitted.panel
         lift = self.fitted.fit.by_controls(panel, without=self.promotions)
         return np.where(self.is_promoted | ~self.rows, np.nan, panel.units / np.exp(lift))

@@ -1,4 +1,4 @@
-"""What a fit expects of whole lists of prices."""
+"""This module predicts the demand, sales and profit that a fit expects at a whole list of prices."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ class Outlook:
 
     @functools.cached_property
     def with_tax(self) -> NDArray:
-        """A price over what the shop keeps of it."""
+        """One plus the tax rate, which is a price divided by what the shop keeps of it."""
         return 1 + self.fitted["tax"][self.series]
 
     @functools.cached_property
@@ -86,7 +86,7 @@ class Outlook:
         return self.sold(self.demand(prices))
 
     def through(self, prices: NDArray, demand: NDArray) -> Outlook:
-        """With the levels that give this `demand` at `prices`."""
+        """Returns a copy whose levels give this `demand` at `prices`."""
         unit = dataclasses.replace(self, level=1.0 * (demand > 0))
         return dataclasses.replace(self, level=demand / np.maximum(unit.demand(prices), 1e-300))
 
@@ -107,7 +107,10 @@ class Outlook:
         return self.alone(prices, moved, cost)[1] - self.alone(prices, prices, cost)[1]
 
     def best_prices(self, cost: NDArray, low: NDArray, high: NDArray) -> NDArray:
-        """Each is the best for a cost raised by what its buyers would have left with the others. Stock is ignored."""
+        """Returns the prices from `low` to `high` that maximise each shelf's profit. Stock is ignored.
+
+        Each product's cost is raised by the profit that its buyers would have brought to the others on its shelf.
+        """
         grid, every = np.geomspace(low, high, 120), np.arange(len(low))
         curves, prices = self.on_curve(grid), np.sqrt(low * high)
         profits = self._uncrowded(grid, curves) * self.margin(grid, cost)

@@ -1,4 +1,8 @@
-"""The default way to choose a list's moves: head for the prices that earn most in the fit, and test where that pays."""
+"""This module plans the moves of a price list, which is the default way to choose them.
+
+Each price moves towards the one that earns most under the fitted demand. A price test is added where what it would
+teach is worth its cost.
+"""
 
 from __future__ import annotations
 
@@ -11,10 +15,10 @@ from phantom_market.pricing.limits import neighbours
 
 # The largest planned move of a product whose own sales say little.
 WEAK_MOVE = 0.05
-# The fit is trusted this far beyond the prices that a series has had.
+# The fit is trusted up to this factor beyond the prices that a series has had.
 _BEYOND = 1.25
 _GRID, _ROUNDS = 61, 3
-# A price moves only by this share, for this share of its profit, and if the gain is this many standard errors from 0.
+# The smallest move as a share of the price, and the smallest gain as a share of the profit and in standard errors.
 _LEAST_MOVE, _LEAST_GAIN, _LEAST_SURE = 0.01, 0.002, 0.45
 
 
@@ -27,7 +31,7 @@ def planned_moves(start: Start) -> Moves:
     step = best.clip(before * (1 - reach), before * (1 + reach)).clip(price * (1 - reach), price * (1 + reach))
     wanted = np.where(is_worth, step, before)
     base = start.obeyed(wanted, before).prices
-    # A price that is still on its way teaches enough by that.
+    # A price that is still moving towards its best value needs no test, since the move itself is informative.
     is_free = start.is_priced & ~start.now.is_paced & (np.abs(base / before - 1) < 0.03)
     tested, is_blocked = _tested(start, base, lots, is_free)
     is_test = tested != base
@@ -40,7 +44,7 @@ def planned_moves(start: Start) -> Moves:
 
 
 def _best_prices(start: Start, before: NDArray) -> NDArray:
-    """Each is the best for its shelf, given the others. The limit on one list's move plays no part."""
+    """Returns the best price of each product for its shelf, given the others. `max_change` does not cap the result."""
     fitted, series, limits = start.outlook.fitted, start.now.series, start.limits
     cost = start.now.cost * start.outlook.with_tax
     low = np.maximum(np.minimum(fitted["lowest"][series], before) / _BEYOND, start.bounds[0])
@@ -73,7 +77,7 @@ def _is_worth_moving(start: Start, before: NDArray, best: NDArray) -> NDArray:
 
 
 def _tested(start: Start, base: NDArray, lots: Lots, is_free: NDArray) -> tuple[NDArray, NDArray]:
-    """`base` with the tests, and where one is due but the rules do not allow it both ways."""
+    """Returns `base` with the tests applied, and where a test is due but the rules do not allow both directions."""
     size = test_sizes(start, base) * is_free
     size = (np.bincount(lots.unit, size * start.takings) / np.bincount(lots.unit, start.takings))[lots.unit]
     size = np.minimum(size, start.limits.max_change * 0.95) * (np.bincount(lots.unit, ~is_free) == 0)[lots.unit]

@@ -1,4 +1,7 @@
-"""A list's moves as a policy makes them, for `--policy`. It is shown the history, and the fit reins it in."""
+"""This module lets a policy choose the moves of a price list, for `--policy`.
+
+The policy is shown the shop's history. Its moves are shortened where the evidence is weak or the fit expects a loss.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Next prices for every product on sale, held to the rules, with what the fit expects of each and of them all."""
+"""This module builds the price list, which has a next price within the rules for every product on sale.
+
+It also gives the units, profit and revenue that the fit expects of each product and of the whole list.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +29,7 @@ from phantom_market.pricing.rule_book import RuleBook
 
 __all__ = ["CAUTIOUS", "PriceList", "list_of", "price_list"]
 
-# No curve is the true one. So the response to a move has a further relative error, for the shop and for each product.
+# No demand curve is exactly right, so the response to a move has further relative errors: the shop's and a product's.
 _UNMODELLED = 0.08, 0.15
 
 
@@ -57,7 +60,7 @@ def moves_of(start: Start, policy: PlainPolicy | None, book: RuleBook) -> Moves:
 def list_of(start: Start, moves: Moves, objective: str, policy: PlainPolicy | None) -> PriceList:
     history, outlook, now = start.history, start.outlook, start.now
     demand, new_demand = outlook.demand(now.price), outlook.demand(moves.price)
-    # Trade may be far from what it was when the new price was last charged, so today's forecast is a witness too.
+    # Trade may be far from what it was when the new price was last charged, so today's forecast is a check too.
     held = held_to_sales(history, now.series, moves.price, new_demand)
     is_far = (held < new_demand) & (new_demand > 2 * demand)
     units = outlook.sold(demand), outlook.sold(np.where(is_far, np.maximum(held, demand), new_demand))
@@ -72,7 +75,7 @@ def list_of(start: Start, moves: Moves, objective: str, policy: PlainPolicy | No
     since = f" from {last_day + 1}" if (last_day := history.fitted.sales.last_day) is not None else ""
     marked = {
         f"weak evidence, where {limit}": (start.weakness != "") & start.is_priced & ~now.is_paced,
-        "a forecast far from what was sold at like prices, so those sales stand in for it": (
+        "a forecast far from what was sold at similar prices, so those sales are used instead": (
             (start.is_corrected | is_far) & ~now.is_dormant
         ),
         "a latest cost far from the earlier ones, so the price is kept and no profit is counted. Check that cost": (
@@ -80,11 +83,10 @@ def list_of(start: Start, moves: Moves, objective: str, policy: PlainPolicy | No
         ),
         "no cost, so the price is left alone": has_no_cost & ~now.is_paced,
         "stock to clear but no cost, so the profit counts the salvage value as the cost": has_no_cost & now.is_paced,
-        "a test due that the rules do not allow both ways. With --endings, --max_change must allow one step": (
-            moves.is_blocked
-        ),
+        "a test due that the rules do not allow both up and down, so the price is not tested. With --endings, "
+        "--max_change must be large enough to reach the next ending": moves.is_blocked,
         "no recent sale to go by, though the catalogue lists it": now.is_dormant,
-        f"stock to pace{since}, by a forecast that takes today's level of trade to last until the end": (
+        f"stock to pace{since}, by a forecast that assumes that today's level of demand lasts until the end date": (
             now.is_paced & start.is_treated
         ),
     }

@@ -1,6 +1,6 @@
-"""Tests of a price, drawn by lot: when one is worth its cost, how large it is, and which way it goes.
+"""This module designs the randomised price tests: when one is worth its cost, its size and its direction.
 
-A test lies above or below a base price, which it leaves as it is. So tests never add up to a drift.
+A test lies above or below a base price, which it leaves unchanged, so tests never add up to a drift in price.
 """
 
 from __future__ import annotations
@@ -17,19 +17,23 @@ from phantom_market.fitting.hierarchy import sum_by
 from phantom_market.pricing.limits import neighbours
 
 LARGEST_TEST, _SMALLEST_TEST = 0.045, 0.02
-# The weeks of a cycle. A lot decides whether it starts up or down. Each way lasts, so that buyers can get used to it.
+# The direction in each week of a cycle, whose sign is drawn at random. Each lasts, so that buyers get used to it.
 _CYCLE = np.array([1, 1, 1, 0, -1, -1, -1, 0])
 # What a test teaches is taken to be of use for this many weeks.
 _HORIZON = 13
-# A test is made where it is worth so many times its cost, and has its full size at the second figure.
+# A test is made where it is worth `_LEAST_WORTH` times its cost, and reaches its full size at `_FULL_WORTH` times.
 _LEAST_WORTH, _FULL_WORTH = 1.5, 8.0
-# A history can be biased and still look sound. With a ledger, tests check for that: its chance, and its relative size.
+# The probability and the largest relative size of a bias that a history hides. With a ledger, tests check for one.
 _HIDDEN_BIAS, _LARGEST_BIAS = 0.1, 0.35
 
 
 class Lots(NamedTuple):
-    """unit: int (n,), the same for rows that have one price. next, last: (n,), 1, -1 or 0 for the coming period and the
-    one before. began: the first period of the last one's run."""
+    """The random directions of the tests, for n rows.
+
+    unit: int (n,), the same for rows that must have one price.
+    next, last: (n,), 1 (up), -1 (down) or 0 (no test), for the coming period and for the one before it.
+    began: the first period of the run of weeks that `last` belongs to.
+    """
 
     unit: NDArray
     next: NDArray
@@ -38,7 +42,7 @@ class Lots(NamedTuple):
 
 
 def lots_of(start: Start) -> Lots:
-    """They depend only on the names and the date, so the same export gets the same. Neighbours go opposite ways."""
+    """Draws the directions from the names and the date, so an export always gets the same. Neighbours get opposites."""
     sales, series, chain = start.outlook.fitted.sales, start.now.series, start.limits.chain
     _, first, unit = np.unique(
         np.arange(len(series)) if chain is None else chain, return_index=True, return_inverse=True

@@ -1,4 +1,4 @@
-"""Why each price moves or stays, in a few words."""
+"""This module writes the `reason` column of a price list, which says in a few words why each price moves or stays."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The later periods played again, in the demand fitted to all periods, by pricers that saw only the earlier."""
+"""This module simulates a backtest's later periods under several ways of pricing, and compares what they earn.
+
+The simulated demand is fitted to all periods, but each way of pricing has seen only the earlier ones.
+"""
 
 from __future__ import annotations
 
@@ -103,7 +106,7 @@ def replay(
 
 
 def _lasting_outlook(history: History, series: NDArray) -> Outlook:
-    """What `recommend` plans in."""
+    """Returns the long-run response to prices, which `recommend` also plans with."""
     margin, price = history.usual_margins()
     response = fit_response(history.fitted, expected_sizes(margin, price / history.fitted["median_price"], None))
     return Outlook(response.fitted, series, response.fitted.fit.usual_units[series], response.slopes.of(series))

@@ -1,4 +1,7 @@
-"""What a price list starts from: the sales' word on each product, overruled by the ledger and by the catalogue."""
+"""This module works out each product's price, cost and stock today, from which a price list starts.
+
+The values come from the sales, unless the ledger or the catalogue overrides them.
+"""
 
 from __future__ import annotations
 
@@ -108,7 +111,7 @@ def standing(history: History, known: Known) -> Standing:
     for again in known.earlier.again if known.earlier else ():
         price = np.where(same_price(live_price, again["new_price"]), again["price"], price)
     if not same_price(price, live_price).all():
-        notes.append("The ledger has a list for this very export, so the moves count from the prices before it.")
+        notes.append("The ledger already has a list for this export, so moves start from the prices before that list.")
     cost, doubted_cost, margin_price = _costs(history, known, price, notes)
 
     competitor = known.stated(sales, "competitor_price")
@@ -162,7 +165,7 @@ def _costs(history: History, known: Known, price: NDArray, notes: list[str]) -> 
 
 
 def _far_prices(known: Known, history: History, price: NDArray, notes: list[str]) -> NDArray:
-    """bool (S,). A catalogue in cents, or in another currency, would make every forecast absurd."""
+    """bool (S,): the catalogue's prices that are far from the sales', as when they are in cents or another currency."""
     apart = np.abs(np.log(price / history.regular_price))
     is_compared = np.isfinite(known.stated(history.fitted.sales, "price")) & (history.fitted["total"] > 0)
     is_far = is_compared & (apart > np.log(3))
@@ -175,12 +178,18 @@ def _far_prices(known: Known, history: History, price: NDArray, notes: list[str]
             f"Most prices in {known.catalogue.layout.table.path} are over three times above or below those in the "
             f"sales: {example}. Give both files in the same currency and unit."
         )
-    notes.append(f"Kept, and left out of the totals: {counted(len(far), 'price')} far from the sales'. {example}.")
+    notes.append(
+        f"Kept unchanged and left out of the totals: {counted(len(far), 'price')} in the catalogue over three times "
+        f"above or below the last price in the sales. {example}."
+    )
     return is_far
 
 
 def _margin_price(history: History, known: Known, price: NDArray, notes: list[str]) -> NDArray:
-    """A cost taken from today's price would follow every move of ours, and the next list would move again."""
+    """Returns the prices at which `--margin_percent` is taken to have held, from which the costs are derived.
+
+    A cost derived from today's price would follow every listed move, and the next list would then move the price again.
+    """
     if known.earlier:
         first = known.earlier.latest("margin_price", len(price))
         notes.append("Each cost comes from the margin at the product's price when the ledger first had it.")

@@ -1,4 +1,7 @@
-"""The products on sale as the fit sees them today, with their rules: all that a list's moves are chosen from."""
+"""This module gathers everything that the moves of a price list are chosen from.
+
+That is the products on sale, their demand today according to the fit, and their business rules.
+"""
 
 from __future__ import annotations
 
@@ -70,7 +73,7 @@ class Start:
     is_control: NDArray | None = None
 
     def holding(self, is_control: NDArray) -> Start:
-        """Those rows keep their prices: a rule that disagrees is a conflict, which keeps them too."""
+        """Returns a copy with the control group's prices fixed. A rule that conflicts with that keeps them too."""
         limits = dataclasses.replace(self.limits, fixed=np.where(is_control, self.now.price, self.limits.fixed))
         return dataclasses.replace(self, is_priced=self.is_priced & ~is_control, limits=limits, is_control=is_control)
 
@@ -84,7 +87,7 @@ class Start:
 
     def obeyed(self, wanted: NDArray, start: NDArray | None = None) -> Obeyed:
         """The nearest prices that the rules allow, from today's or from `start`."""
-        # The rules know no tax. With tax on the cost too, every margin is the share that it is without.
+        # The rules ignore tax. Adding tax to the cost as well as the price leaves every margin the same.
         now, cost = self.now, self.now.cost * self.outlook.with_tax
         start = now.price if start is None else start
         return obey(self.limits, wanted, start, cost, self.bounds, now.tick, self.takings, now.competitor)
@@ -132,7 +135,7 @@ def start_of(fitted: Fitted, book: RuleBook, objective: str, known: Known) -> St
 
 
 def _outlook(history: History, now: Standing, response: Response) -> tuple[Outlook, NDArray]:
-    """Today's demand is the plain fit's, which forecasts best at the prices charged. The slopes are the response's."""
+    """Takes today's demand from the plain fit, which forecasts best at known prices, and the slopes from `response`."""
     fitted, series, price = history.fitted, now.series, now.price
     panel, last = fitted.panel, history.last(history.rows)
     has_demand = (now.stock != 0) & ~now.is_far & ((fitted["total"][series] > 0) | (now.row < 0))

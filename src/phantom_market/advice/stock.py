@@ -1,4 +1,4 @@
-"""Limited stock that must last until an end date."""
+"""This module models limited stock that must last until an end date, and the sales to be expected from it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Where each series stands today: whether it is on sale, its level of demand, and the prices that can be charged."""
+"""This module finds whether each series is on sale today, its level of demand, and the prices that can be charged."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _WITHOUT_CENTS = {"JPY", "KRW", "VND", "CLP", "ISK", "PYG", "UGX", "XAF", "XOF",
 
 
 def is_on_sale(history: History) -> NDArray:
-    """bool (S,): whether a series has sold lately, for one that sells as often as it does, or has yet to sell."""
+    """bool (S,): whether a series sold recently, judged by how often it usually sells, or has yet to sell."""
     fitted = history.fitted
     if not (calendar := fitted.sales.calendar):
         return np.ones(fitted.series.height, bool)

@@ -1,4 +1,7 @@
-"""`audit`: how much of a shop's traffic is agents, from a log without labels."""
+"""This module implements `audit`, which estimates the agents' share of visits from a click log without labels.
+
+The sessions are modelled as a mixture of Markov chains, and the share is found by maximum likelihood.
+"""
 
 from __future__ import annotations
 
@@ -30,9 +33,12 @@ _MOST_IMPOSSIBLE, _MOST_MISPLACED, _SIGNIFICANCE = 0.02, 0.015, 1e-3
 _IMPOSSIBLE = -1e6
 
 AUDIT_OPTIONS = {
-    "behaviour": Option(lambda _, source: source, "kernels from `phantom fit behaviour` (default: the built-in ones)"),
-    "per_session": Option(text, "write each session's probability of being an agent's to this CSV file"),
-    "overwrite": Option(switch, "replace that file if it exists", False),
+    "behaviour": Option(
+        lambda _, source: source,
+        "a file of session kernels from `phantom fit behaviour` (default: the built-in kernels)",
+    ),
+    "per_session": Option(text, "write the probability that an agent made each session to this CSV file"),
+    "overwrite": Option(switch, "replace the file of --per_session if it exists", False),
     "bom": BOM_OPTION,
     **EVENT_OPTIONS,
 }
@@ -40,9 +46,11 @@ AUDIT_OPTIONS = {
 
 @documented(AUDIT_OPTIONS)
 def audit(path: StrPath, **options: Any) -> dict[str, Any]:
-    """`{"alpha", "ci95", "sessions", "fits", "days", ...}`. `options` are the flags of `phantom audit`.
+    """Estimates the share of the sessions in a click log that AI shopping agents made. The log needs no labels.
 
-    If the kernels do not fit the log, `alpha` is None, `ci95` is [0, 1], and `warning` says why.
+    `options` are the flags of `phantom audit`. Returns a dictionary with the share `"alpha"`, its 95% interval
+    `"ci95"`, the number of `"sessions"`, and an estimate for each of the `"days"`. If the session kernels do not fit
+    the log, `"fits"` is False, `"alpha"` is None, `"ci95"` is [0, 1], and `"warning"` says why.
     """
     from phantom_market.clicks.log import read_events
     from phantom_market.clicks.mixture import fit_mixture
@@ -63,7 +71,7 @@ def audit(path: StrPath, **options: Any) -> dict[str, Any]:
 
     result: dict[str, Any] = {"alpha": None, "ci95": [0.0, 1.0], "sessions": len(log), "fits": False, "warning": None}
     result |= {"impossible_sessions": int((~is_possible).sum()), "days": [], "skipped": log.skipped, "notes": log.notes}
-    problem: str | None = f"{(~is_possible).mean():.0%} of its sessions have a step that neither actor ever takes"
+    problem: str | None = f"{(~is_possible).mean():.0%} of its sessions have a step that neither people nor agents take"
     if (~is_possible).mean() <= _MOST_IMPOSSIBLE:
         mixture, ends = estimate(is_possible)
         problem = _misfit(log.counts(is_possible), kernels, mixture.weights, shows_empty)
@@ -128,7 +136,7 @@ def _misfit(observed: NDArray, kernels: NDArray, weights: NDArray, shows_empty: 
     deviance = 2 * xlogy(observed, observed / np.maximum(expected, 1e-300)).sum()
     degrees = max(1, int((expected > 0.1).sum() - observed.any(axis=1).sum()))
     if misplaced > _MOST_MISPLACED and chdtrc(degrees, deviance) < _SIGNIFICANCE:
-        return f"even at the best mixture, {misplaced:.0%} of its steps go elsewhere than expected"
+        return f"even at the best mixture, {misplaced:.0%} of its steps lead to a different event than expected"
     return None
 
 

@@ -1,4 +1,7 @@
-"""The session, name and time of each event, as analytics tools export them: GA4, Snowplow and Segment among others."""
+"""This module finds the session, name and time of each event in a click log.
+
+It knows the exports of analytics tools such as Google Analytics 4 (GA4), Snowplow and Segment.
+"""
 
 from __future__ import annotations
 

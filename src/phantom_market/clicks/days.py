@@ -1,4 +1,4 @@
-"""The days behind an event log: each is one step of the market, at prices that stay as they are."""
+"""This module simulates the days behind an event log. Each day is one step of the market, at constant prices."""
 
 from __future__ import annotations
 

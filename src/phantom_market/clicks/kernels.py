@@ -1,4 +1,8 @@
-"""`fit_behaviour`: the two session kernels, from a click log."""
+"""This module implements `fit_behaviour`, which estimates the session kernels of people and agents from a click log.
+
+A kernel is the transition matrix of a Markov chain over the events of a visit. It is fitted by
+expectation-maximisation, because a log does not show which visitors were willing to buy.
+"""
 
 from __future__ import annotations
 
@@ -35,20 +39,21 @@ def shares_rule(name: str, raw: Any) -> tuple[float, float]:
 
 
 BEHAVIOUR_OPTIONS = {
-    "willing_share": Option(shares_rule, "the shares of people and of agents who were willing to buy, as 0.8,0.3"),
-    "smoothing": Option(POSITIVE, "imaginary count added to every transition between the log's events", 0.5),
+    "willing_share": Option(shares_rule, "the shares of people and of agents who were willing to buy, such as 0.8,0.3"),
+    "smoothing": Option(POSITIVE, "the pseudo-count that is added to every transition between the log's events", 0.5),
     "label": Option(text, "the column that tells agents from people (default: is_agent or actor_type)"),
     **EVENT_OPTIONS,
-    "out": Option(text, "the behaviour file to write"),
-    "overwrite": Option(switch, "replace that file if it exists", False),
+    "out": Option(text, "the JSON file to write the fitted kernels to, for use with --behaviour"),
+    "overwrite": Option(switch, "replace the file of --out if it exists", False),
 }
 
 
 @documented(BEHAVIOUR_OPTIONS)
 def fit_behaviour(path: StrPath, **options: Any) -> dict[str, Any]:
-    """The content of a file for `--behaviour`, which is written if `out` is given.
+    """Estimates from a click log how people and agents go from each event to the next.
 
-    `options` are the flags of `phantom fit behaviour`. `"fit"` says what was assumed and skipped.
+    `options` are the flags of `phantom fit behaviour`. Returns the content of a file for `--behaviour` as a dictionary,
+    and writes that file if `out` is given. Its `"fit"` says what was assumed and which rows were skipped.
     """
     from phantom_market.clicks.log import read_events
 
@@ -82,7 +87,8 @@ def fit_behaviour(path: StrPath, **options: Any) -> dict[str, Any]:
         kernels[actor] = tuple(map(tuple, kernel.tolist()))
     if not own["willing_share"]:
         notes.append(
-            "Without --willing_share, the chances of steps towards buying are understated if some were unwilling."
+            "Without --willing_share, every visitor is taken as willing to buy. If some were not, the probabilities "
+            "of steps towards buying are understated."
         )
     if not is_seen[PURCHASE]:
         notes.append("The log has no purchase_complete, so nobody buys under the fitted kernels. Map that event.")

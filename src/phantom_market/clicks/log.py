@@ -1,4 +1,4 @@
-"""A click log as sessions of transitions, with a count of every row that was not used."""
+"""This module reads a click log into sessions of transitions between events, and counts every row that is not used."""
 
 from __future__ import annotations
 
@@ -111,7 +111,7 @@ def read_events(path: StrPath, options: Mapping[str, Any], with_labels: bool) ->
 def _cut_into_sessions(path: StrPath, rows: pl.DataFrame, has_dates: bool, notes: list[str]) -> pl.DataFrame:
     if not has_dates:
         raise InputError(f"{path} has no column of sessions, and no dates to make them from. Name one with --session.")
-    notes.append(f"No column names a session, so a visitor's ends after {_IDLE_MINUTES} minutes without an event.")
+    notes.append(f"No column names a session, so each visit ends after {_IDLE_MINUTES} minutes without an event.")
     begins = (pl.col("time").diff() > 60 * _IDLE_MINUTES).fill_null(True)
     return rows.with_columns(id=pl.format("{}.{}", "id", begins.cum_sum().over("id", order_by="time")))
 
@@ -143,7 +143,7 @@ def _labels(table: Table, column: str | None) -> pl.Series:
     ]:
         row = cells.is_in(bad).arg_true()[0]
         raise InputError(
-            f"{table.place(row, column)}: {cells[row]!r} is no label. Use true or false, or agent or human."
+            f"{table.place(row, column)}: {cells[row]!r} is not a label. Use true or false, or agent or human."
         )
     return cells.replace_strict(found, default=None, return_dtype=pl.Int8)
 

@@ -1,7 +1,8 @@
-"""The agents' share by maximum likelihood, when neither actor's willing share is known.
+"""This module estimates the agents' share of sessions by maximum likelihood in a mixture model.
 
-Sessions come as likelihoods (patterns, 4) under the classes 2 * is_agent + willing, with how
-many sessions have each pattern.
+The shares of people and of agents who are willing to buy are unknown too, so there are four classes, numbered 2 *
+is_agent + willing. The input is each distinct pattern of likelihoods under those classes, (patterns, 4), and the number
+of sessions that have it.
 """
 
 from __future__ import annotations
@@ -49,7 +50,7 @@ def _best_given(alpha: float, likelihoods: NDArray, counts: NDArray, seen: NDArr
 
 
 def fit_mixture(likelihoods: NDArray, counts: NDArray, seen: NDArray | None = None) -> tuple[Mixture, list[float]]:
-    """The estimate, and a 95% profile-likelihood interval for its `alpha`, which stays honest at 0 and 1.
+    """The estimate, and a 95% profile-likelihood interval for its `alpha`, which also holds near 0 and 1.
 
     `seen` (4,) is each class's chance of being in the log, where that is not 1.
     """

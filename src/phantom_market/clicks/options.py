@@ -1,4 +1,4 @@
-"""The options of every command that reads a click log."""
+"""This module defines the options of every command that reads a click log."""
 
 from __future__ import annotations
 
@@ -21,11 +21,16 @@ def mapping_rule(name: str, raw: Any) -> dict[str, str]:
 
 
 EVENT_OPTIONS = {
-    "mapping": Option(mapping_rule, "your event names to ours, as clicks=view_item_page,... or a JSON or TOML file"),
+    "mapping": Option(
+        mapping_rule,
+        "map the log's event names to the package's, as clicks=view_item_page,... or in a JSON or TOML file",
+    ),
     "session": Option(text, "the column of session ids"),
     "event": Option(text, "the column of event names"),
-    "time": Option(text, "the column of times"),
-    "date_order": Option(choice("dmy", "mdy"), "how to read a date like 01/02/2026"),
+    "time": Option(text, "the column that holds the time of each event"),
+    "date_order": Option(
+        choice("dmy", "mdy"), "whether a date like 01/02/2026 has the day first (dmy) or the month first (mdy)"
+    ),
 }
 
 

@@ -1,4 +1,4 @@
-"""`simulate`: an event log from the plain, event-by-event simulator."""
+"""This module implements `simulate`, which makes a click log with the plain, event-by-event simulator."""
 
 from __future__ import annotations
 
@@ -30,12 +30,14 @@ _CHUNK = 200_000
 _BUYERS_TRIED = 50_000
 
 SIMULATE_OPTIONS = {
-    "sessions": Option(count(1, 10_000_000), "visits to simulate", 10_000),
-    "price": Option(PerProduct(POSITIVE), "one price, or one for each product (default: 0.8 of the valuation)"),
-    "days": Option(count(1, 3650), "days that they are spread over", 7),
-    "seed": Option(SEED, "seed of the random numbers", 0),
-    "out": Option(text, "the .csv or .parquet to write"),
-    "overwrite": Option(switch, "replace that file if it exists", False),
+    "sessions": Option(count(1, 10_000_000), "the number of visits to simulate", 10_000),
+    "price": Option(
+        PerProduct(POSITIVE), "one price for all products, or one for each (default: 0.8 times --valuation)"
+    ),
+    "days": Option(count(1, 3650), "the number of days that the visits are spread over", 7),
+    "seed": Option(SEED, "the random seed of the simulation", 0),
+    "out": Option(text, "the .csv or .parquet file to write the event log to"),
+    "overwrite": Option(switch, "replace the file of --out if it exists", False),
     **{name: WORLD_OPTIONS[name] for name in ("n_products", "parts", "behaviour", "kernels", "max_session_steps")},
     **{name: option for name, option in WORLD_OPTIONS.items() if option.group == FIELD_GROUP},
 }
@@ -67,11 +69,12 @@ def shop_of(options: Mapping[str, Any]) -> tuple[dict[str, Any], NDArray]:
 
 @documented(SIMULATE_OPTIONS)
 def simulate(**options: Any) -> pl.DataFrame:
-    """A log with the columns sessionId, ts, eventName, productId, price and is_agent, in order of time.
+    """Simulates visits to a shop, and returns their events in order of time as a Polars DataFrame.
 
-    The log is written if `out` is given. Agents make `alpha` of the visits: there is no adversary
-    here. Each day is one step of the market's parts. Stock limits the log's own purchases, so size it for
-    `sessions` and not for `traffic`.
+    The columns are sessionId, ts, eventName, productId, price and is_agent. `options` are the flags of `phantom
+    simulate`, and the log is also written if `out` is given. Agents make a share `alpha` of the visits, and no
+    adversary changes that. Each day is one step for the market's parts. Any stock limits the purchases in the log
+    itself, so choose it to suit `sessions` and not `traffic`.
     """
     import polars as pl
 

@@ -1,1 +1,1 @@
-"""From clean sales: demand curves, forecasts and a markets file. No JAX here."""
+"""This package fits demand curves to clean sales, and makes forecasts and markets files from them, without JAX."""

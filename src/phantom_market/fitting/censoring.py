@@ -1,4 +1,7 @@
-"""Censored demand: a period that sold out says only that at least so much was wanted."""
+"""This module gives the likelihood terms for censored demand under the negative binomial model.
+
+A period that sold out shows only that demand was at least as high as its sales.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""A competitor's prices: what they were where they were not read, and how far they follow the shop's."""
+"""This module fills in a competitor's missing prices, and estimates how far the competitor follows the shop's moves.
+
+The estimate comes from an autoregressive distributed lag model of the log prices, shrunk towards a prior.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ from numpy.typing import NDArray
 from phantom_market.sales.table import Sales
 
 _COMPETITOR_LAGS, _OWN_LAGS = 2, 3
-# The response counts as it stands, on average, between these many weeks after a move.
+# The competitor's response is averaged over this range of weeks after the shop's move.
 _FROM_WEEK, _TO_WEEK = 3, 13
 _FEWEST_ROWS = 20
 # The prior standard deviation of the share that is followed within the same period.

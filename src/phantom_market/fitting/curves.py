@@ -1,6 +1,7 @@
-"""The market's two demand curves, as a fit sees them.
+"""This module defines the simulated market's two demand curves, `elastic` and `normal`, in the form that a fit uses.
 
-Prices are relative to a series' median. A `shape` (2, S) is the size of the elasticity there, and a bend.
+Prices are relative to a series' median price. A `shape` (2, S) holds two parameters for each series: the absolute
+elasticity at that price, and the curvature.
 """
 
 from __future__ import annotations

@@ -1,10 +1,10 @@
-"""Demand in many series at once:
+"""This module fits a negative binomial model of demand to many series at once.
 
     log mean units = base + curve(price) + controls . effects - substitution * log(appeal) + own level + shared level
 
-Units vary as negative binomial counts do. Each round makes this linear, and solves it for everything together: first
-for what the series share, with all that is a series' own eliminated, and then for that. So price, season and
-substitution are told apart even where they move together, and the intervals allow for all three.
+The method is penalised iteratively reweighted least squares. Each iteration solves first for the values that the series
+share, with each series' own parameters eliminated, and then for those parameters. Price, season and substitution are
+thus separated even where they move together, and the intervals allow for all three.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ BASE, SIZE, BEND, CONTROLS = 0, 1, 2, 3
 SHAPE = slice(SIZE, CONTROLS)
 
 _USUAL_SIZE, _USUAL_EFFECT = Usual(1.8, 1.5, 1.0, 0.5), Usual(0.0, 1.0, 0.25, 0.1)
-# A row this many standard deviations from what the others predict starts to count less; and is wild.
+# At these numbers of standard deviations from what the others predict, a row is downweighted, and is an outlier.
 _DOUBTED, _WILD = 3.0, 6.0
 _WHOLE_STEPS, _MOST_ROUNDS = 5, 30
 TOLL = 0.7
@@ -93,7 +93,7 @@ class Fit:
         return np.exp(self.by_time(panel) + self.by_price(panel) + self.by_controls(panel))
 
     def wild_rows(self, panel: Panel) -> NDArray:
-        """bool (n,): those far from what the others predict, unless other markets had the same surprise."""
+        """bool (n,): the outliers, far from what the other rows predict, unless other markets had the same surprise."""
         ratio, far = panel.units / self.predict(panel), np.log(panel.price) ** 2
         # A price unlike all the others bends the curve towards itself, so less of a surprise tells against it.
         others = (panel.total(far)[panel.series] - far) / np.maximum(np.bincount(panel.series)[panel.series] - 1, 1)
@@ -122,7 +122,7 @@ def fit_demand(curve: DemandModel, panel: Panel) -> Fit:
     for done in range(_MOST_ROUNDS):
         # Whole steps would swing to and fro where the noise has heavy tails.
         pace = 1.0 if done < _WHOLE_STEPS else 0.6
-        # Once the noise is known, a level must earn its place, or chance would add a little to every forecast.
+        # Once the noise is known, levels that explain little are shrunk away, or they would add noise to forecasts.
         toll = TOLL * (done >= 3)
         parts = linearised(panel, fit, 1 / prior_variance + _HELD * is_held, leverage, trust)
         gram = np.concatenate([part.gram for part in parts])

@@ -1,4 +1,7 @@
-"""What is expected of the elasticities before any sale is seen, and whether a history can be squared with that."""
+"""This module sets the prior on the elasticities, and judges whether a shop's history is consistent with it.
+
+Where margins are known, the prior is that prices are about right, so the absolute elasticity is one over the margin.
+"""
 
 from __future__ import annotations
 
@@ -12,12 +15,12 @@ from phantom_market.fitting.explanations import QUESTIONS, Average, Priors, Ques
 
 _USUAL_ELASTICITY = 2.3
 _LEAST_MARGIN, _MOST_MARGIN = 0.08, 0.9
-# A product's own margin counts by this power, and the shop's usual one by the rest.
+# The weight of a product's own margin in a geometric mean with the shop's typical margin.
 _OWN_MARGIN = 0.75
 # How far the whole shop's elasticity may lie from the expected one, as a share of it, and the chance of each.
 _SPREADS = {"margins": (0.08, 0.4, 1.0), "given": (0.1, 0.2, 0.5), "usual": (0.4, 0.6, 1.5)}
 _CHANCES = {"close": 0.25, "near": 0.63, "far": 0.12}
-# A history is doubted if its elasticity is clearly below the first, or outside these multiples of the expected one.
+# A history is doubted if its absolute elasticity is clearly below `_HARDLY`, or outside these multiples of the prior's.
 _HARDLY, _FAR_BELOW, _FAR_ABOVE = 0.5, 0.4, 2.5
 # Our own prices have settled a doubt once they alone give the elasticity to within this share.
 _SETTLED = 0.35

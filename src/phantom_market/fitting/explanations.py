@@ -1,7 +1,7 @@
-"""The accounts that a shop's history may have, and their Bayesian average.
+"""This module does Bayesian model averaging over the possible explanations of a shop's history.
 
-Each is a normal prior on a few coefficients that the whole shop shares. Most say that an effect is absent, so a clean
-history pays little for allowing it, and the data can still overrule them.
+Each explanation is a normal prior on a few coefficients that the whole shop shares. Most say that an effect is absent,
+as in a spike-and-slab prior, so a clean history loses little precision and the data can still overrule them.
 """
 
 from __future__ import annotations

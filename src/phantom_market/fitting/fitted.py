@@ -1,4 +1,4 @@
-"""A sales export's fitted demand, with what is known of each series."""
+"""This module fits demand to a sales export, and holds the result together with summary figures for each series."""
 
 from __future__ import annotations
 
@@ -98,9 +98,9 @@ def fit_series(sales: Sales, demand: str = "auto", hidden: NDArray | None = None
 
 
 def fit_screened(sales: Sales, demand: str, hidden: NDArray | None = None, is_final: bool = True) -> Fitted:
-    """The same, for sales that are without their stock-outs and hidden units already.
+    """Does what `fit_series` does, for sales whose stock-outs and hidden units have already been removed.
 
-    A fit that is not final, as another will go on from it, is not repeated for a few wild rows. They counted little.
+    A fit that only starts another (`is_final` is false) is not repeated for a few outliers, which had little weight.
     """
     panel, scales, median_price = _panel(sales)
     fit, sold = fit_demand(CURVES.get(demand, ELASTIC), panel), panel.units

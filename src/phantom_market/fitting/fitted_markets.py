@@ -1,4 +1,7 @@
-"""From fitted series to the entries of a markets file: one for each shelf."""
+"""This module turns fitted series into the entries of a markets file, with one market for each shelf.
+
+A shelf is a set of products that can take each other's buyers.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +37,8 @@ def check_size(sales: Sales) -> None:
         raise InputError(
             f"The sales make {counted(len(sizes), 'market')} of up to {sizes.max():,} products, but the limits are "
             f"{MAX_MARKETS:,} and {MAX_PRODUCTS:,}. Name a{' finer' * sales.is_grouped} column of categories with "
-            "--category; the products' own column fits each alone. recommend and backtest have no such limit."
+            "--category, or name the column of products there to fit each product alone. recommend and backtest have "
+            "no such limit."
         )
     listed = min(np.bincount(sales.category * sales.is_grouped).max(), MAX_PRODUCTS)
     check_memory({"the number of markets and products": 5000.0 * len(sizes) * listed})
@@ -165,7 +169,7 @@ def _by_shelf(fitted: Fitted, fields: dict[str, Any], alpha: float) -> tuple[dic
     traffic = np.bincount(shelf, fields["popularity"]) / (buys * (1 - alpha) * lift)
     fields["popularity"] = fields["popularity"] / np.bincount(shelf, fields["popularity"])[shelf]
     if "willing_share" in fields:
-        # Sales do not tell visits from willingness. So few are taken as willing that the lowest prices still find more.
+        # Sales show only visits times the willing share, so that share is set low enough to grow at the lowest prices.
         every = np.arange(len(shelf))
         most, least = (fit.on_curve(every, fields[end] / fitted["median_price"]) for end in ("price_low", "price_high"))
         most *= crowding(mean(least)[shelf], fit.substitution)

@@ -1,4 +1,7 @@
-"""Forecasts of a panel's hidden rows: the fit's, and those of the regression that an analyst would run."""
+"""This module forecasts held-out rows with the demand fit and with a log-log regression, and measures their errors.
+
+The regression is the baseline that an analyst would run. The errors also choose the curve for `--demand auto`.
+"""
 
 from __future__ import annotations
 
@@ -129,7 +132,7 @@ def _held_out(panel: Panel, rows: NDArray, curves: list[str]) -> dict[str, NDArr
 
 
 def _normals_lead(found: dict[str, NDArray]) -> float:
-    """By how many standard errors its absolute error is below the elastic curve's."""
+    """Returns by how many standard errors the normal curve's absolute error is below the elastic curve's."""
     gains = np.abs(found[ELASTIC.name] - found["units"]) - np.abs(found[WILLINGNESS.name] - found["units"])
     return float(gains.mean() * np.sqrt(len(gains) - 1) / (gains.std() + 1e-12))
 

@@ -1,6 +1,7 @@
-"""The exact posterior of a Gaussian hierarchy, in which a series leans on its product, and a product on its category.
+"""This module computes the exact posterior of a Gaussian hierarchical model of series, products and categories.
 
-Each node's D values are its parent's plus a deviation of its own. The likelihood also couples them to G global values.
+Each node's D values are its parent's plus a deviation of its own, so a series is pooled with its product, and a product
+with its category. The likelihood also couples those values to G global values.
 """
 
 from __future__ import annotations

@@ -1,6 +1,7 @@
-"""Regressors that tell what a price does for good from what only seems to be its doing.
+"""This module builds the regressors that separate the long-run effect of a price from effects that only resemble it.
 
-Each fades to 0 while a price stands still, so the demand curve that is fitted beside them is the lasting response.
+They stand for buyers' reference prices, brief advertised cuts, and a shop that sets its prices by demand. Each decays
+to 0 while a price stays constant, so the demand curve that is fitted beside them is the long-run response.
 """
 
 from __future__ import annotations
@@ -11,11 +12,11 @@ from scipy.linalg import solve_banded
 
 from phantom_market.fitting.panel import Panel
 
-# The share of a remembered price that is kept for a week.
+# The weight that a reference price, which is the price that buyers remember, keeps after a week.
 MEMORIES = {"short_memory": 0.5, "long_memory": 0.85}
 # The same for whatever made the shop choose its last price.
 _REASON_KEPT = 0.75
-# A short cut lies this far, in logs, below a price within so many weeks on either side.
+# A brief price cut lies at least `_CUT_DEPTH`, in logs, below a price within `_CUT_WEEKS` on each side.
 _CUT_DEPTH, _CUT_WEEKS = 0.08, 3
 # A guessed price depends on the sales around it, so a series with more of them cannot show the order of events.
 _MOST_GUESSED = 0.1

@@ -1,6 +1,7 @@
-"""Demand that moves with time, and not with price: each series' own drifting level, and one that all series share.
+"""This module models the demand that changes with time and not with price.
 
-Both are Gaussian processes on the log of demand, and the data says how large they are.
+Each series has a drifting level of its own, and all series share another. Both are Gaussian processes on log demand,
+and their variances are estimated from the data by empirical Bayes.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from scipy.linalg import lapack, solve
 
 from phantom_market.fitting.panel import Block, Clock
 
-# A series' own level forgets in this share of a year.
+# The correlation time of a series' own level, in years.
 MEMORY = 0.25
 _STRIDE = 32
 # The shared level may always have this many values. Beyond that, each needs enough rows to pay for it.

@@ -1,4 +1,4 @@
-"""Sales as the arrays that a fit works on. A series is one product in one market."""
+"""This module holds sales as the panel of arrays that a fit works on. A series is one product in one market."""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Empirical Bayes: a series leans on its product in other markets, a product on its category, and that on the rest."""
+"""This module pools the estimates of many series by empirical Bayes.
+
+A series is shrunk towards its product in other markets, a product towards its category, and a category towards the rest
+of the catalogue.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-# The usual spreads count as this many products, or series.
+# The prior standard deviations have the weight of this many products, or series.
 _PRIOR_WEIGHT = 2.0
 # No spread is more than this many times the usual one. A pull without precision would widen it without end.
 _WIDEST = 5.0
@@ -64,7 +68,7 @@ def priors(
 
 
 def discounted(precision: NDArray, weighted: NDArray, real: NDArray, worth: NDArray) -> tuple[NDArray, NDArray]:
-    """Evidence of which only the share `real` is the data's. The rest repeats the value that it was guessed at."""
+    """Discounts evidence of which only the share `real` comes from data. The rest comes from imputed prices."""
     say = (1 - real) * worth / (1 + worth * real * precision)
     common = say @ weighted / (say @ precision + 1e-12)
     return worth * real * precision, worth * (weighted - (1 - real) * precision * common)

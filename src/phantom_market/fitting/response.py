@@ -1,7 +1,7 @@
-"""The lasting response to a price, with its uncertainty: what a price list is planned in.
+"""This module estimates the long-run response to a price, with its uncertainty, from which a price list is planned.
 
-It goes on from a fit of the demand, adds the regressors of `influences`, and starts from the belief that the shop's
-prices are about right. Each round solves the fit's linear problem exactly, for the series and for all that they share.
+It starts from a demand fit, adds the regressors of `influences`, and takes as its prior that the shop's prices are
+about right. Each iteration solves the linearised model exactly, for the series and for all that they share.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""One round of the lasting response's fit: its priors, the exact posterior of its linear problem, and draws."""
+"""This module holds the Bayesian hierarchical model of the long-run response to a price, which `response` iterates.
+
+It sets the priors, computes the exact posterior of the linearised model, and draws from that posterior.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`fit_sales`: a markets file from a sales export, with how far to trust it."""
+"""This module implements `fit_sales`, which makes a markets file from a sales export and says how far to trust it."""
 
 from __future__ import annotations
 
@@ -21,18 +21,25 @@ if TYPE_CHECKING:
     from phantom_market.fitting.fitted import Fitted
 
 SALES_OPTIONS = FITTING_OPTIONS | {
-    "alpha": Option(Number(0, 0.99), "agents' share of visits, added to the people's; phantom audit estimates it", 0.0),
-    "out": Option(text, "the markets file to write"),
-    "plot": Option(text, "the .png, .svg or .pdf of data and curves (default: beside --out)"),
-    "overwrite": Option(switch, "replace those files if they exist", False),
+    "alpha": Option(
+        Number(0, 0.99),
+        "the agents' share of visits, which are added to the people's visits; phantom audit estimates this share",
+        0.0,
+    ),
+    "out": Option(text, "the JSON file to write the fitted markets to"),
+    "plot": Option(
+        text, "the .png, .svg or .pdf file to plot the sales and the fitted curves in (default: a .png beside --out)"
+    ),
+    "overwrite": Option(switch, "replace the files of --out and --plot if they exist", False),
 }
 
 
 @documented(SALES_OPTIONS)
 def fit_sales(path: StrPath, **options: Any) -> dict[str, Any]:
-    """The content of a markets file, which is written, with a plot, if `out` is given.
+    """Fits demand curves to a sales export, and returns the content of a markets file as a dictionary.
 
-    `options` are the flags of `phantom fit sales`. Columns with usual names are found unaided.
+    If `out` is given, it also writes that file and a plot of the curves. `options` are the flags of `phantom fit
+    sales`. Columns with common names are found without being named.
     """
     from phantom_market.fitting.fitted_markets import check_size, fit_series, market_entries, overall_notes
     from phantom_market.sales.reading import read_sales
@@ -53,7 +60,7 @@ def fit_sales(path: StrPath, **options: Any) -> dict[str, Any]:
     if smaller := [entry["fit"]["scale"] for entry in entries if entry["fit"]["scale"] < 1]:
         sales.tally.notes.append(
             f"{console.counted(len(smaller), 'market')} would pass the limit on traffic. Their units and money are "
-            f"fit.scale times the real ones, and at least {min(smaller):.2g} times."
+            f"scaled down by the factor fit.scale in the file, whose smallest value is {min(smaller):.2g}."
         )
     notes = {"source": Path(path).name, **overall_notes(sales, fitted), "plot": plot}
     document = plain({"format": FORMAT, "fit": notes}) | {"markets": entries}
@@ -113,7 +120,7 @@ def describe(document: Mapping[str, Any], most: int = 30) -> str:
         lines += [console.table(["market", "product", "elasticity (95% interval)", "flags"], rows), ""]
     low, middle, high = notes["elasticity_quantiles"]
     lines.append(
-        f"Elasticity at the median price: median {middle:.2f}, and from {low:.2f} to {high:.2f} for four in five."
+        f"Elasticity at the median price: median {middle:.2f}, and from {low:.2f} to {high:.2f} for 80% of the curves."
     )
     lines += _substitution(markets) + _controls(markets, notes["columns"]["controls"])
     if error := notes["heldout_error"]:
@@ -156,4 +163,4 @@ def _controls(markets: list[dict[str, Any]], names: list[str]) -> list[str]:
         for name in names
     }
     found = [f"{name} {np.expm1(min(np.median(values), 20)):+.1%}" for name, values in effects.items() if values]
-    return [f"Median effect on units of one more of each control: {', '.join(found)}."] * bool(found)
+    return [f"Median effect on units when a control variable rises by 1:{', '.join(found)}."] * bool(found)

@@ -1,4 +1,7 @@
-"""The part of each round of a fit that all series share: a level for each period, and the substitution."""
+"""This module solves for the values that all series share, in each iteration of the demand fit.
+
+They are a level of demand for each period, and the substitution within each category.
+"""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""A policy at work in a real shop. Nothing here imports more than NumPy."""
+"""This package runs a pricing policy in a real shop, under business rules. NumPy is the only library that it needs."""

@@ -1,4 +1,4 @@
-"""The arrays that a user gives a `Pricer`, checked."""
+"""This module checks the arrays that a user gives to a `Pricer`."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _FIXES = {
 
 
 def checked(name: str, raw: Any, n: int | None, least: float = 0.0, is_record: bool = False) -> NDArray:
-    """(n,), as a copy. A record may hold NaN, and is never one number for several products."""
+    """Returns a checked copy (n,). With `is_record`, NaN is allowed, and one number cannot stand for all products."""
     try:
         values = np.array(raw, float)
     except (TypeError, ValueError):

@@ -1,7 +1,8 @@
-"""The prices nearest to those wanted that obey every rule.
+"""This module finds the prices that obey every business rule and are nearest to those wanted.
 
-Each row's own rules leave it a set of prices. Rules between rows only say that one price is at most a multiple of
-another, so narrowing every row's lowest and highest price until nothing changes finds whether they can all hold.
+Each row's own rules leave it a set of allowed prices, and a rule between rows only says that one price is at most a
+multiple of another. Constraint propagation therefore shows whether all rules can hold: every row's lowest and highest
+price are narrowed until nothing changes.
 """
 
 from __future__ import annotations

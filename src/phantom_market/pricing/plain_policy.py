@@ -1,4 +1,7 @@
-"""A stored policy, or `climb` or `pace`, as NumPy arrays and a few words that say how to use them."""
+"""This module loads a trained policy, or the baseline `climb` or `pace`, in a form that runs on NumPy alone.
+
+That form is the policy's arrays, and the few settings that say how to use them.
+"""
 
 from __future__ import annotations
 

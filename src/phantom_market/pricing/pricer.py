@@ -1,4 +1,4 @@
-"""`Pricer`: a policy at work in somebody else's loop."""
+"""This module defines `Pricer`, which lets a shop's own program ask a policy for prices, one period at a time."""
 
 from __future__ import annotations
 
@@ -38,15 +38,17 @@ class Pricer:
         pricer = Pricer("pretrained", prices=today, unit_cost=cost, price_low=low, price_high=high)
         tomorrow = pricer.step(units)
 
-    policy: `pretrained`, `pretrained:wide`, `baseline:pace`, `baseline:climb`, or a `.pkl` of observation version 2
-    or 3 with the shared network.
-    prices: (P,), today's. The other arrays have a value for each product, or one for all.
-    price_low, price_high: the bounds; without them, half and twice `prices`.
-    eta_ux: how much visitors mind a price change.
-    rules: those of `phantom recommend`, as a table or a TOML file. With None, only the bounds apply.
-    products, categories: each product's name and category, for rules that name them.
+    `policy` is `pretrained`, `pretrained:wide`, `baseline:pace`, `baseline:climb`, or the `.pkl` of a policy that was
+    trained with observation version 2 or 3 and the shared network.
+    `prices` has today's price of each product. The other arrays have a value for each product, or one for all.
+    `unit_cost` is what the shop pays for one unit.
+    `price_low` and `price_high` bound the prices. They default to half and twice `prices`.
+    `eta_ux` is the weight of the penalty on price changes, which says how much visitors mind them.
+    `rules` has the business rules of `phantom recommend`, as a dictionary or a TOML file. With None, only the bounds
+    apply.
+    `products` and `categories` give each product's name and category, for rules that name them.
 
-    `prices` holds the prices that it last gave, and `rule` the rule that bound each.
+    After a step, the attribute `prices` holds the prices that it returned, and `rule` names the rule that limited each.
     """
 
     def __init__(
@@ -101,14 +103,18 @@ class Pricer:
         periods_left: ArrayLike | None = None,
         competitor_price: ArrayLike | None = None,
     ) -> NDArray:
-        """The next prices (P,), after `units` (P,) sold at the last ones. NaN is a record that was lost.
+        """Records the `units` of each product that sold at the last prices, and returns the next prices as an array.
 
-        prices: what was really charged, if not what it gave. With NaN units, another price is taken for a promotion,
-        and the product goes back to the price that it was given. unit_cost: the costs from now on.
-        visits, weight, agent_prob: each product's sums over its visits, where the shop records them.
-        stock: the units now on hand, 0 if sold out and NaN if unlimited. `unit_cost` is then what a leftover fetches.
-        periods_left: how many more periods that stock must last, for each product or for all.
-        competitor_price: in the period just ended. NaN is a reading that was missed.
+        NaN in `units` marks a record that was lost.
+        `prices` are those really charged, if they differ from the ones last returned. For a policy of observation
+        version 3, a different price with NaN units is taken for a promotion, and the product goes back to the price
+        last returned.
+        `unit_cost` replaces the costs from now on.
+        `visits`, `weight` and `agent_prob` are each product's sums over its visits, where the shop records them.
+        `stock` is the units now on hand: 0 if sold out, and NaN if unlimited. For limited stock, `unit_cost` should be
+        the salvage value, which is what a leftover unit fetches.
+        `periods_left` is how many more periods that stock must last, for each product or for all.
+        `competitor_price` is the competitor's price in the period just ended. NaN marks a reading that was missed.
         """
         n = len(self.prices)
         if visits is None and (weight is not None or agent_prob is not None):
@@ -158,7 +164,10 @@ class Pricer:
                     )
 
     def save(self, path: StrPath, overwrite: bool = False) -> None:
-        """Writes its memory, policy and rules as JSON. It replaces an earlier pricer, and with `overwrite` any file."""
+        """Writes the pricer's memory, policy and rules to a JSON file.
+
+        It replaces a file that holds an earlier pricer. Any other file is replaced only with `overwrite`.
+        """
         is_pricer = Path(path).is_file() and Path(path).read_bytes().startswith(_OPENING.encode())
         given = ("prices", "unit_cost", "price_low", "price_high", "products", "categories")
         stored = {
@@ -174,7 +183,7 @@ class Pricer:
 
     @classmethod
     def load(cls, path: StrPath) -> Pricer:
-        """A pricer that goes on where the saved one left off. It needs no other file."""
+        """Returns the pricer that `save` wrote to `path`, ready to go on where it left off. It needs no other file."""
         content = input_file(path, "pricer's file").read_bytes()
         try:
             stored = upgrade(dict(json.loads(content)), path)

@@ -1,4 +1,7 @@
-"""Business rules as a user states them: by flag, or in a table that can also name products and categories."""
+"""This module reads and checks the business rules that prices must obey.
+
+A user gives them as flags, or in a table that can also have rules for single products and categories.
+"""
 
 from __future__ import annotations
 
@@ -41,20 +44,28 @@ def _ending(name: str, raw: Any) -> float:
 _GROUP, _RATIO = "business rules", Number(0, 10, above=True)
 # Those that may differ from product to product.
 _EACH = {
-    "max_change": Option(_share(1), "the largest move, as a share of the price", 0.1, _GROUP),
-    "min_change": Option(_share(1), "the smallest move that is worth making, as a share of the price", 0.0, _GROUP),
-    "min_margin": Option(_share(0.999), "the lowest margin, as a share of the price", None, _GROUP),
-    "endings": Option(ListOf(_ending, may_be_empty=True), "what prices must end in, as 0.49,0.99", (), _GROUP),
-    "floor": Option(POSITIVE, "the lowest price (default: half of today's)", None, _GROUP),
-    "ceiling": Option(POSITIVE, "the highest price (default: twice today's)", None, _GROUP),
+    "max_change": Option(
+        _share(1), "the largest price change allowed at one time, as a share of the price", 0.1, _GROUP
+    ),
+    "min_change": Option(_share(1), "the smallest price change worth making, as a share of the price", 0.0, _GROUP),
+    "min_margin": Option(_share(0.999), "the lowest margin allowed, as a share of the price", None, _GROUP),
+    "endings": Option(
+        ListOf(_ending, may_be_empty=True), "the endings that prices must have, such as 0.49,0.99", (), _GROUP
+    ),
+    "floor": Option(POSITIVE, "the lowest price allowed (default: half of today's price)", None, _GROUP),
+    "ceiling": Option(POSITIVE, "the highest price allowed (default: twice today's price)", None, _GROUP),
     "below_cost": Option(switch, "allow prices below cost", False, _GROUP),
-    "only_markdowns": Option(switch, "forbid rises", None, _GROUP),
-    "min_competitor_ratio": Option(_RATIO, "the lowest price as a multiple of the competitor's, as 0.95", None, _GROUP),
-    "max_competitor_ratio": Option(_RATIO, "the highest price as a multiple of the competitor's, as 1.1", None, _GROUP),
+    "only_markdowns": Option(switch, "allow price cuts only, and no rises", None, _GROUP),
+    "min_competitor_ratio": Option(
+        _RATIO, "the lowest price allowed, as a multiple of the competitor's price, such as 0.95", None, _GROUP
+    ),
+    "max_competitor_ratio": Option(
+        _RATIO, "the highest price allowed, as a multiple of the competitor's price, such as 1.1", None, _GROUP
+    ),
 }
 _OF_ALL = {
-    "chain": Option(switch, "one price for a product in all markets", False, _GROUP),
-    "eta_ux": Option(NOT_NEGATIVE, "how much the policy takes visitors to mind a price change", 0.0, _GROUP),
+    "chain": Option(switch, "give each product the same price in all markets", False, _GROUP),
+    "eta_ux": Option(NOT_NEGATIVE, "the weight of the penalty on price changes that a policy assumes", 0.0, _GROUP),
 }
 _NAMED_ONLY: dict[str, Rule] = {
     "fixed": POSITIVE,
@@ -68,14 +79,17 @@ RULE_OPTIONS = {
     **_EACH,
     **_OF_ALL,
     "rules": Option(
-        lambda _, raw: raw, "a TOML file of these rules, which can also name products and categories", None, _GROUP
+        lambda _, raw: raw,
+        "a TOML file of business rules, which can also have rules for single products and categories",
+        None,
+        _GROUP,
     ),
 }
 
 
 @dataclasses.dataclass(frozen=True)
 class RuleBook:
-    """A product's own rules go before its category's, and those before the `general` ones."""
+    """The rules. A product's own override its category's, and those override the `general` ones."""
 
     general: dict[str, Any]
     products: dict[str, dict[str, Any]]
@@ -120,7 +134,7 @@ class RuleBook:
 
 
 def rule_book(source: Any, flags: Mapping[str, Any] = {}) -> RuleBook:
-    """`source` is a table, a TOML file's path or None. `flags` go before its general rules."""
+    """`source` is a table, a TOML file's path or None. `flags` override its general rules."""
     where = "the rules"
     if isinstance(source, str | os.PathLike):
         where = os.fspath(source)

@@ -1,4 +1,4 @@
-"""A policy's memory of a shop, or of many at once, and the moves that it makes from it."""
+"""This module keeps a policy's memory of one shop, or of many at once, and asks the policy for its price moves."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""From a sales export to one clean row for each product, market and period. No JAX here."""
+"""This package reads a sales export into one clean row for each product, market and period, without JAX."""

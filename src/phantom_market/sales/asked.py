@@ -1,4 +1,4 @@
-"""The price that a shop was asking at the end of each period, from lines that were sold at several."""
+"""This module finds the price that a shop was asking at the end of each period, from sales at several prices."""
 
 from __future__ import annotations
 
@@ -115,7 +115,7 @@ def _main_prices(lines: pl.DataFrame) -> NDArray:
 
 
 def with_promotions(rows: pl.DataFrame, calendar: Calendar | None, column: str, tally: Tally) -> pl.DataFrame:
-    """From `reduced`, each period's share of units sold below a stated regular price, to `is_promoted`."""
+    """Replaces `reduced`, each period's share of units sold below a stated regular price, by the flag `is_promoted`."""
     rows = rows.sort(CELL).with_columns(is_promoted=pl.col("reduced").fill_null(0) > 0.25).drop("reduced")
     spell, period, is_promoted = pl.struct(*SERIES, "is_promoted").rle_id(), pl.col("period"), pl.col("is_promoted")
     days = (period.max() - period.min() + 1).over("spell") * (calendar.days if calendar else 0)

@@ -1,4 +1,4 @@
-"""`--catalogue`: the products that are on sale today, matched to those of a sales export."""
+"""This module reads the `--catalogue` of products on sale today, and matches them to those of a sales export."""
 
 from __future__ import annotations
 
@@ -87,7 +87,7 @@ def read_catalogue(path: StrPath, sales: Sales, options: Mapping[str, Any]) -> C
     if blank := rows["product"].null_count():
         notes.append(f"Left out {counted(blank, 'row')} of the catalogue without a product.")
     if blank := rows["price"].null_count():
-        notes.append(f"The catalogue has no price in {counted(blank, 'row')}, where the last one in the sales stands.")
+        notes.append(f"The catalogue has no price in {counted(blank, 'row')}, so the last price in the sales is used.")
     if (rows_beyond := rows.filter(pl.col("salvage") > 2 * pl.col("price"))["index"]).len():
         raise InputError(
             f"{table.place(rows_beyond[0], columns['salvage'])} is over twice the price, but it must be what one "
@@ -223,7 +223,7 @@ def with_catalogue(sales: Sales, catalogue: Catalogue) -> Sales:
         unsold = unsold.with_columns(market=pl.lit(sales.markets[0] if len(sales.markets) == 1 else None, pl.String))
     is_placed = pl.col("market").is_not_null() & pl.col("price").is_not_null()
     if names := unsold.filter(~is_placed)["product"].to_list():
-        sales.tally.notes.append(f"Not listed, for want of any sale and of a market or a price: {some_of(names)}.")
+        sales.tally.notes.append(f"Not listed, as they have no sales, and no market or no price:{some_of(names)}.")
     if (unsold := unsold.filter(is_placed)).height:
         sales = _with_unsold(sales, unsold)
 

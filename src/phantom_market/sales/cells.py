@@ -1,4 +1,4 @@
-"""From a table's text to numbers: each row's series, time, units and money, before anything is judged."""
+"""This module parses a table's text into each row's series, time, units and money, before any row is screened."""
 
 from __future__ import annotations
 
@@ -131,7 +131,7 @@ def read_when(
     tally: Tally,
     needs_dates: bool,
 ) -> Times | None:
-    """A column that was not asked for, and that the sums do not need, may fail to be a time."""
+    """Reads the times. An unreadable column is ignored with a note, if no flag named it and the sums do not need it."""
     if not (column := columns.get("time")):
         return None
     is_needed = bool(options["time"] or options["period"]) or "order" in columns

@@ -1,4 +1,7 @@
-"""Which column of a sales export has which role: by the flags, by the export's description, or by a usual name."""
+"""This module decides which column of a sales export has which role, such as the price or the units.
+
+It goes first by the flags, then by the known layout of the shop system's export, and then by common column names.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +31,7 @@ def expected_names(options: Mapping[str, Any]) -> list[str]:
 
 
 def choose_columns(table: Table, options: Mapping[str, Any], notes: list[str]) -> dict[str, Any]:
-    """The column for each role that the table fills. `options` go before the usual names."""
+    """The column for each role that the table fills. `options` override the usual names."""
     export, (columns, controls) = export_of(table), _given(table, options)
     shapes.refuse_described(table, export, options)
 

@@ -1,7 +1,7 @@
-"""Rows that are there twice because two exports overlap.
+"""This module removes the rows that appear twice because two exports overlap.
 
-Two like lines of one order can both be real, as when a till scans each item. Those are scattered through the file.
-Where exports overlap, every line of some stretch of time is repeated, which chance would not do.
+Two identical lines of one order can both be real, as when a till scans each item, but such pairs are scattered through
+the file. Where exports overlap, every line in some stretch of time is repeated, which would not happen by chance.
 """
 
 from __future__ import annotations

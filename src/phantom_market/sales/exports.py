@@ -1,4 +1,4 @@
-"""What each shop system's export looks like. To read another system's, add an entry to `EXPORTS`."""
+"""This module describes the sales export of each shop system. To read another system's, add an entry to `EXPORTS`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from phantom_market.files.tables import Table
 
 @dataclasses.dataclass(frozen=True)
 class Export:
-    """Names are parted by spaces. Their letter case and punctuation do not count.
+    """One shop system's export. Column names are separated by spaces, and their case and punctuation are ignored.
 
     marks: a file is this export if it has every column of one of these groups.
     columns: its own names for some roles. Beyond the roles of the flags, there are these:

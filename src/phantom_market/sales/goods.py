@@ -1,4 +1,4 @@
-"""Lines that are not goods: postage, gift cards, fees, tips and adjustments."""
+"""This module finds the order lines that are not goods, such as postage, gift cards, fees, tips and adjustments."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def other_lines(
         if _NOT_GOODS.fullmatch(" ".join(re.findall(r"[^\W_]+", (title or name).casefold())))
         or _CARRIER.match(title or name)
     }
-    # A courier sells nothing else.
+    # If every product matches, as a courier's would, then these are the shop's goods.
     found = (found - kept if len(found) < len(products) else set()) | dropped
     if named := [products[index] + f" ({titles[index]})" * bool(titles[index]) for index in sorted(found)]:
         notes.append(

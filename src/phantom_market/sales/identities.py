@@ -1,4 +1,4 @@
-"""Which column says what product, or what market, a row is about, where an export has several."""
+"""This module chooses the column that identifies a row's product or market, where an export has several candidates."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The prices, costs and currencies of a sales export."""
+"""This module reads the prices, costs and currencies of a sales export."""
 
 from __future__ import annotations
 

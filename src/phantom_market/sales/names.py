@@ -1,4 +1,4 @@
-"""Names of markets, products and categories: one for each, however a file spells it."""
+"""This module gives each market, product and category one name, however the file spells it."""
 
 from __future__ import annotations
 

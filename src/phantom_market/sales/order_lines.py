@@ -1,4 +1,7 @@
-"""From rows with a time to one row for each series and period."""
+"""This module sums order lines, or other rows with a time, into one row for each series and period.
+
+It also nets returns against their sales, and detects quantity discounts.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""What an export states for a whole order: its place and time, whether it was undone, and its discount."""
+"""This module applies to each order line what an export states for the whole order.
+
+That is the order's market and time, its discount, and whether it was cancelled or refunded.
+"""
 
 from __future__ import annotations
 
@@ -50,7 +53,7 @@ def marked_returns(table: Table, tally: Tally) -> NDArray | None:
 
 
 def without_undone(rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
-    """A refund's own row goes with its sale. Where that stays, the two are netted later."""
+    """Drops cancelled and refunded orders with their refund rows. A refund whose sale stays is netted later."""
     if "undone" not in rows.columns:
         return rows
     is_refund = pl.col("units") < 0

@@ -1,4 +1,4 @@
-"""From a column of times to numbered periods."""
+"""This module turns a column of dates or times into numbered periods, such as days, weeks or months."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The layouts of a catalogue: a plain table, and the product exports of Shopify and WooCommerce."""
+"""This module recognises a catalogue's layout: a plain table, or the product export of Shopify or WooCommerce."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""`read_sales`: the steps from an export to clean sales, in their order, with an account of every row not used."""
+"""This module implements `read_sales`, which runs the steps from an export to clean sales in order.
+
+It keeps count of every row that is not used, and of the reason.
+"""
 
 from __future__ import annotations
 
@@ -80,7 +83,7 @@ def read_sales(path: StrPath, options: Mapping[str, Any], needs_dates: bool = Fa
         last_day -= int(calendar.days) - 1
     rows = screening.with_telling_stock(rows, columns, calendar.noun if calendar else "period", tally)
     if columns.keys() & {"cost", "margin_percent"} and (lacking := rows.drop_nulls("row")["cost"].null_count()):
-        tally.notes.append(f"No usable cost in {counted(lacking, 'row')}, which count for demand all the same.")
+        tally.notes.append(f"No usable cost in {counted(lacking, 'row')}, which are still used to fit demand.")
 
     rows, markets, products = _renumbered(rows)
     is_grouped = "category" in columns and bool(options["category"] or len(products) > MAX_PRODUCTS)

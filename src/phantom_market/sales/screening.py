@@ -1,4 +1,4 @@
-"""Rows that are no evidence of demand: subtotals, mistyped prices and times, and bulk orders."""
+"""This module removes rows that are no evidence of demand: subtotals, mistyped prices and dates, and bulk orders."""
 
 from __future__ import annotations
 
@@ -14,17 +14,17 @@ from phantom_market.files.tables import TOTAL
 from phantom_market.sales.periods import Calendar
 from phantom_market.sales.tally import SERIES, Tally, some_of
 
-# A price or a cost is wild if it is this many times above or below nine in ten of its series'.
+# A price or a cost is wild, or an outlier, if it lies this factor outside the middle 90% of its series' values.
 _WILD_FACTOR = 3.0
 _WILD_COMPETITOR = 4.0
-# A bulk order is this many times as large as nineteen in twenty of its series' lines.
+# A bulk order is over this many times the 95th percentile of the units in its series' order lines.
 _BULK = 8
-# More of them than this are a part of its regular trade.
+# If a series has more bulk orders than this, they are a part of its regular trade.
 _MOST_BULK = 3
 
 
 def without_subtotals(rows: pl.DataFrame, names: dict[str, list[str]], tally: Tally) -> pl.DataFrame:
-    """A product may really be called Total. It is not if it has few rows, or sells as much as all the rest."""
+    """Drops rows of totals. A name like Total marks one only if it has few rows, or sells as much as all the rest."""
     is_total = pl.lit(False)
     for role, spelt in names.items():
         for index in (i for i, name in enumerate(spelt) if re.fullmatch(rf"{TOTAL}|.+ total|total .+", name)):
@@ -74,7 +74,7 @@ def with_unit_costs(rows: pl.DataFrame, column: Any, tally: Tally) -> pl.DataFra
     if not isinstance(column, str) or not _follows_units(rows, "cost"):
         return rows
     tally.notes.append(
-        f"Column {column} follows the units, so it is taken as each row's total cost, and divided by them."
+        f"Column {column} rises and falls with the units, so it is taken as each row's total cost, and divided by them."
     )
     return rows.with_columns(
         cost=pl.when(pl.col("units") > 0).then((pl.col("cost") / pl.col("units")).round_sig_figs(10))
@@ -82,12 +82,12 @@ def with_unit_costs(rows: pl.DataFrame, column: Any, tally: Tally) -> pl.DataFra
 
 
 def with_unit_prices(rows: pl.DataFrame, columns: Mapping[str, Any], tally: Tally) -> pl.DataFrame:
-    """So does a column of prices, in order lines."""
+    """In order lines, a column of prices that rise and fall with the units holds each line's total."""
     if not _follows_units(rows, "asked"):
         return rows
     tally.notes.append(
-        f"Column {columns['price']} follows the units, so it is taken as each line's total, and divided by them. "
-        "--price takes it as it is."
+        f"Column {columns['price']} rises and falls with the units, so it is taken as each line's total, and divided "
+        "by them. If it holds unit prices, name it with --price."
     )
     money = pl.col("price", "asked", *["cost"] * ("margin_percent" in columns))
     return rows.filter(pl.col("units") != 0).with_columns((money / pl.col("units").abs()).round(10))
@@ -136,7 +136,7 @@ def without_bulk_orders(rows: pl.DataFrame, calendar: Calendar, tally: Tally) ->
 
 
 def with_telling_stock(rows: pl.DataFrame, columns: Mapping[str, Any], noun: str, tally: Tally) -> pl.DataFrame:
-    """A stock that never changes is today's, joined to every row, and says nothing of the past."""
+    """Blanks a stock that never changes: it is today's, copied to every row, and says nothing of the past."""
     if "stock" not in rows.columns:
         return rows
     stock = pl.col("stock")

@@ -1,4 +1,4 @@
-"""Files that do not have the shape of a sales table, each refused with its cause."""
+"""This module refuses a file that does not have the shape of a sales table, and says why."""
 
 from __future__ import annotations
 

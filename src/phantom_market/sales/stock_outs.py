@@ -1,4 +1,7 @@
-"""Whether a period without sales was a stock-out. It is a sale of nothing unless there is evidence against that."""
+"""This module decides whether a period without sales was a stock-out.
+
+Such a period counts as zero demand, unless the stock was 0 or the series' other periods make zero sales very unlikely.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Clean sales: one row for each series and period. A series is one product in one market."""
+"""This module defines `Sales`, the table of clean sales with one row for each series and period.
+
+A series is one product in one market.
+"""
 
 from __future__ import annotations
 
@@ -121,7 +124,7 @@ class Sales:
         return self.with_rows(self.rows.with_columns(net.round(10)).drop("tax"))
 
     def without_stock_outs(self) -> Sales:
-        """Their units become null. The other periods without a row are zeros, and get their price."""
+        """Sets the units of stock-outs to null. Other periods without a row are zeros, and get an imputed price."""
         counts = stock_outs.counts_of(self.series, self.rows)
         is_out = stock_outs.stock_outs(self.series, self.rows, counts, bool(self.calendar))
         sales, is_stated, each = self.hiding(is_out), self.rows["row"].is_not_null().to_numpy(), f"product-{self.noun}"
@@ -134,7 +137,9 @@ class Sales:
                     f"paid {'in other markets, or ' * is_chain}before and after."
                 )
         if gaps := int((~is_stated & is_out).sum()):
-            sales.tally.notes.append(f"Left out {counted(gaps, each)} without a row as out of stock: sales were due.")
+            sales.tally.notes.append(
+                f"Left out {counted(gaps, each)} without a row as out of stock, since chance would rarely give no sale."
+            )
         return sales
 
     def _with_guessed_prices(self) -> tuple[Sales, bool]:

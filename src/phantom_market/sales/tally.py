@@ -1,4 +1,4 @@
-"""What was assumed, merged and left out while a sales export was read."""
+"""This module records what was assumed, merged and left out while a sales export was read."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Tax that the prices include. Prices stay as customers see them, and each row gets the `tax` rate within its own."""
+"""This module reads the tax that prices include.
+
+Prices stay as customers see them, and each row gets a column `tax` with the rate that its price includes.
+"""
 
 from __future__ import annotations
 

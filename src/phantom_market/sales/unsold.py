@@ -1,9 +1,10 @@
-"""The price in a period without a row, which no sale tells.
+"""This module imputes the price in periods without a sale, for which an export has no row.
 
-Taking the price before would flatten every slow seller's curve, and taking the higher of those around it would invent
-an elasticity where there is none. So the price is taken as hidden. In each period it lasts, or is drawn again from the
-series' prices, and each way through a gap counts by the chance of selling nothing along it. The slope that all series
-share is found by maximum likelihood. A guess agrees with that slope, so it is also said how much evidence is real.
+Carrying the last price forward would flatten every slow seller's demand curve, and taking the higher neighbouring price
+would invent an elasticity. The price is therefore the state of a hidden Markov model: in each period it stays or is
+drawn again from the series' prices, and each path through a gap is weighted by its probability of selling nothing. The
+elasticity that all series share is estimated from the likelihood, with a weak prior. Imputed prices agree with that
+elasticity by construction, so the result also says what share of the evidence is real.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Columns that plainly matter and were not used, each named with the flag that would use it."""
+"""This module points out columns that seem to matter but were not used, each with the flag that would use it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The names by which a sales export's columns are found unaided. Letter case, spaces and punctuation do not count."""
+"""This module lists the common names by which the columns of a sales export are found without a flag.
+
+Letter case, spaces and punctuation are ignored.
+"""
 
 from __future__ import annotations
 

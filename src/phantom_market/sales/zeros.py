@@ -1,4 +1,4 @@
-"""The periods in which a product was on sale and sold nothing, which most exports have no row for."""
+"""This module adds the periods in which a product was on sale but sold nothing, for which most exports have no row."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _YEAR = 366
 
 
 def log_chance_of_silence(silent: NDArray, sold: NDArray, periods: NDArray) -> NDArray:
-    """That a given run of `silent` periods has none of the `sold` ones, which fall at random among all `periods`."""
+    """The log probability that a run of `silent` periods has none of the `sold` ones, placed at random in `periods`."""
     rest = np.maximum(periods - silent, sold)
     return gammaln(rest + 1) - gammaln(rest - sold + 1) - gammaln(periods + 1) + gammaln(periods - sold + 1)
 
