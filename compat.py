@@ -1,4 +1,4 @@
-"""`import compat` makes Brax's trainers work on current JAX, and registers the "phantom" environment."""
+"""Importing this module makes Brax's trainers work on current JAX, and registers the "phantom" environment."""
 
 from phantom_market.compat import device_put_replicated
 

@@ -1,4 +1,7 @@
-"""Populations of markets: `sample_markets(100)`, or `make_randomizer(env)` for Brax's trainers."""
+"""This module exports the functions that draw markets at random from a population.
+
+`sample_markets(100)` returns 100 markets, and `make_randomizer(env)` supplies markets to Brax's trainers.
+"""
 
 from phantom_market.randomize import Ranges, make_randomizer, sample_markets
 

@@ -1,4 +1,4 @@
-"""`python train.py ARGS` is `phantom train ARGS`. Try `--smoke`, or `--help`."""
+"""Running `python train.py ARGS` is the same as running `phantom train ARGS`. Try `--smoke` or `--help`."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""`python -m phantom_market` is `phantom`."""
+"""Running `python -m phantom_market` is the same as running the `phantom` command."""
 
 from phantom_market.cli.main import run_as_program
 

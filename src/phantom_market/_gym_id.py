@@ -1,4 +1,7 @@
-"""Registers `Phantom-v0` with Gymnasium, whichever of the two is imported first, and without importing it."""
+"""This module registers the environment `Phantom-v0` with Gymnasium, without importing Gymnasium itself.
+
+It works whether Gymnasium is imported before or after this package.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ def _register(gymnasium: Any) -> None:
 
 
 class _OnImport(importlib.abc.MetaPathFinder):
-    """`gymnasium.make("phantom_market:...")` imports us, which does nothing if we were imported before it."""
+    """Registers when Gymnasium is imported later, since `gymnasium.make` does not run this package's import again."""
 
     _is_looking = False
 

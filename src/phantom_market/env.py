@@ -1,4 +1,4 @@
-"""The market and its Brax environment: `MarketEnv(make_market(alpha=0.4))`."""
+"""This module exports the market and its Brax environment, as in `MarketEnv(make_market(alpha=0.4))`."""
 
 from phantom_market.envs.market_env import MarketEnv
 from phantom_market.market.params import Market, make_market

@@ -1,1 +1,4 @@
-"""Errors, rules for values, the console, writes and signals: what every layer needs. No JAX."""
+"""This package holds what every layer needs: errors, input checks, console output, file writes and signals.
+
+Importing it does not import JAX.
+"""

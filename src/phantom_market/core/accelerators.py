@@ -1,4 +1,7 @@
-"""What can be known and settled of GPUs and TPUs without starting JAX, which would take them."""
+"""This module finds GPUs and TPUs, and shares them out between processes.
+
+It does so without starting JAX, which would take the devices for the current process.
+"""
 
 from __future__ import annotations
 
@@ -35,7 +38,7 @@ def likely_platform() -> str:
 
 
 def visible_gpus() -> list[str]:
-    """Their names for `CUDA_VISIBLE_DEVICES`."""
+    """The GPUs' names, as `CUDA_VISIBLE_DEVICES` takes them."""
     if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         return [name for name in map(str.strip, chosen.split(",")) if name and name != "-1"]
     try:
@@ -46,7 +49,7 @@ def visible_gpus() -> list[str]:
 
 
 def memory_share(share: float, environment: Mapping[str, str]) -> dict[str, str]:
-    """What keeps a process to `share` of a GPU, unless its `environment` has a limit already."""
+    """Environment variables that limit a process to `share` of a GPU's memory, unless it has a limit already."""
     if share >= 1 or environment.keys() & set(_MEMORY_SETTINGS):
         return {}
     return {_MEMORY_SETTINGS[0]: f"{_USUAL_MEMORY_SHARE * share:.4g}"}
@@ -93,7 +96,10 @@ def leaving_accelerators_free() -> Iterator[None]:
 
     if xla_bridge.backends_are_initialized():
         if jax.default_backend() != "cpu":
-            warn("This process holds the accelerator already, so its runs may find it busy. Use a fresh process.")
+            warn(
+                "This process is already using the GPU or TPU, so the runs that it starts may find it busy. Use a "
+                "fresh process."
+            )
         yield
         return
     before = jax.config.values["jax_platforms"]

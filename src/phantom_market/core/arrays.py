@@ -1,4 +1,4 @@
-"""What code needs to be written once for NumPy and JAX."""
+"""These helpers let one piece of code run on both NumPy and JAX arrays."""
 
 from __future__ import annotations
 

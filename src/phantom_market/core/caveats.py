@@ -1,4 +1,4 @@
-"""What must be said beside a score: the markets that it leaves out, and the episodes that ended early."""
+"""This module writes the notes beside a score about markets left out and episodes that ended early."""
 
 from __future__ import annotations
 

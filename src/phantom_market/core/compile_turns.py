@@ -1,4 +1,8 @@
-"""Lets a study's workers, which all need the same programs at the same moment, compile each one once between them."""
+"""This module lets a study's workers take turns to compile, so that each program is compiled only once.
+
+The workers all need the same programs at the same moment. One compiles under a file lock, and the others then read the
+result from the cache.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +24,10 @@ _held: list[dict[int, filelock.BaseFileLock]] = []
 
 @contextlib.contextmanager
 def taking_turns() -> Iterator[None]:
-    """Not for the hosts of one run, which may have to compile together."""
+    """Within this block, processes take turns to compile.
+
+    Do not use it for the hosts of one run, which may have to compile together.
+    """
     import jax
 
     # JAX does not store every program, but it always says when it has done with one.

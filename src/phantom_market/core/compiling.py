@@ -1,4 +1,7 @@
-"""Sets JAX up to compile less: its threads, its flags, and a cache of compiled code that outlives the process."""
+"""This module configures JAX to spend less time compiling.
+
+It sets JAX's threads and compiler flags, and keeps compiled code in a cache on disk for later processes.
+"""
 
 from __future__ import annotations
 
@@ -96,7 +99,10 @@ def _use_threads(threads: int) -> None:
     if not xla_bridge.backends_are_initialized():
         os.environ["PJRT_NPROC"] = str(threads)
     elif threads != thread_count():
-        warn(f"--threads is {threads}, but JAX has started with {thread_count()}, and keeps them. Use a fresh process.")
+        warn(
+            f"--threads is {threads}, but JAX has already started with {thread_count()} threads, and that cannot be "
+            "changed. Use a fresh process."
+        )
 
 
 def prepare_jax(cache: str | None = None, threads: int | None = None) -> None:
@@ -151,7 +157,10 @@ def _users_own() -> str:
                 raise PermissionError(0, "it is another user's")
             own.chmod(0o700)
     except OSError as error:
-        warn(f"Compiled code is not kept, since {folder} cannot be used: {error.strerror}. Set PHANTOM_COMPILE_CACHE.")
+        warn(
+            f"Compiled code will not be cached, because {folder} cannot be used: {error.strerror}. Set "
+            "PHANTOM_COMPILE_CACHE to another folder."
+        )
         return OFF
     return str(folder)
 

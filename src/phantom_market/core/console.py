@@ -1,4 +1,4 @@
-"""What a person sees while work goes on: a progress bar in a terminal, and plain lines elsewhere."""
+"""This module prints messages and progress: a progress bar in a terminal, and plain lines elsewhere."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The errors that users see, and the exit status that each one stands for."""
+"""This module defines the errors that users see, and the exit status that each one stands for."""
 
 from __future__ import annotations
 

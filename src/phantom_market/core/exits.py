@@ -1,4 +1,4 @@
-"""How a process ends: one message, and the exit status that goes with it."""
+"""This module ends the process, and turns an error into one message and the matching exit status."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def exit_status(work: Callable[[], int | None]) -> int:
 
 
 def end_process(status: int) -> NoReturn:
-    """For a process of our own, once its work is saved."""
+    """Ends a process that this package started, once its work is saved."""
     jax = sys.modules.get("jax")
     # A signal can leave XLA compiling in a thread, which an orderly exit would wait for and then crash into.
     # Hosts stop between epochs, and must leave in order.

@@ -1,4 +1,4 @@
-"""Refusing work that the machine's memory cannot hold."""
+"""This module refuses work that would not fit in the machine's memory."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
-"""A user's own objects, given in Python or as `module:name`.
+"""This module loads a user's own objects, which are passed in Python or named as `module:name`.
 
-`load` is the only place that imports a user's module, and only what the user has typed or passed
-reaches it. The same text in a stored file stays a plain `str`, which has no object behind it.
+`load` is the only function that imports a user's module, and it receives only what the user has typed or passed. The
+same text in a stored file stays a plain `str`, so reading a file never imports code.
 """
 
 from __future__ import annotations
@@ -72,9 +72,7 @@ def load(label: str, raw: Any, expected: str) -> Named:
             module = importlib.import_module(module_name)
     except (Exception, SystemExit) as error:
         is_absent = isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}.")
-        fix = (
-            "Run from the folder that holds it, or add that folder to PYTHONPATH." if is_absent else "Mend the module."
-        )
+        fix = "Run from the folder that holds it, or add that folder to PYTHONPATH." if is_absent else "Fix the module."
         raise InputError(
             f"{label} is {raw}, which should be {expected}, but {module_name} cannot be imported: "
             f"{reason_of(error)}. {fix}"
@@ -193,8 +191,8 @@ def require_named_again(
     fix = f"If you trust that code, name it again: add {flags} (in Python, {keywords})."
     if not all(is_importable(item) for value in missing.values() for item in value.split(",")):
         fix = (
-            "No module has that under a name: pass the same objects in Python, or move them into a module and "
-            f"give {' '.join(f'--{name} module:name' for name in missing)}."
+            "That code has no importable name, so pass the same objects in Python, or move them into a module "
+            f"and give {' '.join(f'--{name} module:name' for name in missing)}."
         )
     raise InputError(
         f"{source} was made with {', '.join(missing.values())}, and a stored file never imports code. {fix}"

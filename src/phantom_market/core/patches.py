@@ -1,4 +1,7 @@
-"""Changes to another library, or to the environment. A patch whose target is gone fails by name."""
+"""These helpers temporarily change another library's functions, or the environment variables.
+
+If the function to be patched no longer exists, the error names it.
+"""
 
 from __future__ import annotations
 

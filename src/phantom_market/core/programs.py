@@ -1,4 +1,7 @@
-"""Programs compiled with options of their own, and kept for the next run in a process that serves a study."""
+"""This module compiles JAX programs with their own compiler options.
+
+In a study's worker process, it also keeps the compiled programs for the next run.
+"""
 
 from __future__ import annotations
 

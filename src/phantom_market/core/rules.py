@@ -1,7 +1,7 @@
-"""Rules that turn a flag's text, a file's cell or a Python value into a checked value.
+"""A rule turns a flag's text, a file's cell or a Python value into a checked value.
 
-A rule is called with the name to blame and the raw value. Nothing here imports JAX or NumPy, so
-that a mistake in a flag is reported at once.
+It is called with the name to use in an error message, and the raw value. Nothing here imports JAX or NumPy, so that a
+mistake in a flag is reported at once.
 """
 
 from __future__ import annotations

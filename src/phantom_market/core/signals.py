@@ -1,4 +1,4 @@
-"""SIGINT and SIGTERM: the first asks for a clean stop, and a second Ctrl-C quits at once."""
+"""This module handles SIGINT and SIGTERM: the first signal asks for a clean stop, and a second Ctrl-C quits."""
 
 from __future__ import annotations
 
@@ -62,9 +62,9 @@ def catching_signals(at_once: bool = False) -> Iterator[Stop]:
 
 
 def watch_signals() -> threading.Event:
-    """For a process of our own. Python runs no handler until a compiled epoch returns, so a thread listens too.
+    """Listens for signals in a thread, because Python runs no handler until a compiled epoch returns.
 
-    It returns an event that is set once a signal has come.
+    Use it only in a process that this package started. It returns an event that is set once a signal has come.
     """
     (reader, writer), stopping = socket.socketpair(), threading.Event()
     writer.setblocking(False)

@@ -1,4 +1,4 @@
-"""Atomic writes, strict JSON, and checks that a write loses nothing."""
+"""This module writes files atomically, produces strict JSON, and checks that no file is overwritten by mistake."""
 
 from __future__ import annotations
 
@@ -34,8 +34,8 @@ def replacing(path: StrPath, sync: bool = True) -> Iterator[Path]:
         partial.replace(path)
     except OSError as error:
         raise RunFailed(
-            f"Cannot write {path}: {error.strerror or error}. Earlier files are whole. "
-            "Free some space, or choose a writable place with --out."
+            f"Cannot write {path}: {error.strerror or error}. Earlier files are intact. Free some space, or "
+            "choose a writable place with --out."
         ) from error
     finally:
         with contextlib.suppress(OSError):

@@ -1,4 +1,7 @@
-"""The flags that make XLA compile faster. None is set where XLA does not know it, or where the user has set it."""
+"""This module chooses the flags that make XLA, the compiler behind JAX, compile faster.
+
+A flag is not set if the installed XLA does not know it, or if the user has already set it.
+"""
 
 from __future__ import annotations
 

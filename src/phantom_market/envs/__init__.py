@@ -1,1 +1,1 @@
-"""The market as environments: for Brax, batched over a population, and for Gymnasium."""
+"""This package offers the market as an environment for Brax and for Gymnasium, singly or in batches."""

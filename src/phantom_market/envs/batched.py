@@ -1,7 +1,7 @@
-"""`PopulationEnv`: a batch of shops that work through a population, one fresh episode after another.
+"""`PopulationEnv` is a batch of shops that each start every episode in the next market of a population.
 
-It takes the place of Brax's wrappers, which keep one market and one start per environment for
-good. The population travels in the state, so that another seed or size reuses the compiled code.
+It replaces Brax's wrappers, which keep one market and one starting state for each environment throughout training. The
+population is part of the state, so that another seed or population size reuses the compiled code.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""Pictures of a shop, for `render`: each product's price beside the oracle's, and what its parts have to show."""
+"""This module draws the pictures of a shop that `render` returns.
+
+Each shows every product's price beside the oracle's, and any figures from the market's parts, such as stock.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The market for Gymnasium: `MarketGymEnv`, and the much quicker batched `MarketVectorEnv`."""
+"""This module offers the market to Gymnasium, as `MarketGymEnv` and the much faster batched `MarketVectorEnv`."""
 
 from __future__ import annotations
 
@@ -158,8 +158,8 @@ class MarketVectorEnv(_Compiled, VectorEnv):
             and settings.setdefault("episode_length", max_episode_steps) != max_episode_steps
         ):
             raise InputError(
-                f"max_episode_steps is {max_episode_steps} and episode_length {settings['episode_length']}, but they "
-                "are one limit. Leave one out."
+                f"max_episode_steps is {max_episode_steps} and episode_length is {settings['episode_length']}, "
+                "but they are two names for the same limit. Leave one out."
             )
         self._env, markets = _prepare(market, settings)
         self.single_observation_space, self.single_action_space = _spaces(self._env)

@@ -1,4 +1,4 @@
-"""`MarketEnv`: the market as a Brax environment."""
+"""`MarketEnv` offers one market as a Brax environment."""
 
 from __future__ import annotations
 

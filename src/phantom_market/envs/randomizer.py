@@ -1,4 +1,4 @@
-"""`make_randomizer`: a population for Brax's stock trainers and wrappers."""
+"""`make_randomizer` supplies a population of markets to Brax's own trainers and wrappers."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Reading and writing files. Nothing in this package imports JAX."""
+"""This package reads and writes files. Importing it does not import JAX."""

@@ -1,4 +1,7 @@
-"""Behaviour files: the session kernels that `fit behaviour` writes."""
+"""This module reads the behaviour files that `phantom fit behaviour` writes.
+
+Such a file holds the session kernels: the probabilities of going from each event of a visit to the next.
+"""
 
 from __future__ import annotations
 

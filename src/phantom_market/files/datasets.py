@@ -1,4 +1,7 @@
-"""Logged transitions: the `.npz` that `collect` writes and offline learners read. docs/fmq.md has the format."""
+"""This module checks, saves and loads datasets of logged transitions.
+
+A dataset is an `.npz` file that `collect` writes and offline learners read. docs/fmq.md describes the format.
+"""
 
 from __future__ import annotations
 
@@ -114,8 +117,8 @@ class Dataset:
         ours, theirs = (",".join(names or ["none"]) for names in (self.part_features, settings.part_features))
         if ours != theirs:
             raise InputError(
-                f"Of the features that parts show, the dataset has {ours}, but the run has {theirs}. "
-                f"Use --part_features {ours}."
+                f"The dataset's extra features from parts are {ours}, but the run's are {theirs}. Use "
+                f"--part_features {ours}."
             )
         scale = settings.action_scale_low, settings.action_scale_high
         if self.action_scale is not None and not np.allclose(self.action_scale, scale):

@@ -1,4 +1,4 @@
-"""Markets files: JSON, or a table with one market in each row."""
+"""This module reads markets files, which are JSON or a table with one market in each row."""
 
 from __future__ import annotations
 
@@ -185,7 +185,7 @@ def _table_rows(path: Path, parts: Parts) -> list[tuple[str, Any]]:
     for column in table.frame.columns:
         stem, number = re.fullmatch(r"(.*?)[\s_-]*(\d*)", column, re.DOTALL).groups()  # type: ignore[union-attr]
         if _is_remark(table.frame[column], stem or column, parts):
-            warn(f"{path}, column {column} holds text and is no field of a market, so it is passed over.")
+            warn(f"{path}, column {column} holds text and is not a field of a market, so it is ignored.")
             continue
         table.sole(column)
         try:

@@ -1,4 +1,4 @@
-"""A table's column as numbers, however its country writes them."""
+"""This module reads a table's column as numbers, whichever decimal mark, separators and currency it uses."""
 
 from __future__ import annotations
 

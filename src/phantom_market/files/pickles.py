@@ -1,4 +1,7 @@
-"""Pickles of built-in types and NumPy arrays, and a loader that admits nothing else."""
+"""This module saves and loads pickles that hold only built-in types and NumPy arrays.
+
+The loader refuses anything else, so that loading a file cannot run code.
+"""
 
 from __future__ import annotations
 

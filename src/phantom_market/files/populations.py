@@ -1,4 +1,4 @@
-"""`load_markets` and `save_markets`: a markets file as a `Market`, and back."""
+"""`load_markets` reads a markets file as a `Market`, and `save_markets` writes a `Market` as such a file."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Reads that explain what is wrong with a file."""
+"""These functions read text, JSON and TOML files, and explain what is wrong with one that cannot be read."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ def read_json(path: StrPath, what: str) -> Any:
     try:
         data = json.loads(read_text(path, what))
     except (json.JSONDecodeError, RecursionError) as error:
-        raise InputError(f"The {what} {path} is not whole, valid JSON: {error}. Mend or replace it.") from error
+        raise InputError(f"The {what} {path} is not whole, valid JSON: {error}. Fix or replace it.") from error
     return upgrade(data, path) if isinstance(data, dict) else data
 
 

@@ -1,4 +1,7 @@
-"""The schemas of a run's log and of its checkpoints. Both are plain dicts; docs/files.md explains each key."""
+"""This module defines the schemas of a run's log and of its checkpoints.
+
+Both are plain dicts, and docs/files.md explains each key.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The run store: where a run's log, policy and checkpoints live, and who may write them."""
+"""This module says where a run's log, policy and checkpoints are stored, and lets only one process write them."""
 
 from __future__ import annotations
 
@@ -106,7 +106,7 @@ class RunFiles:
             except (NewerFormat, Forbidden):
                 raise
             except InputError:
-                warn(f"The checkpoint {path} is torn; falling back to the one before.")
+                warn(f"The checkpoint {path} is torn (incomplete or damaged), so the one before it is tried.")
         if candidates:
             raise InputError(f"No checkpoint of {self.tag!r} is whole. Restore one, or start again with --overwrite.")
         return None

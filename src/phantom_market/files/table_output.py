@@ -1,4 +1,4 @@
-"""Tables that we write. Users' text stays text in each kind."""
+"""This module writes tables as CSV, Excel or Parquet, in which a user's text never becomes a formula."""
 
 from __future__ import annotations
 

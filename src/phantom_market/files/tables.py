@@ -1,4 +1,4 @@
-"""The one table reader: CSV as people save it, Excel, Parquet and JSON lines, through Polars."""
+"""This module reads every input table, with Polars: CSV in its many dialects, Excel, Parquet and JSON lines."""
 
 from __future__ import annotations
 
@@ -250,8 +250,8 @@ def _joined(sheets: dict[str, Table]) -> Table:
         lines.append(table.lines + last)
         last = lines[-1][-1]
     note = (
-        f"Read the sheets {', '.join(sheets)} as one table, whose rows are numbered on from each to the next. If "
-        "each is a market or a product, name the column sheet for it."
+        f"Read the sheets {', '.join(sheets)} as one table, with row numbers that continue from one sheet to the "
+        "next. If each sheet is a market or a product, give 'sheet' as the column that names it."
     )
     twins = frozenset().union(*(table.twins for table in sheets.values()))
     return Table(table.path, pl.concat(frames, how="diagonal"), pl.concat(lines), "", twins, (note,))

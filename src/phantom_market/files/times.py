@@ -1,4 +1,4 @@
-"""A table's column as times: ISO 8601, epoch seconds or milliseconds, or dates as spreadsheets write them."""
+"""This module reads a table's column as times: ISO 8601, epoch seconds or milliseconds, or spreadsheet dates."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`upgrade`: the one step that every stored record passes on load, so that the rest knows only today's form."""
+"""`upgrade` converts every stored record on loading, so that other code handles only the current format."""
 
 from __future__ import annotations
 

@@ -1,1 +1,4 @@
-"""The market model: its fields, parts and curves, its books, and the oracle. No Brax."""
+"""This package simulates the market: its fields, parts, demand curves, accounts and oracle.
+
+It does not depend on Brax.
+"""

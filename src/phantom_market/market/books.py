@@ -1,4 +1,8 @@
-"""The objective, the adversary and the books: one step of the market, without its randomness."""
+"""This module computes the accounts, or "books", of one step: the objective and the other metrics.
+
+It also holds the adversary, which picks the share of agents that is worst for the shop. Nothing here draws random
+numbers.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Many markets as NumPy columns, which is how they are drawn, read and stored. No JAX."""
+"""This module holds many markets as one NumPy array for each field, without JAX.
+
+That is the form in which markets are drawn, read and stored.
+"""
 
 from __future__ import annotations
 

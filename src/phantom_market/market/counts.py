@@ -1,7 +1,7 @@
-"""Counted traffic: a step drawn in O(P), however many visit.
+"""This module draws a step's traffic as counts, at a cost that grows with the products but not the visits.
 
-Visits that buy and visits that do not are independent Poisson counts. Given those, the sums of
-weight and agent probability are drawn with the means, variances and correlation of real sessions.
+Visits that buy and visits that do not are independent Poisson counts. Given those, the totals of session weight and
+agent probability are drawn with the means, variances and correlation that individual sessions would give.
 """
 
 from __future__ import annotations

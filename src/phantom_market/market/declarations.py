@@ -1,4 +1,7 @@
-"""What follows for a market from what its parts declare. No JAX."""
+"""This module works out what a market needs, such as a planner, from what its parts declare.
+
+It does not import JAX.
+"""
 
 from __future__ import annotations
 
@@ -10,8 +13,9 @@ from phantom_market.market.parts.base import any_overrides, overrides
 from phantom_market.shop.settings import Settings
 
 _PLANNER_NOTE = (
-    "Where today's price changes tomorrow, a score is a share of what the planner earns: the best path of prices "
-    "that a local search finds, knowing the market. That is a benchmark and not a bound, so a score may pass 1."
+    "In markets where today's price affects later steps, a score is a share of what the planner earns. The "
+    "planner knows the market, and follows the best path of prices that a local search finds. That is a "
+    "benchmark and not a bound, so a score may exceed 1."
 )
 
 
@@ -64,7 +68,10 @@ def oracle_caveat(parts: Parts) -> str:
         for part in parts
         if not part.is_exogenous and any_overrides((part,), "start", "after_sales", "advance")
     ]
-    return (f"The oracle takes {' and '.join(moving)} at rest, so it is no ceiling: a score may pass 1.") * bool(moving)
+    return (
+        f"The oracle assumes that the state of {' and '.join(moving)} stays at its long-run value, so it is no "
+        "ceiling: a score may exceed 1."
+    ) * bool(moving)
 
 
 def blindness_caveat(who: str, settings: Settings | None, parts: Parts) -> str:

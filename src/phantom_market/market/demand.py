@@ -1,4 +1,7 @@
-"""Who would buy: the market's curve, the agents' quotes, and then its parts. For NumPy and JAX alike."""
+"""This module computes the probability that a visitor would buy at given prices, in NumPy or JAX.
+
+It applies the market's demand curve, then the rival quotes that agents compare, and then the market's parts.
+"""
 
 from __future__ import annotations
 
@@ -40,7 +43,7 @@ def demand_at(today: Market, states: States, prices: Array) -> Demand:
 
 
 def at_rest(market: Market, prices: Array) -> Demand:
-    """Once `prices` (P,) have held for ever."""
+    """The demand in the steady state ("at rest"), once `prices` (P,) have been held for ever."""
     states = effects.rest_states(market, prices)
     return demand_at(effects.today(market, states), states, prices)
 

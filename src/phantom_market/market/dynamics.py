@@ -1,4 +1,7 @@
-"""An episode as pure functions. The market travels in the state, so a new one compiles nothing."""
+"""These pure functions start an episode, advance it by one step and compute its observation.
+
+The market is part of the state, so a new market needs no new compilation.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""A market's parts, applied in turn. Without parts, each function here traces nothing."""
+"""Each function here calls one method on all of a market's parts in turn.
+
+In a market without parts, they add nothing to the compiled program.
+"""
 
 from __future__ import annotations
 

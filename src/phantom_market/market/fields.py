@@ -1,6 +1,7 @@
-"""A market's fields, their defaults and their rules, as plain Python values.
+"""This module defines a market's fields, with their defaults and rules, as plain Python values.
 
-`parts` is always a user's own. Those of the package join in when one of their fields is given.
+The argument `parts` usually means only the parts that a user has written. A built-in part is added to a market
+when one of its fields is given.
 """
 
 from __future__ import annotations
@@ -29,21 +30,29 @@ Parts = tuple[Part, ...]
 
 # What every market has.
 FIELDS = {
-    "alpha": Field(0.3, SHARE, "nominal share of visits made by agents"),
-    "robust_radius": Field(0.15, SHARE, "how far the adversary may move that share"),
-    "price_low": Field(10.0, POSITIVE, "lowest price", True),
-    "price_high": Field(150.0, POSITIVE, "highest price", True),
-    "unit_cost": Field("price_low", NOT_NEGATIVE, "cost of one sold unit; price_low unless given", True),
+    "alpha": Field(0.3, SHARE, "share of visits made by AI shopping agents, before the adversary moves it"),
+    "robust_radius": Field(0.15, SHARE, "how far the adversary may move the agents' share of visits from alpha"),
+    "price_low": Field(10.0, POSITIVE, "lowest price allowed", True),
+    "price_high": Field(150.0, POSITIVE, "highest price allowed", True),
+    "unit_cost": Field(
+        "price_low", NOT_NEGATIVE, "the shop's cost for each unit sold; equal to price_low unless given", True
+    ),
     "valuation": Field(50.0, POSITIVE, "a person's mean willingness to pay", True),
-    "valuation_cv": Field(0.2, POSITIVE, "its standard deviation divided by its mean", True),
-    "popularity": Field(1.0, NOT_NEGATIVE, "relative chance that a visit is about a product", True),
-    "agent_discount": Field(0.9, POSITIVE, "an agent's mean valuation as a share of a person's"),
-    "agent_cv": Field(1 / 3, POSITIVE, "the coefficient of variation of agents' valuations"),
-    "agent_quotes": Field(3.0, NOT_NEGATIVE, "rival quotes that an agent compares before it buys"),
-    "lambda_coi": Field(0.2, NOT_NEGATIVE, "weight of leaked price information"),
-    "info_value": Field(1.0, NOT_NEGATIVE, "value of leaked price information"),
+    "valuation_cv": Field(
+        0.2, POSITIVE, "standard deviation of people's willingness to pay, divided by its mean", True
+    ),
+    "popularity": Field(1.0, NOT_NEGATIVE, "relative probability that a visit is to each product", True),
+    "agent_discount": Field(0.9, POSITIVE, "an agent's mean willingness to pay, as a share of a person's"),
+    "agent_cv": Field(1 / 3, POSITIVE, "standard deviation of agents' willingness to pay, divided by its mean"),
+    "agent_quotes": Field(3.0, NOT_NEGATIVE, "number of rival sellers' prices that an agent compares before it buys"),
+    "lambda_coi": Field(0.2, NOT_NEGATIVE, "weight of the penalty for the price information that agents collect"),
+    "info_value": Field(
+        1.0, NOT_NEGATIVE, "value of the price information that agents collect; it multiplies lambda_coi"
+    ),
     "eta_ux": Field(0.5, NOT_NEGATIVE, "weight of the penalty on price changes"),
-    "profit_weight": Field(1.0, SHARE, "1 rewards profit, 0 rewards revenue"),
+    "profit_weight": Field(
+        1.0, SHARE, "share of the unit cost that the objective subtracts: 1 rewards profit, 0 rewards revenue"
+    ),
 }
 
 
@@ -83,7 +92,7 @@ def known_fields(parts: Parts = ()) -> dict[str, Field]:
 def _demand(parts: Parts) -> Field:
     curves = curves_of(parts)
     default = next(iter(curves_of(only_own(parts))[1:]), DEFAULT_CURVE)
-    return Field(default.name, choice(*(curve.name for curve in curves)), "the demand curve")
+    return Field(default.name, choice(*(curve.name for curve in curves)), "shape of the demand curve")
 
 
 def parts_in_use(parts: Parts, given: Mapping[str, Any]) -> Parts:

@@ -1,4 +1,7 @@
-"""The margin floor, which ends an episode that stays below it. The oracle keeps to it too."""
+"""The margin floor ends an episode in which the mean markup stays below it.
+
+The oracle's prices must respect the floor too.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""History: the first steps of an episode, in which somebody else sets the prices and the policy only watches."""
+"""This module simulates the price history with which an episode can open.
+
+In those steps somebody else sets the prices, and the policy only observes the results.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +30,7 @@ def begin_history(steps: Any, prices: jax.Array, key: jax.Array) -> OthersPrices
 
 
 def training_steps(most: int, key: jax.Array) -> jax.Array:
-    """Half of the training episodes have none."""
+    """Draws the length of a training episode's history, up to `most` steps. Half of the episodes have none."""
     whether, length = noise.uniform(noise.named_key(key, "history's length"), 2)
     return jnp.where(whether < 0.5, length * (most + 1), 0).astype(jnp.int32)
 

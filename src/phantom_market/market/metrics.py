@@ -1,4 +1,4 @@
-"""The names of a step's metrics."""
+"""This module lists the names of the metrics that each step reports."""
 
 METRICS = (
     "objective",

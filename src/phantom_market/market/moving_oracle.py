@@ -1,4 +1,7 @@
-"""The oracle of a market that changes: at each step it knows the state, and moves to the best prices for free."""
+"""This module finds the oracle's prices in a market that changes over time.
+
+At each step, the oracle knows the market's state and moves to the best prices with no penalty for the change.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Random numbers from a counter hashed with a `jax.random` key. Threefry for each would double the cost of a step."""
+"""This module makes fast random numbers by hashing a counter with a `jax.random` key.
+
+Using JAX's default generator, Threefry, for every number would double the cost of a step.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The oracle: the constant prices with the highest expected objective, of those that end no episode."""
+"""This module finds the oracle's prices: the constant prices with the highest expected objective.
+
+Prices that would end an episode by staying below the margin floor are excluded.
+"""
 
 from __future__ import annotations
 

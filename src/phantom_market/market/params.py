@@ -1,4 +1,4 @@
-"""`Market`: the parameters of one market, or of a population, as a pytree."""
+"""`Market` holds the parameters of one market, or of a population of markets, as a JAX pytree."""
 
 from __future__ import annotations
 

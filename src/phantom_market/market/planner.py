@@ -1,6 +1,7 @@
-"""The planner: the best path of prices for one episode, knowing the market and its shocks.
+"""The planner searches for the best path of prices in one episode, knowing the market and its random shocks.
 
-Mean demand takes the place of counts, and prices move for free, as the oracle's do. The search is local.
+It uses mean demand in place of random counts and, like the oracle, pays no penalty for changing prices. The search is
+local, so it may miss the best path.
 """
 
 from __future__ import annotations

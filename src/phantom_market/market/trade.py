@@ -1,4 +1,4 @@
-"""From visits to sales: the orders that parts delay or add, and the limits that they set."""
+"""This module turns visits into sales, after parts have delayed or added orders and limited what can be sold."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The fast path: a step's sessions, drawn from the outcome tables instead of walked."""
+"""This module draws a step's sessions quickly, from precomputed tables of their outcomes.
+
+That is much faster than simulating each session event by event, as `shop/sessions.py` does.
+"""
 
 from __future__ import annotations
 

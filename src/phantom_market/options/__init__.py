@@ -1,1 +1,4 @@
-"""Options: one description serves a flag, a config key and a keyword. Nothing here imports JAX."""
+"""This package describes each option once, for use as a flag, a config-file key and a Python keyword.
+
+Nothing here imports JAX.
+"""

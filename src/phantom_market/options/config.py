@@ -1,4 +1,4 @@
-"""`Config`: every option of a training run. Each learner describes its own; see `learners/base.py`."""
+"""`Config` holds every option of a training run. Each learner describes its own; see `learners/base.py`."""
 
 from __future__ import annotations
 
@@ -65,41 +65,58 @@ _run, _markets, _saving, _machine = map(_in, ("run", "markets", "saving and watc
 class Config:
     """A resolved run. The options in `learning` are attributes too: `config.learning_rate`."""
 
-    tag: str | None = _run(rules.tag, "the run's name; made from the mode, size and seed unless given")
+    tag: str | None = _run(
+        rules.tag, "name of the run and its files; made from the mode, number of markets and seed unless given"
+    )
     out: str = _run(text, "folder for the results", "runs")
-    seed: int = _run(rules.SEED, "seed of the training markets and the learner", 0)
-    smoke: bool = _run(switch, "a tiny run that proves the loop", False)
-    resume: bool = _run(switch, "go on from the newest checkpoint, or start if there is none", False)
-    overwrite: bool = _run(switch, "replace an earlier run of this tag", False)
-    init_from: str | None = _run(text, "start from the weights of this run or checkpoint")
+    seed: int = _run(rules.SEED, "random seed for the training markets and the learner", 0)
+    smoke: bool = _run(switch, "do a tiny run, to check that training works", False)
+    resume: bool = _run(switch, "continue from the newest checkpoint, or start afresh if there is none", False)
+    overwrite: bool = _run(switch, "replace an earlier run that has the same tag", False)
+    init_from: str | None = _run(text, "run or checkpoint whose weights training starts from")
     quiet: bool = _run(switch, "print only warnings", False)
 
-    mode: str = _markets(mode_rule, "scaling, single or test:<name>", "scaling")
-    markets: str | None = _markets(markets_rule, "train on the markets of this JSON or CSV file")
+    mode: str = _markets(
+        mode_rule,
+        "what to train on: scaling (many markets), single (the default market) or test:<name> (a named one)",
+        "scaling",
+    )
+    markets: str | None = _markets(markets_rule, "JSON or CSV file of markets to train on")
     holdout: float | None = _markets(
-        Number(0, 0.45), "share of a file's markets held out, and as many again for validation"
+        Number(0, 0.45), "share of a markets file to hold out for testing; an equal share is used for validation"
     )
     jitter: float | None = _markets(
-        Number(0, 10), "widen a file's markets to --n_markets, by this many standard errors"
+        Number(0, 10),
+        "draw --n_markets markets around those of a markets file, with noise of this many standard errors",
     )
     eval_with: dict[str, Any] | None = _markets(
-        eval_with_rule, "pins for the test markets in place of the run's own: alpha=0.6", names_others=True
+        eval_with_rule,
+        "field values for the test markets in place of the run's own, as in alpha=0.6",
+        names_others=True,
     )
 
-    num_evals: int = _saving(count(1, 100_000), "evaluations, each with a log row and a checkpoint", 10)
-    eval_episodes: int = _saving(count(1, 1000), "episodes in each market for the final score", 4)
-    checkpoint_minutes: float = _saving(POSITIVE, "longest time between checkpoints", 10.0)
-    keep: int = _saving(count(1), "newest checkpoints to keep, beside the best", 5)
-    tracker: tuple[str, ...] = _saving(ListOf(choice("tensorboard", "wandb"), True, True), "tensorboard,wandb", ())
-    project: str | None = _saving(text, "W&B project (default: WANDB_PROJECT, or phantom-market)")
-    entity: str | None = _saving(text, "W&B user or team")
+    num_evals: int = _saving(
+        count(1, 100_000), "number of evaluations during training, each of which writes a log row and a checkpoint", 10
+    )
+    eval_episodes: int = _saving(count(1, 1000), "number of episodes in each market for the final score", 4)
+    checkpoint_minutes: float = _saving(POSITIVE, "longest time between checkpoints, in minutes", 10.0)
+    keep: int = _saving(count(1), "number of recent checkpoints to keep, as well as the best one", 5)
+    tracker: tuple[str, ...] = _saving(
+        ListOf(choice("tensorboard", "wandb"), True, True),
+        "experiment trackers to log to: tensorboard, wandb or both",
+        (),
+    )
+    project: str | None = _saving(text, "Weights & Biases project (default: WANDB_PROJECT, or phantom-market)")
+    entity: str | None = _saving(text, "Weights & Biases user or team")
 
     threads: int | None = _machine(
-        count(1, 1024), "CPU threads (default: all cores); their number affects the last digits"
+        count(1, 1024), "number of CPU threads, which can affect the last digits of results (default: all cores)"
     )
-    coordinator: str | None = _machine(address_rule, "host:port of process 0, or auto to detect a TPU pod or Slurm")
-    num_processes: int | None = _machine(count(1, 100_000), "hosts in the run")
-    process_id: int | None = _machine(count(0, 99_999), "this host's index, from 0")
+    coordinator: str | None = _machine(
+        address_rule, "for a run on several hosts: host:port of process 0, or auto to detect a TPU pod or Slurm"
+    )
+    num_processes: int | None = _machine(count(1, 100_000), "number of hosts in a run on several hosts")
+    process_id: int | None = _machine(count(0, 99_999), "index of this host in a run on several hosts, counting from 0")
     compile_cache: str | None = _machine(
         text, "folder that keeps compiled code between runs, or off (default: in the user's cache folder)"
     )
@@ -174,10 +191,12 @@ _PLAIN = (*_DECLARED, "algo", "steps", "n_markets", "platform", "devices", "n_pr
 # All but the learners' options, which `learners.TRAIN_OPTIONS` adds.
 COMMON_OPTIONS: dict[str, Option] = {
     **_DECLARED,
-    "steps": Option(count(), "steps to train for: in markets, unless the learner counts updates", None, "run"),
-    "n_markets": Option(count(1, MAX_MARKETS), "markets to train on (default: 100)", None, "markets"),
-    "platform": Option(choice("cpu", "gpu", "tpu"), "force a kind of device", None, "machine"),
-    "devices": Option(count(1, 4096), "devices to use on each host (default: all)", None, "machine"),
+    "steps": Option(
+        count(), "length of training, in market steps, or in updates for a learner that counts those", None, "run"
+    ),
+    "n_markets": Option(count(1, MAX_MARKETS), "number of markets to train on (default: 100)", None, "markets"),
+    "platform": Option(choice("cpu", "gpu", "tpu"), "kind of device to run on; detected unless given", None, "machine"),
+    "devices": Option(count(1, 4096), "number of devices to use on each host (default: all)", None, "machine"),
     **WORLD_OPTIONS,
 }
 

@@ -1,4 +1,4 @@
-"""`--config FILE`: options from TOML, or from a stored run."""
+"""This module reads the options for `--config FILE`, from a TOML file or from a stored run."""
 
 from __future__ import annotations
 

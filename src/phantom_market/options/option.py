@@ -1,4 +1,4 @@
-"""One description of an option serves its flag, its config-file key and its Python argument."""
+"""An `Option` describes one option for use as a flag, a config-file key and a Python argument."""
 
 from __future__ import annotations
 
@@ -34,7 +34,9 @@ class Option:
 
 Options = Mapping[str, Option]
 Function = TypeVar("Function", bound=Callable[..., Any])
-BOM_OPTION = Option(switch, "begin a CSV with a byte order mark, so that Excel on Windows shows its accents", False)
+BOM_OPTION = Option(
+    switch, "begin a CSV file with a byte order mark, so that Excel on Windows shows accented letters correctly", False
+)
 
 
 def flag(name: str) -> str:
@@ -63,7 +65,7 @@ def check_options(given: Mapping[str, Any], options: Options) -> dict[str, Any]:
         name = str(key).replace("-", "_")
         if name not in options:
             hint = suggest(flag(name), map(flag, options))
-            own = " If a part or learner of yours has it, name that too." * ("parts" in options)
+            own = " If a part or learner of yours has it, give --parts or --algo too." * ("parts" in options)
             raise InputError(f"{flag(name)} is not an option here. {hint if hint[0] == 'D' else 'See --help.'}{own}")
         if raw is not None:
             checked[name] = options[name].rule(flag(name), raw, *[options] * options[name].names_others)

@@ -1,4 +1,7 @@
-"""Which weights the name `pretrained` gives to a command whose result keeps their version of the observation."""
+"""This module decides which of the packaged policies the name `pretrained` stands for.
+
+It is used by commands whose result, such as a run or a dataset, inherits the policy's observation version.
+"""
 
 from __future__ import annotations
 
@@ -25,6 +28,7 @@ def suited_to_markets(name: Any, options: Mapping[str, Any]) -> Any:
     if (options.get("observation_version") or default_observation(parts_called_for(options))) >= 3:
         return name
     _warn_once(
-        "For observation version 2, pretrained stands for pretrained:wide. Add --observation_version 3 for the newest."
+        "These markets use an observation version below 3, so pretrained stands for pretrained:wide. Add "
+        "--observation_version 3 to use the newest pretrained policy."
     )
     return "pretrained:wide"

@@ -1,4 +1,4 @@
-"""The options that describe markets and their environment, for every command."""
+"""This module defines the options that describe markets and their environment, which the commands share."""
 
 from __future__ import annotations
 
@@ -79,21 +79,28 @@ SETTING_OPTIONS = {
 }
 WORLD_OPTIONS: dict[str, Option] = {
     "n_products": Option(
-        count(1, MAX_PRODUCTS), f"products in each market (default: {DEFAULT_PRODUCTS})", None, "markets"
+        count(1, MAX_PRODUCTS), f"number of products in each market (default: {DEFAULT_PRODUCTS})", None, "markets"
     ),
     "population": Option(
         population_rule,
-        "how markets are drawn: classic, wide, dynamic, varied, or a sampler of yours as module:name",
+        "distribution to draw markets from: classic, wide, dynamic, varied, or your own as module:name",
         "classic",
         "markets",
     ),
-    "parts": Option(parts_rule, "parts or curves of yours, as module:name; or none", (), "markets", brought_by_parts),
-    "behaviour": Option(text, "JSON file of session kernels, from `phantom fit behaviour`", None, "markets"),
+    "parts": Option(
+        parts_rule, "your own market parts or demand curves, as module:name; or none", (), "markets", brought_by_parts
+    ),
+    "behaviour": Option(
+        text, "JSON file that says how visitors move through the shop, from `phantom fit behaviour`", None, "markets"
+    ),
     "believed_behaviour": Option(
-        text, "the kernels that the shop reads sessions by, if not the true ones", None, "markets"
+        text,
+        "behaviour file that the shop uses to interpret sessions, if it differs from the true behaviour",
+        None,
+        "markets",
     ),
     **{
-        name: Option(table, f"the kernels of {file} themselves, in a config file", None, "markets")
+        name: Option(table, f"contents of the {file} file, written directly in a config file", None, "markets")
         for file, name in KERNELS.items()
     },
     **field_options(),
@@ -137,8 +144,8 @@ def pins_of(options: Mapping[str, Any], parts: Parts) -> dict[str, Any]:
     known = known_fields(parts)
     if displaced := [name for name in known_fields() if name not in known and options.get(name) is not None]:
         raise InputError(
-            f"{flag(displaced[0])} belongs to a part of the package that shares a field's name with a part of yours, "
-            "and so is left out. Drop the flag, or rename your field."
+            f"{flag(displaced[0])} belongs to a built-in part that is switched off, because one of your parts has "
+            "a field with the same name as one of its fields. Drop the flag, or rename your field."
         )
     return check_fields({name: options.get(name) for name in known}, flag, parts)
 

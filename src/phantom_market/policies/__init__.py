@@ -1,1 +1,1 @@
-"""What a policy is, and the baselines, which need no training."""
+"""This package defines the interface of a policy, and the baselines, which need no training."""

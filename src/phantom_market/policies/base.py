@@ -1,4 +1,4 @@
-"""What the evaluator asks of a policy, and what it shows one."""
+"""`Policy` is the interface that the evaluator calls, and `View` is the information that it gives a policy."""
 
 from __future__ import annotations
 

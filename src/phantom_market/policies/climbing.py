@@ -1,4 +1,7 @@
-"""`climb`: estimate the profit gradient from the shop's own history, climb it, and dither to keep learning."""
+"""The rule `climb` estimates the gradient of profit from the shop's own history, and moves prices up it.
+
+It also adds a dither, a small regular change in price, so that it keeps learning about demand.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""`pace`: `climb`, and with limited stock never a price below the one that would just clear it."""
+"""The rule `pace` extends `climb` to limited stock.
+
+It avoids pricing below the clearing price, at which the stock would just sell out in the time that is left.
+"""
 
 from __future__ import annotations
 

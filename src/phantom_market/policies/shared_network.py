@@ -1,4 +1,7 @@
-"""The network that every product runs, for NumPy and JAX alike. Flax only makes its weights."""
+"""This module runs the neural network whose weights all products share, in NumPy or JAX.
+
+Flax is used only to create the weights.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Populations of markets: seeded draws, the three splits, and each market's oracle."""
+"""This package draws markets from populations, with a seed, and finds each market's oracle.
+
+Every population has three splits: training, validation and held-out markets.
+"""
 
 from phantom_market._moved import keep_former_names
 

@@ -1,4 +1,4 @@
-"""The classic population: its ranges and its draws."""
+"""This module defines the ranges of the classic population, and draws markets from them."""
 
 from __future__ import annotations
 
@@ -37,14 +37,26 @@ class Ranges:
 
 
 RANGE_RULES = {
-    "alpha": (Range(SHARE), "alpha, uniform"),
-    "robust_radius": (Range(SHARE), "robust_radius, uniform"),
-    "price_low": (Range(POSITIVE), "price_low, log-uniform"),
-    "price_ratio": (Range(Number(1.001, 1e6)), "price_high / price_low, log-uniform"),
-    "valuation_position": (Range(Number(0, 2)), "the valuation's place between the log bounds, uniform"),
-    "valuation_spread": (Range(POSITIVE), "each product's factor on that valuation, log-uniform"),
-    "valuation_cv": (Range(POSITIVE), "valuation_cv, uniform"),
-    "agent_quotes": (Range(dataclasses.replace(NOT_NEGATIVE, whole=True)), "agent_quotes, whole numbers"),
+    "alpha": (Range(SHARE), "agents' share of visits (alpha); uniform"),
+    "robust_radius": (Range(SHARE), "how far the adversary may move the agents' share (robust_radius); uniform"),
+    "price_low": (Range(POSITIVE), "lowest price allowed (price_low); log-uniform"),
+    "price_ratio": (Range(Number(1.001, 1e6)), "ratio of the highest price allowed to the lowest; log-uniform"),
+    "valuation_position": (
+        Range(Number(0, 2)),
+        "position of the mean valuation on a log scale from price_low (0) to price_high (1); uniform",
+    ),
+    "valuation_spread": (
+        Range(POSITIVE),
+        "factor by which each product's mean valuation differs from the shop's; log-uniform",
+    ),
+    "valuation_cv": (
+        Range(POSITIVE),
+        "coefficient of variation of people's willingness to pay (valuation_cv); uniform",
+    ),
+    "agent_quotes": (
+        Range(dataclasses.replace(NOT_NEGATIVE, whole=True)),
+        "number of rival prices that an agent compares (agent_quotes); uniform over whole numbers",
+    ),
 }
 
 

@@ -1,4 +1,4 @@
-"""`Distribution`: all that says how markets are drawn, by one of the package's populations or by a user's sampler."""
+"""A `Distribution` says how markets are drawn, either from a built-in population or by a user's own sampler."""
 
 from __future__ import annotations
 
@@ -104,8 +104,8 @@ class Distribution:
         ]
         if drawn and own:
             raise InputError(
-                f"A part of yours has the field {own[0]}, but the {self.population} population has one of that name "
-                f"for a part of its own. Rename yours, or use {label('population')} wide."
+                f"A part of yours has the field {own[0]}, but the {self.population} population uses that name for "
+                f"a built-in part. Rename yours, or use {label('population')} wide."
             )
         if self.population == "classic":
             check_pins(self.pins, self.ranges, label)

@@ -1,4 +1,8 @@
-"""The dynamic population: wide markets, some of which have a tomorrow. docs/dynamic.md has the reasons."""
+"""This module draws the dynamic population, in some of whose markets today's price affects later steps.
+
+Each is a wide market that may also have limited stock, a competitor, a remembered price or watchers. docs/dynamic.md
+explains the choices.
+"""
 
 from __future__ import annotations
 
@@ -18,39 +22,99 @@ _SHARE, _SD, _CLIPPED = Range(SHARE), Range(Number(0, 2)), Range(Number(-10, 10)
 # Each is the flag `--<name>_range`, beside those of the wide population.
 DYNAMIC_RANGES: dict[str, tuple[tuple[float, float], Rule, str]] = {
     **{
-        f"{name}_chance": ((0.25, 0.25), _SHARE, f"the chance that a shop has {what}")
+        f"{name}_chance": ((0.25, 0.25), _SHARE, f"probability that a shop has {what}")
         for name, what in {
             "stock": "limited stock",
             "competitor": "a competitor",
             "memory": "buyers who remember prices",
-            "watcher": "agents that wait",
-            "spiky": "spikes",
+            "watcher": "agents that wait for a price cut",
+            "spiky": "spikes in its visits",
         }.items()
     },
-    "stock_periods": ((8, 100), Range(Number(1, 1e6)), "stock_periods, log-uniform"),
-    "stock_cover": ((0.3, 2.2), Range(POSITIVE), "stock over what a cycle sells at the reference price, log-uniform"),
-    "stock_spread": ((0.3, 0.3), _SD, "sd of its log over products"),
-    "salvage_share": ((-0.5, 1.5), _CLIPPED, "salvage over unit_cost, uniform and then clipped to 0 to 1"),
-    "competitor_share": ((0.1, 1), _SHARE, "competitor_share, uniform"),
-    "competitor_scale": ((0.05, 0.8), Range(Number(0.001, 100)), "competitor_scale, log-uniform"),
-    "competitor_follow": ((-0.5, 1.5), _CLIPPED, "competitor_follow, uniform and then clipped to 0 to 1"),
-    "competitor_offset": ((-0.08, 0.03), Range(Number(-1, 1)), "competitor_offset, uniform"),
-    "competitor_speed": ((0.1, 1), Range(Number(0, 1, above=True)), "competitor_speed, uniform"),
-    "competitor_noise": ((0, 0.05), _SHARE, "competitor_noise in seven shops in ten, uniform"),
-    "competitor_seen_chance": ((0.85, 0.85), _SHARE, "the chance that a shop records its competitor's price"),
-    "competitor_level": ((0.3, 0.3), _SD, "sd of log(competitor_price / reference price) for the shop, in margins"),
-    "competitor_spread": ((0.1, 0.1), _SD, "the same for each product"),
-    "competitor_margin": ((0.1, 0.6), Range(NOT_NEGATIVE), "its floor above cost, in margins, uniform"),
-    "gain_sensitivity": ((0, 3), Range(Number(0, 10)), "gain_sensitivity, uniform"),
-    "loss_aversion": ((1, 2.5), Range(Number(1, 5)), "loss_sensitivity over gain_sensitivity, uniform"),
-    "price_memory": ((0.3, 0.92), _SHARE, "price_memory, uniform"),
-    "watcher_share": ((0.05, 0.6), _SHARE, "watcher_share, uniform"),
-    "watcher_discount": ((0.02, 0.15), Range(Number(0.001, 1)), "watcher_discount, uniform"),
-    "watcher_patience": ((2, 20), Range(Number(1, 10_000)), "watcher_patience, log-uniform"),
-    "spike_chance": ((0, 0.25), _SHARE, "spike_chance, uniform"),
-    "spike_size": ((0.5, 3.5), Range(Number(0, 5)), "spike_size, uniform"),
-    "cost_plus_chance": ((0.3, 0.3), _SHARE, "the chance that a shop starts with one margin on everything"),
-    "cost_plus_margin": ((0.12, 0.55), Range(Number(0.001, 0.99)), "that margin, uniform"),
+    "stock_periods": ((8, 100), Range(Number(1, 1e6)), "number of steps in a stock cycle; log-uniform"),
+    "stock_cover": (
+        (0.3, 2.2),
+        Range(POSITIVE),
+        "ratio of the stock to what one cycle would sell at reference_price; log-uniform",
+    ),
+    "stock_spread": ((0.3, 0.3), _SD, "standard deviation across products of log(stock / demand in one cycle)"),
+    "salvage_share": (
+        (-0.5, 1.5),
+        _CLIPPED,
+        "value of a leftover unit as a share of unit_cost; uniform, then clipped to between 0 and 1",
+    ),
+    "competitor_share": ((0.1, 1), _SHARE, "share of buyers who compare with the competitor's price; uniform"),
+    "competitor_scale": (
+        (0.05, 0.8),
+        Range(Number(0.001, 100)),
+        "gap in log price over which buyers switch to the competitor; log-uniform",
+    ),
+    "competitor_follow": (
+        (-0.5, 1.5),
+        _CLIPPED,
+        "share of price changes that the competitor follows; uniform, then clipped to between 0 and 1",
+    ),
+    "competitor_offset": (
+        (-0.08, 0.03),
+        Range(Number(-1, 1)),
+        "how far above the shop's log price the competitor aims; uniform",
+    ),
+    "competitor_speed": (
+        (0.1, 1),
+        Range(Number(0, 1, above=True)),
+        "share of the gap to its target price that the competitor closes per step; uniform",
+    ),
+    "competitor_noise": (
+        (0, 0.05),
+        _SHARE,
+        "standard deviation of shocks to the competitor's log price, in 70% of the shops; uniform",
+    ),
+    "competitor_seen_chance": ((0.85, 0.85), _SHARE, "probability that a shop records its competitor's price"),
+    "competitor_level": (
+        (0.3, 0.3),
+        _SD,
+        "shop-wide standard deviation of log(competitor_price / reference_price), divided by the margin",
+    ),
+    "competitor_spread": (
+        (0.1, 0.1),
+        _SD,
+        "per-product standard deviation of log(competitor_price / reference_price), divided by the margin",
+    ),
+    "competitor_margin": (
+        (0.1, 0.6),
+        Range(NOT_NEGATIVE),
+        "how far the competitor's lowest price is above cost, as a share of the shop's margin; uniform",
+    ),
+    "gain_sensitivity": (
+        (0, 3),
+        Range(Number(0, 10)),
+        "extra elasticity below the price that buyers remember; uniform",
+    ),
+    "loss_aversion": ((1, 2.5), Range(Number(1, 5)), "ratio of loss_sensitivity to gain_sensitivity; uniform"),
+    "price_memory": ((0.3, 0.92), _SHARE, "weight of the old remembered price when buyers update it; uniform"),
+    "watcher_share": ((0.05, 0.6), _SHARE, "share of buyers who leave the purchase to a price-watching agent; uniform"),
+    "watcher_discount": (
+        (0.02, 0.15),
+        Range(Number(0.001, 1)),
+        "fall in log price that a price-watching agent waits for; uniform",
+    ),
+    "watcher_patience": (
+        (2, 20),
+        Range(Number(1, 10_000)),
+        "mean number of steps that a price-watching agent waits; log-uniform",
+    ),
+    "spike_chance": ((0, 0.25), _SHARE, "probability per step of a spike in a product's visits; uniform"),
+    "spike_size": ((0.5, 3.5), Range(Number(0, 5)), "largest rise in log visits during a spike; uniform"),
+    "cost_plus_chance": (
+        (0.3, 0.3),
+        _SHARE,
+        "probability that a shop starts with cost-plus prices: one margin on every product",
+    ),
+    "cost_plus_margin": (
+        (0.12, 0.55),
+        Range(Number(0.001, 0.99)),
+        "starting margin of a shop with cost-plus prices; uniform",
+    ),
 }
 # The wide population's ranges, with slow sellers.
 WIDE_IN_DYNAMIC = WIDE_RANGES | {"units": ((0.5, 1000), *WIDE_RANGES["units"][1:])}

@@ -1,4 +1,7 @@
-"""Markets in which a share of the oracle's objective would mean nothing, and why."""
+"""This module finds the markets in which a score would be meaningless, and explains why.
+
+A score is a share of the oracle's objective, so it fails where, for example, nobody buys at a profit.
+"""
 
 from __future__ import annotations
 

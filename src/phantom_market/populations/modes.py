@@ -1,4 +1,4 @@
-"""The named markets, and the modes that train on one of them or on a population."""
+"""This module lists the named markets, and the modes that train on one market or on a population."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`sample_markets`: a population as one `Market`."""
+"""`sample_markets` draws markets from a population and returns them as one batched `Market`."""
 
 from __future__ import annotations
 

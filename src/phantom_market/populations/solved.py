@@ -1,4 +1,4 @@
-"""`MarketSet`: markets with their oracles, checked and ready to train or evaluate on."""
+"""A `MarketSet` holds checked markets together with their oracles, ready for training or evaluation."""
 
 from __future__ import annotations
 
@@ -80,7 +80,9 @@ class MarketSet:
 def scored_in_all(indices: Iterable[NDArray]) -> NDArray:
     """Scores under several conditions compare only on the markets that none of them leaves out."""
     if not len(shared := functools.reduce(np.intersect1d, indices)):
-        raise InputError("No market can be scored at every one of these values. Try fewer, or evaluate each apart.")
+        raise InputError(
+            "No market can be scored at every one of these values. Try fewer, or evaluate each separately."
+        )
     return shared
 
 
@@ -105,7 +107,7 @@ def solve_to_score(
         return solved
     if len(unfit) == len(solved):
         worst = int(best.argmin())
-        others = " No other of them can be scored either." * (len(solved) > 1)
+        others = " None of the other markets can be scored either." * (len(solved) > 1)
         raise InputError(f"Market {solved.name(worst)!r} of the {label} {unfit[worst]}{others}")
     left_out = [{"name": solved.name(index), "reason": f"It {reason}"} for index, reason in unfit.items()]
     _warn_once(left_out_note(left_out))

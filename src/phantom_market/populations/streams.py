@@ -1,4 +1,7 @@
-"""The random numbers of a population. Rows are filled in order, so a larger one only appends to a smaller one."""
+"""This module provides the streams of random numbers from which a population is drawn.
+
+Markets are drawn in order, so a larger sample begins with the same markets as a smaller one.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The varied population: dynamic markets, some of which depart from the usual. docs/dynamic.md has the reasons."""
+"""This module draws the varied population: dynamic markets, some of which are unusual in one or more ways.
+
+A shop may, for example, have few products, very noisy sales or outages. docs/dynamic.md explains the choices.
+"""
 
 from __future__ import annotations
 
@@ -27,43 +30,99 @@ _SHARE = Range(SHARE)
 # Each departure is drawn on its own, with this chance.
 _CHANCES = {
     "small": (0.35, "only a few products"),
-    "sales_only": (0.35, "no record but its sales, and no penalty on price changes"),
-    "quiet": (0.3, "little noise beyond Poisson's"),
+    "sales_only": (0.35, "records of its sales only, and no penalty on price changes"),
+    "quiet": (0.3, "little noise beyond that of Poisson counts"),
     "wild": (0.12, "wild swings in its sales"),
-    "slow": (0.18, "only slow sellers"),
-    "well_priced": (0.15, "prices that start about right"),
-    "mispriced": (0.15, "prices that start far off, between wide bounds"),
-    "tight": (0.1, "tight bounds"),
-    "lively": (0.5, "the traffic and noise of other shops, if its demand is normal"),
-    "price_point": (0.12, "a price point"),
-    "closing": (0.1, "outages"),
+    "slow": (0.18, "only products that sell slowly"),
+    "well_priced": (0.15, "starting prices that are close to the best"),
+    "mispriced": (0.15, "starting prices that are far from the best, and wide price bounds"),
+    "tight": (0.1, "tight price bounds"),
+    "lively": (0.5, "varied traffic and noise even though it follows the normal demand curve"),
+    "price_point": (0.12, "a threshold price above which demand drops"),
+    "closing": (0.1, "outages, in which almost nobody visits"),
     "myopic": (0.5, "prices that were set as if its competitor would not follow"),
-    "competitor_habit": (0.3, "each of six further habits in its competitor"),
+    "competitor_habit": (0.3, "a competitor with a given extra habit, such as promotions (there are six)"),
 }
 # Each is the flag `--<name>_range`, beside those of the dynamic population.
 VARIED_RANGES: dict[str, tuple[tuple[float, float], Rule, str]] = {
     **{
-        f"{name}_chance": ((chance, chance), _SHARE, f"the chance that a shop has {what}")
+        f"{name}_chance": ((chance, chance), _SHARE, f"probability that a shop has {what}")
         for name, (chance, what) in _CHANCES.items()
     },
-    "small_products": ((-5, 5), Range(Number(-100, 100)), "products of a small shop, uniform and then at least 1"),
-    "quiet_factor": ((0, 0.2), _SHARE, "a quiet shop's factor on the ranges of noise, seasons and drift, uniform"),
-    "wild_noise": ((0.25, 0.8), WIDE_RANGES["product_noise"][1], "a wild shop's product_noise, uniform"),
-    "slow_units": ((0.05, 1), WIDE_RANGES["units"][1], "units that a slow seller sells in a step, log-uniform"),
-    "slight_mispricing": ((0, 0.15), WIDE_RANGES["shop_mispricing"][1], "both mispricings of a well-priced shop"),
-    "gross_mispricing": ((0.6, 1.1), WIDE_RANGES["shop_mispricing"][1], "shop_mispricing of a mispriced shop"),
-    "wide_room": ((1.5, 8), WIDE_RANGES["room"][1], "room in a mispriced shop, log-uniform"),
-    "tight_room": ((1.01, 1.5), WIDE_RANGES["room"][1], "room between tight bounds, log-uniform"),
-    "price_point_drop": ((0.1, 0.6), _SHARE, "price_point_drop, uniform"),
-    "price_point_width": ((0.02, 0.25), Range(Number(0.01, 10)), "price_point_width, log-uniform"),
-    "price_point_spread": ((0.5, 0.5), Range(Number(0, 2)), "sd of log(price_point / reference price), in margins"),
-    "outage_rate": ((0.005, 0.03), _SHARE, "outage_chance, uniform"),
-    "outage_length": ((2, 25), Range(Number(1)), "outage_length, log-uniform"),
-    "competitor_stickiness": ((0.3, 0.9), Range(Number(0, 0.99)), "competitor_stickiness, uniform"),
-    "competitor_reluctance": ((0.2, 0.9), _SHARE, "competitor_reluctance, uniform"),
-    "competitor_promotions": ((0, 0.25), _SHARE, "competitor_promotions, uniform"),
-    "competitor_start": ((-0.2, 0.2), Range(Number(-1, 1)), "competitor_start, uniform"),
-    "competitor_readings": ((0.3, 1), _SHARE, "competitor_seen, where readings are missed, uniform"),
+    "small_products": (
+        (-5, 5),
+        Range(Number(-100, 100)),
+        "number of products in a small shop; uniform, then raised to at least 1",
+    ),
+    "quiet_factor": ((0, 0.2), _SHARE, "factor that scales down noise, seasons and drift in a low-noise shop; uniform"),
+    "wild_noise": (
+        (0.25, 0.8),
+        WIDE_RANGES["product_noise"][1],
+        "product_noise in a shop with wild swings in its sales; uniform",
+    ),
+    "slow_units": (
+        (0.05, 1),
+        WIDE_RANGES["units"][1],
+        "typical units that a product sells per step in a slow-selling shop; log-uniform",
+    ),
+    "slight_mispricing": (
+        (0, 0.15),
+        WIDE_RANGES["shop_mispricing"][1],
+        "standard deviation of log(starting margin / best margin), per shop and product, if well priced",
+    ),
+    "gross_mispricing": (
+        (0.6, 1.1),
+        WIDE_RANGES["shop_mispricing"][1],
+        "shop-wide standard deviation of log(starting margin / best margin) in a mispriced shop",
+    ),
+    "wide_room": (
+        (1.5, 8),
+        WIDE_RANGES["room"][1],
+        "ratio between the starting price and each price bound in a mispriced shop; log-uniform",
+    ),
+    "tight_room": (
+        (1.01, 1.5),
+        WIDE_RANGES["room"][1],
+        "ratio between the starting price and each price bound in a shop with tight bounds; log-uniform",
+    ),
+    "price_point_drop": ((0.1, 0.6), _SHARE, "share of buyers who are lost at prices above price_point; uniform"),
+    "price_point_width": (
+        (0.02, 0.25),
+        Range(Number(0.01, 10)),
+        "width, in log price, of the drop in demand around price_point; log-uniform",
+    ),
+    "price_point_spread": (
+        (0.5, 0.5),
+        Range(Number(0, 2)),
+        "standard deviation of log(price_point / reference_price), divided by the margin",
+    ),
+    "outage_rate": ((0.005, 0.03), _SHARE, "probability per step that an outage starts; uniform"),
+    "outage_length": ((2, 25), Range(Number(1)), "mean length of an outage, in steps; log-uniform"),
+    "competitor_stickiness": (
+        (0.3, 0.9),
+        Range(Number(0, 0.99)),
+        "probability per step that the competitor leaves a price unchanged; uniform",
+    ),
+    "competitor_reluctance": (
+        (0.2, 0.9),
+        _SHARE,
+        "share of its speed that the competitor loses when it raises a price; uniform",
+    ),
+    "competitor_promotions": (
+        (0, 0.25),
+        _SHARE,
+        "probability per step that the competitor runs a one-step promotion; uniform",
+    ),
+    "competitor_start": (
+        (-0.2, 0.2),
+        Range(Number(-1, 1)),
+        "how far above its long-run log price the competitor starts; uniform",
+    ),
+    "competitor_readings": (
+        (0.3, 1),
+        _SHARE,
+        "probability per step of recording the competitor's price, in shops that miss some; uniform",
+    ),
 }
 _NOISE = ("product_noise", "traffic_noise", "popularity_drift", "season", "valuation_drift", "valuation_jumps")
 

@@ -1,4 +1,7 @@
-"""The wide population: shops as they really differ. docs/wide.md has the reasons."""
+"""This module draws the wide population, whose shops differ in size, demand and noise as real shops do.
+
+docs/wide.md explains the choices.
+"""
 
 from __future__ import annotations
 
@@ -21,27 +24,55 @@ from phantom_market.populations.streams import Streams, between
 _SD = Range(Number(0, 2))
 # Each is the flag `--<name>_range`. Agents are drawn by the classic population's ranges.
 WIDE_RANGES: dict[str, tuple[tuple[float, float], Rule, str]] = {
-    "reference_price": ((5, 100), Range(POSITIVE), "the shop's typical price, log-uniform"),
-    "price_spread": ((0, 0.7), _SD, "sd of the log reference price over products, uniform"),
-    "popularity_spread": ((0, 1.2), _SD, "sd of the log popularity over products, uniform"),
-    "elasticity": ((1, 6), Range(Number(1, 100)), "size of the shop's elasticity, log-uniform"),
-    "elasticity_spread": ((0, 0.35), _SD, "sd of its log over products, uniform"),
-    "curvature": ((-1, 0.7), Range(Number(-1, 0.999)), "half uniform below 0 and half above, up to 1/|elasticity|"),
-    "willing_share": ((0.03, 0.7), Range(Number(0, 1, above=True)), "willing_share, log-uniform"),
-    "substitution": ((0, 0.7), Range(Number(0, 0.9)), "in half of the shops, uniform, up to 1 - 1/|elasticity|"),
-    "shop_mispricing": ((0.45, 0.45), _SD, "sd of the log of the starting margin over the best, for the shop"),
-    "product_mispricing": ((0.3, 0.3), _SD, "the same for each product"),
-    "room": ((1.15, 3), Range(Number(1.01, 100)), "ratio between the starting price and each bound, log-uniform"),
-    "units": ((2, 1000), Range(Number(0.01, 1e6)), "units that a product sells in a step, log-uniform"),
-    "product_noise": ((0, 0.3), _SD, "product_noise, uniform"),
-    "traffic_noise": ((0, 0.25), _SD, "traffic_noise, uniform"),
-    "popularity_drift": ((0, 0.03), Range(Number(0, 0.5)), "popularity_drift, uniform"),
-    "season": ((0, 0.3), _SD, "season in half of the shops, uniform"),
-    "valuation_drift": ((0, 0.015), Range(Number(0, 0.2)), "valuation_drift in half of the shops, uniform"),
-    "eta_ux": ((0, 0.5), Range(NOT_NEGATIVE), "eta_ux in half of the shops, uniform"),
-    "agent_stealth": ((0, 1), Range(SHARE), "agent_stealth in half of the shops, uniform"),
+    "reference_price": ((5, 100), Range(POSITIVE), "the shop's typical price; log-uniform"),
+    "price_spread": ((0, 0.7), _SD, "standard deviation of log reference_price across products; uniform"),
+    "popularity_spread": ((0, 1.2), _SD, "standard deviation of log popularity across products; uniform"),
+    "elasticity": ((1, 6), Range(Number(1, 100)), "absolute value of the shop's typical elasticity; log-uniform"),
+    "elasticity_spread": ((0, 0.35), _SD, "standard deviation of log absolute elasticity across products; uniform"),
+    "curvature": (
+        (-1, 0.7),
+        Range(Number(-1, 0.999)),
+        "demand curvature; uniform below 0 in half of the shops, otherwise above 0 up to 1/|elasticity|",
+    ),
+    "willing_share": (
+        (0.03, 0.7),
+        Range(Number(0, 1, above=True)),
+        "probability that a person would buy at reference_price; log-uniform",
+    ),
+    "substitution": (
+        (0, 0.7),
+        Range(Number(0, 0.9)),
+        "substitution between products, in half of the shops; uniform, up to 1 - 1/|elasticity|",
+    ),
+    "shop_mispricing": (
+        (0.45, 0.45),
+        _SD,
+        "standard deviation of the shop-wide part of log(starting margin / best margin)",
+    ),
+    "product_mispricing": (
+        (0.3, 0.3),
+        _SD,
+        "standard deviation of each product's own part of log(starting margin / best margin)",
+    ),
+    "room": ((1.15, 3), Range(Number(1.01, 100)), "ratio between the starting price and each price bound; log-uniform"),
+    "units": ((2, 1000), Range(Number(0.01, 1e6)), "typical units that a product sells per step; log-uniform"),
+    "product_noise": ((0, 0.3), _SD, "standard deviation of each product's shocks to log visits; uniform"),
+    "traffic_noise": ((0, 0.25), _SD, "standard deviation of shop-wide shocks to log visits; uniform"),
+    "popularity_drift": (
+        (0, 0.03),
+        Range(Number(0, 0.5)),
+        "standard deviation of each step's change in log popularity; uniform",
+    ),
+    "season": ((0, 0.3), _SD, "amplitude of the seasonal wave in log visits, in half of the shops; uniform"),
+    "valuation_drift": (
+        (0, 0.015),
+        Range(Number(0, 0.2)),
+        "standard deviation of each step's change in log valuation, in half of the shops; uniform",
+    ),
+    "eta_ux": ((0, 0.5), Range(NOT_NEGATIVE), "weight of the penalty on price changes, in half of the shops; uniform"),
+    "agent_stealth": ((0, 1), Range(SHARE), "share of agents that browse as people do, in half of the shops; uniform"),
     **{
-        name: ((0.02, 0.02), Range(Number(0, 0.99)), f"{name} in three shops in ten, uniform")
+        name: ((0.02, 0.02), Range(Number(0, 0.99)), f"{name}, a probability per step, in 30% of the shops; uniform")
         for name in ("valuation_jumps", "cost_jumps", "agent_waves", "missing")
     },
 }
@@ -121,7 +152,8 @@ def draw_wide(
             records = np.array(RECORDS)[(len(RECORDS) * first.uniform("records")).astype(int)]
             return fields | agents | {"demand": np.where(is_normal, "normal", "elastic"), "records": records}
     raise InputError(
-        f"In {_MOST_ATTEMPTS} draws, a wide market found no bounds that hold its costs and a good price. "
+        f"In {_MOST_ATTEMPTS} draws, no wide market had price bounds that allow for its costs and a profitable "
+        "price. "
         + (f"Pin fewer of {', '.join(pins)}, or pin its prices and costs together." if pins else "Narrow the ranges.")
     )
 

@@ -1,1 +1,1 @@
-"""What a shop knows and does: its catalogue, its traffic, the session kernels, observations and actions."""
+"""This package holds what a shop knows and does: its catalogue, traffic, sessions, observations and actions."""

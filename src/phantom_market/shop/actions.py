@@ -1,4 +1,7 @@
-"""The three action modes: from an action to price factors, and back. For NumPy and JAX alike."""
+"""This module converts between a policy's actions and the factors that multiply prices, in NumPy or JAX.
+
+There are three action modes: `continuous`, `levels` and `uniform`.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""How visitors move through the shop: one Markov kernel for people and one for agents."""
+"""This module describes how visitors move through the shop, as one Markov chain for people and one for agents.
+
+Each chain's table of transition probabilities is called a kernel.
+"""
 
 from __future__ import annotations
 
@@ -51,7 +54,10 @@ class Behaviour:
     def from_dict(cls, data: Mapping[str, Any]) -> Behaviour:
         """Reads `{"person": {event: {next event: chance}}, "agent": {...}, "weights": {event: weight}}`."""
         if missing := [actor for actor in ACTORS if actor not in data]:
-            raise InputError(f"The behaviour has no {missing[0]!r} kernel, but it needs both actors'. Add it.")
+            raise InputError(
+                f"The behaviour has no {missing[0]!r} kernel, but it needs one for 'person' and one for 'agent'. Add "
+                "it."
+            )
         weights = list(_DEFAULT_WEIGHTS)
         for event, weight in table("weights", data.get("weights", {})).items():
             weights[_event(event)] = NOT_NEGATIVE(f"the weight of {event}", weight)

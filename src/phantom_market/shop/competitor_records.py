@@ -1,7 +1,7 @@
-"""What a shop knows of its competitor's prices, and of how they follow its own. For NumPy and JAX alike.
+"""This module tracks a competitor's prices and estimates how they follow the shop's, in NumPy or JAX.
 
-Its log price is regressed on the shop's and on its own, both from a step before. That tells how much of a move it
-follows at once, and how much in the end.
+The competitor's log price is regressed on both sellers' log prices from the step before. The coefficients say how much
+of a price change it follows at once, and how much in the long run.
 """
 
 from __future__ import annotations
@@ -104,7 +104,7 @@ def add_step(records: CompetitorRecords, move: Array, price: Array) -> Competito
 
 
 def response(records: CompetitorRecords) -> Response:
-    """By ridge regression."""
+    """Estimates how the competitor responds to the shop's prices, by ridge regression."""
     xp, precision = namespace(records.noise), _PRIOR_SD**2 / (records.noise + _LEAST_NOISE)
     own, theirs, both = (precision * total for total in (*records.squares, records.both))
     first, second = precision * records.products.own, precision * records.products.theirs + _PRIOR_INERTIA

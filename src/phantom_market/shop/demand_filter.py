@@ -1,9 +1,10 @@
-"""A Kalman filter on each product's log demand, which one wild period cannot move. For NumPy and JAX alike.
+"""This module tracks each product's log demand with a Kalman filter that resists outliers, in NumPy or JAX.
 
-Log demand is a level that drifts, plus a coefficient times each of: the log price and its square, the price's distance
-from two remembered ones, the size of that distance, the competitor's log price, and the mean of the other products'.
-Counts enter by the gamma-Poisson update of West and Harrison's dynamic generalised linear model. The level and the
-elasticity are always those at the last prices, so that float32 is enough however far prices travel.
+Log demand is a drifting level plus a linear function of the log price and its square, the price's gaps from two
+remembered prices, the absolute size of their mean, the competitor's log price, and the mean log price of the other
+products. Counts of units enter through the gamma-Poisson update of West and Harrison's dynamic generalised linear
+model. The level and the elasticity are always those at the latest prices, so that float32 is precise enough however far
+prices move.
 """
 
 from __future__ import annotations
@@ -163,7 +164,7 @@ def _updated(state: DemandFilter, level: Array, units: Array) -> DemandFilter:
 
 
 def log_forecast(state: DemandFilter, usual_visits: Array) -> Array:
-    """(P,): of the units in a step at the last prices."""
+    """(P,): the log of the units that are forecast for one step at the last prices."""
     xp = namespace(state.mean)
     return state.mean[LEVEL] + (state.log_visits != 0) * (xp.log(usual_visits + 0.5) - state.log_visits)
 

@@ -1,4 +1,4 @@
-"""All that a shop knows of its market. Observations and policies are made from these alone."""
+"""These types hold all that a shop knows about its market. Observations and policies use nothing else."""
 
 from __future__ import annotations
 

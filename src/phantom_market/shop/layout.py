@@ -1,7 +1,8 @@
-"""The versions of the observation. Each is the features of every product in turn, and then the shop's.
+"""This module lists the features in each version of the observation.
 
-Stored policies and datasets name their version. A change of order or meaning is a new entry in
-`LAYOUTS`, and the old ones stay. docs/market.md explains each feature.
+An observation holds the features of every product in turn, and then those of the whole shop; docs/market.md explains
+each one. Stored policies and datasets name their version, so a change of order or meaning needs a new entry in
+`LAYOUTS`, and the old entries stay.
 """
 
 from __future__ import annotations

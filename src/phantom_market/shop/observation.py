@@ -1,4 +1,4 @@
-"""Observation version 1: a summary of the shop's own records, the same at any scale of money.
+"""Observation version 1 summarises the shop's own records, in features that do not depend on the currency.
 
 The functions here take only what a shop knows, so no hidden field can reach a policy.
 """

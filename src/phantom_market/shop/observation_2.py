@@ -1,11 +1,11 @@
-"""Observation version 2: what a shop's own prices have told it about its profit. For NumPy and JAX alike.
+"""Observation version 2 estimates how profit responds to price from the shop's own records, in NumPy or JAX.
 
-No rate has a level that means the same in every shop, so it regresses. Each step, the log price and
-the demand are taken less their moving averages, and fading sums of their products give elasticities.
-It needs only prices, costs and units. NaN marks what was not recorded.
+Sales and conversion rates differ from shop to shop, so the main features come from estimates of elasticity instead.
+These are regressions of demand on log price, each less its moving average, in which older steps get exponentially less
+weight. Only prices, costs and units are needed, and NaN marks what was not recorded.
 
-Axes: 2 signals (sales, and conversion where visits are recorded), 2 speeds, and P products. For many shops at once,
-their axes go before P, and make up the shape of what is otherwise a scalar.
+Arrays have axes for 2 signals (sales, and conversion where visits are recorded), 2 speeds of forgetting, and P
+products. For a batch of shops, the batch axes go before P, and are the whole shape of what is otherwise a scalar.
 """
 
 from __future__ import annotations
@@ -176,7 +176,7 @@ def recent_units(records: Records) -> Array:
 
 
 def shares_of(records: Records, prices: Array = 1.0) -> Array:
-    """(P,): of the units, or with `prices` of the revenue. Equal before any sale."""
+    """(P,): each product's share of the units, or with `prices` of the revenue. They are equal before any sale."""
     amounts = records.listed * (recent_units(records) + 0.05) * prices
     return amounts / amounts.sum(axis=-1, keepdims=True)
 

@@ -1,6 +1,6 @@
-"""Observation version 3: version 2, with the shop's stock, its competitor and a model of its demand.
+"""Observation version 3 adds the shop's stock, its competitor and a model of its demand to version 2.
 
-It runs on NumPy and on JAX. For many shops at once, their axes go before P.
+It runs on NumPy and on JAX. For a batch of shops, the batch axes go before the axis of the P products.
 """
 
 from __future__ import annotations
@@ -80,7 +80,7 @@ def observe(settings: Settings, catalogue: Catalogue, prices: Array, records: Re
 
 
 def _waves(steps: Array) -> list[Array]:
-    """Each (1,). A policy has no memory or dice of its own, so these give it a rhythm to test prices by."""
+    """Sine and cosine waves, each (1,). A policy has no memory or randomness, so it times price tests by these."""
     xp = namespace(steps)
     angles = [2 * np.pi / period * (steps[..., None] % period) for period in _WAVE_PERIODS]
     return [wave(angle) for angle in angles for wave in (xp.sin, xp.cos)]

@@ -1,4 +1,8 @@
-"""The four tables of session outcomes that the fast path draws from, built once per behaviour."""
+"""This module tabulates the possible outcomes of a session, so that `market/visits.py` can draw them quickly.
+
+There are four tables, for people and for agents who are willing or unwilling to buy. They are built once for each
+behaviour.
+"""
 
 from __future__ import annotations
 

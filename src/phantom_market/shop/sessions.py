@@ -1,4 +1,7 @@
-"""Sessions walked event by event, in NumPy: the reference that the fast path must match."""
+"""This module simulates sessions event by event, in NumPy.
+
+It is the reference that the faster method in `market/visits.py` must match.
+"""
 
 from __future__ import annotations
 

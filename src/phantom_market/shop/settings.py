@@ -1,4 +1,7 @@
-"""The settings that fix an environment's shapes and loops. Changing one means compiling again."""
+"""`Settings` holds the options that fix an environment's array shapes and loops.
+
+Changing one of them means compiling again.
+"""
 
 from __future__ import annotations
 
@@ -34,27 +37,51 @@ def _setting(default: Any, rule: Rule, meaning: str) -> Any:
 class Settings:
     """Visitors move by `behaviour`. The shop reads their sessions by `believed_behaviour`, or else by the same."""
 
-    n_sessions: int = _setting(100, count(1, MAX_SESSIONS), "visits in one step")
-    episode_length: int = _setting(100, count(1, 1_000_000), "steps in one episode")
-    robust_points: int = _setting(5, count(1, 101), "shares that the adversary chooses from")
-    max_session_steps: int = _setting(40, count(1, 1000), "most transitions in one session")
-    margin_floor: float = _setting(0.05, Number(-1), "an episode ends when the mean markup stays below this")
-    margin_floor_patience: int = _setting(5, count(1, 2**31 - 1), "for this many steps in a row")
-    action: str = _setting("continuous", choice("continuous", "levels", "uniform"), "how a policy moves prices")
-    action_levels: int = _setting(9, count(2, 101), "price levels in the discrete modes")
-    action_scale_low: float = _setting(0.8, Number(0, 1, above=True), "factor of the largest price cut")
-    action_scale_high: float = _setting(1.2, Number(1, 100), "factor of the largest price rise")
+    n_sessions: int = _setting(100, count(1, MAX_SESSIONS), "number of visits in each step, unless traffic is set")
+    episode_length: int = _setting(100, count(1, 1_000_000), "number of steps in one episode")
+    robust_points: int = _setting(
+        5, count(1, 101), "number of values of the agents' share that the adversary chooses from"
+    )
+    max_session_steps: int = _setting(
+        40, count(1, 1000), "maximum number of transitions between events in one visitor's session"
+    )
+    margin_floor: float = _setting(
+        0.05, Number(-1), "lowest mean markup over cost; an episode that stays below it ends early"
+    )
+    margin_floor_patience: int = _setting(
+        5, count(1, 2**31 - 1), "number of steps in a row below margin_floor that end an episode"
+    )
+    action: str = _setting(
+        "continuous",
+        choice("continuous", "levels", "uniform"),
+        "how a policy moves prices: by any factor, by a level for each product, or by one level for all",
+    )
+    action_levels: int = _setting(
+        9, count(2, 101), "number of price changes to choose from when action is levels or uniform"
+    )
+    action_scale_low: float = _setting(
+        0.8, Number(0, 1, above=True), "factor by which the largest cut in one step multiplies a price"
+    )
+    action_scale_high: float = _setting(
+        1.2, Number(1, 100), "factor by which the largest rise in one step multiplies a price"
+    )
     behaviour: Behaviour = DEFAULT_BEHAVIOUR
     believed_behaviour: Behaviour | None = None
     observation_version: int = _setting(
-        1, version_rule, "the layout of what a policy sees; 2 with a wide field, and 3 with a dynamic one"
+        1, version_rule, "set of features that a policy sees; 2 is chosen for wide markets and 3 for dynamic ones"
     )
     history: int = _setting(
-        0, count(0, 100_000), "unscored steps at somebody else's prices that open an evaluation's episode"
+        0,
+        count(0, 100_000),
+        "number of unscored steps of price history that a policy sees before each evaluation episode",
     )
-    train_history: int = _setting(0, count(0, 100_000), "the most such steps within a training episode; half have none")
+    train_history: int = _setting(
+        0,
+        count(0, 100_000),
+        "maximum steps of price history at the start of a training episode; half of the episodes have none",
+    )
     part_features: tuple[str, ...] | None = _setting(
-        None, features_rule, "the features of your parts that a policy sees, or none (default: all)"
+        None, features_rule, "which features of your own parts a policy sees, or none (default: all)"
     )
 
     @property

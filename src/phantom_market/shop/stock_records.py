@@ -1,4 +1,4 @@
-"""What a shop knows of how long its stock will last. For NumPy and JAX alike."""
+"""This module tracks the shop's stock and estimates how long it will last, in NumPy or JAX."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
-"""The parts and curves that come with the package. A market has one of them only if it sets one of its fields.
+"""This package holds the built-in parts and demand curves. A market has a part only if it sets one of its fields.
 
-Flags are checked without JAX, so these modules take their arrays' functions from `core.arrays.namespace`.
+Flags are checked without importing JAX, so these modules get their array functions from `core.arrays.namespace`.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Agents that come in waves, and agents in disguise."""
+"""These parts add waves of visits by agents, and agents that disguise themselves by browsing as people do."""
 
 from __future__ import annotations
 
@@ -25,7 +25,9 @@ class Waves(BuiltIn):
     """Its state is the factor on agents' visits, which is 1 between waves."""
 
     fields: ClassVar = {
-        "agent_waves": Field(0.0, SHARE, "chance in a step that a wave of 2 to 10 times the agents starts")
+        "agent_waves": Field(
+            0.0, SHARE, "probability per step that a wave starts, in which agents visit 2 to 10 times as often"
+        )
     }
 
     def check(self, fields: Mapping[str, NDArray]) -> None:
@@ -44,7 +46,9 @@ class Waves(BuiltIn):
 
 
 class Stealth(BuiltIn):
-    fields: ClassVar = {"agent_stealth": Field(0.0, SHARE, "share of agents that browse as people do")}
+    fields: ClassVar = {
+        "agent_stealth": Field(0.0, SHARE, "share of agents that disguise themselves by browsing as people do")
+    }
 
     def crowd(self, market: Market, state: Any, crowd: Crowd) -> Crowd:
         xp, hidden = namespace(crowd.people), market.agent_stealth * crowd.agents

@@ -1,4 +1,7 @@
-"""`Part`, `Curve` and `Field`: how something is added to the market. docs/extending.md has examples."""
+"""`Part`, `Curve` and `Field` are the classes with which a mechanism is added to the market.
+
+docs/extending.md has examples.
+"""
 
 from __future__ import annotations
 

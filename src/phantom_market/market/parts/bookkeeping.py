@@ -1,4 +1,4 @@
-"""The shop's own side: the prices that it starts from, and what it records."""
+"""These parts set the prices that the shop starts from, and which data it records."""
 
 from __future__ import annotations
 
@@ -23,7 +23,14 @@ RECORDS = ("sales", "visits", "clicks")
 
 
 class StartPrice(BuiltIn):
-    fields: ClassVar = {"start_price": Field(0.0, NOT_NEGATIVE, "today's price; 0 draws it between the bounds", True)}
+    fields: ClassVar = {
+        "start_price": Field(
+            0.0,
+            NOT_NEGATIVE,
+            "price at the start of an episode; 0 draws a random one between price_low and price_high",
+            True,
+        )
+    }
 
     def check(self, fields: Mapping[str, NDArray]) -> None:
         start, low, high = (fields[name] for name in ("start_price", "price_low", "price_high"))
@@ -39,8 +46,12 @@ class StartPrice(BuiltIn):
 
 class Recording(BuiltIn):
     fields: ClassVar = {
-        "records": Field("clicks", choice(*RECORDS), "what the shop records: units, and visits, and clicks"),
-        "missing": Field(0.0, Number(0, 0.99), "chance that a product's record of a step is lost"),
+        "records": Field(
+            "clicks",
+            choice(*RECORDS),
+            "what the shop records: sales only, visits as well, or visits and clicks as well",
+        ),
+        "missing": Field(0.0, Number(0, 0.99), "probability that a product's record of a step is lost"),
     }
 
     def recorded(self, market: Market, state: Any, traffic: Traffic, key: Array) -> Traffic:

@@ -1,4 +1,7 @@
-"""Calling a part. What it returns is checked while it is traced, which costs nothing once compiled."""
+"""This module calls a part's methods and checks what they return.
+
+The checks run while JAX traces the code, so they cost nothing once it is compiled.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +35,7 @@ def conformed(part: Part, method: str, result: Any, like: Any) -> Any:
     if isinstance(like, tuple) and type(result) is tuple and hasattr(like, "_fields") and len(result) == len(like):
         result = type(like)(*result)
     if shapes_of(result) != shapes_of(like):
-        raise InputError(f"{what} returned {shapes_of(result)}, but it must return {shapes_of(like)}. Mend its shapes.")
+        raise InputError(f"{what} returned {shapes_of(result)}, but it must return {shapes_of(like)}. Fix its shapes.")
     for new, old in zip(jax.tree.leaves(result), jax.tree.leaves(like), strict=True):
         if jnp.issubdtype(jnp.result_type(new), jnp.floating) > jnp.issubdtype(jnp.result_type(old), jnp.floating):
             raise InputError(f"{what} returned floats where the state began with whole numbers. Begin with floats.")

@@ -1,4 +1,4 @@
-"""A competitor, who may follow the shop's prices."""
+"""This part adds a competitor, whose prices may follow the shop's."""
 
 from __future__ import annotations
 
@@ -35,21 +35,43 @@ class RivalPrices(NamedTuple):
 
 class Competitor(Dynamic):
     fields: ClassVar = {
-        "competitor_share": Field(0.0, SHARE, "share of buyers who compare with a competitor's price"),
-        "competitor_scale": Field(0.15, Number(0.001, 100), "the gap in log price over which they change sides"),
-        "competitor_price": Field("reference_price", POSITIVE, "what it would charge if it ignored the shop", True),
-        "competitor_follow": Field(0.0, SHARE, "share of the shop's moves that it follows"),
-        "competitor_offset": Field(0.0, Number(-1, 1), "how far above the shop's log price it aims; below if negative"),
-        "competitor_speed": Field(1.0, Number(0, 1, above=True), "share of the way to its aim that it goes in a step"),
-        "competitor_floor": Field("unit_cost", NOT_NEGATIVE, "the lowest price that it aims at", True),
-        "competitor_noise": Field(0.0, Number(0, 1), "sd of each step of a log shock to its aim, which keeps 0.8"),
-        "competitor_seen": Field(1.0, SHARE, "chance in a step that the shop records its price"),
-        "competitor_start": Field(
-            0.0, Number(-1, 1), "how far above its resting log price it starts; below if negative"
+        "competitor_share": Field(0.0, SHARE, "share of buyers who compare the shop's price with a competitor's"),
+        "competitor_scale": Field(
+            0.15, Number(0.001, 100), "gap in log price over which buyers switch between the shop and the competitor"
         ),
-        "competitor_stickiness": Field(0.0, Number(0, 0.99), "chance in a step that it leaves a price as it is"),
-        "competitor_reluctance": Field(0.0, SHARE, "share of its speed that it loses when it has to raise a price"),
-        "competitor_promotions": Field(0.0, SHARE, "chance that it cuts a log price by up to 0.3 for one step"),
+        "competitor_price": Field(
+            "reference_price", POSITIVE, "price that the competitor would charge if it ignored the shop", True
+        ),
+        "competitor_follow": Field(0.0, SHARE, "share of the shop's price changes that the competitor follows"),
+        "competitor_offset": Field(
+            0.0,
+            Number(-1, 1),
+            "how far above the shop's log price a competitor who follows it aims; negative to undercut",
+        ),
+        "competitor_speed": Field(
+            1.0,
+            Number(0, 1, above=True),
+            "share of the gap to its target price that the competitor closes in each step",
+        ),
+        "competitor_floor": Field("unit_cost", NOT_NEGATIVE, "lowest price that the competitor aims for", True),
+        "competitor_noise": Field(
+            0.0,
+            Number(0, 1),
+            "standard deviation of each step's shock to the competitor's log target price (autocorrelation 0.8)",
+        ),
+        "competitor_seen": Field(1.0, SHARE, "probability per step that the shop records the competitor's price"),
+        "competitor_start": Field(
+            0.0, Number(-1, 1), "how far above its long-run log price the competitor starts; negative for below"
+        ),
+        "competitor_stickiness": Field(
+            0.0, Number(0, 0.99), "probability per step that the competitor leaves a price unchanged"
+        ),
+        "competitor_reluctance": Field(
+            0.0, SHARE, "share of competitor_speed that is lost when the competitor has to raise a price"
+        ),
+        "competitor_promotions": Field(
+            0.0, SHARE, "probability per step that the competitor cuts a log price by up to 0.3, for one step"
+        ),
     }
 
     def needs_planner(self, market: Market) -> Array:

@@ -1,4 +1,4 @@
-"""Which demand curve a market follows."""
+"""This module selects and evaluates the demand curve that a market follows."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Valuations and costs that move."""
+"""These parts make buyers' valuations and the shop's unit costs change at random over time."""
 
 from __future__ import annotations
 
@@ -21,8 +21,14 @@ class ValuationDrift(BuiltIn):
     """Its state is the log (P,) of a scale on `valuation` and `reference_price`."""
 
     fields: ClassVar = {
-        "valuation_drift": Field(0.0, Number(0, 0.2), "sd of each step of the log price scale, which keeps 0.99"),
-        "valuation_jumps": Field(0.0, SHARE, "chance in a step that it jumps, shop-wide, by N(0, 0.12)"),
+        "valuation_drift": Field(
+            0.0,
+            Number(0, 0.2),
+            "standard deviation of each step's change in log willingness to pay (autocorrelation 0.99)",
+        ),
+        "valuation_jumps": Field(
+            0.0, SHARE, "probability per step of a shop-wide jump in log willingness to pay (standard deviation 0.12)"
+        ),
     }
 
     def rest(self, market: Market, prices: Array) -> Array:
@@ -42,7 +48,9 @@ class CostJumps(BuiltIn):
     """Its state is the log (P,) of a factor on `unit_cost`."""
 
     fields: ClassVar = {
-        "cost_jumps": Field(0.0, SHARE, "chance in a step that a product's log cost jumps by N(0, 0.1)")
+        "cost_jumps": Field(
+            0.0, SHARE, "probability per step of a jump in a product's log cost (standard deviation 0.1)"
+        )
     }
 
     def rest(self, market: Market, prices: Array) -> Array:

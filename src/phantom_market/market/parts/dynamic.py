@@ -1,4 +1,7 @@
-"""What the four parts share in which today's price changes tomorrow."""
+"""`Dynamic` is the base class of the four parts in which today's price affects later steps.
+
+They are limited stock, the competitor, the remembered price and the watchers.
+"""
 
 from __future__ import annotations
 

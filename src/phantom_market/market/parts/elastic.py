@@ -1,4 +1,4 @@
-"""A demand curve stated by its elasticity, as sales data gives it."""
+"""This demand curve is defined by its elasticity at one price, which is what a fit to sales data estimates."""
 
 from __future__ import annotations
 
@@ -29,11 +29,29 @@ def elastic_share(relative_price: Array, share: Array, elasticity: Array, curvat
 class Elastic(BuiltIn, Curve):
     name = "elastic"
     fields: ClassVar = {
-        "reference_price": Field("valuation", POSITIVE, "the price at which the elastic curve is stated", True),
-        "willing_share": Field(0.5, Number(0, 1, above=True), "the chance that a person would buy at that price", True),
-        "elasticity": Field(-2.5, Number(-1000, -0.001), "the elasticity there", True),
+        "reference_price": Field(
+            "valuation",
+            POSITIVE,
+            "price at which the elastic demand curve's elasticity and willing_share are stated",
+            True,
+        ),
+        "willing_share": Field(
+            0.5,
+            Number(0, 1, above=True),
+            "probability that a person would buy at reference_price, on the elastic demand curve",
+            True,
+        ),
+        "elasticity": Field(
+            -2.5,
+            Number(-1000, -0.001),
+            "price elasticity of demand at reference_price, on the elastic demand curve",
+            True,
+        ),
         "curvature": Field(
-            0.0, Number(-1, 0.999), "-1 is a line, 0 an exponential, and 1/|elasticity| keeps it constant", True
+            0.0,
+            Number(-1, 0.999),
+            "shape of the elastic demand curve: -1 is linear, 0 exponential, 1/|elasticity| constant elasticity",
+            True,
         ),
     }
 

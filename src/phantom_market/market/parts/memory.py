@@ -1,4 +1,4 @@
-"""Buyers who remember a price, and judge today's against it."""
+"""This part makes buyers remember a reference price, and judge today's price against it."""
 
 from __future__ import annotations
 
@@ -26,9 +26,13 @@ class RememberedPrice(Dynamic):
     """Its state is the log (P,) of the reference price that buyers remember."""
 
     fields: ClassVar = {
-        "gain_sensitivity": Field(0.0, Number(0, 50), "extra elasticity to a price below the remembered one"),
-        "loss_sensitivity": Field(0.0, Number(0, 50), "extra elasticity to a price above the remembered one"),
-        "price_memory": Field(0.7, SHARE, "share of the remembered price that is kept in a step"),
+        "gain_sensitivity": Field(
+            0.0, Number(0, 50), "extra elasticity when the price is below the price that buyers remember"
+        ),
+        "loss_sensitivity": Field(
+            0.0, Number(0, 50), "extra elasticity when the price is above the price that buyers remember"
+        ),
+        "price_memory": Field(0.7, SHARE, "weight of the old remembered price when buyers update it in each step"),
     }
 
     def needs_planner(self, market: Market) -> Array:

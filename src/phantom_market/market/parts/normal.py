@@ -1,4 +1,4 @@
-"""The default demand curve: valuations are normally distributed."""
+"""In the default demand curve, buyers' valuations (the most that they would pay) are normally distributed."""
 
 from __future__ import annotations
 

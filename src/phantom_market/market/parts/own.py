@@ -1,4 +1,4 @@
-"""A user's own parts: found, and checked as far as is possible before they run."""
+"""This module loads a user's own parts, and checks them as far as is possible before they run."""
 
 from __future__ import annotations
 
@@ -75,7 +75,7 @@ def _part(label: str, raw: Any) -> Named:
                 f'The curve {named} needs a name of one word in lower case. Add one, as in name = "logit".'
             )
         if type(part).people is Curve.people:
-            raise InputError(f"The curve {named} says nothing of demand. Define people(self, market, prices).")
+            raise InputError(f"The curve {named} does not define demand. Define people(self, market, prices).")
     elif not any(overrides(part, hook) for hook in _HOOKS if callable(getattr(Part, hook, None))):
         hooks = ", ".join(hook for hook in _HOOKS if callable(getattr(Part, hook, None)))
         raise InputError(f"The part {named} would do nothing. Define at least one of: {hooks}.")
@@ -99,7 +99,8 @@ def _check_field(part: Named, name: Any, field: Any) -> None:
     where = f"{name} of {part}"
     if not (isinstance(name, str) and re.fullmatch(r"[a-z][a-z0-9_]*", name) and not name[-1].isdigit()):
         raise InputError(
-            f"The field {where} must be in lower case and end in no digit, which would number a product. Rename it."
+            f"The field {where} must be in lower case and end in no digit, because a final digit is read as a "
+            "product's number. Rename it."
         )
     if not (isinstance(field, Field) and isinstance(field.valid, Number | Choice)):
         raise InputError(
@@ -111,7 +112,8 @@ def _check_field(part: Named, name: Any, field: Any) -> None:
         field.valid(f"The default of {where}", field.default)
     elif (source := FIELDS.get(field.follows)) is None or source.per_product > field.per_product:
         raise InputError(
-            f"The default of {where} is {field.default!r}, but it must be a number or a field of like shape."
+            f"The default of {where} is {field.default!r}, but it must be a number or the name of a field with "
+            "the same shape."
         )
     if field.range is not None:
         range_rule(field)(f"The range of {where}", field.range)

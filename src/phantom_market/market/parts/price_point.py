@@ -1,4 +1,7 @@
-"""A price above which some buyers drop out: a round number, or the most that a segment of them will pay."""
+"""This part adds a price above which some buyers drop out.
+
+It could be a round number, or the most that one segment of the buyers will pay.
+"""
 
 from __future__ import annotations
 
@@ -14,9 +17,13 @@ if TYPE_CHECKING:
 
 class PricePoint(BuiltIn):
     fields: ClassVar = {
-        "price_point": Field("reference_price", POSITIVE, "the price around which demand steps down", True),
-        "price_point_drop": Field(0.0, SHARE, "share of the buyers that is lost above it"),
-        "price_point_width": Field(0.05, Number(0.01, 10), "the change in log price over which they are lost"),
+        "price_point": Field(
+            "reference_price", POSITIVE, "threshold price around which demand drops, such as a round number", True
+        ),
+        "price_point_drop": Field(0.0, SHARE, "share of buyers who are lost at prices above price_point"),
+        "price_point_width": Field(
+            0.05, Number(0.01, 10), "width, in log price, of the drop in demand around price_point"
+        ),
     }
 
     def willing(self, market: Market, state: Any, prices: Array, willing: Willing) -> Willing:

@@ -1,4 +1,4 @@
-"""Limited stock, which arrives at the start of each cycle."""
+"""This part limits the shop's stock, which is delivered at the start of each cycle of steps."""
 
 from __future__ import annotations
 
@@ -35,9 +35,16 @@ class Stock(Dynamic):
     """The stock is already paid for, so selling a unit costs the shop only what it would fetch as a leftover."""
 
     fields: ClassVar = {
-        "stock": Field(0.0, NOT_NEGATIVE, "units at the start of each cycle; 0 is unlimited", True),
-        "stock_periods": Field(100.0, Number(1, 1_000_000, whole=True), "steps in a cycle of stock"),
-        "salvage": Field("unit_cost", NOT_NEGATIVE, "what a leftover unit is worth; unit_cost unless given", True),
+        "stock": Field(0.0, NOT_NEGATIVE, "units in stock at the start of each stock cycle; 0 means unlimited", True),
+        "stock_periods": Field(
+            100.0, Number(1, 1_000_000, whole=True), "number of steps in a stock cycle, from one delivery to the next"
+        ),
+        "salvage": Field(
+            "unit_cost",
+            NOT_NEGATIVE,
+            "value of a unit that is left over when a stock cycle ends; equal to unit_cost unless given",
+            True,
+        ),
     }
     metric_names: ClassVar = ("leftover",)
 

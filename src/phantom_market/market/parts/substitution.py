@@ -1,4 +1,4 @@
-"""Products that take each other's buyers."""
+"""This part models substitution, in which buyers switch between the shop's products when prices change."""
 
 from __future__ import annotations
 
@@ -33,10 +33,17 @@ def cost_of_appeal(substitution: Array, earned: Array, appeal: Array) -> Array:
 
 
 class Substitution(BuiltIn):
-    """A dearer product loses buyers to the others, and a dearer shop only 1 - `substitution` of what each would."""
+    """A product whose price rises loses buyers to the others.
+
+    If all prices rise together, the elasticity is only 1 - `substitution` times that of a product by itself.
+    """
 
     fields: ClassVar = {
-        "substitution": Field(0.0, Number(0, MOST_SUBSTITUTION), "how far products take each other's buyers")
+        "substitution": Field(
+            0.0,
+            Number(0, MOST_SUBSTITUTION),
+            "how readily buyers switch between the shop's products when prices change; 0 means never",
+        )
     }
 
     def willing(self, market: Market, state: Any, prices: Array, willing: Willing) -> Willing:

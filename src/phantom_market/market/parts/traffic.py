@@ -1,4 +1,4 @@
-"""How many visit: counted traffic, and the seasons and shocks that move it."""
+"""These parts make the number of visits random, and vary it with seasons, shocks, spikes and outages."""
 
 from __future__ import annotations
 
@@ -39,7 +39,11 @@ class CountedTraffic(BuiltIn):
     """Above 0, visits and units are counts, and a step costs the same however many visit; see `market/counts.py`."""
 
     fields: ClassVar = {
-        "traffic": Field(0.0, Number(0, MOST_TRAFFIC), "mean visits a step; 0 means exactly n_sessions")
+        "traffic": Field(
+            0.0,
+            Number(0, MOST_TRAFFIC),
+            "mean number of visits per step, drawn as Poisson counts; 0 means exactly n_sessions visits",
+        )
     }
 
     def crowd(self, market: Market, state: Any, crowd: Crowd) -> Crowd:
@@ -51,8 +55,8 @@ class Seasons(BuiltIn):
     """Its state is the phase, in cycles."""
 
     fields: ClassVar = {
-        "season": Field(0.0, _SPREAD, "amplitude of a sine in the log of visits"),
-        "season_length": Field(7.0, Number(2), "its period, in steps"),
+        "season": Field(0.0, _SPREAD, "amplitude of the seasonal sine wave in log visits"),
+        "season_length": Field(7.0, Number(2), "length of one seasonal cycle, in steps"),
     }
 
     def check(self, fields: Mapping[str, NDArray]) -> None:
@@ -73,7 +77,7 @@ class Seasons(BuiltIn):
 
 
 class _Logs(NamedTuple):
-    """Of the factors on visits: the shop's (), and each product's passing and lasting one (P,)."""
+    """Logs of the factors on visits: the shop's (), and each product's temporary and persistent one (P,)."""
 
     shop: Array
     passing: Array
@@ -82,9 +86,17 @@ class _Logs(NamedTuple):
 
 class Shocks(BuiltIn):
     fields: ClassVar = {
-        "traffic_noise": Field(0.0, _SPREAD, "sd of a shop-wide log shock to visits, with autocorrelation 0.6"),
-        "product_noise": Field(0.0, _SPREAD, "sd of each product's own log shock"),
-        "popularity_drift": Field(0.0, Number(0, 0.5), "sd of each step of a product's log level, which keeps 0.98"),
+        "traffic_noise": Field(
+            0.0, _SPREAD, "standard deviation of a shop-wide shock to log visits (autocorrelation 0.6)"
+        ),
+        "product_noise": Field(
+            0.0, _SPREAD, "standard deviation of an independent shock to each product's log visits in each step"
+        ),
+        "popularity_drift": Field(
+            0.0,
+            Number(0, 0.5),
+            "standard deviation of each step's change in a product's log popularity (autocorrelation 0.98)",
+        ),
     }
 
     def check(self, fields: Mapping[str, NDArray]) -> None:
@@ -116,8 +128,12 @@ class Spikes(BuiltIn):
     """Promotions that nobody recorded. Its state is the log (P,) of this step's factor on visits."""
 
     fields: ClassVar = {
-        "spike_chance": Field(0.0, SHARE, "chance in a step that a product's visits jump"),
-        "spike_size": Field(2.0, Number(0, 5), "the log of that jump is uniform between 0 and this"),
+        "spike_chance": Field(0.0, SHARE, "probability per step of a one-step spike in a product's visits"),
+        "spike_size": Field(
+            2.0,
+            Number(0, 5),
+            "largest rise in log visits during a spike; each rise is uniform between 0 and this value",
+        ),
     }
 
     def check(self, fields: Mapping[str, NDArray]) -> None:
@@ -138,8 +154,8 @@ class Outages(BuiltIn):
     """Spells in which the shop is closed or cannot be reached, and nothing records why. Its state is 1 during one."""
 
     fields: ClassVar = {
-        "outage_chance": Field(0.0, SHARE, "chance in a step that visits all but stop"),
-        "outage_length": Field(10.0, Number(1), "the mean number of steps until they return"),
+        "outage_chance": Field(0.0, SHARE, "probability per step that an outage starts, in which almost nobody visits"),
+        "outage_length": Field(10.0, Number(1), "mean length of an outage, in steps"),
     }
 
     def check(self, fields: Mapping[str, NDArray]) -> None:

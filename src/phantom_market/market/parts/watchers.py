@@ -1,4 +1,4 @@
-"""Shopping agents that watch a price for a buyer, and buy when it drops."""
+"""This part adds watchers: shopping agents that watch a price for a buyer, and buy when it falls."""
 
 from __future__ import annotations
 
@@ -37,9 +37,17 @@ class Watchers(Dynamic):
     """Each watcher checks the price once a step, which is an agent's visit."""
 
     fields: ClassVar = {
-        "watcher_share": Field(0.0, SHARE, "share of would-be buyers who leave the purchase to an agent"),
-        "watcher_discount": Field(0.05, Number(0.001, 1), "the fall in log price that such an agent waits for"),
-        "watcher_patience": Field(5.0, Number(1, 10_000), "the mean number of steps that it waits"),
+        "watcher_share": Field(
+            0.0,
+            SHARE,
+            "share of would-be buyers who leave the purchase to a watcher, an agent that waits for a price cut",
+        ),
+        "watcher_discount": Field(
+            0.05, Number(0.001, 1), "fall in log price that a watcher (a price-watching agent) waits for"
+        ),
+        "watcher_patience": Field(
+            5.0, Number(1, 10_000), "mean number of steps that a watcher (a price-watching agent) waits"
+        ),
     }
     metric_names: ClassVar = ("watchers_entered", "watchers_gave_up", "watchers_waiting")
 
@@ -50,7 +58,7 @@ class Watchers(Dynamic):
         return Pool(0 * prices, 0 * prices, namespace(prices).log(prices), 0 * prices, 0 * prices)
 
     def rest_with_demand(self, market: Market, state: Pool, prices: Array, units_at: UnitsAt) -> Pool:
-        """As many enter as go."""
+        """The steady state, in which as many watchers arrive as leave."""
         staying = (1 - _buying_share(market, 0.0)) * (1 - 1 / market.watcher_patience)
         xp = namespace(prices)
         keen, idle = _entering(market, *units_at(xp.stack([prices, prices * xp.exp(-market.watcher_discount)])))

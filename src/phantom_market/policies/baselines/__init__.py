@@ -1,4 +1,4 @@
-"""Policies that need no training: `baseline:<name>`."""
+"""The baselines are pricing rules that need no training. Each is named as `baseline:<name>`."""
 
 from __future__ import annotations
 

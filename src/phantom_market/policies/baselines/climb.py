@@ -1,4 +1,7 @@
-"""`climb` and `pace` as baselines. Their rules are in `policies/climbing.py` and `pacing.py`, which need no JAX."""
+"""This module offers the rules `climb` and `pace` as baselines.
+
+The rules themselves are in `policies/climbing.py` and `policies/pacing.py`, which do not need JAX.
+"""
 
 from __future__ import annotations
 

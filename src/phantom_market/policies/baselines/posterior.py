@@ -1,4 +1,7 @@
-"""Baselines that keep a posterior over valuations. They know the form of demand, and none of its numbers."""
+"""These Bayesian baselines keep a posterior distribution over buyers' valuations.
+
+They know the form of the demand curve, but none of its parameters.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The floor, the ceiling, and the rules that shops run today."""
+"""This module holds the simplest baselines.
+
+`static` never changes a price, and `informed` knows the market, so they give a low and a high score to compare with.
+`surge` and `linear` are rules of the kind that shops use today.
+"""
 
 from __future__ import annotations
 
