@@ -147,7 +147,7 @@ def test_a_verdict_that_is_too_early_says_about_how_long_remains():
     shop.trade(10, lift=np.where(is_treated, 1.04, 1), weeks=2)
     early = review()
     assert early["outcome"] == "undecided"
-    assert f"about {early['periods_left']} more weeks" in early["verdict"]
+    assert f"about {early['periods_left']} more week" in early["verdict"]
     shop.trade(10, lift=np.where(is_treated, 1 + early["gain"]["profit"]["mean"], 1), weeks=2 * early["periods_left"])
     assert review()["outcome"] == "pays"
 
@@ -175,6 +175,33 @@ def test_sales_that_vanish_only_in_the_treated_group_count_as_lost():
         found = review(sales)
         assert found["substitution"]["uncorrected"]["mean"] == pytest.approx(-0.7, abs=0.02)
         assert found["outcome"] == "loses"
+
+
+def test_a_product_that_vanishes_from_every_treated_store_counts_as_lost():
+    shop = Shop(8, 6)
+    _, is_treated = shop.begin()
+    shop.trade(10, lift=np.where(is_treated & (shop.names["product"] == "P0").to_numpy(), 0, 1), weeks=6)
+    found = review(shop.sales.filter(pl.col("units") > 0))
+    assert found["gain"]["profit"]["mean"] == pytest.approx(-1 / 6, abs=0.03)
+
+
+def test_costs_that_only_the_catalogue_knows_are_followed_from_list_to_list():
+    shop = Shop(8, 2)
+    for cost in (5, 8):
+        shop.sales.drop("cost").write_csv("sales.csv")
+        shop.weeks[-1].select("store", "product", "price", cost=cost).write_csv("c.csv")
+        _, is_treated = shop.begin(catalogue="c.csv")
+        shop.trade(np.where(is_treated & (cost == 8), 11, 10), weeks=1 if cost == 5 else 6)
+    gain = (5 + 6 * 3 * 1.1**-3) / (5 + 6 * 2) - 1
+    assert review(shop.sales.drop("cost"))["gain"]["profit"]["mean"] == pytest.approx(gain, abs=0.03)
+
+
+def test_one_huge_sale_is_named():
+    shop = Shop(8, 2)
+    shop.begin()
+    shop.trade(10, weeks=3)
+    shop.trade(10, lift=np.where(np.arange(16) == 3, 20, 1))
+    assert review()["doubts"][0].startswith("'P1' in 'S1' sold 8,")
 
 
 def test_one_margin_for_all_does_not_follow_the_prices_and_is_remembered():
@@ -240,6 +267,10 @@ def test_a_stored_trial_is_reviewed_and_goes_on():
     assert {row["market"] for row in listed if row["group"] == "control"} == {
         row["store"] for row in pl.read_csv("sales.csv").tail(16).filter(price=10).to_dicts()
     }
+    first, *rest = Path("ledger.jsonl").read_text().splitlines()
+    Path("ledger.jsonl").write_text("\n".join([first[:100], *rest]))
+    with pytest.raises(pm.InputError, match="is damaged or missing"):
+        pm.review("sales.csv", ledger="ledger.jsonl")
 
 
 @pytest.mark.parametrize(

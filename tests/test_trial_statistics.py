@@ -17,7 +17,7 @@ def trial_with(units, is_control, n_past, shelf=None):
     every, periods = np.arange(n_series), np.arange(n_periods)
     shelf, standing = every if shelf is None else shelf, (10 * ones[:, 0], 6 * ones[:, 0])
     return trial_of(
-        Outcomes(units, 10 * ones, 6 * ones, ones > 0, every, shelf, *standing, periods, n_past, 1), is_control
+        Outcomes(units, 10 * ones, 6 * ones, units >= 0, every, shelf, *standing, periods, n_past, 1), is_control
     )
 
 
@@ -82,8 +82,31 @@ def test_buyers_who_switch_between_the_groups_are_corrected_for():
     trial = trial_with(rng.poisson(wanted * appeal**-0.7).astype(float), is_control, 50, np.zeros(100, int))
     truth, gains = 0.7 * 0.76**-0.7 - 1, trial.gains
     assert trial.comparison.high[UNITS, -1] < -0.27
-    assert truth - 0.04 < gains.low[UNITS, -1] < truth < gains.high[UNITS, -1] < truth + 0.04
+    assert gains.low[UNITS, -1] == trial.comparison.low[UNITS, -1]
+    assert truth < gains.high[UNITS, -1] < truth + 0.04
     assert trial.spillover.substitution[-1] == pytest.approx(0.7, abs=0.03)
+
+
+@pytest.mark.parametrize("is_yearly", [False, True])
+def test_a_slump_as_the_trial_begins_is_not_proof_of_switching(is_yearly):
+    rng, is_control = np.random.default_rng(0), np.arange(100) % 5 == 0
+    wanted = np.full((100, 80), 400.0)
+    wanted[~is_control, 70:] *= 1.25
+    wanted[:, [*range(18, 28)] * is_yearly + [*range(70, 80)]] *= 0.86
+    gains = trial_with(rng.poisson(wanted).astype(float), is_control, 70, np.zeros(100, int)).gains
+    assert (gains.low[UNITS] < 0.25).all()
+    assert (gains.high[UNITS] > 0.25).all()
+    assert not is_yearly or gains.mean[UNITS, -1] > 0.15
+
+
+def test_a_peak_that_differs_between_units_widens_the_interval_though_few_are_held_out():
+    rng, is_control, alarms = np.random.default_rng(0), np.arange(10) < 2, 0
+    for _ in range(40):
+        wanted = np.full((10, 46), 2000.0)
+        wanted[:, 40:] *= rng.lognormal(0.4, 0.25, (10, 1))
+        gains = trial_with(rng.poisson(wanted).astype(float), is_control, 40).gains
+        alarms += ((gains.low[PROFIT] > 0) | (gains.high[PROFIT] < 0)).any()
+    assert alarms <= 2
 
 
 @pytest.mark.parametrize("family", [trials.Switching, trials.Changing])

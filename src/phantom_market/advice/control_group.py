@@ -1,4 +1,7 @@
-"""`--control_share`: the part of the business that keeps the shop's own prices, drawn once and kept in the ledger."""
+"""Chooses the control group, which is the part of the business that keeps the shop's own prices.
+
+The group is drawn at random for a trial's first list. Later lists read it from the ledger.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A ledger's lists, laid beside the sales: which prices were ours, and what the last list left standing."""
+"""Matches a ledger's earlier lists to the sales, to tell the prices that we set from those that the shop set."""
 
 from __future__ import annotations
 

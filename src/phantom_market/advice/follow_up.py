@@ -1,4 +1,4 @@
-"""What became of a ledger's lists: which prices were really charged, and how the last forecasts turned out."""
+"""Checks which listed prices were really charged, and how the last list's forecasts turned out."""
 
 from __future__ import annotations
 

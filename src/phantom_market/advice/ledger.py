@@ -1,4 +1,4 @@
-"""`--ledger`: a file of JSON lines that is only ever added to, with an entry for each price list."""
+"""Reads and appends to the ledger, a file of JSON lines with an entry for each price list."""
 
 from __future__ import annotations
 

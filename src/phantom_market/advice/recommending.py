@@ -1,4 +1,4 @@
-"""`recommend`: from a sales export to the next price list."""
+"""Implements `recommend`, which turns a sales export into the next price list."""
 
 from __future__ import annotations
 
@@ -37,9 +37,13 @@ if TYPE_CHECKING:
 
 POLICY_OPTIONS = {
     "policy": Option(
-        text, "pretrained, pretrained:wide, baseline:climb, or a .pkl of observation version 2 or 3", "pretrained"
+        text,
+        "the policy: pretrained, pretrained:wide, baseline:climb, or a .pkl of observation version 2 or 3",
+        "pretrained",
     ),
-    "objective": Option(choice("profit", "revenue"), "what prices should raise; profit needs costs"),
+    "objective": Option(
+        choice("profit", "revenue"), "what the prices should maximise; profit, the default, needs costs"
+    ),
 }
 PLAN = "plan"
 _GROUP, _TRIAL = "what else is known", "a control group, by which phantom review measures the gain"
@@ -66,27 +70,38 @@ def _control_share(name: str, raw: Any) -> float:
 
 
 RECOMMEND_OPTIONS = {
-    "out": Option(text, "the price list to write: .csv, .xlsx, .json or .parquet"),
-    "report": Option(text, "also write a page to send, as .html"),
-    "changes_only": Option(switch, "write only the rows that move, beside the catalogue's own columns", False),
-    "overwrite": Option(switch, "replace those files if they exist", False),
+    "out": Option(text, "the file for the price list: .csv, .xlsx, .json or .parquet (default: prices.csv)"),
+    "report": Option(text, "also write the list as an HTML page, to this file"),
+    "changes_only": Option(
+        switch, "write only the prices that change, beside the catalogue's own columns, for import", False
+    ),
+    "overwrite": Option(switch, "replace the list and the page if they exist", False),
     "bom": BOM_OPTION,
     **POLICY_OPTIONS,
-    "policy": Option(text, f"{PLAN}, to plan in the fitted demand; or {POLICY_OPTIONS['policy'].help}", PLAN),
+    "policy": Option(
+        text, f"{PLAN} maximises profit under the fitted demand; or name {POLICY_OPTIONS['policy'].help}", PLAN
+    ),
     "catalogue": Option(text, "a table of the products on sale, with today's prices, costs and stock", None, _GROUP),
     "ledger": Option(text, "a .jsonl file that records every list, and is created if it is missing", None, _GROUP),
     "ends": Option(
         _date_or_text, "the last day on which the stock can be sold, or a column of the catalogue", None, _GROUP
     ),
-    "variants": Option(text, "a column of the catalogue whose equal values must have one price", None, _GROUP),
-    "elasticity": Option(_elasticity, "your own belief about the usual elasticity, such as -2.5", None, _GROUP),
+    "variants": Option(
+        text, "a column of the catalogue; rows with the same value in it get the same price", None, _GROUP
+    ),
+    "elasticity": Option(_elasticity, "your prior for the typical price elasticity, such as -2.5", None, _GROUP),
     "control_share": Option(
         _control_share, "the share of the business that keeps the shop's own prices, such as 0.2", None, _TRIAL
     ),
     "control_unit": Option(
-        choice("store", "category", "product"), "what is drawn by lot (default: the first with enough)", None, _TRIAL
+        choice("store", "category", "product"),
+        "what is randomised (default: the first kind of which the shop has enough)",
+        None,
+        _TRIAL,
     ),
-    "end_control": Option(switch, "end the ledger's trial, and price every product from now on", False, _TRIAL),
+    "end_control": Option(
+        switch, "dissolve the ledger's control group, and price every product from now on", False, _TRIAL
+    ),
     **RULE_OPTIONS,
     **FITTING_OPTIONS,
 }
@@ -101,8 +116,9 @@ def no_costs(path: StrPath) -> InputError:
 
 @documented(RECOMMEND_OPTIONS)
 def recommend(path: StrPath, **options: Any) -> dict[str, Any]:
-    """`{"prices", "total", "gain", "doubts", ...}`, where `prices` has a dict for each product that is on sale.
+    """Makes the next price list from the sales export at `path`.
 
+    Returns a dict with `prices` (a dict for each product that is on sale), `total`, `gain`, `warning` and `doubts`.
     `options` are the flags of `phantom recommend`; `rules` may also be a dict. Files are written if they are named.
     """
     from phantom_market.advice.changes import changes

@@ -1,4 +1,4 @@
-"""`review`: what a ledger's price lists have really done, by the sales since."""
+"""Implements `review`, which checks a ledger's price lists against the sales that followed them."""
 
 from __future__ import annotations
 
@@ -22,16 +22,17 @@ if TYPE_CHECKING:
 
 REVIEW_OPTIONS = {
     "ledger": Option(text, "the .jsonl file that recommend --ledger has kept"),
-    "report": Option(text, "also write a page to send, as .html"),
-    "overwrite": Option(switch, "replace that page if it exists", False),
+    "report": Option(text, "also write the review as an HTML page, to this file"),
+    "overwrite": Option(switch, "replace the HTML page if it exists", False),
     **READING_OPTIONS,
 }
 
 
 @documented(REVIEW_OPTIONS)
 def review(path: StrPath, **options: Any) -> dict[str, Any]:
-    """`{"verdict", "outcome", "gain", "charged", "forecasts", ...}`, where `gain` is None without a control group.
+    """Measures what the price lists in a ledger have gained, from the sales export at `path`.
 
+    Returns a dict with `verdict`, `outcome`, `gain` (None without a control group), `charged` and `forecasts`.
     `options` are the flags of `phantom review`. The sales are read as they were for the ledger's last list, unless
     options say otherwise. The ledger is never changed.
     """

@@ -1,4 +1,4 @@
-"""What is said and recorded of a whole price list: its totals, its warning, and its entry in the ledger."""
+"""Summarises a price list: its totals, its warning, its trial so far, and its entry in the ledger."""
 
 from __future__ import annotations
 
@@ -91,7 +91,7 @@ def with_trial(
         found = plain(measured(sales, earlier.lists)) | {"period": sales.noun}
     except CannotMeasure as error:
         return document | {"doubts": [*document["doubts"], f"The gain so far was not measured. {error}"]}
-    said = verdict(found)
+    said = verdict(found | {"has_ended": not group or is_first})
     if found["outcome"] == "loses":
         advice = "Run phantom review before you use this list."
         document["warning"] = " ".join(filter(None, [said, advice, document["warning"]]))

@@ -1,1 +1,1 @@
-"""A randomised trial of the price lists: who is held out, and what the others gained."""
+"""Holds the statistics of a randomised trial of price lists: the draw, the estimator and its intervals."""

@@ -1,6 +1,7 @@
-"""What each unit would have earned without the lists: its own past, times the control group's level of trade.
+"""Predicts what each unit would have earned without the lists, from its own past and the control group's sales.
 
-The baselines only take noise out of the comparison. The lottery keeps it fair even where they are wrong.
+A unit is what was randomised: a store, a category or a product. This is a difference in differences, in ratios. The
+baselines only take noise out of the comparison, for the randomisation keeps it fair even where they are wrong.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from phantom_market.experiment.outcomes import REVENUE, Outcomes
+from phantom_market.experiment.outcomes import PROFIT, REVENUE, UNITS, Outcomes
 
 # In log price: rows this far from a series' median count for little, as promotions do, and no forecast goes further.
 _NEAR, _FARTHEST = 0.2, 0.4
@@ -38,18 +39,15 @@ class Baseline(NamedTuple):
 class Window(NamedTuple):
     """U units in H periods. actual, baseline: (4, U, H), of the series that were on sale.
 
-    level: (4, H), the reference units' actual over their baseline. load: (U, H), trade as a multiple of a usual period.
+    expected: (4, U, H), the baseline at the reference units' level of trade.
+    load: (U, H), trade as a multiple of a usual period.
     """
 
     actual: NDArray
     baseline: NDArray
-    level: NDArray
+    expected: NDArray
     load: NDArray
     memory: NDArray
-
-    @property
-    def expected(self) -> NDArray:
-        return self.baseline * self.level[:, None]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -148,8 +146,16 @@ def window(past: Past, baseline: Baseline, periods: slice, is_reference: NDArray
     stood, now = baseline.standing_price - baseline.usual_price, past.log_price[:, periods].T - baseline.usual_price
     slack = 1e-6 * weight.sum(axis=0) + TINY
     held = (((now * weight.T) @ stood + slack) / (stood**2 @ weight + slack)).clip(0, 1)
-    due = baseline.usual[..., None] + held * (baseline.standing - baseline.usual)[..., None]
+    standing = baseline.standing[..., None].repeat(len(held), axis=2)
+    # Costs are no doing of the lists, so the standing prices would have met the real ones.
+    standing[PROFIT] = np.nan_to_num(standing[REVENUE] - standing[UNITS] * past.outcomes.cost[:, periods])
+    due = held * standing + (1 - held) * baseline.usual[..., None]
     return _window(past.outcomes, baseline, due, periods, is_reference)
+
+
+def usual_window(past: Past, baseline: Baseline, periods: slice, is_reference: NDArray) -> Window:
+    """As `window`, but at each series' usual prices and costs throughout."""
+    return _window(past.outcomes, baseline, baseline.usual[..., None], periods, is_reference)
 
 
 def window_at_known_prices(past: Past, baseline: Baseline, periods: slice, is_reference: NDArray) -> Window:
@@ -164,8 +170,10 @@ def _window(own: Outcomes, baseline: Baseline, due: NDArray, periods: slice, is_
     is_known = own.is_present[:, periods] & (baseline.usual[REVENUE] > 0)[:, None]
     is_known &= is_known[is_reference[own.unit]].any(axis=0)
     due, actual = own.by_unit(due * is_known), own.by_unit(own.values[..., periods] * is_known)
-    reference = due[:, is_reference].sum(axis=1)
-    level = actual[:, is_reference].sum(axis=1) / np.where(reference != 0, reference, np.inf)
+    # This is the reference units' actual over their baseline, in a form that also holds where some make a loss.
+    size, met, fair = (values[:, is_reference].sum(axis=1, keepdims=True) for values in (np.abs(due), actual, due))
+    level = met[REVENUE] / (fair[REVENUE] + TINY)
+    expected = level * due + np.abs(due) * (met - level * fair) / (size + TINY)
     trade = actual[REVENUE].sum(axis=0) / (due[REVENUE].sum(axis=0) + TINY)
     load = due[REVENUE] * trade / (own.by_unit(baseline.usual[REVENUE][:, None]) + TINY)
-    return Window(actual, due, level, load, baseline.memory)
+    return Window(actual, due, expected, load, baseline.memory)

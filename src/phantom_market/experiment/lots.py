@@ -1,4 +1,4 @@
-"""Drawing the control group: a lottery that is stratified by past profit."""
+"""Draws the control group at random, stratified by past profit."""
 
 from __future__ import annotations
 

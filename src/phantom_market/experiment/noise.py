@@ -1,4 +1,7 @@
-"""How far a unit strays from its baseline by chance, learnt from placebo trials in the shop's own past."""
+"""Estimates how far a unit strays from its baseline by chance.
+
+It does so from placebo trials, which are stretches of the shop's past that are analysed as if a trial had begun there.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize
 
-from phantom_market.experiment.baselines import TINY, Past, Window, movement, window, window_at_known_prices
+from phantom_market.experiment.baselines import (
+    TINY,
+    Past,
+    Window,
+    movement,
+    usual_window,
+    window,
+    window_at_known_prices,
+)
 from phantom_market.experiment.outcomes import REVENUE
 
 # In weeks. The baselines take the one that forecast the placebo trials best.
@@ -90,16 +101,16 @@ def noise_of(past: Past) -> Noise:
         judged = placebos(half_life, round(_JUDGED_WEEKS * own.periods_per_week))
         return sum(float(np.abs(_residuals(placebo)[REVENUE].sum(axis=1)).sum()) for placebo in judged)
 
-    def variances(make: Any) -> Variances:
-        single = _single_variance(make(past, whole._replace(standing=whole.usual), slice(n_past), everyone))
+    def variances(make: Any, make_whole: Any) -> Variances:
+        single = _single_variance(make_whole(past, whole, slice(n_past), everyone))
         return Variances(single, _drift(single, placebos(half_life, longest, make)))
 
     baseline = functools.cache(past.baseline)
     half_life, whole = min(_HALF_LIVES, key=error), baseline(n_past, _HALF_LIVES[-1])
-    held, moved = variances(window_at_known_prices), placebos(half_life, longest, movement)
+    held, moved = variances(window_at_known_prices, window_at_known_prices), placebos(half_life, longest, movement)
     usual = np.array([np.mean([own[h] for own in moved if h < len(own)]) for h in range(len(moved[0]))])
     n_units = max(float(effective_count(np.sqrt(held.single[REVENUE]))), 2.0)
-    return Noise(half_life, held, variances(window), usual, n_past - origins[0], n_units)
+    return Noise(half_life, held, variances(window, usual_window), usual, n_past - origins[0], n_units)
 
 
 def effective_count(weights: NDArray, axis: int = 0) -> NDArray:

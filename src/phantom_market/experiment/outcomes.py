@@ -1,4 +1,4 @@
-"""The sales of a trial's series as tables with a column for each period, before the trial and in it."""
+"""Arranges the sales of a trial's series as a panel, with a column for each period before and during the trial."""
 
 from __future__ import annotations
 
@@ -87,9 +87,12 @@ def sold_in(sales: Sales, periods: NDArray) -> NDArray:
     return np.bincount(sales.series, has_sold) > 0
 
 
-def outcomes_of(sales: Sales, design: pl.DataFrame, past: NDArray, trial: NDArray) -> Outcomes:
+def outcomes_of(
+    sales: Sales, design: pl.DataFrame, past: NDArray, trial: NDArray, listed_cost: NDArray | None = None
+) -> Outcomes:
     """`design` has the columns series, unit, shelf, price and cost, for series that sold in the `past` periods.
 
+    `listed_cost` (S, len(trial)) has later costs, for series whose sales have none.
     A period without sales counts as a zero, unless the reader or the test for stock-outs finds the product off sale.
     """
     assert sales.calendar
@@ -111,7 +114,11 @@ def outcomes_of(sales: Sales, design: pl.DataFrame, past: NDArray, trial: NDArra
     standing_price, standing_cost = design["price"].to_numpy() / with_tax[last_rows], design["cost"].to_numpy()
     # A cost from one margin for all would follow the prices, and hide what a move does to the profit.
     is_guessed = isinstance(sales.columns.get("margin_percent"), float)
-    cost = _filled(table(sales.column("cost", np.nan) * (np.nan if is_guessed else 1)), standing_cost)
+    cost = table(sales.column("cost", np.nan) * (np.nan if is_guessed else 1))
+    if listed_cost is not None:
+        has_none = np.isnan(cost).all(axis=1)
+        cost[has_none, len(past) - 1 :] = np.column_stack([standing_cost, listed_cost])[has_none]
+    cost = _filled(cost, standing_cost)
     unit, shelf = (np.unique(design[name].to_numpy(), return_inverse=True)[1] for name in ("unit", "shelf"))
     traded = np.zeros((len(sales.markets), len(periods)), bool)
     traded[market[is_timely & (units > 0)], column[is_timely & (units > 0)]] = True

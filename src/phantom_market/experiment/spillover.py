@@ -1,8 +1,10 @@
-"""The correction for buyers who switch between treated and control products.
+"""Corrects the gain for buyers who switch between treated and control products.
 
 Where the lists make a shelf more attractive by a factor A, each of its products sells A ** -substitution times what it
 would have, and so the whole shelf A ** (1 - substitution) times. The comparison of the groups measures A, but cannot
 see the factor that both share. The step in the whole shop's volume, when the lists began, shows that one.
+
+That step is not randomised, and a season can mimic it. So no substitution at all is never ruled out.
 """
 
 from __future__ import annotations
@@ -17,19 +19,19 @@ from phantom_market.experiment.baselines import TINY, Baseline, Past, Window
 from phantom_market.experiment.outcomes import VOLUME
 from phantom_market.market.parts.substitution import MOST_SUBSTITUTION
 
-_GRID = np.linspace(0, MOST_SUBSTITUTION, 91)
+# The values at both ends are impossible. If one of them fits so much better than any other, the model does not hold.
+_GRID, _IMPLAUSIBLE = np.r_[-0.3, np.linspace(0, MOST_SUBSTITUTION, 91), 1.1], 0.2
 # The shop's level is a random walk plus noise. These are the ratios of their variances that are averaged over.
 _WALKS = np.geomspace(1e-3, 30, 12)
 _PERIODS_BEFORE, _PERIODS_AFTER = 78, 52
 
 
 class Spillover(NamedTuple):
-    """Each (H,), for the trial so far. appeal: log A. substitution: its mean. low, high: what the sales allow."""
+    """Each (H,), for the trial so far. appeal: log A. substitution: its mean. most: what the sales allow."""
 
     appeal: NDArray
     substitution: NDArray
-    low: NDArray
-    high: NDArray
+    most: NDArray
 
 
 def spillover_of(past: Past, baseline: Baseline, trial: Window, is_control: NDArray) -> Spillover:
@@ -44,35 +46,41 @@ def spillover_of(past: Past, baseline: Baseline, trial: Window, is_control: NDAr
     by_unit, fair = own.by_unit(due[:, n_past:]) + TINY, trial.baseline[VOLUME] + TINY
     by_lists = np.log(by_unit.sum(axis=0) / fair.sum(axis=0) * fair[is_control].sum(0) / by_unit[is_control].sum(0))
     by_shop = by_prices - np.pad(by_lists, (n_past, 0))
+    a_year_ago = own.periods - round(365.25 / 7 * own.periods_per_week)
+    last_year = np.interp(a_year_ago, own.periods[:n_past], (volume - by_prices)[:n_past])
 
-    found = np.zeros((3, n_periods))
+    found = np.zeros((2, n_periods))
     for seen in range(1, min(n_periods, _PERIODS_AFTER) + 1):
         step = by_lists[:seen] + appeal[seen - 1] - np.average(by_lists[:seen], weights=expected[:seen] + TINY)
         periods = slice(max(0, n_past - _PERIODS_BEFORE), n_past + seen)
-        regressors = np.column_stack([np.pad(step, (n_past, 0))[periods], by_shop[periods]])
+        regressors = np.column_stack([last_year - last_year[0], by_shop, np.pad(step, (n_past, n_periods - seen))])[
+            periods
+        ]
         found[:, seen - 1 :] = _substitution(volume[periods], regressors, own.periods[periods])[:, None]
     return Spillover(appeal, *found)
 
 
 def _substitution(volume: NDArray, regressors: NDArray, periods: NDArray) -> NDArray:
-    """(3,): its mean and its bounds, where 1 - substitution is the coefficient of the first of two `regressors`.
+    """(2,): its mean and its upper bound, where 1 - substitution is the coefficient of the last of three `regressors`.
 
-    The second is the appeal of the shop's own prices. Those came with advertising or followed demand, so they get a
-    coefficient of their own and tell nothing of the substitution.
+    The first is last year's volume. The second is the appeal of the shop's own prices, which came with advertising or
+    followed demand, and so get a coefficient of their own.
     """
     since = (periods - periods[0]).astype(float)
     walk, basis = np.linalg.eigh(np.minimum.outer(since, since))
-    columns = basis.T @ np.column_stack([np.ones(len(volume)), regressors[:, 1], regressors[:, 0], volume])
+    columns = basis.T @ np.column_stack([np.ones(len(volume)), regressors, volume])
     variances = 1 + _WALKS[:, None] * walk.clip(0)
-    moments = np.einsum("ti,wt,tj->wij", columns, 1 / variances, columns) + 1e-10 * np.eye(4)
-    # Generalised least squares: the level and the second coefficient are integrated out, and then the noise's scale.
-    rest = moments[:, 2:, 2:] - moments[:, 2:, :2] @ np.linalg.solve(moments[:, :2, :2], moments[:, :2, 2:])
+    moments = np.einsum("ti,wt,tj->wij", columns, 1 / variances, columns) + 1e-10 * np.eye(5)
+    # Generalised least squares: the level and two coefficients are integrated out, and then the noise's scale.
+    rest = moments[:, 3:, 3:] - moments[:, 3:, :3] @ np.linalg.solve(moments[:, :3, :3], moments[:, :3, 3:])
     slope = 1 - _GRID[:, None]
     squares = np.maximum(rest[:, 1, 1] - 2 * slope * rest[:, 0, 1] + slope**2 * rest[:, 0, 0], 1e-12)
-    volumes = np.log(variances).sum(axis=1) + np.linalg.slogdet(moments[:, :2, :2])[1]
-    log_likelihood = special.logsumexp(-0.5 * (volumes + (len(volume) - 2) * np.log(squares)), axis=1)
-    likelihood = np.exp(log_likelihood - log_likelihood.max())
-    allowed = _GRID[likelihood > np.exp(-2)]  # Within two standard errors.
+    volumes = np.log(variances).sum(axis=1) + np.linalg.slogdet(moments[:, :3, :3])[1]
+    log_likelihood = special.logsumexp(-0.5 * (volumes + (len(volume) - 3) * np.log(squares)), axis=1)
+    likelihood = np.exp(log_likelihood - log_likelihood.max())[1:-1]
+    if likelihood.max() < _IMPLAUSIBLE:  # Something else moved the volume, so it tells nothing.
+        likelihood = np.ones(len(likelihood))
+    likelihood, grid = likelihood / likelihood.max(), _GRID[1:-1]
+    most = grid[likelihood > np.exp(-2)][-1]  # Within two standard errors.
     # Half of the prior is on none at all.
-    mean = likelihood @ _GRID / (likelihood.sum() + likelihood[0] * len(_GRID))
-    return np.array([mean.clip(allowed[0], allowed[-1]), allowed[0], allowed[-1]])
+    return np.array([min(likelihood @ grid / (likelihood.sum() + likelihood[0] * len(grid)), most), most])

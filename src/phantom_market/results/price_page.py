@@ -1,4 +1,7 @@
-"""A price list as one self-contained page. Its small charts are SVG paths, since there may be thousands."""
+"""Writes a price list as a self-contained HTML page.
+
+Its charts are plain SVG paths, since there may be thousands of them.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the terminal and the pages say alike about price lists and backtests."""
+"""Writes the sentences and tables about price lists and backtests that the terminal and the pages share."""
 
 from __future__ import annotations
 

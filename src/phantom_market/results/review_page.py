@@ -1,4 +1,4 @@
-"""A review as one self-contained page for a manager."""
+"""Writes a review as a self-contained HTML page for a manager."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the terminal and the pages say alike about a control group and a review."""
+"""Writes the sentences and tables about control groups and reviews that the terminal and the pages share."""
 
 from __future__ import annotations
 
@@ -24,8 +24,9 @@ def verdict(review: Mapping[str, Any]) -> str:
         return "No gain can be measured, since the ledger has no control group: start one with --control_share 0.2."
     name, noun = review["objective"], review["period"]
     if (gain := review["gain"][name])["mean"] is None:
-        return f"No gain can be measured as a share, since the {name} without the lists would not be positive."
-    span = f"after {counted(review['periods'], noun)}{' of a trial that has ended' * review['has_ended']}"
+        return f"No gain can be measured as a share, since the {name} without the lists would not be clearly positive."
+    span = f"after {counted(review['periods'], noun)}"
+    span += " of a trial that has ended" * (review["has_ended"] and review["outcome"] != "undecided")
     way = f"{abs(gain['mean']):.1%} {'above' if gain['mean'] > 0 else 'below'}"
     found = f"{span}, the treated group's {name} is {way} what it would have been (95% interval {_interval(gain)})"
     if review["outcome"] == "loses":
@@ -40,8 +41,9 @@ def verdict(review: Mapping[str, Any]) -> str:
         low, high = shared["uncorrected"]["ci95"]
         if low > 0 or high < 0:
             return (
-                f"The price lists {'pay' if low > 0 else 'lose'} unless many buyers merely switch between the shop's "
-                f"products, which more {noun}s will hardly settle: {found}."
+                f"The result depends on how many buyers merely switch between the shop's products: {span}, the treated "
+                f"group's {name} is {shared['uncorrected']['mean']:+.1%} against the control group's, but its true "
+                f"gain may lie anywhere from {_interval(gain)}, and only holding out whole categories would settle it."
             )
     left = f"about {counted(review['periods_left'], f'more {noun}')}" if review["periods_left"] else "over a year more"
     return f"It is too early to tell: {found}, and a change of that size would take {left} to prove."
@@ -112,12 +114,11 @@ def design_lines(review: Mapping[str, Any]) -> list[str]:
         return [*lines, _apart(review["control"])]
     if found["uncorrected"]["mean"] is None:
         return lines
-    low, high = found["range"]
     return [
         *lines,
         f"The gain is corrected for buyers who switch between the groups' products; uncorrected, it is "
-        f"{found['uncorrected']['mean']:+.1%}. The shop's total sales allow for {low:.0%} to {high:.0%} of the buyers "
-        "that a move wins or loses to be such switchers, and the intervals cover all of that range. With the control "
+        f"{found['uncorrected']['mean']:+.1%}. By the shop's total sales, up to {found['most']:.0%} of the buyers that "
+        "a move wins or loses may be such switchers, and the intervals cover all of that range. With the control "
         f"group counted in, the shop's {review['objective']} changed by about {found['whole_shop']:+.1%}.",
     ]
 

@@ -1,4 +1,4 @@
-"""Scales and paths for the small charts on a shop's pages."""
+"""Provides the scales and paths for the SVG charts on the pages of `recommend` and `review`."""
 
 from __future__ import annotations
 
