@@ -10,7 +10,7 @@ from typing import Any
 
 from phantom_market import _gym_id, _moved  # noqa: F401  (They register our id, and released module names.)
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _NAMES = {
     "core.errors": ("InputError", "Interrupted", "RunFailed"),

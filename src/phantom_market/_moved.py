@@ -1,4 +1,8 @@
-"""The modules of earlier releases, under their old names. Each shows what became of it, wherever that now lies."""
+"""Keeps the modules of earlier releases importable under their old names.
+
+An old name gives the contents of the modules that have replaced it. Only modules that were part of a release are listed
+here, and modules added after 0.1.0 are internal unless docs/python.md names them.
+"""
 
 from __future__ import annotations
 

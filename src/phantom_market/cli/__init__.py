@@ -1,4 +1,4 @@
-"""The `phantom` command."""
+"""Implements the `phantom` command."""
 
 from phantom_market.cli.main import main
 

@@ -1,4 +1,4 @@
-"""The commands. Each is one Python call, and imports what it needs only when it is chosen."""
+"""Defines the commands. Each wraps one Python call, and imports what it needs only when it is run."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ from phantom_market.core.writes import to_json
 from phantom_market.market.parts.own import own_parts
 from phantom_market.options.option import Option, with_defaults
 
-_EVENT_LOG = "FILE", "an event log: CSV, Excel, JSON lines or Parquet"
-_SALES = "FILE", "order lines, or totals by period: CSV, Excel or Parquet"
-_JSON = {"json": Option(switch, "print JSON, and nothing else", False)}
+_EVENT_LOG = "FILE", "a click log with a row for each event, as CSV, Excel, JSON lines or Parquet"
+_SALES = "FILE", "a sales export of order lines or of totals by period, as CSV, Excel or Parquet"
+_JSON = {"json": Option(switch, "print the result as JSON, and nothing else", False)}
 
 
 def _train() -> Command:
-    """Train one pricing policy on a population of markets."""
+    """Train a pricing policy on a population of simulated markets."""
     from phantom_market.learners import TRAIN_OPTIONS
     from phantom_market.training.api import train
 
@@ -31,7 +31,7 @@ def _train() -> Command:
 
 
 def _evaluate() -> Command:
-    """Score a policy on the held-out, validation, named or your own markets."""
+    """Score a policy in markets that it has never seen, or in your own."""
     from phantom_market.evaluation.evaluating import EVALUATE_OPTIONS, evaluate
     from phantom_market.evaluation.text import describe
 
@@ -44,34 +44,34 @@ def _evaluate() -> Command:
     return Command(
         _JSON | listing | EVALUATE_OPTIONS,
         run,
-        ("POLICY", "a .pkl, baseline:<name> or module:name; several are the seeds of one method"),
+        ("POLICY", "pretrained, a run's .pkl, baseline:NAME or module:name; several count as one method's seeds"),
         takes_several=True,
     )
 
 
 def _sweep() -> Command:
-    """Train on populations of several sizes, and find how many markets are enough."""
+    """Find how many training markets are enough."""
     from phantom_market.studies.sweeps import SWEEP_OPTIONS, sweep
 
     return Command(SWEEP_OPTIONS, lambda options: refuse_failures(sweep(**options)))
 
 
 def _benchmark() -> Command:
-    """Compare rules and learners as the agents' share grows."""
+    """Compare baselines and learners as the share of AI agents grows."""
     from phantom_market.studies.benchmarking import BENCHMARK_OPTIONS, benchmark
 
     return Command(BENCHMARK_OPTIONS, lambda options: refuse_failures(benchmark(**options)))
 
 
 def _search() -> Command:
-    """Search settings, with Optuna or a W&B sweep."""
+    """Search for good hyperparameters, with Optuna or a W&B sweep."""
     from phantom_market.studies.searching import SEARCH_OPTIONS, search
 
     return Command(SEARCH_OPTIONS, lambda options: refuse_failures(search(**options)))
 
 
 def _report() -> Command:
-    """Write one self-contained HTML page about a folder of results."""
+    """Write an HTML page about a folder of runs."""
     from phantom_market.results.page import REPORT_OPTIONS, report
 
     def run(folder: str, options: dict[str, Any]) -> None:
@@ -81,7 +81,7 @@ def _report() -> Command:
 
 
 def _submit() -> Command:
-    """Run a command as a Ray job: phantom submit [flags] -- train --seed 1"""
+    """Run the command that follows -- as a job on a Ray cluster."""
     from phantom_market.cluster.submission import COMMAND_OPTIONS, SUBMIT_OPTIONS, submit
 
     def run(words: list[str], flags: dict[str, Any]) -> int:
@@ -102,8 +102,8 @@ def _job(action: str, about: str) -> Callable[[], Command]:
         from phantom_market.cluster.submission import SUBMIT_OPTIONS
 
         fetching = {
-            "out": Option(text, "the folder (default: the job's --out)"),
-            "overwrite": Option(switch, "replace files"),
+            "out": Option(text, "the folder to copy the results into (default: the job's --out)"),
+            "overwrite": Option(switch, "replace files that already exist"),
         }
         known = {"address": SUBMIT_OPTIONS["address"], **({"status": _JSON, "fetch": fetching}.get(action, {}))}
 
@@ -136,7 +136,7 @@ def _job_status(status: dict[str, Any]) -> int:
 
 
 def _collect() -> Command:
-    """Log a policy's transitions, for train --algo fmq."""
+    """Record a policy's episodes as a dataset for offline learning."""
     from phantom_market.evaluation.collecting import COLLECT_OPTIONS, collect
 
     def run(policy: str, options: dict[str, Any]) -> None:
@@ -146,11 +146,11 @@ def _collect() -> Command:
             f"{dataset.rewards.mean():.3f}."
         )
 
-    return Command(COLLECT_OPTIONS, run, ("POLICY", "a .pkl, baseline:<name> or module:name"))
+    return Command(COLLECT_OPTIONS, run, ("POLICY", "pretrained, a run's .pkl, baseline:NAME or module:name"))
 
 
 def _simulate() -> Command:
-    """Write an event log from the plain simulator."""
+    """Write a simulated click log of people and AI agents."""
     from phantom_market.clicks.simulation import SIMULATE_OPTIONS, shop_of, simulate, willing_chances
 
     def run(options: dict[str, Any]) -> None:
@@ -164,7 +164,7 @@ def _simulate() -> Command:
 
 
 def _fit_sales() -> Command:
-    """Fit markets to a sales export."""
+    """Estimate demand from a sales export, as markets to train in."""
     from phantom_market.fitting.sales import SALES_OPTIONS, describe, fit_sales
 
     def run(path: str, options: dict[str, Any]) -> None:
@@ -186,7 +186,7 @@ def _recommend() -> Command:
 
 
 def _review() -> Command:
-    """Measure what a ledger's price lists have gained, and check their prices and forecasts."""
+    """Measure what the price lists have really gained."""
     from phantom_market.advice.reviewing import REVIEW_OPTIONS, describe, review
 
     def run(path: str, options: dict[str, Any]) -> None:
@@ -198,7 +198,7 @@ def _review() -> Command:
 
 
 def _backtest() -> Command:
-    """Test the fit and a policy on the later periods of a sales export."""
+    """Test forecasts and prices on the last periods of a sales export."""
     from phantom_market.advice.backtesting import BACKTEST_OPTIONS, backtest, describe
 
     def run(path: str, options: dict[str, Any]) -> None:
@@ -212,7 +212,7 @@ def _backtest() -> Command:
 
 
 def _fit_behaviour() -> Command:
-    """Fit the session kernels to a click log."""
+    """Estimate how people and AI agents browse from a click log."""
     from phantom_market.clicks.kernels import BEHAVIOUR_OPTIONS, describe, fit_behaviour
 
     def run(path: str, options: dict[str, Any]) -> None:
@@ -223,7 +223,7 @@ def _fit_behaviour() -> Command:
 
 
 def _audit() -> Command:
-    """Estimate the agents' share of a click log."""
+    """Estimate what share of a click log's sessions are AI agents."""
     from phantom_market.clicks.auditing import AUDIT_OPTIONS, audit, describe
 
     def run(path: str, options: dict[str, Any]) -> None:
@@ -260,10 +260,10 @@ COMMANDS: dict[str, Callable[[], Command]] = {
     "benchmark": _benchmark,
     "search": _search,
     "submit": _submit,
-    "job status": _job("status", "Say how a submitted job stands."),
-    "job logs": _job("logs", "Print its log."),
-    "job stop": _job("stop", "Stop it, keeping what it has written."),
-    "job fetch": _job("fetch", "Copy its results here."),
+    "job status": _job("status", "Show the status of a submitted job."),
+    "job logs": _job("logs", "Print a job's log."),
+    "job stop": _job("stop", "Stop a job, and keep what it has written."),
+    "job fetch": _job("fetch", "Copy a job's results to this machine."),
     "collect": _collect,
     "simulate": _simulate,
     "recommend": _recommend,

@@ -1,4 +1,4 @@
-"""From the words on the command line to an exit status."""
+"""Runs the command that the command line names, and turns its outcome into an exit status."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from phantom_market.cli import commands
+from phantom_market.cli.help import overview
 from phantom_market.cli.parser import parse
 from phantom_market.core.console import say
 from phantom_market.core.errors import InputError, suggest
@@ -38,8 +39,7 @@ def _dispatch(words: list[str]) -> int | None:
         if asked and not {"-h", "--help"} & set(words):
             asked = asked if any(known.startswith(f"{words[0]} ") for known in commands.COMMANDS) else words[0]
             raise InputError(f"{asked!r} is not a command. {suggest(asked, commands.COMMANDS)}")
-        rows = [f"  {name:<15}{(make.__doc__ or '').strip()}" for name, make in commands.COMMANDS.items()]
-        say("\n".join(["usage: phantom COMMAND [flags]", "", *rows, "", "Each command has its own --help."]))
+        say(overview({name: make.__doc__ or "" for name, make in commands.COMMANDS.items()}))
         return 0 if {"-h", "--help"} & set(words) else 2
     make, rest = commands.COMMANDS[name], words[len(name.split()) :]
     command = make()

@@ -1,13 +1,18 @@
-"""Flags from option tables. argparse only splits the words: the options' own rules check the values."""
+"""Builds a command's flags from its table of options.
+
+argparse only splits the command line into flags. Each option's own rule checks its value.
+"""
 
 from __future__ import annotations
 
 import argparse
 import dataclasses
+import itertools
 import re
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from phantom_market.cli.help import MOST_USED, description, epilogue
 from phantom_market.core.errors import InputError
 from phantom_market.core.rules import switch, table, text
 from phantom_market.learners import LEARNER_OPTIONS, LEARNERS
@@ -17,7 +22,7 @@ from phantom_market.options.option import Option, Options, check_options, extend
 # Flags that may be given several times, and what a flag means when it has no value, or no_ before it.
 _REPEATABLE = ("vary",)
 _BARE, _NEGATED = {"jitter": "1"}, {"compile_cache": "off"}
-_CONFIG = Option(text, "options from a TOML file or a run's JSON; flags override them")
+_CONFIG = Option(text, "read options from a TOML file, or from an earlier run's JSON log; flags override them")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,21 +45,26 @@ class _Parser(argparse.ArgumentParser):
 def parse(name: str, about: str, command: Command, words: Sequence[str]) -> tuple[list[Any], dict[str, Any]]:
     """The operand, and the options from `--config` with the flags on top."""
     options = extended(command.options, _bringing(words, command.options))
-    parser = _Parser(f"phantom {name}", f"%(prog)s {command.operand[0] + ' ' if command.operand else ''}[flags]", about)
-    parser.allow_abbrev = False
-    parser.epilog = (
-        "Flags take - or _, counts take 3e6, lists take commas, and a switch takes true, false or --no_NAME."
+    shown = _shown(name, command, options, words)
+    parser = _Parser(
+        f"phantom {name}",
+        f"%(prog)s {command.operand[0] + ' ' if command.operand else ''}[flags]",
+        description(name, about),
+        epilogue(name, sum(option.rule is not table and key not in shown for key, option in options.items())),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
     )
     if command.operand:
         optional: dict[str, Any] = {"nargs": "?", "default": command.default_operand} if command.default_operand else {}
         parser.add_argument("operand", **optional, metavar=command.operand[0], help=command.operand[1])
     parser.add_argument("--config", metavar="FILE", help=_CONFIG.help)
     groups: dict[str, Any] = {"options": parser}
-    for option_name, option in options.items():
+    for option_name, option in (shown | dict(options)).items():
         if option.rule is not table:
-            if option.group not in groups:
-                groups[option.group] = parser.add_argument_group(option.group)
-            _add(groups[option.group], option_name, option)
+            title = option.group if len(shown) == len(options) else "options"
+            if title not in groups:
+                groups[title] = parser.add_argument_group(title)
+            _add(groups[title], option_name, option, option_name in shown)
 
     parsed, unknown = parser.parse_known_args(_normalised(words, options))
     more = [word for word in unknown if not word.startswith("-")] if command.takes_several else []
@@ -67,6 +77,13 @@ def parse(name: str, about: str, command: Command, words: Sequence[str]) -> tupl
     return operands, read_config(given.pop("config"), given) if "config" in given else given
 
 
+def _shown(name: str, command: Command, options: Options, words: Sequence[str]) -> dict[str, Option]:
+    """The options that the help lists: all of them after `--help all`, and else the most used and the user's own."""
+    if name not in MOST_USED or {("--help", "all"), ("-h", "all")} & set(itertools.pairwise(words)):
+        return dict(options)
+    return {key: options[key] for key in (*MOST_USED[name], *(key for key in options if key not in command.options))}
+
+
 def _bringing(words: Sequence[str], options: Options) -> dict[str, Any]:
     """The options that bring others, such as `--parts`, which must be known before the rest can be parsed."""
     flags = (word.removeprefix("--").partition("=") for word in _normalised(words, {**options, "config": _CONFIG}))
@@ -74,18 +91,19 @@ def _bringing(words: Sequence[str], options: Options) -> dict[str, Any]:
     return read_config(given.pop("config"), given) if "config" in given else given
 
 
-def _add(group: Any, name: str, option: Option) -> None:
+def _add(group: Any, name: str, option: Option, is_shown: bool) -> None:
     kind, default = "default", option.default
     if default is None and (name in LEARNER_OPTIONS or name == "steps"):
         algo = next((algo for algo, learner in LEARNERS.items() if name in learner.defaults_for()), "ppo")
-        kind, default = f"{algo} on a CPU", LEARNERS[algo].defaults_for().get(name)
+        kind, default = f"default for {algo} on a CPU", LEARNERS[algo].defaults_for().get(name)
     shown = ",".join(map(str, default)) if isinstance(default, tuple) else str(default).lower()
     note = "" if shown in ("none", "false", "") else f" ({kind}: {shown})"
     form: dict[str, Any] = {"metavar": "|".join(getattr(option.rule, "words", "X"))}
     if option.rule is switch:
         form = {"nargs": "?", "metavar": "BOOL"}
     action = "append" if name in _REPEATABLE else "store"
-    group.add_argument(f"--{name}", action=action, help=(option.help + note).replace("%", "%%"), **form)
+    said = (option.help + note).replace("%", "%%") if is_shown else argparse.SUPPRESS
+    group.add_argument(f"--{name}", action=action, help=said, **form)
 
 
 def _normalised(words: Sequence[str], options: Options) -> list[str]:

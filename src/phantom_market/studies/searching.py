@@ -42,7 +42,8 @@ _ROBUST_RADIUS = 0.2
 
 OWN_OPTIONS = {
     "kind": Option(
-        lambda name, raw: raw if str(raw).endswith(".toml") else choice(*KINDS)(name, raw), ", ".join(KINDS)
+        lambda name, raw: raw if str(raw).endswith(".toml") else choice(*KINDS)(name, raw),
+        "a built-in search space: " + ", ".join(KINDS),
     ),
     "profile": Option(choice("robust_revenue"), "a variant of the built-in search space --kind train"),
     "space": Option(text, "a TOML file that defines your own search space"),
