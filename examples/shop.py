@@ -1,7 +1,8 @@
 """An invented chain of coffee shops, in which price lists can be tried. It keeps its files in the current folder.
 
-`python -m examples.shop open` writes a year of sales and a catalogue. `python -m examples.shop trade prices.csv`
-charges that list for a week, and brings both files up to date. Nothing else is told the demand that is set here.
+`python shop.py open` writes a year of sales and a catalogue. `python shop.py trade prices.csv`
+charges that list for a week, and brings both files up to date. `python shop.py truth` prints what the lists have really
+gained. The package is never told the demand that is set here.
 """
 
 from __future__ import annotations
@@ -85,4 +86,4 @@ if __name__ == "__main__":
         case ["truth"]:
             print(f"The true gain in profit is {true_gain():+.1%}.")
         case _:
-            sys.exit("Usage: python -m examples.shop open | trade prices.csv | truth")
+            sys.exit("Usage: python shop.py open | trade prices.csv | truth")

@@ -202,6 +202,22 @@ def test_help_and_the_reference_cover_the_python_names():
     assert [name for name in dir(phantom_market) if f"`{name}" not in reference] == []
 
 
+def test_help_shows_the_most_used_flags_and_help_all_shows_every_one(capsys):
+    def flags(*words):
+        with pytest.raises(SystemExit):
+            main(["train", *words])
+        return set(re.findall(r"^  --(\w+)", capsys.readouterr().out, re.MULTILINE))
+
+    assert {"smoke", "population", "algo", "resume"} < flags("--help")
+    assert len(flags("--help")) < 25
+    assert flags("--parts", "examples.rival:Rival", "--help") - flags("--help") >= {"rival_speed"}
+    assert commands.COMMANDS["train"]().options.keys() - flags("--help", "all") == {"kernels", "believed_kernels"}
+    assert main(["--help"]) == 0
+    assert sorted(re.findall(r"^  (\w+(?: \w+)?)  ", capsys.readouterr().out, re.MULTILINE)) == sorted(
+        commands.COMMANDS
+    )
+
+
 def test_the_examples_use_only_public_names():
     for path in ROOT.glob("examples/*.py"):
         assert not re.search(r"phantom_market\.|from phantom_market", path.read_text()), path

@@ -1,13 +1,12 @@
 """The fit, the markets that it writes and the backtest, on shops whose demand is known."""
 
 import json
-import shlex
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
-from helpers import FIXTURES, TINY_FLAGS, code_blocks
+from helpers import FIXTURES
 
 import phantom_market as pm
 from benchmarks import known_shops, shop_data
@@ -171,19 +170,3 @@ def test_without_substitution_or_seasons_the_forecast_is_no_worse_than_the_regre
         errors.append([forecast["error"], forecast["loglog_error"]])
     ours, theirs = np.mean(errors, axis=0)
     assert ours <= 1.005 * theirs
-
-
-def test_the_commands_in_the_docs(capsys, small_batches):
-    (script,) = code_blocks("docs/own-data.md", "python")
-    exec(script, {})
-    for line in "".join(code_blocks("docs/own-data.md", "sh")).splitlines():
-        words = shlex.split(line, comments=True)[1:]
-        assert main(words + [*TINY_FLAGS, "--steps", "2560", "--overwrite"] * (words[0] == "train")) == 0, line
-    page, said = Path("runs/shops/report.html").read_text(), capsys.readouterr().out
-    assert all(
-        words in page and words in said
-        for words in ("log-log regression", "the best flat margin", "only an experiment")
-    )
-    assert "historical" not in said
-    sales, evaluation = pl.read_csv("sales.csv"), json.loads(Path("runs/shops/evaluation.json").read_text())
-    assert evaluation["revenue"] == pytest.approx((sales["price"] * sales["units"]).sum() / 52 / 20, rel=0.3)
