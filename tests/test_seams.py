@@ -144,7 +144,7 @@ def test_a_released_part_keeps_a_field_that_the_package_now_has():
     config = resolve({"parts": Shelf, "stock_range": (1, 2), "population": "wide", "watcher_share": 0.1})
     assert (config.part_ranges, config.settings.observation_version) == ({"stock": (1, 2)}, 3)
     assert resolve({"parts": Shelf, "stock": -3}).settings.observation_version == 1
-    with pytest.raises(pm.InputError, match="--salvage belongs to a part of the package"):
+    with pytest.raises(pm.InputError, match="--salvage belongs to a built-in part"):
         resolve({"parts": Shelf, "salvage": 3})
     with pytest.raises(pm.InputError, match="has the field stock, but the dynamic population"):
         pm.sample_markets(1, parts=Shelf, population="dynamic")
