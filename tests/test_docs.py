@@ -100,7 +100,7 @@ def without_numbers(text):
 
 
 @pytest.fixture
-def follow(capsys, monkeypatch, small_batches):
+def follow(capsys, monkeypatch):
     """Follows a page in what looks like a clone, and returns the variables of its Python, and all that was printed."""
     for name in ("examples", "analysis", "runs/published"):
         Path(name).parent.mkdir(exist_ok=True)
@@ -114,6 +114,8 @@ def follow(capsys, monkeypatch, small_batches):
 
     def followed(page):
         scope, printed = {}, ""
+        if page in ("docs/wide.md", "docs/dynamic.md", "docs/own-data.md"):
+            monkeypatch.setattr("phantom_market.evaluation.episodes.CHUNK", 64)
         for language, text in blocks(page):
             if language == "sh":
                 for words in commands_in(text):
@@ -157,10 +159,11 @@ def test_the_shops_tutorial_proves_a_gain_whose_interval_covers_the_true_one(fol
     assert found["gain"]["profit"]["mean"] == pytest.approx(truth, abs=0.03)
 
 
-def test_the_researchers_tutorial_reports_both_runs(follow):
+def test_the_researchers_tutorial_reports_the_run_with_its_part(follow):
     follow("docs/tutorial-research.md")
     assert all(
-        words in Path("runs/report.html").read_text() for words in ("first", "--parts budget:Budget", "Evaluation of")
+        words in Path("budget_runs/report.html").read_text()
+        for words in ("second", "--parts budget:Budget", "Evaluation of")
     )
 
 

@@ -20,7 +20,7 @@ def score(name, **options):
     return pm.evaluate(f"baseline:{name}", episodes=1, **options)["score"]["mean"]
 
 
-def test_the_floor_the_ceiling_and_the_rules_between(small_batches):
+def test_the_floor_the_ceiling_and_the_rules_between():
     assert score("static") == pytest.approx(0.30, abs=0.025)
     assert score("informed") == pytest.approx(0.985, abs=0.006)
     scores = [

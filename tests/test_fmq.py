@@ -13,7 +13,6 @@ from phantom_market.learners.replay import Replay, Transition
 from phantom_market.results import plots
 from phantom_market.shop.layout import LAYOUTS
 
-pytestmark = pytest.mark.xdist_group("fmq")
 KEY = jax.random.PRNGKey(0)
 C = jnp.array([3.0, 0.0, -4.0])
 UNIT = C / 5
@@ -168,7 +167,7 @@ def test_the_python_calls_freeze_store_and_update(logs):
     assert agent.state["bad_actions"] == 2
 
 
-def test_a_run_resumes_in_either_phase(logs, small_batches):
+def test_a_run_resumes_in_either_phase(logs):
     options = {**TINY, "algo": "fmq", "dataset": logs, "tag": "f", "resume": True, "learning_starts": 0}
     pm.train(**options, offline_steps=30, online_steps=0, selector="one_step")
     pm.train(**options, offline_steps=60)

@@ -162,6 +162,9 @@ def test_the_notebooks_run(name):
     import nbformat
 
     notebook = nbformat.read(ROOT / f"analysis/{name}.ipynb", as_version=4)
+    if name == "market_tour":  # Its few episodes would otherwise be padded to 512.
+        small = "import phantom_market.evaluation.episodes as episodes; episodes.CHUNK = 16"
+        notebook.cells.insert(0, nbformat.v4.new_code_cell(small))
     nbclient.execute(notebook, cwd=str(ROOT / "analysis"), timeout=300)
     pictures = [
         output for cell in notebook.cells for output in cell.get("outputs", []) if "image/png" in output.get("data", {})

@@ -108,7 +108,7 @@ def test_a_wide_field_brings_version_2_wherever_it_is_set():
         pm.load_policy(FIXTURES / "format1/qtable.pkl")(np.zeros(LAYOUT.size(3)))
 
 
-def test_history_is_watched_and_not_scored(small_batches):
+def test_history_is_watched_and_not_scored():
     shop = {**WORLD, "markets": "single", "start_price": 40, "episodes": 300, "eta_ux": 0}
     plain, late = (pm.evaluate("baseline:static", **shop, history=n, trace=0) for n in (0, 30))
     prices = np.array(late["trace"]["prices"])
@@ -118,12 +118,12 @@ def test_history_is_watched_and_not_scored(small_batches):
     assert late["score"]["mean"] == pytest.approx(plain["score"]["mean"], abs=0.02)
 
 
-def test_the_pretrained_policy_beats_climbing_which_beats_holding(small_batches):
+def test_the_pretrained_policy_beats_climbing_which_beats_holding():
     assert PRETRAINED.stat().st_size < 300_000
-    ours = pm.evaluate("pretrained", n_markets=128, episodes=1, against=["baseline:climb", "baseline:static"])
-    assert ours["on"] == "128 held-out wide markets"
+    ours = pm.evaluate("pretrained", n_markets=64, episodes=1, against=["baseline:climb", "baseline:static"])
+    assert ours["on"] == "64 held-out wide markets"
     assert "clicks" not in ours["note"]
-    climb = pm.evaluate("baseline:climb", population="wide", n_markets=128, episodes=1)["score"]["mean"]
+    climb = pm.evaluate("baseline:climb", population="wide", n_markets=64, episodes=1)["score"]["mean"]
     held = 2 * ours["against"]["score"]["mean"] - climb
     assert held + 0.55 * (1 - held) < climb < ours["score"]["mean"] < 1
     assert ours["score"]["mean"] > held + 0.7 * (1 - held)

@@ -65,16 +65,12 @@ def list_of(start: Start, moves: Moves, objective: str, policy: PlainPolicy | No
     is_far = (held < new_demand) & (new_demand > 2 * demand)
     units = outlook.sold(demand), outlook.sold(np.where(is_far, np.maximum(held, demand), new_demand))
     table = _table(start, moves, *units, reasons(start, moves, objective, not policy))
-    limit = (
-        f"the policy moves a price by at most {CAUTIOUS:.0%}"
-        if policy
-        else f"a planned move is at most {WEAK_MOVE:.0%}"
-    )
+    limit = f"the policy moves a price by at most {CAUTIOUS:.0%}" if policy else f"a move is limited to {WEAK_MOVE:.0%}"
     is_doubted = ~np.isnan(now.doubted_cost)
     has_no_cost = np.isnan(now.cost) & ~is_doubted & (objective == "profit")
     since = f" from {last_day + 1}" if (last_day := history.fitted.sales.last_day) is not None else ""
     marked = {
-        f"weak evidence, where {limit}": (start.weakness != "") & start.is_priced & ~now.is_paced,
+        f"weak evidence, so {limit}": (start.weakness != "") & start.is_priced & ~now.is_paced,
         "a forecast far from what was sold at similar prices, so those sales are used instead": (
             (start.is_corrected | is_far) & ~now.is_dormant
         ),

@@ -64,13 +64,16 @@ def gain_table(review: Mapping[str, Any]) -> Table:
 def _drawn(design: Mapping[str, Any]) -> str:
     share = f", with {design['past_share']:.0%} of the past {design['measure']}" if design["past_share"] else ""
     units = units_text(design["control"] + design["treated"], design["unit"])
-    return f"The control group is {design['control']:,} of {units}{share}. It was drawn by lot after {design['since']}"
+    return (
+        f"The control group is {design['control']:,} of {units}{share}. It was chosen at random on the sales up to "
+        f"{design['since']}"
+    )
 
 
 def _apart(design: Mapping[str, Any]) -> str:
     return (
-        f"Products that take each other's buyers are on one side, since each {design['unit']} is wholly in one group. "
-        f"That assumes that buyers do not switch from one {design['unit']} to another."
+        f"Each {design['unit']} is wholly in one group, so buyers who switch between its products do not bias the "
+        f"result. Buyers who switch to another {design['unit']} would."
     )
 
 
@@ -91,8 +94,8 @@ def control_lines(document: Mapping[str, Any]) -> list[str]:
     )
     moving, held = design["detectable"], design["detectable_if_held"]
     lines.append(
-        f"By the shop's own past, the smallest gain in {design['measure']} that a review would prove four times in "
-        f"five is {_by_horizon(moving, document['period'])}."
+        f"By the shop's own past, the smallest gain in {design['measure']} that this trial has an 80% chance of "
+        f"proving is {_by_horizon(moving, document['period'])}."
     )
     if held["13"] and held["13"] < 0.8 * (moving["13"] or 10):
         gains = _by_horizon(held, document["period"])
@@ -127,12 +130,12 @@ def charged_lines(review: Mapping[str, Any]) -> list[str]:
     found, lists = review["charged"], counted(review["lists"], "list")
     if not found["listed"]:
         return [f"The sales show none of the prices in {lists}, so it is not known whether they were charged."]
-    moves = f", and {found['moves_charged']:,} of the {counted(found['moves'], 'move')} among them" * bool(
+    moves = f" That includes {found['moves_charged']:,} of {counted(found['moves'], 'price change')}." * bool(
         found["moves"]
     )
     lines = [
         f"Of {counted(found['listed'], 'price')} in {lists}, {found['charged']:,} "
-        f"({found['charged'] / found['listed']:.0%}) were really charged{moves}."
+        f"({found['charged'] / found['listed']:.0%}) were really charged.{moves}"
         + f" Another {found['unseen']:,} had no sale to show their price."
         * bool(found["unseen"])
     ]
