@@ -1,7 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# A third worker uses the time in which tests wait for other processes.
-PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadgroup
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
 # uv installs in seconds. pip takes over where only pip is set up to reach the packages.
 install = $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt -e '$(1)' \
 	|| $(BIN)/python -m pip install --quiet -c constraints.txt -e '$(1)'

@@ -81,38 +81,3 @@ def kept_programs():
 
     with keeping_programs():
         yield
-
-
-# Tracing takes most of the time, and each process has to do its own. So tests of like markets share a process.
-GROUPS = {
-    "wide": "wide_market wide_policies scores fitting demand_filter dynamic_market dynamic_pricing planner seams",
-    "classic": "training learners env evaluate fmq own_code parts released gym cli market compiling gpu_programs",
-    "ray": "ray",
-}
-# The pages of the manual whose examples are in wide markets.
-WIDE_PAGES = "wide.md", "dynamic.md", "from_a_sales_file"
-
-
-def group_of(item):
-    name = item.path.stem.removeprefix("test_")
-    if name == "docs":
-        return "wide" if any(page in item.name for page in WIDE_PAGES) else "classic"
-    return next((group for group, names in GROUPS.items() if name in names.split()), None)
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    # The longest tests go first, so that the short ones fill the gaps at the end.
-    items.sort(key=lambda item: not (group_of(item) or item.get_closest_marker("process")))
-    for item in items:
-        if group := group_of(item):
-            item.add_marker(pytest.mark.xdist_group(group))
-
-
-@pytest.fixture(scope="module", autouse=True)
-def small_batches(request):
-    """Tests of wide markets evaluate few of them, which would otherwise be padded to 512."""
-    with pytest.MonkeyPatch.context() as patch:
-        if request.path.stem.removeprefix("test_") in GROUPS["wide"].split():
-            patch.setattr("phantom_market.evaluation.episodes.CHUNK", 64)
-        yield

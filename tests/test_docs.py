@@ -114,8 +114,6 @@ def follow(capsys, monkeypatch):
 
     def followed(page):
         scope, printed = {}, ""
-        if page in ("docs/wide.md", "docs/dynamic.md", "docs/own-data.md"):
-            monkeypatch.setattr("phantom_market.evaluation.episodes.CHUNK", 64)
         for language, text in blocks(page):
             if language == "sh":
                 for words in commands_in(text):

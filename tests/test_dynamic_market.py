@@ -25,6 +25,7 @@ from phantom_market.shop.layout import COMPETITOR_FEATURES, LAYOUTS, STOCK_FEATU
 from phantom_market.shop.outcomes import visitor_outcomes
 
 # They share their compiled programs, which take most of the time.
+pytestmark = pytest.mark.xdist_group("dynamic market")
 
 KEY = jax.random.PRNGKey(0)
 SETTINGS = pm.Settings(observation_version=3, margin_floor=-1)

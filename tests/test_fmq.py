@@ -13,6 +13,7 @@ from phantom_market.learners.replay import Replay, Transition
 from phantom_market.results import plots
 from phantom_market.shop.layout import LAYOUTS
 
+pytestmark = pytest.mark.xdist_group("fmq")
 KEY = jax.random.PRNGKey(0)
 C = jnp.array([3.0, 0.0, -4.0])
 UNIT = C / 5

@@ -32,6 +32,7 @@ OWN = {
     "algo": "examples.learner:Reinforce",
 }
 OWN_FLAGS = [word for name, value in OWN.items() for word in (f"--{name}", value)]
+pytestmark = pytest.mark.xdist_group("own code")
 
 
 @pytest.fixture(scope="module")

@@ -17,6 +17,7 @@ from phantom_market.results import plots
 from phantom_market.shop.outcomes import visitor_outcomes
 
 # They share their compiled programs, which take most of the time.
+pytestmark = pytest.mark.xdist_group("planner")
 
 STEPS = 40
 WORLD = {"episode_length": STEPS, "margin_floor": -1}

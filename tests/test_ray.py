@@ -23,6 +23,7 @@ from phantom_market.cluster.jobs import _reason
 from phantom_market.execution.ray_connection import _connect
 from phantom_market.files.pickles import read_policy_file
 
+pytestmark = pytest.mark.xdist_group("ray")
 QUICK = [*TINY_FLAGS, "--algo", "qtable", "--num_evals", "4", "--steps", "10240"]
 SECRET = "hunter2-$(touch pwned)-$HOME-${UNSET}"
 # `ray start` refuses a second node once Ray is held to loopback, so this uses Ray's own test cluster.

@@ -319,6 +319,7 @@ def test_what_would_spoil_a_trial_or_cannot_review_it_is_refused():
     assert Path("l.jsonl").read_text() == before
     is_kept = np.tile(is_treated, PAST + 2)
     for sales, message in [
+        (shop.sales.with_columns(pl.col("week").cast(pl.Int32)), "count time in different ways"),
         (pl.concat(shop.weeks[-7:]), "Export the whole history"),
         (shop.sales.filter(is_kept), "0 stores of the 2 in the control group"),
         (shop.sales.filter(is_kept | (np.arange(len(is_kept)) < 16 * PAST)), "control group has no sales since"),

@@ -15,8 +15,6 @@ from phantom_market.market.books import expected_books
 from phantom_market.results.scaling import interval_note, scaling_points
 from phantom_market.results.stats import with_interval
 
-pytestmark = pytest.mark.usefixtures("small_batches")
-
 
 def ceiling(markets, **options):
     Path("m.json").write_text(json.dumps(markets))

@@ -19,6 +19,8 @@ from phantom_market.learners.resolve import resolve
 from phantom_market.results.folder import repeat_command
 from phantom_market.training import supervisor
 
+pytestmark = pytest.mark.xdist_group("training")
+
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):

@@ -100,6 +100,11 @@ def _until_end_of(sales: Sales, ledger: Ledger, notes: list[str]) -> Ledger:
     from phantom_market.sales.names import natural_key
 
     end, first = export_end(sales), ledger.lists[0]["after"]
+    if end.count("-") != first.count("-"):
+        raise InputError(
+            f"The sales end with {end}, but the ledger's first list was made after {first}, so they count time in "
+            "different ways. Export the column of times as it was for the lists."
+        )
     if natural_key(end) < natural_key(first):
         raise InputError(
             f"The sales end with {end}, before the ledger's first list, which was made after {first}. Export the sales "
