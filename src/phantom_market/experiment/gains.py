@@ -74,7 +74,7 @@ def _variance_ratio(trial: Window, variance: NDArray, side: NDArray) -> tuple[ND
 def boundary(n_periods: int, periods_per_week: float) -> NDArray:
     """(H,): how many standard errors a running mean ever strays, but for a chance of `ALPHA`.
 
-    This is Robbins' normal mixture. It is exact for independent periods, and cautious for noise that lasts.
+    This is Robbins' normal mixture. It is valid for independent periods, and cautious for noise that lasts.
     """
     time = np.arange(1, n_periods + 1) / (_MIXTURE_WEEKS * max(periods_per_week, 0.5))
     return np.sqrt((1 + 1 / time) * np.log((1 + time) / ALPHA**2))
