@@ -15,9 +15,9 @@ def trial_with(units, is_control, n_past, shelf=None):
     """Each series is a unit, with a price of 10 and a cost of 6."""
     (n_series, n_periods), ones = units.shape, np.ones(units.shape)
     every, periods = np.arange(n_series), np.arange(n_periods)
-    shelf, standing = every if shelf is None else shelf, (10 * ones[:, 0], 6 * ones[:, 0])
+    shelf, standing = every if shelf is None else shelf, 10 * ones[:, 0]
     return trial_of(
-        Outcomes(units, 10 * ones, 6 * ones, units >= 0, every, shelf, *standing, periods, n_past, 1), is_control
+        Outcomes(units, 10 * ones, 6 * ones, units >= 0, every, shelf, standing, periods, n_past, 1), is_control
     )
 
 

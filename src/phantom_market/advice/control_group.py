@@ -110,8 +110,10 @@ def group_of(sales: Sales, start: Start, trial: list[PastList], asked: Asked, ob
     now = start.now
     if trial:
         return kept_group(sales, now.series, trial)
+    if not asked.share:
+        return None
     listed = pl.DataFrame({"series": now.series, "price": now.price, "cost": now.cost, "has_end": now.is_paced})
-    return drawn_group(sales, listed, asked, objective, start.limits) if asked.share else None
+    return drawn_group(sales, listed, asked, objective, start.limits)
 
 
 def kept_group(sales: Sales, series: NDArray, trial: list[PastList]) -> ControlGroup:

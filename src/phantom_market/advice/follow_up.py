@@ -14,8 +14,8 @@ from phantom_market.sales.table import Sales
 _MOST_NAMED = 10
 
 
-def prices_charged(sales: Sales, lists: list[PastList], counted: list[PastList]) -> dict[str, Any]:
-    """Of the `counted` ones among all `lists`.
+def prices_charged(sales: Sales, lists: list[PastList], design: Any) -> dict[str, Any]:
+    """Of the `lists` with this `design`, since those before and after a trial are no part of its result.
 
     A listed price was charged if the sales show it in at least half of the periods in which its list held. Where a
     list began or ended within a period, that period can speak for it, but not against it.
@@ -25,7 +25,7 @@ def prices_charged(sales: Sales, lists: list[PastList], counted: list[PastList])
     counts = dict.fromkeys(("listed", "charged", "moves", "moves_charged", "unseen", "control", "control_changed"), 0)
     overruled: list[dict[str, Any]] = []
     for one, following in zip(lists, [*lists[1:], None], strict=True):
-        if not any(one is other for other in counted):
+        if one.design != design:
             continue
         ends = (following.first_period, following.first_whole_period) if following else (np.inf, np.inf)
         rows = stated[(period[stated] >= one.first_period) & (period[stated] < ends[1])]

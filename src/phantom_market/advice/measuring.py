@@ -16,7 +16,15 @@ from phantom_market.core.errors import InputError
 from phantom_market.experiment import lots
 from phantom_market.experiment.baselines import TINY, usual_window
 from phantom_market.experiment.gains import Gains, Trial, trial_of
-from phantom_market.experiment.outcomes import MEASURES, PROFIT, REVENUE, outcomes_of, past_periods, sold_in
+from phantom_market.experiment.outcomes import (
+    MEASURES,
+    PROFIT,
+    REVENUE,
+    outcomes_of,
+    past_periods,
+    periods_with_sales,
+    sold_in,
+)
 from phantom_market.results.review_words import units_text
 from phantom_market.sales.table import Sales
 
@@ -27,12 +35,6 @@ _LONGEST_WAIT_WEEKS, _PERIODS_SHOWN_BEFORE = 52, 13
 
 class CannotMeasure(InputError):
     """These sales cannot show what the ledger's trial gained."""
-
-
-def whole_periods(sales: Sales, first: int, stop: int | None = None) -> NDArray:
-    """Those from `first`, and before `stop`, in which anything was sold."""
-    period = np.unique(sales.rows["period"].to_numpy()[sales.column("units", 0.0) > 0])
-    return period[(period >= first) & (period < (np.inf if stop is None else stop))]
 
 
 def measured(sales: Sales, lists: list[PastList]) -> dict[str, Any] | None:
@@ -82,7 +84,7 @@ def _trial(sales: Sales, lists: list[PastList], stop: int | None) -> tuple[Trial
             f"The ledger's line for the trial's first list, made after {design['since']}, is damaged or missing, and "
             "it held the design. Restore it from a backup, or start again with --end_control."
         )
-    past, periods = past_periods(sales, first.first_period), whole_periods(sales, first.first_whole_period, stop)
+    past, periods = past_periods(sales, first.first_period), periods_with_sales(sales, first.first_whole_period, stop)
     if len(past) < LEAST_PAST:
         raise CannotMeasure(
             f"The sales have {counted(len(past), noun)} before the control group was drawn, after {design['since']}, "

@@ -39,7 +39,8 @@ def review(path: StrPath, **options: Any) -> dict[str, Any]:
     from phantom_market.advice.earlier_lists import earlier_lists
     from phantom_market.advice.follow_up import forecasts_checked, prices_charged
     from phantom_market.advice.ledger import read_ledger
-    from phantom_market.advice.measuring import measured, whole_periods
+    from phantom_market.advice.measuring import measured
+    from phantom_market.experiment.outcomes import periods_with_sales
 
     own = with_defaults(options, REVIEW_OPTIONS)
     if not own["ledger"]:
@@ -51,23 +52,21 @@ def review(path: StrPath, **options: Any) -> dict[str, Any]:
     sales, notes = _read(path, ledger, check_options(options, REVIEW_OPTIONS))
     earlier = earlier_lists(_until_end_of(sales, ledger, notes), sales)
     lists, first = earlier.lists, ledger.lists[0]["after"]
-    if not lists or not (periods := whole_periods(sales, lists[0].first_whole_period)).size:
+    if not lists or not (periods := periods_with_sales(sales, lists[0].first_whole_period)).size:
         raise InputError(
             f"{path} has no whole {sales.noun} of sales since the ledger's first list, which was made after {first}, "
             f"so there is nothing to review yet. Export the sales again once a whole {sales.noun} has passed."
         )
     found = measured(sales, lists) or {"outcome": "unmeasured", "gain": None, "control": None, "doubts": []}
-    # Lists before and after a trial are no part of its result.
-    followed = [one for one in lists if one.design == found["control"]]
     document = {
         "format": FORMAT,
         "kind": "review",
         "source": Path(path).name,
         "period": sales.noun,
         "markets": len(sales.markets),
-        "lists": len(followed),
+        "lists": sum(one.design == found["control"] for one in lists),
         **found,
-        "charged": prices_charged(sales, lists, followed),
+        "charged": prices_charged(sales, lists, found["control"]),
         "forecasts": forecasts_checked(sales, lists, int(periods[-1])),
         "understood": [*sales.understood(), *earlier.notes, *notes],
     }

@@ -75,8 +75,7 @@ class Past:
         own, last = self.outcomes, origin - 1
         weight = 0.5 ** (np.arange(origin)[::-1] / (half_life * own.periods_per_week))
         trade, nearness, due = (values[:, :origin] for values in self._exposures)
-        is_start = origin == own.n_past
-        price, cost = (own.standing_price, own.standing_cost) if is_start else (own.price[:, last], own.cost[:, last])
+        price, cost = own.standing_price if origin == own.n_past else own.price[:, last], own.cost[:, last]
         log_price = self.log_price[:, last] + np.log(price / own.price[:, last])
         level = (np.nan_to_num(own.units[:, :origin]) * nearness) @ weight / ((due * nearness) @ weight + TINY)
         standing = own.measures(level[:, None] * self.response(log_price[:, None]), price[:, None], cost[:, None])

@@ -25,7 +25,7 @@ class Outcomes:
 
     units: (S, T), NaN where the series was not on sale. price, cost: (S, T), net of tax; a cost may be NaN throughout.
     is_open: bool (S, T), whether its market traded. unit, shelf: int (S,), each counted from 0: what was drawn by lot,
-    and within what products take each other's buyers. standing_price, standing_cost: (S,), when the trial began.
+    and within what products take each other's buyers. standing_price: (S,), when the trial began.
     """
 
     units: NDArray
@@ -35,10 +35,14 @@ class Outcomes:
     unit: NDArray
     shelf: NDArray
     standing_price: NDArray
-    standing_cost: NDArray
     periods: NDArray
     n_past: int
     periods_per_week: float
+
+    @property
+    def standing_cost(self) -> NDArray:
+        """(S,): when the trial began."""
+        return self.cost[:, self.n_past - 1]
 
     @functools.cached_property
     def is_present(self) -> NDArray:
@@ -73,12 +77,17 @@ class Outcomes:
         return dataclasses.replace(self, units=np.where(is_zero, 0.0, self.units))
 
 
+def periods_with_sales(sales: Sales, first: float, stop: int | None = None) -> NDArray:
+    """Those from `first`, and before `stop`, in which anything was sold."""
+    period = np.unique(sales.rows["period"].to_numpy()[sales.column("units", 0.0) > 0])
+    return period[(period >= first) & (period < (np.inf if stop is None else stop))]
+
+
 def past_periods(sales: Sales, first_period: int) -> NDArray:
     """The periods with sales, before `first_period`, that a trial's baselines rest on."""
     assert sales.calendar
-    period = sales.rows["period"].to_numpy()[sales.column("units", 0.0) > 0]
     earliest = first_period - min(_MOST_PAST_PERIODS, _LONGEST_PAST_DAYS / sales.calendar.days)
-    return np.unique(period[(period < first_period) & (period >= earliest)])
+    return periods_with_sales(sales, earliest, first_period)
 
 
 def sold_in(sales: Sales, periods: NDArray) -> NDArray:
@@ -130,8 +139,6 @@ def outcomes_of(
         unit,
         shelf,
         standing_price,
-        # The sales' own cost goes first, so that baselines and outcomes count profit in the same way.
-        cost[:, len(past) - 1],
         periods,
         len(past),
         7 / sales.calendar.days,
