@@ -54,14 +54,23 @@ def oracle_settings(settings: Settings) -> Settings:
     return dataclasses.replace(settings, **{name: getattr(Settings, name) for name in _NO_BEARING})
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def find_oracle(settings: Settings, market: Market) -> Oracle:
+    """The best prices that clear the margin floor, in a canonical `market`, which may be traced."""
     floor, settings = binding_floor(settings), oracle_settings(settings)
-    best = best_prices(settings, market)
+    best = _best_prices(settings, market)
     if floor == NO_FLOOR:
-        return best
-    is_low = can_be_lifted(floor, at_rest(market, best.prices).market, best.prices)
-    return cast(Oracle, jax.lax.cond(is_low, lambda: best_on_floor(settings, floor, market, best.prices), lambda: best))
+        return cast(Oracle, best)
+    is_low = _is_low(floor, market, best.prices)
+    on_floor = functools.partial(_best_on_floor, settings, floor, market, best.prices)
+    if isinstance(is_low, jax.core.Tracer):
+        return cast(Oracle, jax.lax.cond(is_low, on_floor, lambda: best))
+    # The second search is seldom needed, and so is seldom compiled.
+    return cast(Oracle, on_floor() if is_low else best)
+
+
+@jax.jit
+def _is_low(floor: float, market: Market, prices: jax.Array) -> jax.Array:
+    return cast(jax.Array, can_be_lifted(floor, at_rest(market, prices).market, prices))
 
 
 def best_on_floor(settings: Settings, floor: float, market: Market, prices: jax.Array) -> Oracle:
@@ -85,16 +94,27 @@ def best_prices(settings: Settings, market: Market) -> Oracle:
     """
     grid = _price_grid(at_rest(market, jnp.sqrt(market.price_low * market.price_high)).market)
     start_shares = agent_shares(market, _STARTING_SHARES if settings.robust_points > 1 else 1)
-    starts = jnp.take_along_axis(grid, _terms(settings, market, grid, start_shares).margin.argmax(axis=1), axis=0)
-    prices = _improve(settings, market, _best_of(settings, market, starts).prices, grid).prices
+    shares, n_starts = agent_shares(market, settings.robust_points), len(start_shares)
+    # Each call of `_terms` is slow to trace and compile, so one call serves both kinds of share.
+    on_grid = _terms(settings, market, grid, jnp.concatenate([start_shares, shares]))
+    starts = jnp.take_along_axis(grid, on_grid.margin[:n_starts].argmax(axis=1), axis=0)
+    start, held = _best_of(settings, market, starts)
+    first = _moves(market, start.prices, held, grid, _Terms(*(term[n_starts:] for term in on_grid)))
 
-    def zoom(best: Oracle, width: jax.Array) -> tuple[Oracle, None]:
+    def zoom(candidates: jax.Array, width: jax.Array) -> tuple[jax.Array, Oracle]:
+        best, held = _best_of(settings, market, candidates)
         nearby = best.prices * jnp.exp(width * jnp.linspace(-1.0, 1.0, 7)[:, None])
-        return _improve(settings, market, best.prices, jnp.clip(nearby, market.price_low, market.price_high)), None
+        nearby = jnp.clip(nearby, market.price_low, market.price_high)
+        return _moves(market, best.prices, held, nearby, _terms(settings, market, nearby, shares)), best
 
-    widths = 0.1 * 0.4 ** jnp.arange(_ZOOMS)
-    best = jax.lax.scan(zoom, Oracle(prices, jnp.zeros(())), widths)[0]
+    # The last round is only there to judge the moves of the one before.
+    rounds = jax.lax.scan(zoom, first, 0.1 * 0.4 ** jnp.arange(_ZOOMS + 1))[1]
+    best = Oracle(rounds.prices[-1], rounds.objective[-1])
     return _climb(settings, market, best.prices) if market.parts else best
+
+
+_best_prices = jax.jit(best_prices, static_argnums=0)
+_best_on_floor = jax.jit(best_on_floor, static_argnums=(0, 1))
 
 
 def _price_grid(market: Market) -> jax.Array:
@@ -118,17 +138,19 @@ def _terms(settings: Settings, market: Market, prices: jax.Array, shares: jax.Ar
     return jax.vmap(of_one, out_axes=1)(prices)
 
 
-def _best_of(settings: Settings, market: Market, candidates: jax.Array) -> Oracle:
-    """The best of the price vectors `candidates` (G, P)."""
+def _best_of(settings: Settings, market: Market, candidates: jax.Array) -> tuple[Oracle, _Terms]:
+    """The best of the price vectors `candidates` (G, P), and its terms (K, 1, P)."""
     terms = _terms(settings, market, candidates, agent_shares(market, settings.robust_points))
     objectives = objective(market, terms.margin.sum(-1), terms.agent_prob.sum(-1), -terms.added.sum(-1)).min(axis=0)
-    return Oracle(candidates[objectives.argmax()], objectives.max())
+    best = objectives.argmax()
+    return Oracle(candidates[best], objectives.max()), _Terms(*(term[:, best, None] for term in terms))
 
 
-def _improve(settings: Settings, market: Market, prices: jax.Array, options: jax.Array) -> Oracle:
-    """Finds each product's best of `options` (G, P) with the others held, and takes the moves that pay."""
-    shares = agent_shares(market, settings.robust_points)
-    held, moved = _terms(settings, market, prices[None], shares), _terms(settings, market, options, shares)
+def _moves(market: Market, prices: jax.Array, held: _Terms, options: jax.Array, moved: _Terms) -> jax.Array:
+    """(4, P): the price vectors to try next, from each product's best of `options` (G, P) with the others held.
+
+    `held` are the terms of `prices`, and `moved` those of `options`.
+    """
     margin, agent_prob, added = (old.sum(-1, keepdims=True) - old + new for old, new in zip(held, moved, strict=True))
     objectives = objective(market, margin, agent_prob, -added).min(axis=0)
     choice = jnp.take_along_axis(options, objectives.argmax(axis=0)[None], axis=0)[0]
@@ -136,7 +158,7 @@ def _improve(settings: Settings, market: Market, prices: jax.Array, options: jax
     choice = jnp.where(market.popularity > 0, choice, prices)
     gains = objectives.max(axis=0)
     one_move = jnp.where(jnp.arange(len(prices)) == gains.argmax(), choice, prices)
-    return _best_of(settings, market, jnp.stack([prices, choice, 0.5 * (prices + choice), one_move]))
+    return jnp.stack([prices, choice, 0.5 * (prices + choice), one_move])
 
 
 def _climb(
