@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -74,10 +75,21 @@ def the_product_starts_only_where_marked(request, monkeypatch):
         monkeypatch.setattr(subprocess.Popen, "__init__", checked)
 
 
+@pytest.fixture
+def small_batches(monkeypatch):
+    """Pads batches to 32 markets and not to 512. This is for a test whose programs no other test shares."""
+    for module in ("evaluation.episodes", "populations.solved"):
+        monkeypatch.setattr(f"phantom_market.{module}.CHUNK", 32)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def kept_programs():
     """Runs of one shape are traced once, as in a study's worker."""
-    from phantom_market.core.programs import keeping_programs
+    from phantom_market.core import programs
 
-    with keeping_programs():
+    with mock.patch.object(programs, "_MOST_KEPT", 200), programs.keeping_programs():
         yield
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # Python's last collections would otherwise walk every traced program, for many seconds.

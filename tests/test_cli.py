@@ -88,7 +88,11 @@ def earlier_run():
 
 @pytest.mark.parametrize(
     ("line", "message"),
-    [*BAD.items(), ("train --mode single --valuation 1", "nobody buys"), ("train --devices 99", "this host has 1")],
+    [
+        *BAD.items(),
+        ("train --mode single --valuation 1 --n_products 3 --n_sessions 30", "nobody buys"),
+        ("train --devices 99", "this host has 1"),
+    ],
 )
 def test_bad_input_gets_one_message_and_status_2(line, message, earlier_run, capsys):
     assert main(line.split()) == 2

@@ -32,6 +32,7 @@ SMALL = {
     "collect": as_flags(WORLD | {"episodes": 20}),
     "evaluate": as_flags(WORLD | {"n_markets": 32}),
 }
+BRIEF_FMQ = {"offline_steps": 10, "online_steps": 10}
 # These take minutes, or need a cluster, an accelerator or data from elsewhere. So they are only parsed.
 LONG = re.compile(
     r"^phantom (sweep|benchmark|search|submit|job) |report runs/scaling|--population (dynamic|wide)|--algo dqn"
@@ -82,9 +83,10 @@ def run(words, monkeypatch):
     if program == "phantom":
         # A stored run has its own sizes, and a markets file has its own products.
         has_own = rest[0] == "evaluate" and rest[1].endswith(".pkl")
-        small = [] if has_own else SMALL.get(rest[0], [])
+        small = ["--n_markets", "32"] * ("runs/fmq.pkl" in rest) if has_own else SMALL.get(rest[0], [])
         small = small[:-2] if rest[0] == "evaluate" and "--markets" in rest else small
-        small += ["--steps", "2560"] * ("shops.json" in rest and rest[0] == "train")
+        if rest[0] == "train":
+            small = small + as_flags(BRIEF_FMQ if "fmq" in rest else {"steps": 2560} if "shops.json" in rest else {})
         assert main(rest + small) == 0, words
     elif program == "python":
         monkeypatch.setattr(sys, "argv", rest)
@@ -105,7 +107,7 @@ def follow(capsys, monkeypatch):
     for name in ("examples", "analysis", "runs/published"):
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).symlink_to(ROOT / name)
-    for name, sizes in {"train": WORLD, "evaluate": WORLD, "FMQ": {"smoke": True}}.items():
+    for name, sizes in {"train": WORLD, "evaluate": WORLD, "FMQ": {"smoke": True, **BRIEF_FMQ}}.items():
         monkeypatch.setattr(pm, name, functools.partial(getattr(pm, name), **sizes), raising=False)
     for name in ("MarketEnv", "make_market", "sample_markets"):
         monkeypatch.setattr(
@@ -137,10 +139,13 @@ def follow(capsys, monkeypatch):
 
 
 CHECKED_CLOSELY = ["README.md", "docs/tutorial-shop.md", "docs/tutorial-research.md", "docs/own-data.md"]
+WITH_THEIR_OWN_PROGRAMS = ["docs/dynamic.md", "docs/fmq.md", "docs/wide.md"]
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page) and page not in CHECKED_CLOSELY])
-def test_a_pages_examples_run(page, follow):
+def test_a_pages_examples_run(page, follow, request):
+    if page in WITH_THEIR_OWN_PROGRAMS:
+        request.getfixturevalue("small_batches")
     follow(page)
 
 

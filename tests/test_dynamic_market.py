@@ -58,7 +58,7 @@ def follow(market, path, settings=SETTINGS, key=KEY):
         return step.state, found | {"obs": dynamics.observe(settings, step.state), "cost": shop.catalogue.unit_cost}
 
     shop = dynamics.open_shop(market, jnp.ones(()), key, settings.layout, None, settings)
-    return jax.lax.scan(one_step, shop, (path, jax.random.split(key, len(path))))[1]
+    return jax.lax.scan(jax.checkpoint(one_step), shop, (path, jax.random.split(key, len(path))))[1]
 
 
 def played(path=PATH, **fields):
@@ -163,7 +163,8 @@ def test_demand_steps_down_at_a_price_point_and_the_oracle_stays_below_it():
     best = find_oracle(SETTINGS, shop.canonical())
     assert best.objective == pytest.approx(((grid - 20) * units(grid)).max(), rel=1e-3)
     # Without the step, the best price would be 40.
-    moved = best_today(SETTINGS, shop.canonical(), rest_states(shop.canonical(), best.prices), 0.9 * best.prices)
+    search = jax.jit(lambda shop, prices: best_today(SETTINGS, shop, rest_states(shop, prices), 0.9 * prices))
+    moved = search(shop.canonical(), best.prices)
     assert moved.objective == pytest.approx(float(best.objective), rel=0.02) and (moved.prices < 36).all()
 
 
@@ -217,13 +218,10 @@ def test_every_watcher_who_enters_buys_leaves_or_is_still_waiting():
 
 
 @jax.jit
-def earned_and_gradient(market, path):
-    def earned(path):
-        found = follow(market, path)
-        return found["mean"]["objective"].sum(), found["obs"].sum()
-
-    value, pull_back = jax.vjp(earned, path)
-    return value[0], jax.vmap(lambda weights: pull_back(tuple(weights))[0])(jnp.eye(2))
+@functools.partial(jax.value_and_grad, argnums=1)
+def earned_and_gradient(market, path, observation_weight):
+    found = follow(market, path)
+    return found["mean"]["objective"].sum() + observation_weight * found["obs"].sum()
 
 
 @pytest.mark.parametrize("stock", [0, 700_000])
@@ -231,9 +229,9 @@ def test_gradients_agree_with_finite_differences(stock):
     # With this many visits, the drawn sales that empty the stock are close to their mean.
     shop = market(**ALL | {"traffic": 1e7, "stock": stock, "willing_share": 0.1})
     path = PATH - 1  # Off the corner that the starting price is.
-    gradient = earned_and_gradient(shop, np.float32(path))[1][0]
+    gradient = earned_and_gradient(shop, np.float32(path), 0.0)[1]
     for way in (np.arange(STEPS) < 4, np.arange(STEPS) == 17, np.cos(np.arange(STEPS)) > 0):
-        up, down = (earned_and_gradient(shop, np.float32(path + sign * 0.05 * way))[0] for sign in (1, -1))
+        up, down = (earned_and_gradient(shop, np.float32(path + sign * 0.05 * way), 0.0)[0] for sign in (1, -1))
         assert gradient @ way == pytest.approx(float(up - down) / 0.1, rel=0.04)
 
 
@@ -241,7 +239,7 @@ def test_gradients_agree_with_finite_differences(stock):
     "fields", [{"stock": 1}, {"watcher_share": 0}, {"curvature": -1, "elasticity": -40, "reference_price": 45}]
 )
 def test_gradients_stay_finite_with_no_stock_no_watchers_or_no_buyers(fields):
-    gradients = earned_and_gradient(market(**ALL | fields), np.float32(PATH))[1]
+    gradients = earned_and_gradient(market(**ALL | fields), np.float32(PATH), 1.0)[1]
     assert np.isfinite(gradients).all() and gradients.any()
 
 

@@ -20,9 +20,12 @@ def score(name, **options):
     return pm.evaluate(f"baseline:{name}", episodes=1, **options)["score"]["mean"]
 
 
-def test_the_floor_the_ceiling_and_the_rules_between():
+def test_the_floor_and_the_ceiling():
     assert score("static") == pytest.approx(0.30, abs=0.025)
     assert score("informed") == pytest.approx(0.985, abs=0.006)
+
+
+def test_the_rules_lie_between_them(small_batches):
     scores = [
         score(name, n_markets=64, episode_length=40, n_products=4)
         for name in ("static", "surge", "linear", "bayes", "informed")

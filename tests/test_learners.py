@@ -185,8 +185,8 @@ def test_an_illegal_level_has_no_probability_anywhere():
 def test_exploration_is_uniform_over_the_legal_levels_and_falls_on_schedule():
     config = resolve({"algo": "qtable"})
     env = MarketEnv(make_market(n_products=1), action="levels")
-    state = env.reset(KEY)
-    at_floor = env.step(
+    state = jax.jit(env.reset)(KEY)
+    at_floor = jax.jit(env.step)(
         state.replace(pipeline_state=state.pipeline_state.replace(prices=jnp.array([10.0]))), jnp.array([4])
     )
     drawn = action_values.explore(

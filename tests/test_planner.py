@@ -49,7 +49,7 @@ def demand(price):
 
 
 @pytest.fixture
-def shops():
+def shops(small_batches):
     Path("shops.json").write_text(json.dumps([{"name": name, **PLAIN, **fields} for name, fields in SHOPS.items()]))
     return solved.solve(SETTINGS, pm.load_markets("shops.json"), "markets")
 

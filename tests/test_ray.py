@@ -173,12 +173,8 @@ def test_a_job_runs_once_on_each_node_with_its_files_and_its_secrets(cluster, ca
 @pytest.mark.process
 def test_one_run_across_the_nodes_can_be_stopped_and_fetched(cluster, capsys):
     flags = [*cluster["jobs"], "--no_install", "--no_wait", "--submission_id", "across", "--num_nodes", 2, "--sync_jax"]
-    assert (
-        in_process(
-            capsys, "submit", *flags, "--", "train", *QUICK, "--steps", "1.28e7", "--num_evals", 5000, "--tag", "r"
-        ).returncode
-        == 0
-    )
+    endless = [*QUICK, "--steps", "1.28e7", "--num_evals", 5000, "--tag", "r"]
+    assert in_process(capsys, "submit", *flags, "--", "train", *endless).returncode == 0
     jobs = pm.Jobs(cluster["jobs"][1])
     wait_for(
         lambda: jobs.status("across")["status"] == "failed" or "0:" in jobs.logs("across").partition("training\n")[2]
@@ -221,15 +217,17 @@ def test_a_submitted_search_brings_its_space_and_its_code(cluster, capsys):
 @pytest.mark.process
 def test_one_run_of_ppo_across_the_nodes_comes_to_its_end(cluster, capsys):
     flags = [*cluster["jobs"], "--no_install", "--num_nodes", 2, "--sync_jax"]
-    done = in_process(capsys, "submit", *flags, "--", "train", *TINY_FLAGS, "--tag", "r", "--out", "here")
+    run = ["--steps", 5120, "--tag", "r", "--out", "here"]
+    done = in_process(capsys, "submit", *flags, "--", "train", *TINY_FLAGS, *run)
     assert done.returncode == 0, done.stdout
-    assert strict_json("here/r.json")["final"]["steps"] == 40_960
+    assert strict_json("here/r.json")["final"]["steps"] == 5120
 
 
 @pytest.mark.process
 def test_a_submitted_benchmark_trains_fmq_on_two_devices(cluster, capsys):
     Path(".env").write_text("JAX_NUM_CPU_DEVICES=2\n")
     cell = ["--tiers", "static,fmq", "--alpha_values", 0.2, "--seeds", 0, "--episodes", 1, "--out", "here"]
+    cell += ["--steps", 60]
     done = in_process(capsys, "submit", *cluster["jobs"], "--no_install", "--", "benchmark", *TINY_FLAGS, *cell)
     assert done.returncode == 0, done.stdout
     assert strict_json("here/fmq_a0.2_plain_s0.json")["config"]["devices"] == 2

@@ -34,16 +34,17 @@ def test_the_example_part_limits_sales_and_is_seen():
     assert env.expected_step([20, 150])["units"] == pytest.approx(5 / 7, rel=1e-3)
 
 
-def test_a_stored_policy_keeps_the_features_of_its_parts():
+def test_a_stored_policy_keeps_the_features_of_its_parts(small_batches):
     options = {**WORLD, "parts": WeeklyStock, "delivery": 5}
-    run = pm.train(**options, algo="apg", smoke=True, tag="weekly", mode="single")
+    markets = pm.sample_markets(10, n_products=3, parts=WeeklyStock, delivery=5)
+    run = pm.train(**WORLD, markets=markets, algo="apg", smoke=True, steps=3200, tag="weekly")
     assert run["config"]["part_features"] == ["shelf", "days_left"]
     policy = pm.load_policy("runs/weekly.pkl")
     assert policy(np.zeros(policy.spec.layout.size(3))).shape == (3,) and policy.spec.layout.size(3) == 3 * 17 + 16
     with pytest.raises(pm.InputError, match="the features shelf, days_left"):
         policy(np.zeros(3 * 15 + 16))
-    result = pm.evaluate("runs/weekly.pkl", parts=WeeklyStock, markets="train", against="baseline:informed")
-    assert result["score"]["mean"] == pytest.approx(run["final"]["train"]["mean"], abs=1e-4)
+    result = pm.evaluate("runs/weekly.pkl", parts=WeeklyStock, against="baseline:informed")
+    assert result["score"]["mean"] == pytest.approx(run["final"]["heldout"]["mean"], abs=1e-4)
     assert "planner" in result["note"] and 0.6 < result["against"]["score"]["mean"] < 1
     assert result["units"] <= 3 * 5 * 3 / 20
 
@@ -115,7 +116,7 @@ def test_apg_gains_nothing_from_an_episodes_end():
         settings, pm.sample_markets(1, parts=Backlog, n_products=1, lambda_coi=0, eta_ux=0, start_price=30), "m"
     )
     env = PopulationEnv(settings, markets)
-    state = env.start(jax.device_put(make_shard(markets)), KEY, 2)
+    state = jax.jit(env.start, static_argnums=2)(jax.device_put(make_shard(markets)), KEY, 2)
 
     def reward(rise, aftermath):
         def policy(obs, is_after=False):
@@ -125,7 +126,7 @@ def test_apg_gains_nothing_from_an_episodes_end():
 
         return env.whole_episodes(state, policy, aftermath)[0]
 
-    cut_off, played_out = (jax.grad(reward)(0.01, aftermath) for aftermath in (0, 30))
+    cut_off, played_out = (jax.jit(jax.grad(reward), static_argnums=1)(0.01, aftermath) for aftermath in (0, 30))
     assert abs(played_out) < 0.05 * cut_off
 
 
