@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
 # uv installs in seconds. pip takes over where only pip is set up to reach the packages.
-install = $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt -e '$(1)' \
+install = $(BIN)/uv pip install --quiet --python $(BIN)/python $(2) -c constraints.txt -e '$(1)' \
 	|| $(BIN)/python -m pip install --quiet -c constraints.txt -e '$(1)'
 
 .PHONY: demo setup lint quick test bench pretrained transfer agents
@@ -47,12 +47,13 @@ $(BIN)/uv:
 	$(BIN)/python -m pip install --quiet -c constraints.txt uv
 
 .venv/.product: pyproject.toml constraints.txt | $(BIN)/uv
-	$(call install,.)
+	$(call install,.,--compile-bytecode)
 	@touch $@
 
-.venv/.dev: pyproject.toml constraints.txt | $(BIN)/uv
+# The tests import little of these tools, so their bytecode is left for Python to write.
+.venv/.dev: .venv/.product
 	$(call install,.[dev])
-	@touch $@ .venv/.product
+	@touch $@
 
 .venv/.bench: .venv/.dev
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[sb3]'

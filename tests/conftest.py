@@ -77,7 +77,7 @@ def the_product_starts_only_where_marked(request, monkeypatch):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    """Pads batches to 32 markets and not to 512. This is for a test whose programs no other test shares."""
+    """Pads batches to 32 markets and not to 512. Such programs are shared only among the tests that use this."""
     for module in ("evaluation.episodes", "populations.solved"):
         monkeypatch.setattr(f"phantom_market.{module}.CHUNK", 32)
 

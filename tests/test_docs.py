@@ -1,7 +1,7 @@
 """The manual, followed as a reader would: its links resolve, its commands parse, and its quick examples run.
 
-A page's blocks run in order, in one folder. Training and evaluating are shrunk to `TINY` sizes, so the output that
-a page shows is compared without its numbers.
+A page's blocks run in order, in one folder. Training and evaluating are shrunk, so the output that a page shows
+is compared without its numbers.
 """
 
 import functools
@@ -27,11 +27,6 @@ from phantom_market.cli.parser import parse
 from phantom_market.options.option import as_flags, check_options
 
 PAGES = [str(path.relative_to(ROOT)) for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])]
-SMALL = {
-    "train": as_flags(TINY),
-    "collect": as_flags(WORLD | {"episodes": 20}),
-    "evaluate": as_flags(WORLD | {"n_markets": 32}),
-}
 BRIEF_FMQ = {"offline_steps": 10, "online_steps": 10}
 # These take minutes, or need a cluster, an accelerator or data from elsewhere. So they are only parsed.
 LONG = re.compile(
@@ -78,16 +73,28 @@ def assert_parses(words):
         assert program in {"phantom", "cd", "mkdir", *OTHER_PROGRAMS}, words
 
 
+def smaller(command, *rest):
+    """The options that make a command quick."""
+    if command == "train" and "fmq" in rest:
+        return TINY | BRIEF_FMQ
+    if command == "train":
+        return TINY | ({"steps": 2560} if {"shops.json", "behaviour.json"} & set(rest) else {})
+    if command == "collect":
+        return WORLD | {"episodes": 20}
+    if command != "evaluate":
+        return {}
+    if rest[0].endswith(".pkl"):  # A stored run has its own sizes.
+        return {"n_markets": 32} if "fmq" in rest[0] else {}
+    if "--markets" in rest:
+        return WORLD
+    # At its usual size, the pretrained policy shares its programs with tests/test_wide_policies.py.
+    return {"n_markets": 32, "episodes": 1} | ({} if rest[0] == "pretrained" else WORLD)
+
+
 def run(words, monkeypatch):
     program, *rest = words
     if program == "phantom":
-        # A stored run has its own sizes, and a markets file has its own products.
-        has_own = rest[0] == "evaluate" and rest[1].endswith(".pkl")
-        small = ["--n_markets", "32"] * ("runs/fmq.pkl" in rest) if has_own else SMALL.get(rest[0], [])
-        small = small[:-2] if rest[0] == "evaluate" and "--markets" in rest else small
-        if rest[0] == "train":
-            small = small + as_flags(BRIEF_FMQ if "fmq" in rest else {"steps": 2560} if "shops.json" in rest else {})
-        assert main(rest + small) == 0, words
+        assert main(rest + as_flags(smaller(*rest))) == 0, words
     elif program == "python":
         monkeypatch.setattr(sys, "argv", rest)
         with pytest.raises(SystemExit, match=r"^(0|None)?$"):
@@ -139,13 +146,19 @@ def follow(capsys, monkeypatch):
 
 
 CHECKED_CLOSELY = ["README.md", "docs/tutorial-shop.md", "docs/tutorial-research.md", "docs/own-data.md"]
-WITH_THEIR_OWN_PROGRAMS = ["docs/dynamic.md", "docs/fmq.md", "docs/wide.md"]
+# Each runs beside the tests that compile most of the same programs.
+SLOW = {"docs/dynamic.md": "planner", "docs/fmq.md": "fmq", "docs/wide.md": "pretrained"}
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page) and page not in CHECKED_CLOSELY])
-def test_a_pages_examples_run(page, follow, request):
-    if page in WITH_THEIR_OWN_PROGRAMS:
-        request.getfixturevalue("small_batches")
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page) and page not in [*CHECKED_CLOSELY, *SLOW]])
+def test_a_pages_examples_run(page, follow):
+    follow(page)
+
+
+@pytest.mark.parametrize(
+    "page", [pytest.param(page, marks=pytest.mark.xdist_group(group)) for page, group in SLOW.items()]
+)
+def test_a_slow_pages_examples_run(page, follow, small_batches):
     follow(page)
 
 

@@ -135,10 +135,11 @@ def test_selling_the_stock_of_later_steps_earns_no_score(shops):
 
 
 def test_the_stock_is_fresh_after_a_history_for_policy_and_planner(shops):
-    results = play(dataclasses.replace(SETTINGS, history=25), pm.baseline("static"), shops, 2)
-    row = list(SHOPS).index("stock")
-    assert results["units"][row].tolist() == [30, 30]
-    assert results["oracle"][row] == pytest.approx(np.full(2, planned(shops, "stock")), rel=3e-3)
+    Path("stock.json").write_text(json.dumps([PLAIN | SHOPS["stock"]]))
+    alone = solved.solve(SETTINGS, pm.load_markets("stock.json"), "markets")
+    results = play(dataclasses.replace(SETTINGS, history=25), pm.baseline("static"), alone, 2)
+    assert results["units"][0].tolist() == [30, 30]
+    assert results["oracle"][0] == pytest.approx(np.full(2, planned(shops, "stock")), rel=3e-3)
 
 
 def test_an_earlier_policy_is_scored_by_it_and_told_what_it_cannot_see(shops, capsys):

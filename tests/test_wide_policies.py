@@ -118,6 +118,7 @@ def test_history_is_watched_and_not_scored():
     assert late["score"]["mean"] == pytest.approx(plain["score"]["mean"], abs=0.02)
 
 
+@pytest.mark.xdist_group("pretrained")
 def test_the_pretrained_policy_beats_climbing_which_beats_holding(small_batches):
     assert PRETRAINED.stat().st_size < 300_000
     ours = pm.evaluate("pretrained", n_markets=64, episodes=1, against=["baseline:climb", "baseline:static"])
