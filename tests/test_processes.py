@@ -58,7 +58,7 @@ def test_a_run_survives_every_kind_of_stop(capsys):
     assert "--resume" in process.communicate()[0]
     assert (process.returncode, strict_json(LOG)["status"]) == (143, "interrupted")
 
-    for number, status in [(signal.SIGKILL, -9), (signal.SIGINT, 130)]:
+    for number, status in [(signal.SIGINT, 130), (signal.SIGKILL, -9), (signal.SIGTERM, 143)]:
         process = start(*words)
         wait_for(lambda rows=rows: len(rows_in(LOG)) > len(rows), process)
         process.send_signal(number)
