@@ -9,7 +9,6 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from unittest import mock
 
 import pytest
 
@@ -85,9 +84,9 @@ def small_batches(monkeypatch):
 @pytest.fixture(scope="session", autouse=True)
 def kept_programs():
     """Runs of one shape are traced once, as in a study's worker."""
-    from phantom_market.core import programs
+    from phantom_market.core.programs import keeping_programs
 
-    with mock.patch.object(programs, "_MOST_KEPT", 200), programs.keeping_programs():
+    with keeping_programs():
         yield
 
 

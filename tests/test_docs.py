@@ -88,7 +88,7 @@ def smaller(command, *rest):
     if "--markets" in rest:
         return WORLD
     # At its usual size, the pretrained policy shares its programs with tests/test_wide_policies.py.
-    return {"n_markets": 32, "episodes": 1} | ({} if rest[0] == "pretrained" else WORLD)
+    return {"n_markets": 32, "episodes": 1}
 
 
 def run(words, monkeypatch):
@@ -146,7 +146,7 @@ def follow(capsys, monkeypatch):
 
 
 CHECKED_CLOSELY = ["README.md", "docs/tutorial-shop.md", "docs/tutorial-research.md", "docs/own-data.md"]
-# Each runs beside the tests that compile most of the same programs.
+# Each runs in the worker whose tests also use small batches, so that any program in common is traced once.
 SLOW = {"docs/dynamic.md": "planner", "docs/fmq.md": "fmq", "docs/wide.md": "pretrained"}
 
 

@@ -170,7 +170,6 @@ def test_the_python_calls_freeze_store_and_update(logs):
 
 def test_a_run_resumes_in_either_phase(logs, small_batches):
     options = {**TINY, "algo": "fmq", "dataset": logs, "tag": "f", "resume": True, "learning_starts": 0}
-    options["buffer_size"] = 256  # A buffer that grew with the run would be compiled again.
     pm.train(**options, offline_steps=30, online_steps=0, selector="one_step")
     pm.train(**options, offline_steps=60)
     offline = read_policy_file("runs/f.pkl")["params"]["actor"]

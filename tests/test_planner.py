@@ -48,10 +48,14 @@ def demand(price):
     return USUAL * np.exp(-2.5 * (price / 50 - 1))
 
 
+def solved_shops(names):
+    Path("shops.json").write_text(json.dumps([{"name": name, **PLAIN, **SHOPS[name]} for name in names]))
+    return solved.solve(SETTINGS, pm.load_markets("shops.json"), "markets")
+
+
 @pytest.fixture
 def shops(small_batches):
-    Path("shops.json").write_text(json.dumps([{"name": name, **PLAIN, **fields} for name, fields in SHOPS.items()]))
-    return solved.solve(SETTINGS, pm.load_markets("shops.json"), "markets")
+    return solved_shops(SHOPS)
 
 
 def planned(shops, name):
@@ -135,9 +139,7 @@ def test_selling_the_stock_of_later_steps_earns_no_score(shops):
 
 
 def test_the_stock_is_fresh_after_a_history_for_policy_and_planner(shops):
-    Path("stock.json").write_text(json.dumps([PLAIN | SHOPS["stock"]]))
-    alone = solved.solve(SETTINGS, pm.load_markets("stock.json"), "markets")
-    results = play(dataclasses.replace(SETTINGS, history=25), pm.baseline("static"), alone, 2)
+    results = play(dataclasses.replace(SETTINGS, history=25), pm.baseline("static"), solved_shops(["stock"]), 2)
     assert results["units"][0].tolist() == [30, 30]
     assert results["oracle"][0] == pytest.approx(np.full(2, planned(shops, "stock")), rel=3e-3)
 
