@@ -24,6 +24,7 @@ GROUPS = {
     "weekly": ("weekly", "figures"),
     "weekly_harder": ("weekly", "harder_figures"),
     "weekly_rivals": ("weekly", "rival_figures"),
+    "duopoly": ("duopoly", "figures"),
     "review": ("trials", "figures"),
     "review_lists": ("trials", "end_to_end_figures"),
     "daily": ("shop_data", "daily_figures"),

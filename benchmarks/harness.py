@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import json
+import multiprocessing
+import os
 import subprocess
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple
 
 
@@ -37,6 +40,12 @@ def best_times(*calls: Callable[[], Any], repeats: int = 5) -> list[float]:
             call()
             own.append(time.perf_counter() - start)
     return [min(own[1:]) for own in times]
+
+
+def on_every_core() -> ProcessPoolExecutor:
+    """Workers with one thread each."""
+    os.environ.update(dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "POLARS_MAX_THREADS"), "1"))
+    return ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn"))
 
 
 def in_fresh_process(code: str) -> tuple[Any, float]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -26,8 +27,11 @@ SHOPS = {other_shops: (7, 40), dynamic_shops: (11, 60)}
 
 
 def pricer_of(policy: str) -> Callable[[Any], Callable[..., Any]]:
+    seeds = itertools.count()
+
     def make(shop: Any) -> Callable[..., Any]:
-        return pm.Pricer(policy, prices=shop.start, unit_cost=shop.cost, price_low=shop.low, price_high=shop.high).step
+        bounds = {"price_low": shop.low, "price_high": shop.high}
+        return pm.Pricer(policy, prices=shop.start, unit_cost=shop.cost, **bounds, seed=next(seeds)).step
 
     return make
 

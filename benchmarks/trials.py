@@ -143,7 +143,7 @@ def begin_trial(sales_file: Path, ledger: Path, share: float = SHARE, **options:
     rows = rows.hstack(group.rows)
     entry = {"after": group.design["since"], "objective": "profit", "control": group.design, "reading": options}
     with open_ledger(ledger) as opened:
-        opened.add(entry | {"rows": rows.to_dict(as_series=False)})
+        opened.add(entry | {"rows": rows.to_dict(as_series=False)}, is_same_period=False)
     return rows, group.design
 
 

@@ -7,11 +7,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import multiprocessing
-import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
@@ -21,7 +18,7 @@ from numpy.typing import NDArray
 
 import phantom_market as pm
 from benchmarks import harder_shops, weekly_shops
-from benchmarks.harness import Figure
+from benchmarks.harness import Figure, on_every_core
 from benchmarks.weekly_shops import Clean
 from phantom_market.advice import price_list
 from phantom_market.advice.policy_moves import reined_in
@@ -43,15 +40,16 @@ class Followed(NamedTuple):
 
 
 def next_list(folder: Path, **options: Any) -> dict[str, Any]:
-    files = {"catalogue": folder / "catalogue.csv", "ledger": folder / "ledger.jsonl"}
-    return pm.recommend(folder / "sales.csv", **files | options)
+    """As a shop would run it, so that the ledger is the one that is kept unasked."""
+    usual = {"catalogue": folder / "catalogue.csv", "out": folder / "prices.csv", "overwrite": True}
+    return pm.recommend(folder / "sales.csv", **usual | options)
 
 
 def followed(family: type[Clean], seed: int, **options: Any) -> Followed:
     ways = []
 
     def advise(folder: Path, **flags: Any) -> dict[str, float]:
-        rows = next_list(folder, **flags, **options)["prices"]
+        rows = next_list(folder, seed=seed, **flags, **options)["prices"]
         ways.append([np.sign(row["change"]) for row in sorted(rows, key=lambda row: row["product"])])
         return {row["product"]: row["new_price"] for row in rows}
 
@@ -77,7 +75,7 @@ def first_list(family: type[Clean], seed: int) -> tuple[bool, bool]:
     shop = family(seed)
     with tempfile.TemporaryDirectory() as folder:
         shop.export(Path(folder))
-        found = next_list(Path(folder), **shop.flags)
+        found = next_list(Path(folder), seed=seed, **shop.flags)
     listed = {row["product"]: row["new_price"] for row in found["prices"]}
     before, after = (lasting_profit(shop, prices) for prices in (shop.prices, np.array([listed[s] for s in shop.skus])))
     # The list's profit is less by what limited stock cost beyond its salvage value.
@@ -115,8 +113,7 @@ def followed_with_informed_policy(family: type[Clean], seed: int) -> Followed:
 
 def over_shops(measure: Callable[..., Any], families: Sequence[type[Clean]], seeds: range) -> Iterator[NDArray]:
     """For each family, (seeds, what `measure` gives). Each core takes a shop at a time."""
-    os.environ.update(dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "POLARS_MAX_THREADS"), "1"))
-    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+    with on_every_core() as pool:
         for futures in [[pool.submit(measure, family, seed) for seed in seeds] for family in families]:
             yield np.array([future.result() for future in futures])
 
@@ -160,7 +157,7 @@ def rival_figures() -> Iterator[Figure]:
     families, seeds = harder_shops.FAMILIES, range(4)
     ways: dict[str, Callable[..., Followed]] = {
         ", the informed policy": followed_with_informed_policy,
-        ", without a ledger": functools.partial(followed, ledger=None),
+        ", without a ledger": functools.partial(followed, out=None),
     }
     for how, measure in ways.items():
         for family, found in zip(families, over_shops(measure, families, seeds), strict=True):

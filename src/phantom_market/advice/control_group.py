@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from phantom_market.advice.earlier_lists import EarlierLists, PastList, export_end
+from phantom_market.advice.ledger import Ledger
 from phantom_market.advice.start import Start
 from phantom_market.core.console import counted
 from phantom_market.core.errors import InputError
@@ -44,10 +45,12 @@ class ControlGroup:
     """design: what the ledger keeps of the draw. rows: the columns that it keeps for each listed series.
 
     They are `is_control` and, in a trial's first list, `unit` (null outside the trial), `shelf` and `has_end`.
+    may_be_renamed: the series that join the group now, since they may be its own under another name.
     """
 
     design: dict[str, Any]
     rows: pl.DataFrame
+    may_be_renamed: NDArray | bool = False
 
     @property
     def is_control(self) -> NDArray:
@@ -57,14 +60,28 @@ class ControlGroup:
 def asked_of(options: Mapping[str, Any], is_chain: bool) -> Asked:
     asked = Asked(options["control_share"], options["control_unit"], options["end_control"], is_chain)
     given = [f"--{name}" for name in ("control_share", "control_unit", "end_control") if options[name]]
-    if given and not options["ledger"]:
+    if given and not (options["ledger"] or options["out"] or options["dry_run"]):
         raise InputError(
             f"{given[0]} is given, but the control group is kept in a ledger, and there is none. Add --ledger "
-            "prices.jsonl, and give that file in every run."
+            "prices.jsonl or --out prices.csv, and give the same in every run."
         )
     if asked.ends and len(given) > 1:
         raise InputError(f"--end_control ends the trial, but {given[0]} asks for one. Give only one of them.")
     return asked
+
+
+def check_not_torn(ledger: Ledger, asked: Asked, end: str) -> None:
+    """A damaged last line may be all that the ledger had of a trial."""
+    design = ledger.lists[-1].get("control") if ledger.lists else None
+    for line in (line for line in ledger.torn if line.is_last and not asked.ends):
+        is_known = design and line.since in (None, design["since"])
+        is_drawn_again = asked.share and line.since == end
+        may_have_trial = line.has_trial or (line.has_trial is None and not ledger.lists)
+        if may_have_trial and not (is_known or is_drawn_again):
+            raise InputError(
+                f"{ledger.path}, line {line.number} is damaged, and a trial may have begun there, whose control group "
+                "this list would reprice. Restore the line from a backup, or add --end_control to price every product."
+            )
 
 
 def running_trial(earlier: EarlierLists, asked: Asked) -> list[PastList]:
@@ -117,19 +134,33 @@ def group_of(sales: Sales, start: Start, trial: list[PastList], asked: Asked, ob
 
 
 def kept_group(sales: Sales, series: NDArray, trial: list[PastList]) -> ControlGroup:
-    """A series that is new to the trial joins its store, category or product. A new one of those is treated."""
+    """A series that is new to the trial joins its store, category or product.
+
+    A new one of those is treated, unless some of the control group has stopped selling, as it would if it was renamed.
+    """
     design, every = trial[0].design, np.arange(sales.series[-1] + 1)
     assert design
     known = np.full(len(every), np.nan)
     for one in trial:
         known = np.where(np.isnan(known), one["is_control"], known)
     key = _keys(sales, every)[design["unit"]]
-    is_held = np.bincount(key, known == 1) > np.bincount(key, known == 0)
-    rows = {"is_control": np.where(np.isnan(known), is_held[key], known == 1)[series]}
+    in_control, in_treated = (np.bincount(key, known == side)[key] for side in (1, 0))
+    may_be_renamed = (in_control + in_treated == 0) & _has_lost_control_rows(sales, series, trial[-1])
+    rows = {"is_control": np.where(np.isnan(known), (in_control > in_treated) | may_be_renamed, known == 1)[series]}
     if trial[0].entry["after"] == export_end(sales):
         rows |= {name: trial[0][name][series] for name in ("unit", "shelf", "has_end")}
     kinds = {"is_control": pl.Boolean, "unit": pl.Int64, "shelf": pl.Int64, "has_end": pl.Boolean}
-    return ControlGroup(design, pl.DataFrame(rows, nan_to_null=True).cast({name: kinds[name] for name in rows}))
+    return ControlGroup(
+        design, pl.DataFrame(rows, nan_to_null=True).cast({name: kinds[name] for name in rows}), may_be_renamed[series]
+    )
+
+
+def _has_lost_control_rows(sales: Sales, series: NDArray, last: PastList) -> bool:
+    """Whether a control row of the `last` list is not among these `series`, or sold nothing in the latest period."""
+    period = sales.rows["period"].to_numpy()
+    has_sold = np.bincount(sales.series, sales.rows["has_sold"].to_numpy() & (period == period.max())) > 0
+    is_selling = (last["is_control"] == 1) & has_sold
+    return bool(is_selling[series].sum() < sum(last.entry["rows"]["is_control"]))
 
 
 def drawn_group(

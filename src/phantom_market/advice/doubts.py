@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from phantom_market.advice.history import History
 from phantom_market.core.console import counted
-from phantom_market.sales.table import Sales
 
 # The largest move of a policy on weak evidence, or where the fit expects no gain.
 CAUTIOUS = 0.03
@@ -46,7 +45,6 @@ def doubts(
     cases = {
         **marked,
         "a new price beyond any in the file, where the forecast is an extrapolation": is_untried & (new_price != price),
-        "rules that cannot all hold, so the price is kept": table["rule"].str.starts_with("conflict"),
         "lower prices for larger orders, which can inflate the elasticity and any gain from a cut": fitted.flags[
             "larger orders pay less"
         ][series],
@@ -56,8 +54,7 @@ def doubts(
         ),
     }
     counts = {what: int(np.sum(np.asarray(is_so))) for what, is_so in cases.items()}
-    found = _staleness(fitted.sales)
-    found += [f"{n:,} of {len(series):,} {'has' if n == 1 else 'have'} {what}." for what, n in counts.items() if n]
+    found = [f"{n:,} of {len(series):,} {'has' if n == 1 else 'have'} {what}." for what, n in counts.items() if n]
     if gone := fitted.series.height - len(series):
         found.append(
             f"Not listed: {counted(gone, 'product')} of the sales that the catalogue does not have."
@@ -72,14 +69,3 @@ def doubts(
     if len(fitted.sales.currencies) > 1:
         found.append(f"The totals add {' and '.join(fitted.sales.currencies)} without converting them.")
     return found
-
-
-def _staleness(sales: Sales) -> list[str]:
-    if not sales.calendar or sales.last_day is None:
-        return []
-    days = int((np.datetime64("today") - sales.last_day).astype(int))
-    warning = (
-        f"The export is old: it ends on {sales.last_day}, {counted(days, 'day')} before today. Prices, costs and "
-        "demand may have changed since, so export the latest sales before you use this list."
-    )
-    return [warning] * (days > 2 * sales.calendar.days)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,9 @@ _SAME = 0.006
 _FOLLOWED = 0.7
 # Another shop's list has less than this share of its products in these sales, or most of its units further off.
 _FOREIGN, _OTHER_UNITS = 0.3, 0.25
+# Lists this share of a period apart are in different ones, which allows for February.
+_WHOLE_PERIOD = 0.9
+_RETURN_DAYS = 60
 
 
 def same_price(first: NDArray, second: NDArray) -> NDArray:
@@ -45,6 +49,11 @@ class PastList:
         """How its control group was drawn, if it has one."""
         return self.entry.get("control")
 
+    @property
+    def live_price(self) -> NDArray:
+        """(S,): what the shop was charging when the list was made."""
+        return self["live_price" if "live_price" in self.entry["rows"] else "price"]
+
     def __getitem__(self, column: str) -> NDArray:
         """(S,), with NaN for a series that it does not have, and throughout for a column that it lacks."""
         if column not in self.entry["rows"]:
@@ -56,13 +65,25 @@ class PastList:
 class EarlierLists:
     """lists: those made from earlier exports, oldest first. again: those made from this very export.
 
-    sold: (S,), recent units, by which a later run can tell that its sales are this shop's.
+    this_period: every list made less than a period before this export's end, even those that others have replaced.
+    last_period: the last list before those. totals: `totals_before` for this export.
     """
 
     lists: list[PastList]
     again: list[PastList]
-    sold: NDArray
+    this_period: list[PastList]
+    last_period: PastList | None
+    totals: dict[str, NDArray]
     notes: list[str]
+
+    def before_this_period(self, live: NDArray) -> NDArray:
+        """(S,): the `live` prices without the moves that we made in this period. Any other is the shop's own."""
+        price = live
+        for one in self.this_period:
+            before, listed = one["price"], one["new_price"]
+            is_ours = same_price(live, listed) & (np.abs(live - listed) < np.abs(live - before))
+            price = np.where(is_ours, before, price)
+        return price
 
     def latest(self, column: str, n_series: int) -> NDArray:
         """(S,): from the last list that has a value for each series, or NaN."""
@@ -77,16 +98,15 @@ class EarlierLists:
 def export_end(sales: Sales) -> str:
     """The last day that the sales cover, or their last period's label."""
     if not sales.calendar:
-        raise InputError("--ledger needs to know when each row was sold. Name a column of dates with --time.")
+        raise InputError("A ledger needs to know when each row was sold. Name a column of dates with --time.")
     if sales.last_day is not None:
         return str(sales.last_day)
     return sales.calendar.label(sales.rows["period"].to_numpy().max(keepdims=True))[0]
 
 
-def earlier_lists(ledger: Ledger, sales: Sales) -> EarlierLists:
-    end, names = export_end(sales), sales.names
+def _placer(sales: Sales) -> Callable[[dict[str, Any]], PastList]:
     keys = {spelt: spelling_key(spelt) for spelt in (*sales.markets, *sales.products)}
-    series = {(keys[market], keys[product]): index for index, (market, product) in enumerate(names.rows())}
+    series = {(keys[market], keys[product]): index for index, (market, product) in enumerate(sales.names.rows())}
 
     def placed(entry: dict[str, Any]) -> PastList:
         markets, products = entry["rows"]["market"], entry["rows"]["product"]
@@ -94,30 +114,65 @@ def earlier_lists(ledger: Ledger, sales: Sales) -> EarlierLists:
         found = [
             series.get((keys[market], keys[product]), -1) for market, product in zip(markets, products, strict=True)
         ]
-        place = np.full(names.height + 1, -1)
+        place = np.full(sales.names.height + 1, -1)
         place[found] = np.arange(len(found))
-        first = _first_period(ledger, entry["after"], sales)
+        first = _first_period(entry["after"], sales)
         assert sales.calendar
         starts_within = sales.last_day is not None and sales.calendar.label(np.array([first]))[0] <= entry["after"]
         return PastList(entry, place[:-1], first, first + starts_within)
 
+    return placed
+
+
+def past_list(entry: dict[str, Any], sales: Sales) -> PastList:
+    return _placer(sales)(entry)
+
+
+def earlier_lists(ledger: Ledger, sales: Sales, may_be_renamed: bool = False) -> EarlierLists:
+    """With `may_be_renamed`, the ledger is not refused for having other products than the sales."""
+    end, placed = export_end(sales), _placer(sales)
+    entries = [entry for entry in ledger.entries if entry["kind"] == "list"]
     lists = [placed(entry) for entry in ledger.lists if entry["after"] != end]
-    again = [placed(entry) for entry in ledger.entries if entry["kind"] == "list" and entry["after"] == end]
-    for last in (*again[-1:], *lists[-1:]):
-        _check_belongs(ledger, last, sales, end)
-    notes = [f"Line {number} of the ledger was cut short, and is passed over." for number in ledger.torn[-3:]]
-    return EarlierLists(lists, again, _sold_before(sales, _first_period(ledger, end, sales)), notes)
+    again = [placed(entry) for entry in entries if entry["after"] == end]
+    if entries:
+        _check_belongs(ledger, placed(entries[-1]), sales, end, may_be_renamed)
+    ends = _ends_in_this_period([*(one.entry["after"] for one in lists), end], sales)
+    this_period = [*(placed(entry) for entry in entries if entry["after"] in ends - {end}), *again]
+    last_period = next((one for one in reversed(lists) if one.entry["after"] not in ends), None)
+    notes = [f"Line {line.number} of the ledger was cut short, and is passed over." for line in ledger.torn[-3:]]
+    return EarlierLists(lists, again, this_period, last_period, totals_before(sales, _first_period(end, sales)), notes)
 
 
-def _sold_before(sales: Sales, first_period: int) -> NDArray:
-    """(S,): the units in four periods, or NaN. The very last is left out, as late orders may still change it."""
-    period, periods = sales.rows["period"].to_numpy(), range(first_period - 5, first_period - 1)
-    is_counted = (period >= periods.start) & (period < periods.stop)
-    sold = np.bincount(sales.series, np.where(is_counted, sales.column("units", 0.0), 0.0)).round(6)
-    return sold if period.min() < periods.start and period.max() >= periods.stop else sold * np.nan
+def _ends_in_this_period(ends: list[str], sales: Sales) -> set[str]:
+    """Of the exports' `ends`, oldest first. A list opens a period, which lasts until a whole one has passed."""
+    assert sales.calendar
+    found = ends[:1]
+    for end in ends[1:]:
+        is_new = _first_period(end, sales) != _first_period(found[0], sales)
+        if sales.last_day is not None:
+            is_new &= (np.datetime64(end) - np.datetime64(found[0])).astype(int) >= _WHOLE_PERIOD * sales.calendar.days
+        found = [end] if is_new else [*found, end]
+    return set(found)
 
 
-def _first_period(ledger: Ledger, after: str, sales: Sales) -> int:
+def totals_before(sales: Sales, first_period: int) -> dict[str, NDArray]:
+    """(S,): the units `sold` and the `takings` in four periods, or NaN, by which a later run can recognise the shop.
+
+    The units are recent, so that a short export has them. The takings are too old for returns to change them.
+    """
+    assert sales.calendar
+    period, units = sales.rows["period"].to_numpy(), sales.column("units", 0.0)
+
+    def total(values: NDArray, stop: int) -> NDArray:
+        found = np.bincount(sales.series, np.where((period >= stop - 4) & (period < stop), values, 0.0)).round(6)
+        return found if period.min() < stop - 4 and period.max() >= stop else found * np.nan
+
+    settled = first_period - sales.calendar.periods_in(_RETURN_DAYS)
+    # The very last period is left out, as late orders may still change it.
+    return {"sold": total(units, first_period - 1), "takings": total(units * sales.column("price", 0.0), settled)}
+
+
+def _first_period(after: str, sales: Sales) -> int:
     calendar = sales.calendar
     assert calendar
     if calendar.labels:
@@ -131,18 +186,22 @@ def _first_period(ledger: Ledger, after: str, sales: Sales) -> int:
     except ValueError:
         pass
     raise InputError(
-        f"The ledger {ledger.path} has a list made after {after}, but the sales end with {export_end(sales)}, and so "
+        f"The ledger has a list made after {after}, but the sales end with {export_end(sales)}, and so "
         "count time in another way. Export them as before, or start a new --ledger."
     )
 
 
-def _check_belongs(ledger: Ledger, last: PastList, sales: Sales, end: str) -> None:
+def lacks_most_products(last: PastList) -> bool:
+    return bool(np.sum(last.place >= 0) < _FOREIGN * min(len(last.entry["rows"]["product"]), len(last.place)))
+
+
+def _check_belongs(ledger: Ledger, last: PastList, sales: Sales, end: str, may_be_renamed: bool) -> None:
     rows, problem = last.entry["rows"], ""
-    sold, recorded = _sold_before(sales, last.first_period), last["sold"]
+    sold, recorded = totals_before(sales, last.first_period)["sold"], last["sold"]
     is_compared = (
         (np.fmax(sold, recorded) >= 5) & np.isfinite(sold + recorded) & (last.entry.get("period") == sales.noun)
     )
-    if np.sum(last.place >= 0) < _FOREIGN * min(len(rows["product"]), len(last.place)):
+    if lacks_most_products(last) and not may_be_renamed:
         stranger = rows["product"][int(np.setdiff1d(np.arange(len(rows["product"])), last.place)[0])]
         problem = f"most of its products, such as {stranger!r}, are not in these sales"
     elif (np.abs(sold - recorded) > _OTHER_UNITS * recorded + 1)[is_compared].sum() > 0.5 * is_compared.sum():
@@ -150,12 +209,12 @@ def _check_belongs(ledger: Ledger, last: PastList, sales: Sales, end: str) -> No
     if problem:
         raise InputError(
             f"The ledger {ledger.path} seems to be another shop's: {problem}. Give each shop its own --ledger, and "
-            "keep --product and --market the same from run to run."
+            "keep --product and --market the same from run to run. If the products were renamed, add --end_control."
         )
     if natural_key(end) < natural_key(last.entry["after"]):
         raise InputError(
             f"The sales end with {end}, but the ledger {ledger.path} already has a list made after "
-            f"{last.entry['after']}. Export the latest sales, or leave --ledger out to look back."
+            f"{last.entry['after']}. Export the latest sales, or add --dry_run to look back."
         )
 
 
@@ -184,7 +243,9 @@ def with_listed_prices(sales: Sales, earlier: EarlierLists, live: NDArray) -> Sa
     followed = float(is_charged[can_tell].mean()) if can_tell.any() else 1.0
 
     # Where nothing sold, the price that stood afterwards tells whether a listed one was charged.
-    afterwards = np.vstack([before[1:], earlier.again[0]["price"] if earlier.again else live])
+    afterwards = np.vstack(
+        [*(one.live_price for one in lists[1:]), earlier.again[0].live_price if earlier.again else live]
+    )
     is_overruled = np.isfinite(afterwards) & ~same_price(afterwards, listed)
     is_overruled[tuple(index[is_stated & ~is_charged & ~is_mixed] for index in at)] = True
     is_filled = ~is_stated & np.isfinite(listed[at]) & ~is_overruled[at] & (followed >= _FOLLOWED)

@@ -17,6 +17,7 @@ from phantom_market.core.errors import InputError
 from phantom_market.fitting.fitted import Fitted
 from phantom_market.pricing.limits import Limits
 from phantom_market.pricing.plain_policy import PlainPolicy
+from phantom_market.pricing.rhythm import Rhythm
 from phantom_market.pricing.rule_book import RuleBook
 from phantom_market.pricing.shops import Shelves
 from phantom_market.sales.table import Sales
@@ -119,7 +120,7 @@ class History:
         lift = self.fitted.fit.by_controls(panel, without=self.promotions)
         return np.where(self.is_promoted | ~self.rows, np.nan, panel.units / np.exp(lift))
 
-    def played(self, policy: PlainPolicy, series: NDArray, eta_ux: float) -> Shelves:
+    def played(self, policy: PlainPolicy, series: NDArray, eta_ux: float, rhythm: Rhythm | None = None) -> Shelves:
         """The policy's memory of some `series`, which are in rising order and each have a past."""
         panel, table = self.fitted.panel, self.fitted.sales.rows
         period = table["period"].to_numpy()
@@ -137,7 +138,7 @@ class History:
         held = np.where(np.isnan(held), self.regular_price[series], held)
         # The prior is that today's margins are about right, whatever prices the history starts from.
         cost = self.regular_cost[series] * (1 + self.fitted["tax"][series]) * held / self.regular_price[series]
-        shelves = Shelves(policy, panel.shelf[series], held, eta_ux, cost)
+        shelves = Shelves(policy, panel.shelf[series], held, eta_ux, cost, rhythm)
         for sold, charged in zip(units, prices, strict=True):
             held = np.where(np.isnan(charged), held, charged)
             shelves.record(sold, held)

@@ -7,14 +7,18 @@ import dataclasses
 import datetime
 import json
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from phantom_market.core.errors import InputError, RunFailed
-from phantom_market.core.writes import StrPath, output_file, to_json
+from phantom_market.core.rules import SEED
+from phantom_market.core.writes import PRIVATE, StrPath, output_file, to_json
+from phantom_market.files.nesting import check_json_nesting
 from phantom_market.files.reading import input_file
 from phantom_market.files.runs import hold
+from phantom_market.sales.names import natural_key
 
 LEDGER_FORMAT = 1
 # Every line starts so, which tells one that was cut short from one that does not belong.
@@ -27,32 +31,69 @@ ROW_COLUMNS = (
 TRIAL_COLUMNS = "is_control", "unit", "shelf", "has_end"
 
 
+class TornLine(NamedTuple):
+    """A line that was cut short or damaged. is_last: no whole list follows it.
+
+    has_trial: whether its list had a control group, and since: when that was drawn. Each is None if it cannot be read.
+    """
+
+    number: int
+    is_last: bool
+    has_trial: bool | None
+    since: str | None
+
+    @classmethod
+    def of(cls, line: bytes, number: int, is_last: bool) -> TornLine:
+        has_trial = None
+        if re.search(rb'"control": ?\{|"is_control"|"since"', line):
+            has_trial = True
+        elif re.search(rb'"control": ?null', line):
+            has_trial = False
+        since = re.search(rb'"since": ?"([^"]*)"', line)
+        return cls(number, is_last, has_trial, since[1].decode(errors="replace") if since else None)
+
+
 @dataclasses.dataclass(frozen=True)
 class Ledger:
-    """entries: the whole ones, oldest first. torn: the numbers of the lines that were cut short."""
+    """entries: the whole ones, oldest first. is_private: if the file is new, only its owner will be able to read it."""
 
     path: Path
     entries: list[dict[str, Any]]
-    torn: list[int]
+    torn: list[TornLine]
     ends_in_mid_line: bool = False
+    is_private: bool = False
 
     @property
     def lists(self) -> list[dict[str, Any]]:
         """A later list for the same export takes the place of an earlier one."""
         return list({entry["after"]: entry for entry in self.entries if entry["kind"] == "list"}.values())
 
-    def add(self, entry: dict[str, Any]) -> bool:
-        """Appends it, unless the last entry is the same list. Says whether it did."""
+    @property
+    def seed(self) -> int | None:
+        return next((entry["seed"] for entry in reversed(self.entries) if entry.get("seed") is not None), None)
+
+    def until(self, end: str) -> Ledger:
+        """As it stood once the list was made from the export that ends with `end`."""
+        entries = [entry for entry in self.entries if natural_key(str(entry.get("after"))) <= natural_key(end)]
+        return dataclasses.replace(self, entries=entries)
+
+    def add(self, entry: dict[str, Any], is_same_period: bool) -> bool:
+        """Appends it, unless the last entry is the same list for the same period. Says whether it did."""
 
         def decided(one: dict[str, Any]) -> list[Any]:
             columns = (one["rows"][column] for column in ("market", "product", "price", "new_price"))
-            return [one["after"], one.get("control"), *columns]
+            return [one.get("control"), one.get("seed"), *columns]
 
-        if self.lists and decided(self.lists[-1]) == decided(entry):
+        is_whole = not any(line.is_last for line in self.torn)
+        if is_same_period and is_whole and decided(self.lists[-1]) == decided(entry):
             return False
         made = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
-        line = to_json({"ledger": LEDGER_FORMAT, "kind": "list", "made": made, **entry}, indent=None)
+        # The control group comes first, so that even a short piece of the line tells whether a trial was running.
+        opening = {"ledger": LEDGER_FORMAT, "control": entry["control"], "kind": "list", "made": made}
+        line = to_json(opening | entry, indent=None)
         try:
+            if self.is_private and not self.path.exists():
+                self.path.touch(PRIVATE)
             with self.path.open("ab") as file:
                 file.write(("\n" * self.ends_in_mid_line + line + "\n").encode())
                 file.flush()
@@ -66,27 +107,45 @@ class Ledger:
 
 
 @contextlib.contextmanager
-def open_ledger(path: StrPath) -> Iterator[Ledger]:
+def open_ledger(path: StrPath, is_private: bool = False) -> Iterator[Ledger]:
     """Reads it, or starts an empty one, and keeps other runs from it meanwhile."""
     path = output_file(path, True, [".jsonl"], "--ledger")
     real = path.resolve()
     with hold(real.with_name(f".{real.name}.lock"), f"the ledger {path}", "--ledger", "--ledger"):
-        yield read_ledger(path) if path.exists() else Ledger(path, [], [])
+        yield read_ledger(path) if path.exists() else Ledger(path, [], [], is_private=is_private)
 
 
-def read_ledger(path: StrPath) -> Ledger:
+def is_ledger(path: Path) -> bool:
+    """Whether a file of JSON lines, which may be a long log of something else, begins as a ledger does."""
+    try:
+        with path.open("rb") as file:
+            head = file.read(2**16)
+    except OSError:
+        return False
+    # A ledger whose very first bytes are damaged must still be noticed.
+    return _OPENING in head or all(key in head for key in (b'"after"', b'"policy"', b'"objective"'))
+
+
+def read_ledger(path: StrPath, only_last: bool = False) -> Ledger:
+    """With `only_last`, the lines before the last whole list are not read."""
     content = input_file(path, "ledger").read_bytes().removeprefix(b"\xef\xbb\xbf")
-    entries, torn = [], []
-    for number, line in enumerate(content.split(b"\n"), start=1):
+    entries: list[dict[str, Any]] = []
+    torn, has_list = [], False
+    for number, line in reversed(list(enumerate(content.split(b"\n"), start=1))):
+        if has_list and only_last:
+            break
+        if not line.strip():
+            continue
+        check_json_nesting(line, f"{path}, line {number}")
         try:
             entries.append(_checked(json.loads(line.decode()), path, number))
+            has_list |= entries[-1]["kind"] == "list"
         except (json.JSONDecodeError, UnicodeDecodeError):
             # A crash can also leave zeros where the rest of a write should be.
-            if start := line.strip(b"\0\r ")[: len(_OPENING)]:
-                if not _OPENING.startswith(start):
-                    raise _not_an_entry(path, number) from None
-                torn.append(number)
-    return Ledger(Path(path), entries, torn, bool(content) and not content.endswith(b"\n"))
+            if not _OPENING.startswith(line.strip(b"\0\r ")[: len(_OPENING)]):
+                raise _not_an_entry(path, number) from None
+            torn.append(TornLine.of(line, number, is_last=not has_list))
+    return Ledger(Path(path), entries[::-1], torn[::-1], bool(content) and not content.endswith(b"\n"))
 
 
 def _not_an_entry(path: StrPath, number: int) -> InputError:
@@ -107,6 +166,11 @@ def _checked(entry: Any, path: StrPath, number: int) -> dict[str, Any]:
     rows, design = entry.get("rows"), entry.get("control")
     if design is not None and not (isinstance(design, dict) and design.keys() >= {"share", "unit", "since"}):
         raise _not_an_entry(path, number)
+    has_groups = isinstance(rows, dict) and "is_control" in rows
+    if (has_groups and not design) or (design and entry.get("kind") != "list"):
+        raise _not_an_entry(path, number)
+    if entry.get("seed") is not None:
+        SEED(f"The seed in {path}, line {number}", entry["seed"])
     names = ROW_COLUMNS + (() if not design else TRIAL_COLUMNS[: None if design["since"] == entry.get("after") else 1])
     is_table = isinstance(rows, dict) and all(isinstance(rows.get(name), list) for name in names)
     is_whole = is_table and len({len(entry["rows"][name]) for name in names}) == 1

@@ -24,23 +24,26 @@ _LEAST_MOVE, _LEAST_GAIN, _LEAST_SURE = 0.01, 0.002, 0.45
 
 def planned_moves(start: Start) -> Moves:
     lots, price = lots_of(start), start.now.price
-    before = np.where(start.is_priced, base_prices(start, lots), price)
+    # A variant that is sold out, or has stopped selling, goes along with the others' tests.
+    is_idle = ~start.is_priced & (start.why_held == "") & (np.bincount(lots.unit, start.is_priced) > 0)[lots.unit]
+    before = np.where(start.is_priced | is_idle, base_prices(start, lots), price)
     best = _best_prices(start, before)
     reach = np.where((start.weakness != "") & ~start.now.is_paced, WEAK_MOVE, np.inf)
     is_worth = _is_worth_moving(start, before, best)
     step = best.clip(before * (1 - reach), before * (1 + reach)).clip(price * (1 - reach), price * (1 + reach))
     wanted = np.where(is_worth, step, before)
-    base = start.obeyed(wanted, before).prices
+    planned = start.obeyed(wanted, before)
+    base = planned.prices
     # A price that is still moving towards its best value needs no test, since the move itself is informative.
-    is_free = start.is_priced & ~start.now.is_paced & (np.abs(base / before - 1) < 0.03)
-    tested, is_blocked = _tested(start, base, lots, is_free)
+    is_free = start.is_priced & ~start.now.is_paced & (np.abs(base / before - 1) < 0.03) & (planned.still_broken == "")
+    tested, is_blocked = _tested(start, base, lots, is_free | is_idle)
     is_test = tested != base
     wanted = np.where(is_test, tested, wanted)
-    allowed, rule = start.obeyed(wanted)
+    allowed, rule, broken, _ = start.obeyed(wanted)
     test = np.where(is_test & (np.sign(allowed - base) == lots.next), lots.next, 0)
     base = np.where(test != 0, base, allowed)
     is_returning = (test == 0) & ~is_worth & (before != price) & (allowed != price)
-    return Moves(wanted, allowed, rule, base, test, is_returning, is_blocked)
+    return Moves(wanted, allowed, rule, base, test, is_returning, is_blocked, broken)
 
 
 def _best_prices(start: Start, before: NDArray) -> NDArray:

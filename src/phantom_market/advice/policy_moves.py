@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from phantom_market.advice.doubts import CAUTIOUS
 from phantom_market.advice.start import Moves, Start
 from phantom_market.pricing.plain_policy import PlainPolicy
+from phantom_market.pricing.rhythm import Rhythm
 
 
 def policy_moves(start: Start, policy: PlainPolicy, eta_ux: float) -> Moves:
-    shelves = start.history.played(policy, start.now.series, eta_ux)
+    shelves = start.history.played(policy, start.now.series, eta_ux, Rhythm(start.known.seed))
     factors = shelves.factors(*start.bounds, start.counted_cost * start.outlook.with_tax)
     # It cannot see stock, and would take the salvage value for a low cost.
     return reined_in(start, np.where(start.now.is_paced, 1.0, factors), is_cautious=start.weakness != "")
@@ -26,7 +27,7 @@ def reined_in(start: Start, factors: NDArray, is_cautious: NDArray) -> Moves:
     while True:  # Shortening one move can take the gain out of another.
         reach = np.select([~start.is_priced, is_cautious], [0.0, CAUTIOUS], np.inf)
         wanted = price * factors.clip(1 - reach, 1 + reach)
-        allowed, rule = start.obeyed(wanted)
-        if not (more := ~is_cautious & (start.gains(allowed, price) < 0)).any():
-            return Moves(wanted, allowed, rule, allowed, np.zeros(len(price), int), *np.zeros((2, len(price)), bool))
+        allowed = start.obeyed(wanted)
+        if not (more := ~is_cautious & (start.gains(allowed.prices, price) < 0)).any():
+            return Moves.untested(wanted, allowed)
         is_cautious = is_cautious | more

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from phantom_market.advice.believable import held_to_sales
 from phantom_market.advice.doubts import CAUTIOUS, doubts
+from phantom_market.advice.earlier_lists import same_price
 from phantom_market.advice.history import History
 from phantom_market.advice.outlook import Outlook
 from phantom_market.advice.planning import WEAK_MOVE, planned_moves
@@ -21,6 +22,7 @@ from phantom_market.advice.policy_moves import policy_moves
 from phantom_market.advice.reasons import reasons
 from phantom_market.advice.standing import Known
 from phantom_market.advice.start import Moves, Start, start_of
+from phantom_market.advice.structure import ON_SALE, prior_prices
 from phantom_market.experiment.outcomes import MEASURES
 from phantom_market.fitting.fitted import Fitted
 from phantom_market.fitting.hierarchy import paired_normals
@@ -54,7 +56,31 @@ def price_list(fitted: Fitted, policy: PlainPolicy | None, book: RuleBook, objec
 
 
 def moves_of(start: Start, policy: PlainPolicy | None, book: RuleBook) -> Moves:
-    return policy_moves(start, policy, book.general["eta_ux"]) if policy else planned_moves(start)
+    moves = policy_moves(start, policy, book.general["eta_ux"]) if policy else planned_moves(start)
+    return _with_standing_moves(start, moves)
+
+
+def _with_standing_moves(start: Start, moves: Moves) -> Moves:
+    """A price that an earlier export's list set in this period stays, unless the rules have changed since."""
+    earlier, now = start.known.earlier, start.now
+    if not earlier or not earlier.lists or earlier.lists[-1] is earlier.last_period:
+        return moves
+    last = {
+        name: earlier.lists[-1][name][now.series] for name in ("price", "new_price", "base_price", "test", "is_control")
+    }
+    stands = (last["price"] == now.price) & same_price(now.live_price, last["new_price"]) & (last["is_control"] != 1)
+    wanted = np.where(stands, last["new_price"], moves.wanted)
+    allowed = start.obeyed(wanted)
+    stands &= allowed.prices == last["new_price"]
+    is_as_planned = ~stands & (allowed.prices == moves.price)
+    return moves._replace(
+        wanted=wanted,
+        price=allowed.prices,
+        rule=allowed.rule,
+        base=np.select([stands, is_as_planned], [last["base_price"], moves.base], allowed.prices),
+        test=np.select([stands, is_as_planned], [last["test"], moves.test], 0).astype(int),
+        is_returning=moves.is_returning & (allowed.prices == moves.price),
+    )
 
 
 def list_of(start: Start, moves: Moves, objective: str, policy: PlainPolicy | None) -> PriceList:
@@ -74,9 +100,7 @@ def list_of(start: Start, moves: Moves, objective: str, policy: PlainPolicy | No
         "a forecast far from what was sold at similar prices, so those sales are used instead": (
             (start.is_corrected | is_far) & ~now.is_dormant
         ),
-        "a latest cost far from the earlier ones, so the price is kept and no profit is counted. Check that cost": (
-            is_doubted
-        ),
+        "a sale that is temporary or planned, so the price is left alone": start.why_held == ON_SALE,
         "no cost, so the price is left alone": has_no_cost & ~now.is_paced,
         "stock to clear but no cost, so the profit counts the salvage value as the cost": has_no_cost & now.is_paced,
         "a test due that the rules do not allow both up and down, so the price is not tested. With --endings, "
@@ -149,10 +173,11 @@ def _table(start: Start, moves: Moves, units: NDArray, new_units: NDArray, why: 
         **{prefix + name: own[name] for name in before for prefix, own in (("", before), ("new_", after))},
         "evidence": np.where(start.weakness != "", "weak", np.where(is_sure, "strong", "moderate")),
         "reason": why,
-        "rule": np.where(start.is_treated, moves.rule, ""),
+        "rule": moves.rule,
         **({"tax_rate": fitted["tax"][series]} if "tax" in sales.columns else {}),
         **({"name": pl.Series(sales.titles, dtype=pl.String).gather(product)} if sales.titles else {}),
         "test": moves.test,
+        "lowest_price_30_days": prior_prices(start.history, now),
     }
     if start.is_control is not None:
         columns["group"] = np.where(start.is_control, "control", "treated")

@@ -42,7 +42,10 @@ class Lots(NamedTuple):
 
 
 def lots_of(start: Start) -> Lots:
-    """Draws the directions from the names and the date, so an export always gets the same. Neighbours get opposites."""
+    """Draws the timing and the directions from the shop's seed, so that no two shops test in step.
+
+    Neighbouring products get opposite directions.
+    """
     sales, series, chain = start.outlook.fitted.sales, start.now.series, start.limits.chain
     _, first, unit = np.unique(
         np.arange(len(series)) if chain is None else chain, return_index=True, return_inverse=True
@@ -53,10 +56,13 @@ def lots_of(start: Start) -> Lots:
     # Counted from a fixed day, since the first period of an export may change.
     since = round(calendar.origin / calendar.step) if calendar else 0
 
+    seed = start.known.seed
+    phases = np.random.default_rng(seed).integers(len(_CYCLE)) + np.arange(len(names))
+
     def lot(period: int) -> tuple[NDArray, NDArray]:
-        cycle, week = np.divmod((period + since) // each_week + np.arange(len(names)), len(_CYCLE))
+        cycle, week = np.divmod((period + since) // each_week + phases, len(_CYCLE))
         coins = [
-            hashlib.sha256(repr((name, int(own))).encode()).digest()[0] % 2
+            hashlib.sha256(repr((seed, name, int(own))).encode()).digest()[0] % 2
             for name, own in zip(names, cycle, strict=True)
         ]
         return (1 - 2 * ((np.array(coins)[pair] + unit) % 2)) * _CYCLE[week[pair]], week[pair]
@@ -70,9 +76,9 @@ def base_prices(start: Start, lots: Lots) -> NDArray:
     """Today's prices without the tests that are under way."""
     history, series, price = start.history, start.now.series, start.now.price
     if earlier := start.known.earlier:
-        if not earlier.lists:
+        if not (last := earlier.last_period):
             return price
-        listed, base, test = (earlier.lists[-1][column][series] for column in ("new_price", "base_price", "test"))
+        listed, base, test = (last[column][series] for column in ("new_price", "base_price", "test"))
         return np.where(same_price(price, listed) & (test != 0), base, price)
     # Without a ledger, a test shows as a small change where one is due, that came with its lot and went that way.
     sales, today = history.fitted.sales, np.full(len(history.fitted.panel.product), np.nan)

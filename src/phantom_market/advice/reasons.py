@@ -27,10 +27,11 @@ def reasons(start: Start, moves: Moves, objective: str, is_planned: bool) -> NDA
     margin = "margin" if objective == "profit" else "price"
     side, why = np.where(moves.test > 0, "above", "below"), np.where(is_weak, ": " + start.weakness, "")
     cases: list[tuple[NDArray, Any]] = [
-        (~start.is_treated, "kept: in the control group"),
+        (start.why_held != "", "kept: " + start.why_held),
         (np.strings.startswith(rule, "conflict"), "kept: its rules cannot all hold"),
         (np.equal(rule, "fixed"), "fixed by a rule"),
-        ((move != 0) & is_forced, way + " to meet a rule"),
+        ((move != 0) & is_forced & np.equal(rule, "same_price"), way + " with the products that share its price"),
+        ((move != 0) & (is_forced | np.equal(rule, moves.broken) & (moves.broken != "")), way + " to meet a rule"),
         (~np.isnan(now.doubted_cost), "kept: its latest cost is far from the earlier ones"),
         (now.stock == 0, "kept: sold out"),
         (now.is_far, "kept: its price is far from those in the sales"),

@@ -2,37 +2,30 @@
 
 from __future__ import annotations
 
-import contextlib
+import dataclasses
 import datetime
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from phantom_market.core import console
 from phantom_market.core.errors import InputError, require
-from phantom_market.core.rules import Number, choice, switch, text
-from phantom_market.core.writes import StrPath, output_files, plain, write_json
+from phantom_market.core.rules import SEED, Number, choice, switch, text
+from phantom_market.core.writes import StrPath, output_file, output_files, plain, write_json
 from phantom_market.files.upgrade import FORMAT
 from phantom_market.options.option import BOM_OPTION, Option, documented, with_defaults
-from phantom_market.pricing.plain_policy import plain_policy
+from phantom_market.pricing.plain_policy import PlainPolicy, plain_policy
 from phantom_market.pricing.rule_book import RULE_OPTIONS, RuleBook, rule_book
-from phantom_market.results.price_words import (
-    caveat,
-    findings,
-    money,
-    price_text,
-    product_label,
-    since_lines,
-    total_line,
-)
-from phantom_market.results.review_words import control_lines
 from phantom_market.sales.options import FITTING_OPTIONS, READING_OPTIONS
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
+    from phantom_market.advice.control_group import Asked
     from phantom_market.advice.ledger import Ledger
+    from phantom_market.advice.price_list import PriceList
     from phantom_market.advice.standing import Known
+    from phantom_market.advice.start import Start
+    from phantom_market.sales.catalogue import Catalogue
     from phantom_market.sales.table import Sales
 
 POLICY_OPTIONS = {
@@ -70,11 +63,16 @@ def _control_share(name: str, raw: Any) -> float:
 
 
 RECOMMEND_OPTIONS = {
-    "out": Option(text, "the file for the price list: .csv, .xlsx, .json or .parquet (default: prices.csv)"),
+    "out": Option(
+        text,
+        "the file for the price list: .csv, .xlsx, .json or .parquet. The shop's ledger is kept beside it "
+        "(default: prices.csv, without a ledger)",
+    ),
     "report": Option(text, "also write the list as an HTML page, to this file"),
     "changes_only": Option(
-        switch, "write only the prices that change, beside the catalogue's own columns, for import", False
+        switch, "write a file to import into the shop's system, and one that undoes it, in place of the list", False
     ),
+    "dry_run": Option(switch, "record nothing in the ledger, as for trying other rules", False),
     "overwrite": Option(switch, "replace the list and the page if they exist", False),
     "bom": BOM_OPTION,
     **POLICY_OPTIONS,
@@ -82,13 +80,17 @@ RECOMMEND_OPTIONS = {
         text, f"{PLAN} maximises profit under the fitted demand; or name {POLICY_OPTIONS['policy'].help}", PLAN
     ),
     "catalogue": Option(text, "a table of the products on sale, with today's prices, costs and stock", None, _GROUP),
-    "ledger": Option(text, "a .jsonl file that records every list, and is created if it is missing", None, _GROUP),
+    "ledger": Option(
+        text, "the .jsonl file that records every list (default: the shop's own, in the folder of --out)", None, _GROUP
+    ),
+    "seed": Option(SEED, "the seed of the price tests (default: the ledger's, which is drawn at random)", None, _GROUP),
     "ends": Option(
         _date_or_text, "the last day on which the stock can be sold, or a column of the catalogue", None, _GROUP
     ),
     "variants": Option(
         text, "a column of the catalogue; rows with the same value in it get the same price", None, _GROUP
     ),
+    "split_variants": Option(switch, "let variants of a product that have one price get different ones", False, _GROUP),
     "elasticity": Option(_elasticity, "your prior for the typical price elasticity, such as -2.5", None, _GROUP),
     "control_share": Option(
         _control_share, "the share of the business that keeps the shop's own prices, such as 0.2", None, _TRIAL
@@ -118,65 +120,60 @@ def no_costs(path: StrPath) -> InputError:
 def recommend(path: StrPath, **options: Any) -> dict[str, Any]:
     """Makes the next price list from the sales export at `path`.
 
-    Returns a dict with `prices` (a dict for each product that is on sale), `total`, `gain`, `warning` and `doubts`.
-    `options` are the flags of `phantom recommend`; `rules` may also be a dict. Files are written if they are named.
+    Returns a dict with `prices` (a dict for each product that is on sale), `total`, `gain`, `warning`, `attention` and
+    `doubts`. `options` are the flags of `phantom recommend`; `rules` may also be a dict. Files are written if they are
+    named. With `out` or `ledger`, the list is recorded in the shop's ledger.
     """
-    from phantom_market.advice.changes import changes
-    from phantom_market.advice.control_group import asked_of, group_of, running_trial
-    from phantom_market.advice.earlier_lists import with_listed_prices
-    from phantom_market.advice.ledger import open_ledger
-    from phantom_market.advice.price_list import list_of, moves_of
-    from phantom_market.advice.start import start_of
-    from phantom_market.advice.summary import ledger_entry, summary, with_trial
-    from phantom_market.files.table_output import write_table
-    from phantom_market.fitting.fitted import fit_screened
+    return recommend_to(None, path, options)
+
+
+class _Files(NamedTuple):
+    out: Path | None
+    undo: Path | None
+    report: Path | None
+
+
+def recommend_to(default_out: str | None, path: StrPath, options: Mapping[str, Any]) -> dict[str, Any]:
+    """`recommend`, for a command that writes its list to `default_out` unless it is told where."""
+    from phantom_market.advice.control_group import asked_of
+    from phantom_market.advice.ledger_use import use_ledger
 
     own = with_defaults(options, RECOMMEND_OPTIONS)
-    kinds = {"out": [".csv", ".xlsx", ".json", ".parquet"], "report": [".html", ".htm"]}
-    out, report = output_files(own, kinds, path, own["rules"], own["catalogue"], own["ledger"])
-    if out and out.suffix.lower() == ".xlsx":
-        require("xlsxwriter", "excel")
+    files = _files(path, own | {"out": own["out"] or (None if own["dry_run"] else default_out)})
     policy = None if own["policy"].lower() == PLAN else plain_policy(own["policy"])
-    book, objective = rule_book(own["rules"], options), own["objective"] or "profit"
+    book = rule_book(own["rules"], options)
     asked = asked_of(own, book.general["chain"])
-    with open_ledger(own["ledger"]) if own["ledger"] else contextlib.nullcontext() as ledger:
-        sales, known = _read(path, own, book, ledger)
-        trial = running_trial(known.earlier, asked) if known.earlier else []
-        marked = with_listed_prices(sales, known.earlier, known.stated(sales, "price")) if known.earlier else sales
-        fitted = fit_screened(marked.without_stock_outs(), own["demand"], is_final=False)
-        start = start_of(fitted, book, objective, known)
-        if group := group_of(sales, start, trial, asked, objective):
-            start = start.holding(group.is_control)
-        moves = moves_of(start, policy, book)
-        found = list_of(start, moves, objective, policy)
-        heading = {"source": Path(path).name, "policy": policy.name if policy else PLAN, "objective": objective}
-        document = plain(
-            {"format": FORMAT, "kind": "prices", **heading, "rules": book.as_table()}
-            | with_trial(summary(start, found, objective, not policy), sales, known.earlier, group)
-        )
-        reading = {"reading": {name: own[name] for name in READING_OPTIONS if own[name]}}
+    sales, catalogue = _read(path, own, book)
+    out = own["out"] or default_out
+    with use_ledger(path, sales, Path(out).parent if out else None, own) as use:
+        known = _known(path, sales, catalogue, use.ledger, own, asked)
+        known = dataclasses.replace(known, seed=use.seed(own["seed"], sales))
+        start, found, document, entry = _listed(path, sales, known, book, policy, own, asked)
         # The ledger goes first. If a file then cannot be written, the next run makes the same list again.
-        if ledger and not ledger.add(reading | ledger_entry(start, moves, found, document, group)):
-            document["understood"].append("The ledger already has this list, so nothing was added to it.")
+        document["ledger"] = use.record(entry, sales, known.earlier)
     document["prices"] = found.table.to_dicts()
-    table = changes(found.table, known.catalogue, start.now) if own["changes_only"] else found.table
-    if out and out.suffix.lower() == ".json":
-        write_json(out, document | {"prices": table.to_dicts()})
-    elif out:
-        write_table(out, table, own["bom"])
-    if report:
-        from phantom_market.advice.charts import product_charts
-        from phantom_market.results.price_page import write_price_page
-
-        write_price_page(report, document, product_charts(found))
+    document["files"] = [str(file) for file in files if file]
+    _write(files, document, start, found, own)
     return document
 
 
-def _read(path: StrPath, own: Mapping[str, Any], book: RuleBook, ledger: Ledger | None) -> tuple[Sales, Known]:
-    """The sales and all that is known beside them, checked before any fitting."""
-    from phantom_market.advice.earlier_lists import earlier_lists
+def _files(path: StrPath, own: Mapping[str, Any]) -> _Files:
+    kinds = {"out": [".csv", ".xlsx", ".json", ".parquet"], "report": [".html", ".htm"]}
+    inputs = path, own["rules"], own["catalogue"], own["ledger"]
+    out, report = output_files(own, kinds, *inputs)
+    if own["ledger"]:
+        output_file(own["ledger"], True, [".jsonl"], "--ledger")
+    if out and out.suffix.lower() == ".xlsx":
+        require("xlsxwriter", "excel")
+    if not (out and own["changes_only"] and own["catalogue"]) or out.suffix.lower() == ".json":
+        return _Files(out, None, report)
+    (undo,) = output_files({**own, "out": out.with_stem(f"{out.stem}.undo")}, {"out": []}, *inputs, report)
+    return _Files(out, undo, report)
+
+
+def _read(path: StrPath, own: Mapping[str, Any], book: RuleBook) -> tuple[Sales, Catalogue | None]:
+    from phantom_market.advice.changes import check_importable
     from phantom_market.advice.history import check_rules
-    from phantom_market.advice.standing import Known
     from phantom_market.sales.catalogue import read_catalogue, with_catalogue
     from phantom_market.sales.reading import read_sales
 
@@ -189,41 +186,100 @@ def _read(path: StrPath, own: Mapping[str, Any], book: RuleBook, ledger: Ledger 
     if own["catalogue"]:
         catalogue = read_catalogue(own["catalogue"], sales, own)
         sales = with_catalogue(sales, catalogue)
-        if own["changes_only"] and len(sales.markets) > 1 and not (catalogue.has_markets or book.general["chain"]):
+    if catalogue and own["changes_only"]:
+        check_importable(catalogue)
+        if len(sales.markets) > 1 and not (catalogue.has_markets or book.general["chain"]):
             raise InputError(
                 f"--changes_only writes one price for each row of {own['catalogue']}, which names no markets, but the "
                 f"sales have {len(sales.markets):,}. Add --chain for one price in all, or give it a column of markets."
             )
-    roles = catalogue.columns if catalogue else {}
-    known = Known(catalogue, earlier_lists(ledger, sales) if ledger else None, own["ends"], own["elasticity"])
-    stock, periods = known.stock(sales)
-    if not (sales.has_costs or "cost" in roles or own["objective"] == "revenue" or ((stock > 0) & (periods > 0)).any()):
+    check_rules(book, sales, catalogue.columns if catalogue else {})
+    return sales, catalogue
+
+
+def _known(
+    path: StrPath,
+    sales: Sales,
+    catalogue: Catalogue | None,
+    ledger: Ledger | None,
+    own: Mapping[str, Any],
+    asked: Asked,
+) -> Known:
+    """All that is known beside the sales, checked before any fitting."""
+    from phantom_market.advice.control_group import check_not_torn
+    from phantom_market.advice.earlier_lists import earlier_lists, export_end
+    from phantom_market.advice.standing import Known
+
+    if ledger:
+        check_not_torn(ledger, asked, export_end(sales))
+    known = Known(
+        catalogue,
+        earlier_lists(ledger, sales, may_be_renamed=asked.ends) if ledger else None,
+        own["ends"],
+        own["elasticity"],
+        splits_variants=own["split_variants"],
+        has_margin_today=bool(own["ledger"]),
+    )
+    stock, periods, _ = known.stock(sales)
+    has_costs = sales.has_costs or (catalogue and "cost" in catalogue.columns)
+    if not (has_costs or own["objective"] == "revenue" or ((stock > 0) & (periods > 0)).any()):
         raise no_costs(path)
-    check_rules(book, sales, roles)
-    return sales, known
+    return known
 
 
-def describe(document: Mapping[str, Any], most: int = 10) -> str:
-    """The largest moves and the total, as text."""
-    objective, prices = document["objective"], document["prices"]
-    moved = [row for row in prices if row["new_price"] != row["price"]]
-    # Many moves are equally large, at the limit that the rules set. The biggest sellers then come first.
-    moved.sort(key=lambda row: (-round(abs(row["change"]), 2), -row["revenue"]))
-    has_markets = len({row["market"] for row in prices}) > 1
-    rows = [
-        [
-            (f"{row['market']} / " * has_markets + product_label(row))[:40],
-            *map(price_text, (row["price"], row["new_price"])),
-            f"{row['change']:+.1%}",
-            "" if row[objective] is None else money(row[f"new_{objective}"] - row[objective], signed=True),
-            row["evidence"],
-            row["reason"],
-        ]
-        for row in moved[:most]
-    ]
-    header = ["largest moves", "price", "new price", "change", objective, "evidence", "reason"]
-    table = [console.table(header, rows, words=2), ""] if rows else []
-    warning = [document["warning"], ""] if document.get("warning") else []
-    doubts = [doubt for doubt in document["doubts"] if doubt not in "".join(warning)]
-    found = [total_line(document), *findings(document), *since_lines(document)[:1], *control_lines(document)]
-    return "\n".join([*warning, *document["understood"], "", *table, *found, *doubts, caveat(document)])
+def _listed(
+    path: StrPath,
+    sales: Sales,
+    known: Known,
+    book: RuleBook,
+    policy: PlainPolicy | None,
+    own: Mapping[str, Any],
+    asked: Asked,
+) -> tuple[Start, PriceList, dict[str, Any], dict[str, Any] | None]:
+    """The list and what it starts from, its summary, and its entry if there is a ledger."""
+    from phantom_market.advice.attention import attention
+    from phantom_market.advice.control_group import group_of, running_trial
+    from phantom_market.advice.earlier_lists import with_listed_prices
+    from phantom_market.advice.imported import start_before_import
+    from phantom_market.advice.price_list import list_of, moves_of
+    from phantom_market.advice.summary import ledger_entry, summary, with_trial
+    from phantom_market.fitting.fitted import fit_screened
+
+    objective, earlier = own["objective"] or "profit", known.earlier
+    trial = running_trial(earlier, asked) if earlier else []
+    marked = with_listed_prices(sales, earlier, known.stated(sales, "price")) if earlier else sales
+    fitted = fit_screened(marked.without_stock_outs(), own["demand"], is_final=False)
+    start = start_before_import(fitted, book, objective, known, lambda start: moves_of(start, policy, book))
+    if group := group_of(sales, start, trial, asked, objective):
+        start = start.holding(group.is_control)
+    moves = moves_of(start, policy, book)
+    found = list_of(start, moves, objective, policy)
+    to_check = attention(start, moves, found.table, group.may_be_renamed if group else False)
+    heading = {"source": Path(path).name, "policy": policy.name if policy else PLAN, "objective": objective}
+    document = plain(
+        {"format": FORMAT, "kind": "prices", **heading, "rules": book.as_table(), "seed": known.seed}
+        | with_trial(summary(start, found, objective, not policy, to_check), sales, earlier, group)
+    )
+    reading = {"reading": {name: own[name] for name in READING_OPTIONS if own[name]}}
+    return start, found, document, reading | ledger_entry(start, moves, found, document, group) if earlier else None
+
+
+def _write(files: _Files, document: dict[str, Any], start: Start, found: PriceList, own: Mapping[str, Any]) -> None:
+    from phantom_market.advice.changes import changed_rows, changes_of, write_changes
+    from phantom_market.files.table_output import write_table
+
+    new_price = found.table["new_price"].to_numpy()
+    table = found.table[changed_rows(new_price, start.now)] if own["changes_only"] else found.table
+    if files.out and files.undo and start.known.catalogue:
+        changes = changes_of(start.known.catalogue, start.now, new_price, own["decimal"])
+        write_changes(files.undo, changes.old, changes, own["bom"])
+        write_changes(files.out, changes.new, changes, own["bom"])
+    elif files.out and files.out.suffix.lower() == ".json":
+        write_json(files.out, document | {"prices": table.to_dicts()})
+    elif files.out:
+        write_table(files.out, table, own["bom"])
+    if files.report:
+        from phantom_market.advice.charts import product_charts
+        from phantom_market.results.price_page import write_price_page
+
+        write_price_page(files.report, document, product_charts(found))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,7 +22,9 @@ if TYPE_CHECKING:
     from phantom_market.sales.table import Sales
 
 REVIEW_OPTIONS = {
-    "ledger": Option(text, "the .jsonl file that recommend --ledger has kept"),
+    "ledger": Option(
+        text, "the .jsonl file that recommend has kept (default: the shop's own, in this folder or the sales')"
+    ),
     "report": Option(text, "also write the review as an HTML page, to this file"),
     "overwrite": Option(switch, "replace the HTML page if it exists", False),
     **READING_OPTIONS,
@@ -43,13 +46,14 @@ def review(path: StrPath, **options: Any) -> dict[str, Any]:
     from phantom_market.experiment.outcomes import periods_with_sales
 
     own = with_defaults(options, REVIEW_OPTIONS)
-    if not own["ledger"]:
-        raise InputError("--ledger is missing, but a review needs it. Give the file that recommend --ledger has kept.")
     (report,) = output_files(own, {"report": [".html", ".htm"]}, path, own["ledger"])
-    ledger = read_ledger(own["ledger"])
+    given = check_options(options, REVIEW_OPTIONS)
+    ledger = read_ledger(own["ledger"] or _shops_ledger(path, given))
     if not ledger.lists:
-        raise InputError(f"The ledger {ledger.path} has no list to review. Make one with recommend --ledger.")
-    sales, notes = _read(path, ledger, check_options(options, REVIEW_OPTIONS))
+        raise InputError(f"The ledger {ledger.path} has no list to review. Make one with recommend.")
+    sales, notes = _read(path, ledger, given)
+    if not own["ledger"]:
+        notes.append(f"The ledger is {ledger.path}.")
     earlier = earlier_lists(_until_end_of(sales, ledger, notes), sales)
     lists, first = earlier.lists, ledger.lists[0]["after"]
     if not lists or not (periods := periods_with_sales(sales, lists[0].first_whole_period)).size:
@@ -77,6 +81,28 @@ def review(path: StrPath, **options: Any) -> dict[str, Any]:
 
         write_review_page(report, document)
     return document
+
+
+def _shops_ledger(path: StrPath, given: Mapping[str, Any]) -> Path:
+    """Each ledger says how its shop's sales are read, so they are read once for each way."""
+    from phantom_market.advice.fingerprints import Likeness, likeness
+    from phantom_market.advice.ledger import read_ledger
+    from phantom_market.advice.ledger_search import ledgers_in, recency
+
+    own, read = [], dict[str, "Sales"]()
+    for file in ledgers_in([Path(), Path(path).parent]):
+        with contextlib.suppress(InputError):
+            if (ledger := read_ledger(file, only_last=True)).lists:
+                if (way := repr(ledger.lists[-1].get("reading"))) not in read:
+                    read[way] = _read(path, ledger, given)[0]
+                if likeness(ledger.lists[-1], read[way]) is Likeness.SAME:
+                    own.append(ledger)
+    if not own:
+        raise InputError(
+            f"--ledger is missing, and no ledger in this folder or beside {path} fits these sales. Give the file that "
+            "recommend has named."
+        )
+    return max(own, key=recency).path
 
 
 def _read(path: StrPath, ledger: Ledger, given: Mapping[str, Any]) -> tuple[Sales, list[str]]:

@@ -12,28 +12,35 @@ import polars as pl
 from numpy.typing import NDArray
 
 from phantom_market.advice import today
-from phantom_market.advice.earlier_lists import EarlierLists, same_price
+from phantom_market.advice.earlier_lists import EarlierLists, export_end, same_price
 from phantom_market.advice.history import History
-from phantom_market.advice.stock import end_of, periods_until
+from phantom_market.advice.stock import LONGEST_SEASON_DAYS, end_of, is_placeholder, periods_until
 from phantom_market.core.console import counted
 from phantom_market.core.errors import InputError
+from phantom_market.pricing.limits import FAR_COMPETITOR, FAR_COST, is_misread
 from phantom_market.sales.catalogue import Catalogue
 from phantom_market.sales.product_exports import CATALOGUE_NAMES
 from phantom_market.sales.table import Sales
 from phantom_market.sales.tally import SERIES
 
-# A catalogue's cost is doubted if it is this many times above or below the sales', or above the price.
-_FAR_COST = 5.0
-
 
 @dataclasses.dataclass(frozen=True)
 class Known:
-    """What is known beside the sales. ends: `--ends`, as given. elasticity: the user's own prior."""
+    """What is known beside the sales. ends: `--ends`, as given. elasticity: the user's own prior.
+
+    seed: of the shop's price tests. splits_variants: whether a product's variants may get different prices.
+    has_margin_today: whether one `--margin_percent` holds at today's prices, and not at the median ones.
+    opening: (S,), the prices before this period's moves where no ledger has them, and otherwise NaN.
+    """
 
     catalogue: Catalogue | None = None
     earlier: EarlierLists | None = None
     ends: str | None = None
     elasticity: float | None = None
+    seed: int = 0
+    splits_variants: bool = False
+    has_margin_today: bool = False
+    opening: NDArray | float = np.nan
 
     def stated(self, sales: Sales, role: str) -> NDArray:
         """(S,): what the catalogue says of each series, or NaN."""
@@ -41,8 +48,8 @@ class Known:
             return np.full(sales.series[-1] + 1, np.nan)
         return np.append(self.catalogue.rows[role].to_numpy().astype(float), np.nan)[self.catalogue.rows_of(sales)]
 
-    def stock(self, sales: Sales) -> tuple[NDArray, NDArray]:
-        """Each (S,): the units on hand, and the periods that they must last. Either may be NaN."""
+    def stock(self, sales: Sales) -> tuple[NDArray, NDArray, NDArray]:
+        """Each (S,): the units on hand and the periods that they must last, or NaN; and whose end is a placeholder."""
         units, ends = self.stated(sales, "stock"), self.stated(sales, "ends")
         columns = self.catalogue.columns if self.catalogue else {}
         is_column = self.catalogue and self.ends and self.catalogue.layout.table.has(self.ends)
@@ -52,30 +59,37 @@ class Known:
             units = last["on_hand"].to_numpy().clip(0)
         ends, periods = np.where(units > 0, ends, np.nan), np.full(len(units), np.nan)
         if np.isfinite(ends).any():
-            first = sales.names["product"][int(np.nanargmin(ends))]
-            periods = periods_until(ends, sales, f"The end of {first!r} in column {columns['ends']}")
+            periods = periods_until(ends, sales, f"Column {columns['ends']} of the catalogue")
+        is_endless = is_placeholder(periods, sales)
         if self.ends and not is_column:
             for_all = periods_until(np.array([end_of(self.ends, sales)]), sales, "--ends")
-            periods = np.where(np.isnan(periods), for_all, periods)
-        # Without an end date, the sales' last stock is only what was left before the next delivery.
-        units = np.where(is_from_sales & np.isnan(periods), np.nan, units)
+            if for_all <= 0:
+                raise InputError(
+                    f"--ends is {self.ends}, but the sales run until {export_end(sales)}, so no time is left to sell "
+                    "in. Give a later end."
+                )
+            periods = np.where(np.isnan(periods) | is_endless, for_all, periods)
+            is_endless = is_placeholder(periods, sales)
         if self.ends and np.isnan(units).all():
             raise InputError(
                 f"--ends is {self.ends}, but no product's stock is known, so there is nothing to pace. Give a "
                 "--catalogue with a column stock, or name the sales' column with --stock."
             )
-        return units, periods
+        periods = np.where(is_endless, np.nan, periods)
+        # Without an end date, the sales' last stock is only what was left before the next delivery.
+        return np.where(is_from_sales & np.isnan(periods), np.nan, units), periods, is_endless
 
 
 @dataclasses.dataclass(frozen=True)
 class Standing:
     """The `series` that are on sale, and for each of them the following. Most may be NaN.
 
-    price, tick: see `today.chargeable`. live_price: the same, unless a list for this very export has changed it.
+    price, tick: see `today.chargeable`. live_price: the same, unless a list has changed it in this period.
     is_far: whether the catalogue's price is too far from the sales' to forecast anything.
     cost: net of tax. doubted_cost: a latest cost too wild to use.
     margin_price: the price at which one `--margin_percent` is taken to have held. competitor: its latest price.
     stock, periods_left: the units on hand, and how long they must last. salvage: what a leftover fetches.
+    has_ended: its stock is left, but its end date has passed.
     is_dormant: on sale, though the sales alone would not say so. row: the catalogue's, or -1.
     """
 
@@ -91,6 +105,7 @@ class Standing:
     stock: NDArray
     periods_left: NDArray
     salvage: NDArray
+    has_ended: NDArray
     is_dormant: NDArray
     row: NDArray
     notes: list[str]
@@ -107,21 +122,27 @@ def standing(history: History, known: Known) -> Standing:
     series = np.flatnonzero(row >= 0 if known.catalogue else is_selling)
 
     live_price, tick = today.chargeable(history, known.stated(sales, "price"))
-    price = live_price
-    for again in known.earlier.again if known.earlier else ():
-        price = np.where(same_price(live_price, again["new_price"]), again["price"], price)
-    if not same_price(price, live_price).all():
-        notes.append("The ledger already has a list for this export, so moves start from the prices before that list.")
+    price = np.where(np.isnan(known.opening), live_price, known.opening)
+    price = known.earlier.before_this_period(price) if known.earlier else price
+    if (price != live_price)[series].any():
+        notes.append("A list has already moved prices in this period, so moves start from the prices before that list.")
     cost, doubted_cost, margin_price = _costs(history, known, price, notes)
 
     competitor = known.stated(sales, "competitor_price")
-    competitor = np.where(np.isnan(competitor), sales.competitor_prices()[history.last(history.rows)], competitor)
-    (stock, periods), salvage = known.stock(sales), known.stated(sales, "salvage")
+    if (is_far := is_misread(competitor, price)).any():
+        notes.append(
+            f"The catalogue has a competitor's price over {FAR_COMPETITOR:g} times above or below the shop's in "
+            f"{counted(int(is_far.sum()), 'row')}. Those cells count as blank."
+        )
+    competitor = np.where(
+        np.isnan(competitor) | is_far, sales.competitor_prices()[history.last(history.rows)], competitor
+    )
+    (stock, periods, is_endless), salvage = known.stock(sales), known.stated(sales, "salvage")
     if known.catalogue and "stock" in known.catalogue.columns and np.bincount(row[series]).max() > 1:
         usual = fitted.fit.usual_units * (row >= 0)
         stock = stock * usual / np.maximum(np.bincount(row + 1, usual)[row + 1], 1e-300)
         notes.append("The catalogue names no markets, so each product's stock is shared among them by their sales.")
-    notes += _stock_notes(stock[series], periods[series], salvage[series])
+    notes += _stock_notes(stock[series], periods[series], salvage[series], is_endless[series])
     each = {
         "price": price,
         "live_price": live_price,
@@ -132,7 +153,8 @@ def standing(history: History, known: Known) -> Standing:
         "margin_price": margin_price,
         "competitor": competitor,
         "stock": stock,
-        "periods_left": periods,
+        "periods_left": np.where(periods > 0, periods, np.nan),
+        "has_ended": (periods <= 0) & (stock > 0),
         "salvage": np.nan_to_num(salvage),
         "is_dormant": ~is_selling,
         "row": row,
@@ -154,12 +176,12 @@ def _costs(history: History, known: Known, price: NDArray, notes: list[str]) -> 
     """Each (S,): the cost, a doubted one in its place, and the price at which a margin gave it."""
     fitted, sales, none = history.fitted, history.fitted.sales, np.full(len(price), np.nan)
     stated, cost, margin_price = known.stated(sales, "cost"), history.regular_cost, none
-    is_wild = stated > _FAR_COST * price
+    is_wild = stated > FAR_COST * price
     if isinstance(margin := sales.columns.get("margin_percent"), float):
         margin_price = np.where(np.isnan(stated), _margin_price(history, known, price, notes), np.nan)
         cost = margin_price / (1 + fitted["tax"]) * (1 - margin / 100)
     else:
-        is_wild |= (np.abs(np.log(stated / cost)) > np.log(_FAR_COST)) & ~same_price(stated, history.doubted_cost)
+        is_wild |= (np.abs(np.log(stated / cost)) > np.log(FAR_COST)) & ~same_price(stated, history.doubted_cost)
     doubted = np.where(np.isnan(stated), history.doubted_cost, np.where(is_wild, stated, np.nan))
     return np.where(np.isnan(doubted), np.where(np.isnan(stated), cost, stated), np.nan), doubted, margin_price
 
@@ -190,21 +212,25 @@ def _margin_price(history: History, known: Known, price: NDArray, notes: list[st
 
     A cost derived from today's price would follow every listed move, and the next list would then move the price again.
     """
-    if known.earlier:
-        first = known.earlier.latest("margin_price", len(price))
-        notes.append("Each cost comes from the margin at the product's price when the ledger first had it.")
-        return np.where(np.isnan(first), price, first)
-    notes.append(
-        "Each cost comes from the margin at the product's median price, so that it does not follow price moves. If "
-        "the margin holds at today's prices, start a --ledger, which keeps those."
-    )
-    return np.where(np.isnan(usual := history.usual(history.fitted.sales.column("asked", np.nan))), price, usual)
+    usual = history.usual(history.fitted.sales.column("asked", np.nan))
+    found = price if known.has_margin_today else np.where(np.isnan(usual), price, usual)
+    if not known.has_margin_today:
+        notes.append(
+            "Each cost comes from the margin at the product's median price, so that it does not follow price moves. If "
+            "the margin holds at today's prices, name a new --ledger, which keeps those."
+        )
+    if not known.earlier:
+        return found
+    notes.append("The ledger keeps each cost that came from the margin as it was when the product was first listed.")
+    first = known.earlier.latest("margin_price", len(price))
+    return np.where(np.isnan(first), found, first)
 
 
-def _stock_notes(stock: NDArray, periods: NDArray, salvage: NDArray) -> list[str]:
+def _stock_notes(stock: NDArray, periods: NDArray, salvage: NDArray, is_endless: NDArray) -> list[str]:
+    is_undated = (stock > 0) & np.isnan(periods) & ~is_endless
     cases = {
-        "stock but no end date, so it is taken to be replenished. Give --ends to pace it": (stock > 0)
-        & np.isnan(periods),
+        "stock but no end date, so it is taken to be replenished. Give --ends to pace it": is_undated,
+        f"an end date over {LONGEST_SEASON_DAYS} days off, which is taken to mean that there is none": is_endless,
         "no salvage value, so its leftovers count as worthless": (stock > 0) & (periods > 0) & np.isnan(salvage),
     }
     return [f"For {counted(n, 'product')} there is {what}." for what, is_so in cases.items() if (n := int(is_so.sum()))]

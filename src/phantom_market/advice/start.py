@@ -9,16 +9,16 @@ import dataclasses
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from phantom_market.advice import today
 from phantom_market.advice.believable import held_to_sales
 from phantom_market.advice.doubts import weakness
-from phantom_market.advice.history import History, limits_of
+from phantom_market.advice.history import History
 from phantom_market.advice.outlook import Outlook
 from phantom_market.advice.standing import Known, Standing, priced_margins, standing
 from phantom_market.advice.stock import Stock
+from phantom_market.advice.structure import shop_limits
 from phantom_market.fitting.expectations import expected_sizes
 from phantom_market.fitting.fitted import Fitted
 from phantom_market.fitting.hierarchy import paired_normals
@@ -36,6 +36,7 @@ class Moves(NamedTuple):
 
     base: the price without any test. test: 1 or -1 for a test drawn by lot, and otherwise 0.
     is_returning: whether a move only ends a test. is_blocked: whether the rules left no room for a test.
+    broken: the rule that today's price breaks, or "".
     """
 
     wanted: NDArray
@@ -45,6 +46,12 @@ class Moves(NamedTuple):
     test: NDArray
     is_returning: NDArray
     is_blocked: NDArray
+    broken: NDArray
+
+    @classmethod
+    def untested(cls, wanted: NDArray, allowed: Obeyed) -> Moves:
+        none = np.zeros(len(wanted), bool)
+        return cls(wanted, allowed.prices, allowed.rule, allowed.prices, none.astype(int), none, none, allowed.broken)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +61,7 @@ class Start:
     counted_cost: what the objective counts for a unit sold, which with limited stock is its salvage value.
     is_priced: whether the price may move. is_corrected: whether real sales stand in for the fit's level.
     weakness: why the evidence is weak, or "". bounds: the lowest and the highest price that is ever considered.
+    why_held: why the price must stay whatever the rules say, or "".
     is_control: the rows of the control group, if there is one.
     """
 
@@ -70,12 +78,15 @@ class Start:
     limits: Limits
     bounds: tuple[NDArray, NDArray]
     takings: NDArray
+    why_held: NDArray
     is_control: NDArray | None = None
 
     def holding(self, is_control: NDArray) -> Start:
-        """Returns a copy with the control group's prices fixed. A rule that conflicts with that keeps them too."""
-        limits = dataclasses.replace(self.limits, fixed=np.where(is_control, self.now.price, self.limits.fixed))
-        return dataclasses.replace(self, is_priced=self.is_priced & ~is_control, limits=limits, is_control=is_control)
+        """Returns a copy in which the control group keeps its prices."""
+        limits = dataclasses.replace(self.limits, is_held=self.limits.is_held | is_control)
+        why_held = np.where(is_control, "in the control group", self.why_held)
+        is_priced = self.is_priced & ~is_control
+        return dataclasses.replace(self, is_priced=is_priced, limits=limits, why_held=why_held, is_control=is_control)
 
     @property
     def is_treated(self) -> NDArray:
@@ -113,7 +124,7 @@ def start_of(fitted: Fitted, book: RuleBook, objective: str, known: Known) -> St
         ["no recent sale", DOUBTED_HISTORY, "the fit is far from its sales"],
         weakness(history)[now.series],
     )
-    limits = _limits(history, now, book, known)
+    limits, why_held = shop_limits(history, now, book, known, is_costed)
     # The usual bounds give way to any rule that names a price.
     low = np.where(np.isnan(limits.floor), np.fmin(price / 2, np.fmin(limits.ceiling, limits.fixed)), limits.floor)
     high = np.where(np.isnan(limits.ceiling), np.fmax(price * 2, np.fmax(limits.floor, limits.fixed)), limits.ceiling)
@@ -125,12 +136,13 @@ def start_of(fitted: Fitted, book: RuleBook, objective: str, known: Known) -> St
         outlook,
         _draws(outlook, response, price),
         np.where(is_limited, now.salvage, cost),
-        is_costed & (now.stock != 0) & (outlook.level > 0) & (~now.is_dormant | now.is_paced),
+        is_costed & (why_held == "") & (now.stock != 0) & (outlook.level > 0) & (~now.is_dormant | now.is_paced),
         is_corrected,
         weak,
         limits,
         (low, high),
         outlook.units(price) * price + 1e-12,
+        why_held,
     )
 
 
@@ -163,16 +175,3 @@ def _draws(outlook: Outlook, response: Response, price: NDArray) -> Outlook:
     noise = paired_normals(np.random.default_rng(0), slopes.substitution.shape[::-1]).T
     demand = outlook.demand(price) * np.exp(noise * np.sqrt(variance) - variance / 2)
     return dataclasses.replace(outlook, slopes=slopes).through(price, demand)
-
-
-def _limits(history: History, now: Standing, book: RuleBook, known: Known) -> Limits:
-    fitted = history.fitted
-    market = fitted["market"][now.series]
-    limits = limits_of(book, fitted.sales, fitted["product"][now.series], market)
-    if not known.catalogue or "variants" not in known.catalogue.columns:
-        return limits
-    rows = pl.DataFrame(
-        {"market": market, "label": known.catalogue.rows["variants"].gather(now.row).str.to_lowercase()}
-    )
-    first = pl.when(pl.col("label").is_null()).then("index").otherwise(pl.col("index").min().over("market", "label"))
-    return limits.joining(rows.with_row_index().select(first).to_series().to_numpy().astype(int))

@@ -12,6 +12,9 @@ from scipy import special
 from phantom_market.core.errors import InputError
 from phantom_market.sales.table import Sales
 
+# No season is this long. A date further off, such as 9999-12-31 or 1900-01-01, stands for no end at all.
+LONGEST_SEASON_DAYS = 550
+
 
 class Stock(NamedTuple):
     """Each is (n,). units: on hand, and NaN where there is no limit. periods: how many they must last.
@@ -57,19 +60,15 @@ def end_of(given: str, sales: Sales) -> float:
 
 
 def periods_until(ends: NDArray, sales: Sales, whose: str) -> NDArray:
-    """From the export's end to the last day of selling, which is included. `ends` may have NaN."""
+    """From the export's end to the last day of selling, which is included. It is 0 or less once that day has passed."""
     if np.isnan(ends).all():
         return ends
     if not (calendar := sales.calendar) or calendar.labels:
         raise InputError(f"{whose} needs dates or numbered periods in the sales. Name a column of dates with --time.")
     if sales.last_day is None:
-        last = float(calendar.starts(sales.rows["period"].to_numpy().max()))
-        left, earliest, latest = (ends - last) / calendar.step, f"{np.nanmin(ends):g}", f"{last:g}"
-    else:
-        left = (ends - sales.last_day.astype(int)) / calendar.days
-        earliest, latest = str(np.datetime64(int(np.nanmin(ends)), "D")), str(sales.last_day)
-    if np.nanmin(left) <= 0:
-        raise InputError(
-            f"{whose} is {earliest}, but the sales run until {latest}, so no time is left to sell in. Give a later end."
-        )
-    return left
+        return (ends - float(calendar.starts(sales.rows["period"].to_numpy().max()))) / calendar.step
+    return (ends - sales.last_day.astype(int)) / calendar.days
+
+
+def is_placeholder(periods: NDArray, sales: Sales) -> NDArray:
+    return np.abs(periods) * (sales.calendar.days if sales.calendar else 0) > LONGEST_SEASON_DAYS

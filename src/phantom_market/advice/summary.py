@@ -22,13 +22,13 @@ from phantom_market.sales.table import Sales
 _SOURCES = {"margins": "the margins imply", "given": "--elasticity says", "usual": "most shops have"}
 
 
-def summary(start: Start, found: PriceList, objective: str, is_planned: bool) -> dict[str, Any]:
+def summary(start: Start, found: PriceList, objective: str, is_planned: bool, attention: list[str]) -> dict[str, Any]:
     fitted, response, table, now = start.outlook.fitted, start.response, found.table, start.now
     said = _doubt_of_history(start, bool((table["test"] != 0).any()), is_planned)
     share, error = response.following
     following = {"mean": share, "ci95": np.clip([share - 1.96 * error, share + 1.96 * error], 0, 1)}
-    lists = start.known.earlier.lists if start.known.earlier else []
-    since = since_last_list(lists[-1], now.series, now.price, table["new_price"].to_numpy()) if lists else None
+    last = start.known.earlier.last_period if start.known.earlier else None
+    since = since_last_list(last, now.series, now.price, table["new_price"].to_numpy()) if last else None
     return {
         "period": fitted.sales.noun,
         "understood": [*fitted.sales.understood(), *now.notes],
@@ -39,7 +39,8 @@ def summary(start: Start, found: PriceList, objective: str, is_planned: bool) ->
         "categories": _by_category(table),
         "since_last_list": since,
         "warning": said if start.is_doubted else None,
-        "doubts": [said, *found.doubts] if said else found.doubts,
+        "attention": attention,
+        "doubts": [*filter(None, [said]), *attention, *found.doubts],
     }
 
 
@@ -62,7 +63,7 @@ def _doubt_of_history(start: Start, has_tests: bool, is_planned: bool) -> str | 
         remedy = "tests prices rather than moving them" if has_tests else "plans no moves, and has no test either"
         remedy = f"All evidence is weak, so this list {remedy}."
         remedy += " If you know the elasticity, give it with --elasticity."
-    ledger = "" if start.known.earlier else " Keep a --ledger, so that later lists can learn from the tests."
+    ledger = "" if start.known.earlier else " Keep a ledger, so that later lists can learn from the tests."
     return f"The history cannot be trusted: {why}. {remedy}{ledger}"
 
 
@@ -101,13 +102,14 @@ def with_trial(
 def ledger_entry(
     start: Start, moves: Moves, found: PriceList, document: Mapping[str, Any], group: ControlGroup | None
 ) -> dict[str, Any]:
-    rows = found.table.with_columns(
-        base_price=moves.base, margin_price=pl.Series(start.now.margin_price, nan_to_null=True)
-    )
     assert start.known.earlier
-    rows = rows.with_columns(sold=pl.Series(start.known.earlier.sold[start.now.series], nan_to_null=True))
+    now, sales = start.now, start.outlook.fitted.sales
+    added = {"base_price": moves.base, "margin_price": now.margin_price, "live_price": now.live_price}
+    added |= {name: totals[now.series] for name, totals in start.known.earlier.totals.items()}
+    rows = found.table.hstack(pl.DataFrame(added, nan_to_null=True)).select(*ROW_COLUMNS, "live_price", "takings")
+    copied = "source", "period", "policy", "objective", "seed", "gain", "warning", "control"
     return {
-        "after": export_end(start.outlook.fitted.sales),
-        **{key: document[key] for key in ("source", "period", "policy", "objective", "gain", "warning", "control")},
-        "rows": rows.select(ROW_COLUMNS).hstack(group.rows if group else []).to_dict(as_series=False),
+        "after": export_end(sales),
+        **{key: document[key] for key in copied},
+        "rows": rows.hstack(group.rows if group else []).to_dict(as_series=False),
     }

@@ -176,13 +176,15 @@ def _fit_sales() -> Command:
 
 def _recommend() -> Command:
     """Write the next price list from a sales export."""
-    from phantom_market.advice.recommending import RECOMMEND_OPTIONS, describe, recommend
+    from phantom_market.advice.recommending import RECOMMEND_OPTIONS, recommend_to
+    from phantom_market.advice.screen import describe
 
     def run(path: str, options: dict[str, Any]) -> None:
-        document = recommend(path, **_with_out(options, "prices.csv"))
-        say(f"{describe(document)}\n{_written(options, 'out', 'report')}")
+        details = _take(options, printing)["details"]
+        say(describe(recommend_to("prices.csv", path, options), details))
 
-    return Command(RECOMMEND_OPTIONS, run, _SALES)
+    printing = {"details": Option(switch, "print every note and doubt, and the reasons for more moves", False)}
+    return Command(RECOMMEND_OPTIONS | printing, run, _SALES)
 
 
 def _review() -> Command:

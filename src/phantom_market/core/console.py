@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 _FIRST_WORD_SECONDS = 3
+_MOST_NAMED = 5
 # Whether the work in hand was asked to be quiet.
 is_quiet = contextvars.ContextVar("is_quiet", default=False)
 
@@ -44,6 +45,13 @@ def duration(seconds: float) -> str:
 
 def counted(n: int, noun: str) -> str:
     return f"{n:,} {noun}{'' if n == 1 else 's'}"
+
+
+def some_of(items: Sequence[str], total: int | None = None) -> str:
+    """The first few, and how many more there are."""
+    named = list(items[:_MOST_NAMED])
+    more = (len(items) if total is None else total) - len(named)
+    return "; ".join([*named, f"and {more:,} more"] if more > 0 else named)
 
 
 def amount(value: float) -> str:

@@ -8,6 +8,7 @@ import json
 import math
 import os
 import re
+import stat
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from typing import Any
 from phantom_market.core.errors import InputError, RunFailed
 
 StrPath = str | os.PathLike[str]
+# The permissions of a file that only its owner may read.
+PRIVATE = 0o600
 
 # Endings that say what a file holds. Any other, or none, may name any result.
 _KINDS = r"\.([ct]sv|xlsx?|ods|parquet|jsonl?|toml|ya?ml|xml|html?|md|tex|pdf|docx|png|svg|jpe?g|np[yz]|pkl|zip|gz)"
@@ -22,16 +25,22 @@ _KINDS = r"\.([ct]sv|xlsx?|ods|parquet|jsonl?|toml|ya?ml|xml|html?|md|tex|pdf|do
 
 @contextlib.contextmanager
 def replacing(path: StrPath, sync: bool = True) -> Iterator[Path]:
-    """Yields a temporary path, which takes the place of `path` only once it is whole and, with `sync`, on disk."""
-    path = Path(path)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    """Yields a temporary path, which takes the place of `path` only once it is whole and, with `sync`, on disk.
+
+    A file that is replaced keeps its permissions, and a symbolic link goes on pointing at it.
+    """
+    target = Path(os.path.realpath(path))
+    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if target.exists():
+            partial.touch(PRIVATE)
         yield partial
         if sync:
             with partial.open("rb+") as file:
                 os.fsync(file.fileno())
-        partial.replace(path)
+        _copy_permissions(target, partial)
+        partial.replace(target)
     except OSError as error:
         raise RunFailed(
             f"Cannot write {path}: {error.strerror or error}. Earlier files are intact. Free some space, or "
@@ -40,6 +49,19 @@ def replacing(path: StrPath, sync: bool = True) -> Iterator[Path]:
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+def _copy_permissions(old: Path, new: Path) -> None:
+    try:
+        status = old.stat()
+    except FileNotFoundError:
+        return
+    if hasattr(os, "chown"):
+        # Anyone may pass a file to a group that they are in, but only root to another owner.
+        for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
+            with contextlib.suppress(OSError):
+                os.chown(new, owner, group)
+    new.chmod(stat.S_IMODE(status.st_mode))
 
 
 def remove_partials(path: Path) -> None:
@@ -82,6 +104,8 @@ def output_file(path: StrPath, overwrite: bool, endings: Sequence[str] = (), fla
     path = Path(path)
     if path.is_dir():
         raise InputError(f"{flag} is {path}, which is a folder, but a file is written. Add a file name.")
+    if path.exists() and not path.is_file():
+        raise InputError(f"{flag} is {path}, which is a device or a pipe, but a file is written. Name a file.")
     if path.exists() and not overwrite:
         raise InputError(f"{path} exists, and is not replaced unasked. Choose another {flag}, or add --overwrite.")
     if endings and (ending := path.suffix.lower()) not in endings and re.fullmatch(_KINDS, ending):

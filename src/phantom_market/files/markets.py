@@ -25,6 +25,7 @@ from phantom_market.market.columns import Columns, rows_of, stack_fields
 from phantom_market.market.fields import (
     DEFAULT_PRODUCTS,
     MAX_MARKETS,
+    MAX_PRODUCTS,
     Parts,
     check_fields,
     complete_fields,
@@ -177,10 +178,12 @@ def _json_rows(path: Path, parts: Parts) -> list[tuple[str, Any]]:
 
 def _table_rows(path: Path, parts: Parts) -> list[tuple[str, Any]]:
     from phantom_market.files.numbers import read_numbers
-    from phantom_market.files.tables import read_table
+    from phantom_market.files.tables import MOST_COLUMNS, read_table
 
-    table, fields = read_table(path, "markets file", _names(parts)), known_fields(parts)
+    fields = known_fields(parts)
     per_product = [name for name, field in fields.items() if field.per_product]
+    most_columns = MOST_COLUMNS + MAX_PRODUCTS * len(per_product)
+    table = read_table(path, "markets file", _names(parts), most_columns=most_columns)
     rows: list[dict[str, Any]] = [{} for _ in range(table.frame.height)]
     for column in table.frame.columns:
         stem, number = re.fullmatch(r"(.*?)[\s_-]*(\d*)", column, re.DOTALL).groups()  # type: ignore[union-attr]

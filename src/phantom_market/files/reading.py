@@ -5,12 +5,12 @@ from __future__ import annotations
 import json
 import os
 import string
-import tomllib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from phantom_market.core.errors import InputError
 from phantom_market.core.writes import StrPath
+from phantom_market.files.nesting import check_json_nesting, parse_toml
 from phantom_market.files.upgrade import upgrade
 
 if TYPE_CHECKING:
@@ -60,15 +60,14 @@ def read_text(path: StrPath, what: str) -> str:
 
 
 def read_json(path: StrPath, what: str) -> Any:
+    text = read_text(path, what)
+    check_json_nesting(text.encode(), f"The {what} {path}")
     try:
-        data = json.loads(read_text(path, what))
-    except (json.JSONDecodeError, RecursionError) as error:
+        data = json.loads(text)
+    except json.JSONDecodeError as error:
         raise InputError(f"The {what} {path} is not whole, valid JSON: {error}. Fix or replace it.") from error
     return upgrade(data, path) if isinstance(data, dict) else data
 
 
 def read_toml(path: StrPath, what: str) -> dict[str, Any]:
-    try:
-        return tomllib.loads(read_text(path, what))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"The {what} {path} is not valid TOML: {error}. Write each line as name = value.") from error
+    return parse_toml(read_text(path, what), f"The {what} {path}")

@@ -23,10 +23,15 @@ def write_table(path: Path, frame: pl.DataFrame, bom: bool = False) -> None:
             formats = {pl.String: "@", pl.Float64: "General"}
             frame.write_excel(book, dtype_formats=formats, autofit=True, freeze_panes=(1, 0))  # type: ignore[arg-type]
     else:
-        # A spreadsheet would run a cell that starts like a formula. A plain negative number does not.
-        guarded = pl.col(pl.String).str.replace(r"^([=+\-@\t\r])", "'$1").str.replace(r"^'(-\d+(\.\d+)?)$", "$1")
-        frame.with_columns(guarded.replace("", None)).write_csv(
+        header = pl.DataFrame({"name": frame.columns}).select(_as_text(pl.col("name"))).to_series()
+        guarded = frame.with_columns(_as_text(pl.col(pl.String)).replace("", None))
+        guarded.rename(dict(zip(frame.columns, header, strict=True))).write_csv(
             content, include_bom=bom, datetime_format="%Y-%m-%dT%H:%M:%S%.3fZ"
         )
     with replacing(path) as partial:
         partial.write_bytes(content.getbuffer())
+
+
+def _as_text(cells: pl.Expr) -> pl.Expr:
+    """A spreadsheet would run a cell that starts like a formula. A plain negative number does not."""
+    return cells.str.replace(r"^([=+\-@\t\r])", "'$1").str.replace(r"^'(-\d+(\.\d+)?)$", "$1")

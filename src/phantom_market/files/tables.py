@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import csv
 import dataclasses
+import functools
 import io
 import json
 import re
@@ -14,14 +15,21 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 
 from phantom_market.core.console import warn
 from phantom_market.core.errors import InputError, require
 from phantom_market.core.writes import StrPath
+from phantom_market.files.nesting import check_json_nesting
 from phantom_market.files.reading import decode, input_file
 
 _SEPARATORS = (",", ";", "\t", "|")
 _HEAD_ROWS = 200
+_NUMBER = re.compile(r"[\d.,]*")
+_BLANKS = " \t\r\n\0\xa0\u200b\ufeff"
+# A Shopify export with every metafield has a few hundred columns, and ten years of days across have 3,650.
+MOST_COLUMNS = 5_000
+LINE = "\0line"
 TOTAL = r"(?i)(grand |sub-? ?)?totals?:?|sum:?|(zwischen|gesamt)?summe:?|gesamt:?"
 
 
@@ -39,6 +47,7 @@ class Table:
     separator: a text file's, or "" for the other kinds.
     twins: the names that several unlike columns had. The first is kept, but may not be used.
     notes: what the reader did that a user should be told.
+    verbatim: if it was asked for, every row with its cells untrimmed, and its number in the column `LINE`.
     """
 
     path: Path
@@ -47,6 +56,7 @@ class Table:
     separator: str = ""
     twins: frozenset[str] = frozenset()
     notes: tuple[str, ...] = ()
+    verbatim: pl.DataFrame | None = None
 
     def take(self, rows: pl.Series, *columns: str) -> Table:
         """The rows with these indices, of some columns or of all."""
@@ -66,7 +76,7 @@ class Table:
 
     def has(self, name: str) -> bool:
         """Whether a column has this name in any spelling, even an empty one."""
-        return plain_name(name) in map(plain_name, self.frame.columns)
+        return plain_name(name) in self._spellings
 
     def find(self, *names: str) -> str | None:
         """The column with the first of `names` that the table has, in any spelling. An empty one serves nothing."""
@@ -74,10 +84,17 @@ class Table:
 
     def candidates(self, *names: str) -> Iterator[str]:
         """Every such column, in the order of `names`."""
-        filled = {series.name: plain_name(series.name) for series in self.frame if series.null_count() < len(series)}
-        exact = [name for name in names[:1] if name in filled]
-        spelt = [column for key in map(plain_name, names) for column in filled if filled[column] == key]
-        return map(self.sole, dict.fromkeys(exact + spelt))
+        spelt = [column for name in names for column in self._spellings.get(plain_name(name), ())]
+        exact = [name for name in names[:1] if name in spelt]
+        return (self.sole(column) for column in dict.fromkeys(exact + spelt) if self.frame[column].count())
+
+    @functools.cached_property
+    def _spellings(self) -> dict[str, list[str]]:
+        """The columns that have each plain name."""
+        found: dict[str, list[str]] = {}
+        for column in self.frame.columns:
+            found.setdefault(plain_name(column), []).append(column)
+        return found
 
     def need(self, flag: str, given: str | None, usual: Sequence[str] = ()) -> str:
         """The column that `flag` names, or else one with a usual name."""
@@ -92,20 +109,46 @@ class Table:
         return found
 
 
-def read_table(path: StrPath, what: str, known: Collection[str] = (), every_sheet: bool = False) -> Table:
+@dataclasses.dataclass(frozen=True)
+class _Request:
+    """The arguments of `read_table`. expected: the plain names of the columns to expect."""
+
+    path: Path
+    expected: set[str]
+    every_sheet: bool
+    verbatim: bool
+    most_columns: int
+
+    def check_width(self, columns: int) -> None:
+        if columns > self.most_columns:
+            raise InputError(
+                f"{self.path} has {columns:,} columns, but the limit is {self.most_columns:,}. Export only the columns "
+                "that are needed."
+            )
+
+
+def read_table(
+    path: StrPath,
+    what: str,
+    known: Collection[str] = (),
+    every_sheet: bool = False,
+    verbatim: bool = False,
+    most_columns: int = MOST_COLUMNS,
+) -> Table:
     """`known` holds column names to expect, which help to tell the header from a title above it.
 
     Of a workbook, the sheet with most of them is read; with `every_sheet`, so are the others that have its columns.
     """
-    path, expected = input_file(path, what), {plain_name(name) for name in known}
+    path = input_file(path, what)
+    request = _Request(path, {plain_name(name) for name in known}, every_sheet, verbatim, most_columns)
     with path.open("rb") as file:
         head = file.read(4)
     try:
         if head.startswith(b"PAR1"):
-            return _tidy(path, pl.read_parquet(path, glob=False), first_line=1)
+            return _of_records(request, pl.read_parquet(path, glob=False))
         if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-            return _read_workbook(path, expected, every_sheet)
-        return _read_text(path, expected)
+            return _read_workbook(request)
+        return _read_text(request)
     except (pl.exceptions.PolarsError, csv.Error) as error:
         reason = str(error).strip().splitlines()[0][:200]
         raise InputError(
@@ -114,10 +157,14 @@ def read_table(path: StrPath, what: str, known: Collection[str] = (), every_shee
         ) from error
 
 
-def _read_json(source: bytes) -> pl.DataFrame:
+def _read_json(request: _Request, source: bytes) -> pl.DataFrame:
     """JSON lines, or one list of objects. A line that is no object is kept whole, for the caller to count."""
     with contextlib.suppress(pl.exceptions.PolarsError):
-        return pl.read_ndjson(source, infer_schema_length=None)
+        # Finding the columns takes rows times columns, so the first rows are tried alone.
+        for length in (request.most_columns + 1, None):
+            schema = pl.scan_ndjson(source, infer_schema_length=length).collect_schema()
+            request.check_width(len(schema))
+        return pl.read_ndjson(source, schema=schema)
 
     def parsed(text: str) -> Any:
         try:
@@ -144,14 +191,17 @@ def _read_json(source: bytes) -> pl.DataFrame:
         {k: as_text(v) for k, v in row.items()} if isinstance(row, dict) else {"(not an object)": str(row)}
         for row in rows
     ]
+    request.check_width(len(set().union(*cells)))
     return pl.from_dicts(cells, infer_schema_length=None, strict=False)
 
 
-def _read_text(path: Path, expected: set[str]) -> Table:
+def _read_text(request: _Request) -> Table:
+    path, expected = request.path, request.expected
     source = decode(path.read_bytes(), path).encode().rstrip(b"\x1a")
     source = source.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if re.match(rb"\s*(\[\s*)?\{", source) or path.suffix.lower() in (".jsonl", ".ndjson"):
-        return _tidy(path, _read_json(source), first_line=1)
+        check_json_nesting(source, path, by_line=bool(re.match(rb'\s*\{[ \t]*"', source)))
+        return _of_records(request, _read_json(request, source))
     with io.BytesIO(source) as file:
         lines = [line.decode() for _ in range(_HEAD_ROWS) if (line := file.readline(2**22))]
 
@@ -159,7 +209,7 @@ def _read_text(path: Path, expected: set[str]) -> Table:
         rows = [
             next(csv.reader([line.rstrip("\r\n")], delimiter=separator, skipinitialspace=True), []) for line in lines
         ]
-        at = _header_row(path, rows, expected)
+        at = _header_row(request, rows)
         body = [row for row in rows[at + 1 :] if any(row)]
         fitting = sum(len(row) == len(rows[at]) for row in body) / max(len(body), 1)
         return (_matches(rows[at], expected), len(rows[at]) > 1, fitting, len(rows[at])), separator, at, rows[at]
@@ -171,7 +221,7 @@ def _read_text(path: Path, expected: set[str]) -> Table:
     source = _body(source, separator, sum(len(line.encode()) for line in lines[: at + 1]), len(header) + 1)
     body = pl.read_csv(source, separator=separator, infer_schema=False, truncate_ragged_lines=True)
     del source
-    return _named(path, body, [*header, ""], at + 2, separator)
+    return _named(request, body, [*header, ""], at + 2, separator)
 
 
 def _body(source: bytes, separator: str, offset: int, width: int) -> bytes:
@@ -196,7 +246,8 @@ def _body(source: bytes, separator: str, offset: int, width: int) -> bytes:
     return rewritten.getvalue().encode()
 
 
-def _read_workbook(path: Path, expected: set[str], every_sheet: bool) -> Table:
+def _read_workbook(request: _Request) -> Table:
+    path, expected = request.path, request.expected
     fastexcel = require("fastexcel", "excel")
     try:
         book = fastexcel.read_excel(path)
@@ -209,7 +260,7 @@ def _read_workbook(path: Path, expected: set[str], every_sheet: bool) -> Table:
 
     def header_of(sheet: pl.DataFrame) -> tuple[int, list[str]]:
         rows = [[cell or "" for cell in row] for row in sheet.head(_HEAD_ROWS).rows()]
-        return (at := _header_row(path, rows, expected)), rows[at]
+        return (at := _header_row(request, rows)), rows[at]
 
     def is_renamed(name: str) -> bool:
         """Whether its columns are the best sheet's, in their order, and a few have another known name."""
@@ -220,7 +271,7 @@ def _read_workbook(path: Path, expected: set[str], every_sheet: bool) -> Table:
 
     def table_of(name: str) -> Table:
         at, header = headers[name][0], headers[best if is_renamed(name) else name][1]
-        return _named(path, sheets[name].slice(at + 1), header, at + 2, "")
+        return _named(request, sheets[name].slice(at + 1), header, at + 2, "")
 
     def is_alike(name: str) -> bool:
         own, other = ({plain_name(cell) for cell in headers[one][1] if cell.strip()} for one in (name, best))
@@ -231,7 +282,7 @@ def _read_workbook(path: Path, expected: set[str], every_sheet: bool) -> Table:
     filled = [name for name, sheet in sheets.items() if sheet.height] or list(sheets)[:1]
     headers = {name: header_of(sheets[name]) for name in filled}
     best = max(headers, key=lambda name: _matches(headers[name][1], expected))
-    if not every_sheet or len(headers) == 1:
+    if not request.every_sheet or len(headers) == 1:
         return table_of(best)
     tables = {name: table_of(name) for name in headers if name == best or is_alike(name)}
     others = [name for name in headers if name not in tables]
@@ -258,11 +309,13 @@ def _joined(sheets: dict[str, Table]) -> Table:
 
 
 def _matches(row: Sequence[str], expected: set[str]) -> int:
-    return sum(plain_name(cell).rstrip("0123456789") in expected or plain_name(cell) in expected for cell in row)
+    names = (plain_name(cell) for cell in row if not _NUMBER.fullmatch(cell))
+    return sum(name.rstrip("0123456789") in expected or name in expected for name in names)
 
 
-def _header_row(path: Path, rows: list[list[str]], expected: set[str]) -> int:
+def _header_row(request: _Request, rows: list[list[str]]) -> int:
     """The first row with the most expected names, or else the first that is as full as the rows usually are."""
+    path, expected = request.path, request.expected
 
     def is_comment(row: list[str]) -> bool:
         return bool(row) and row[0].startswith("#") and len(row[0]) > 1 and _matches(row, expected) < 2
@@ -270,22 +323,27 @@ def _header_row(path: Path, rows: list[list[str]], expected: set[str]) -> int:
     widths = [0 if is_comment(row) else sum(bool(cell.strip()) for cell in row) for row in rows]
     if not any(widths):
         raise InputError(f"{path} is empty, but a header and at least one row are needed. Add the data.")
-    matches = [_matches(row, expected) if width else 0 for row, width in zip(rows, widths, strict=True)]
+    matches = []
+    for row, width in zip(rows, widths, strict=True):
+        matches.append(_matches(row, expected) if width else 0)
+        if matches[-1] > 1:  # A header, which is refused before every row under it has been matched too.
+            request.check_width(width)
     if max(matches):
         return matches.index(max(matches))
     filled = sorted(width for width in widths if width)
     return next(index for index, width in enumerate(widths) if width >= filled[len(filled) // 2])
 
 
-def _named(path: Path, body: pl.DataFrame, header: list[str], first_line: int, separator: str) -> Table:
+def _named(request: _Request, body: pl.DataFrame, header: list[str], first_line: int, separator: str) -> Table:
     """Gives `body` its header. A column without a name is dropped if it is empty or only counts the rows."""
-    table = _tidy(path, body, first_line)
+    request.check_width(sum(bool(name.strip()) for name in header))
+    path, table = request.path, _tidy(request.path, body, first_line)
     names: dict[str, str] = {}
+    first_named: dict[str, str] = {}
     twins: set[str] = set()
     for index, (column, name) in enumerate(zip(body.columns, (name.strip() for name in header), strict=True)):
         if name:
-            twin = next((other for other in names if names[other].casefold() == name.casefold()), None)
-            if twin is None:
+            if (twin := first_named.setdefault(name.casefold(), column)) == column:
                 names[column] = name
             elif not table.frame[twin].equals(table.frame[column]):
                 twins.add(names[twin])
@@ -294,22 +352,36 @@ def _named(path: Path, body: pl.DataFrame, header: list[str], first_line: int, s
                 f"{path}, row {table.lines[filled[0]]}: {table.frame[column][filled[0]]!r} is in column {index + 1}, "
                 f"which has no name. Name that column, or put quotes round a cell that holds {separator or 'a'!r}."
             )
-    frame = table.frame.select(pl.col(column).alias(name) for column, name in names.items())
+    renamed = [pl.col(column).alias(name) for column, name in names.items()]
+    frame, lines = table.frame.select(renamed), table.lines
     # Exports that were joined together repeat their header, and one pasted from a chat has a fence.
-    is_junk = frame.select(pl.all_horizontal(frame[name].eq_missing(name) for name in frame.columns)).to_series()
+    is_junk = frame.select(
+        pl.all_horizontal(pl.nth(at).eq_missing(pl.lit(name)) for at, name in enumerate(frame.columns))
+    ).to_series()
     is_junk |= frame.to_series().eq_missing("```")
     if frame.height > 1 and re.fullmatch(TOTAL, next((cell for cell in frame.row(-1) if cell), "")):
         warn(f"{path}, row {table.lines[-1]} looks like a row of totals, and is left out.")
         is_junk = is_junk.scatter(frame.height - 1, True)
     if is_junk.any():
-        return Table(path, frame.filter(~is_junk), table.lines.filter(~is_junk), separator, frozenset(twins))
-    return Table(path, frame, table.lines, separator, frozenset(twins))
+        frame, lines = frame.filter(~is_junk), lines.filter(~is_junk)
+    verbatim = body.select(renamed).with_row_index(LINE, first_line) if request.verbatim else None
+    return Table(path, frame, lines, separator, frozenset(twins), verbatim=verbatim)
+
+
+def _of_records(request: _Request, frame: pl.DataFrame) -> Table:
+    """A Parquet or JSON file, whose columns have their names already."""
+    request.check_width(frame.width)
+    verbatim = frame.with_row_index(LINE, 1) if request.verbatim else None
+    return dataclasses.replace(_tidy(request.path, frame, first_line=1), verbatim=verbatim)
 
 
 def _tidy(path: Path, frame: pl.DataFrame, first_line: int) -> Table:
-    for name in [name for name, dtype in frame.schema.items() if dtype in (pl.String, pl.Categorical, pl.Enum)]:
-        stripped = frame[name].cast(pl.String).str.strip_chars(" \t\r\n\0\xa0\u200b\ufeff")
-        frame = frame.with_columns(pl.when(stripped != "").then(stripped).alias(name))
+    texts = [name for name, dtype in frame.schema.items() if dtype in (pl.String, pl.Categorical, pl.Enum)]
+    # A few columns at a time: all at once would double a long file in memory, and one by one is slow for a wide one.
+    at_once = 1 + len(texts) // 16
+    for start in range(0, len(texts), at_once):
+        cells = cs.by_name(texts[start : start + at_once]).cast(pl.String)
+        frame = frame.with_columns(cells.str.strip_chars(_BLANKS).replace("", None))
     lines = pl.int_range(first_line, first_line + frame.height, dtype=pl.UInt32, eager=True)
     is_filled = frame.select(pl.any_horizontal(pl.all().is_not_null())).to_series() if frame.width else lines < 0
     if not is_filled.any():

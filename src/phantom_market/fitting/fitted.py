@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from phantom_market.core.console import amount, counted
+from phantom_market.core.console import amount, counted, some_of
 from phantom_market.fitting import competitor
 from phantom_market.fitting.curves import CURVES, ELASTIC, WILLINGNESS
 from phantom_market.fitting.demand import BEND, CONTROLS, SIZE, Fit, fit_demand
@@ -18,7 +18,7 @@ from phantom_market.fitting.forecasts import heldout_errors
 from phantom_market.fitting.panel import Clock, Panel
 from phantom_market.sales.stock_outs import sale_sizes
 from phantom_market.sales.table import Sales, latest_tax
-from phantom_market.sales.tally import SERIES, some_of
+from phantom_market.sales.tally import SERIES
 
 # The data says nothing of prices further than this beyond those seen.
 _BOUND_MARGIN = 1.05

@@ -1,20 +1,29 @@
-"""This module finds the prices that obey every business rule and are nearest to those wanted.
+"""Finds the prices that obey every business rule and are nearest to those wanted.
 
 Each row's own rules leave it a set of allowed prices, and a rule between rows only says that one price is at most a
 multiple of another. Constraint propagation therefore shows whether all rules can hold: every row's lowest and highest
 price are narrowed until nothing changes.
+
+A price that breaks one of its own rules today is mended. It moves towards the allowed range as far as the other rules
+let it, and `max_change` above all.
 """
 
 from __future__ import annotations
 
 import dataclasses
-from typing import NamedTuple
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 # Prices this close, relatively, are the same.
 _SLACK = 1e-10
+# A competitor's price this many times above or below the shop's was misread, as when it is in cents.
+FAR_COMPETITOR = 4.0
+# A cost this many times the price is a slip too.
+FAR_COST = 5.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +32,8 @@ class Limits:
 
     endings: sets of endings, each with the rows that must use it. ladder: rows, rows that they stay below, and by what
     ratio. chain: (n,), the same for rows that must have one price, by the rule `chain_rule`.
+    compare_at, sale_price: the highest and the lowest price that leave the shop's own reduction in place.
+    is_held: the price stays, whatever the rules say. is_excused: a rule that it breaks today does not make it move.
     """
 
     max_change: NDArray
@@ -39,6 +50,10 @@ class Limits:
     min_competitor_ratio: NDArray | float = np.nan
     max_competitor_ratio: NDArray | float = np.nan
     chain_rule: NDArray | str = "chain"
+    compare_at: NDArray | float = np.nan
+    sale_price: NDArray | float = np.nan
+    is_held: NDArray | bool = False
+    is_excused: NDArray | bool = False
 
     def joining(self, group: NDArray) -> Limits:
         """Rows with the same `group` (n,) must have one price too."""
@@ -61,10 +76,22 @@ def _lowest_of(group: NDArray, values: NDArray) -> NDArray:
 
 
 class Obeyed(NamedTuple):
-    """rule: the one that bound each price, or "", or `conflict:` and those that cannot all hold."""
+    """rule: the one that bound each price, or "", or `conflict:` and those that cannot all hold.
+
+    broken: the rule of its own that each price breaks today, or "". still_broken: the same of the new price.
+    """
 
     prices: NDArray
     rule: list[str]
+    broken: NDArray
+    still_broken: NDArray
+
+
+class _Bound(NamedTuple):
+    """A lowest or a highest price for each row, and the name of the rule that sets it."""
+
+    price: NDArray
+    rule: NDArray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,6 +101,13 @@ class _Steps:
     limits: Limits
     today: NDArray
     tick: NDArray
+
+    @functools.cached_property
+    def has_endings(self) -> NDArray:
+        found = np.zeros(len(self.today), bool)
+        for _, rows in self.limits.endings:
+            found[rows] = True
+        return found
 
     def on_grid(self, prices: NDArray, sign: int) -> NDArray:
         """The nearest at or above `prices` if `sign` is 1, and at or below if it is -1."""
@@ -117,34 +151,11 @@ def obey(
 
     `cost` and the `competitor`'s price may be NaN. A chain's price is the mean of those wanted, by `weights`.
     """
-    (low, low_rule), (high, high_rule) = _own_bounds(limits, today, cost, bounds, competitor)
-    chain_rule = np.broadcast_to(limits.chain_rule, today.shape)
-    steps = _Steps(limits, today, np.where(np.isnan(limits.fixed), tick, 0.0))
-    own_low, own_high = steps.next(low, 1), steps.next(high, -1)
-    has_endings = np.zeros(len(today), bool)
-    for _, rows in limits.endings:
-        has_endings[rows] = True
-    in_ladder = np.isin(np.arange(len(today)), np.concatenate(limits.ladder[:2]))
-    in_chain = np.bincount(limits.chain)[limits.chain] > 1 if limits.chain is not None else np.zeros(len(today), bool)
-
-    is_kept = _crossed(own_low, own_high)
-    conflicts = {}
-    for row in np.flatnonzero(is_kept):
-        is_coarse = not _crossed(low[row], high[row])
-        grid = ["endings"] * bool(has_endings[row]) + ["min_change"] * bool(limits.min_change[row])
-        conflicts[row] = [low_rule[row], high_rule[row], *grid * is_coarse]
-    while True:
-        lowest, highest = _narrowed(
-            steps, np.where(is_kept, today, own_low), np.where(is_kept, today, own_high), is_kept
-        )
-        if not (emptied := np.flatnonzero(_crossed(lowest, highest))).size:
-            break
-        for row in emptied:
-            own = [high_rule[row]] * bool(lowest[row] > own_low[row]) + [low_rule[row]] * bool(
-                highest[row] < own_high[row]
-            )
-            conflicts[row] = ["below"] * bool(in_ladder[row]) + [chain_rule[row]] * bool(in_chain[row]) + own
-        is_kept[emptied] = True
+    steps, links = _Steps(limits, today, np.where(np.isnan(limits.fixed), tick, 0.0)), _Links.of(limits, len(today))
+    own = _own_ranges(steps, cost, bounds, competitor)
+    is_kept, conflicts, ranges = _linked_ranges(steps, links, own)
+    is_mended = (own.is_under | own.is_over) & ~is_kept & np.logical_not(limits.is_excused)
+    lowest, highest = _mended(steps, own, ranges, is_mended, is_kept)
 
     target = wanted
     if limits.chain is not None:
@@ -156,28 +167,33 @@ def obey(
     # What is left to settle between rows is settled by lowering, which cannot pass any row's lowest price.
     prices = _narrowed(steps, lowest, unlinked, is_kept)[1]
 
-    alone = np.where(is_kept, today, steps.nearest(wanted, own_low, own_high))
-    is_linked = ~_same(prices, alone)
-    is_slight = (np.abs(wanted / today - 1) < limits.min_change) & ~_same(wanted, today)
-    rule = np.select(
-        [
-            ~np.isnan(limits.fixed),
-            is_linked
-            & in_ladder
-            & (~in_chain | ~_same(prices, steps.nearest(target, own_low, np.maximum(own_low, own_high)))),
-            is_linked,
-            wanted < low,
-            wanted > high,
-            is_slight,
-            has_endings & ~_same(prices, wanted),
-        ],
-        ["fixed", "below", chain_rule, low_rule, high_rule, "min_change", "endings"],
-        "",
-    ).tolist()
+    for row in np.flatnonzero(is_mended & _same(prices, today)).tolist():
+        conflicts[row] = [*own.rules_in_conflict(row), *links.rules(row)]
+    is_at_edge = np.where(own.is_under, prices <= lowest * (1 + _SLACK), prices >= highest * (1 - _SLACK))
+    is_linked = ~_same(prices, steps.nearest(wanted, own.lowest, own.highest))
+    is_lowered = ~_same(prices, steps.nearest(target, own.lowest, np.maximum(own.lowest, own.highest)))
+    cases: list[tuple[NDArray, Any]] = [
+        (is_kept, ""),
+        (~np.isnan(limits.fixed), "fixed"),
+        (is_mended & is_at_edge, own.broken_at(today)),
+        (is_linked & links.in_ladder & (~links.in_chain | is_lowered), "below"),
+        (is_linked, limits.chain_rule),
+        (wanted < own.low.price, own.low.rule),
+        (wanted > own.high.price, own.high.rule),
+        ((np.abs(wanted / today - 1) < limits.min_change) & ~_same(wanted, today), "min_change"),
+        (steps.has_endings & ~_same(prices, wanted), "endings"),
+    ]
+    rule = np.select([case for case, _ in cases], [name for _, name in cases], "").tolist()
     for row, names in conflicts.items():
         rule[row] = f"conflict: {', '.join(dict.fromkeys(names))}"
     # Rounding takes out what binary fractions leave, as in 2.9900000000000002.
-    return Obeyed(np.where(_same(prices, today), today, np.where(prices > 1e-3, prices.round(12), prices)), rule)
+    prices = np.where(_same(prices, today), today, np.where(prices > 1e-3, prices.round(12), prices))
+    return Obeyed(prices, rule, own.broken_at(today), own.broken_at(prices))
+
+
+def is_misread(competitor: NDArray, prices: NDArray) -> NDArray:
+    """Where a competitor's price is too far from the shop's own to be believed."""
+    return (competitor > FAR_COMPETITOR * prices) | (FAR_COMPETITOR * competitor < prices)
 
 
 def neighbours(limits: Limits, prices: NDArray, tick: NDArray) -> tuple[NDArray, NDArray]:
@@ -190,33 +206,125 @@ def _crossed(low: NDArray, high: NDArray) -> NDArray:
     return low > high * (1 + 10 * _SLACK)
 
 
-def _own_bounds(
-    limits: Limits, today: NDArray, cost: NDArray, bounds: tuple[NDArray, NDArray], competitor: NDArray | float
-) -> list[tuple[NDArray, NDArray]]:
-    """The lowest and the highest price that each row's own rules allow, each with the rule that sets it."""
-    lows = {
+@dataclasses.dataclass(frozen=True)
+class _OwnRanges:
+    """What each row's own rules allow.
+
+    least, most: the range that a price belongs in. low, high: the same, but within reach of today's price.
+    is_under, is_over: today's price lies outside the first range, and can be moved towards it.
+    lowest, highest: the prices on the grid that it may take, which for such a row only may not get worse.
+    """
+
+    steps: _Steps
+    least: _Bound
+    most: _Bound
+    low: _Bound
+    high: _Bound
+    is_under: NDArray
+    is_over: NDArray
+    lowest: NDArray
+    highest: NDArray
+
+    def broken_at(self, prices: NDArray) -> NDArray:
+        is_outside = _crossed(self.least.price, prices), _crossed(prices, self.most.price)
+        return np.select(is_outside, (self.least.rule, self.most.rule), "")
+
+    def rules_in_conflict(self, row: int) -> list[str]:
+        names = [self.low.rule[row], self.high.rule[row]]
+        if self.is_under[row] or self.is_over[row] or not _crossed(self.low.price[row], self.high.price[row]):
+            grid = {"endings": self.steps.has_endings[row], "min_change": self.steps.limits.min_change[row]}
+            names += [name for name, applies in grid.items() if applies]
+        return names
+
+
+def _own_ranges(
+    steps: _Steps, cost: NDArray, bounds: tuple[NDArray, NDArray], competitor: NDArray | float
+) -> _OwnRanges:
+    limits, today = steps.limits, steps.today
+    floors = {
         "fixed": limits.fixed,
         "floor": limits.floor,
         "min_margin": cost / (1 - limits.min_margin),
         "cost": np.where(limits.below_cost > 0, np.nan, cost),
-        "min_competitor_ratio": competitor * limits.min_competitor_ratio + 0 * today,
-        "max_change": today * (1 - limits.max_change),
-        "bounds": bounds[0],
+        "min_competitor_ratio": competitor * limits.min_competitor_ratio,
+        "sale_price": limits.sale_price,
     }
-    highs = {
+    ceilings = {
         "fixed": limits.fixed,
         "ceiling": limits.ceiling,
         "only_markdowns": np.where(np.greater(limits.only_markdowns, 0), today, np.nan),
-        "max_competitor_ratio": competitor * limits.max_competitor_ratio + 0 * today,
-        "max_change": today * (1 + limits.max_change),
-        "bounds": bounds[1],
+        "max_competitor_ratio": competitor * limits.max_competitor_ratio,
+        "compare_at_price": limits.compare_at,
     }
-    found = []
-    for rules, tightest in ((lows, np.nanargmax), (highs, np.nanargmin)):
-        values = np.stack(list(rules.values()))
-        index = tightest(values, axis=0)
-        found.append((values[index, np.arange(len(today))], np.array(list(rules))[index]))
-    return found
+    reach_down = {"max_change": today * (1 - limits.max_change), "bounds": bounds[0]}
+    reach_up = {"max_change": today * (1 + limits.max_change), "bounds": bounds[1]}
+    least, most = _tightest(floors | {"": 0 * today}, np.nanargmax), _tightest(ceilings | {"": np.inf}, np.nanargmin)
+    low, high = _tightest(floors | reach_down, np.nanargmax), _tightest(ceilings | reach_up, np.nanargmin)
+    has_range = np.isnan(limits.fixed) & ~_crossed(least.price, most.price)
+    is_under, is_over = has_range & _crossed(least.price, today), has_range & _crossed(today, most.price)
+    lowest = steps.next(np.where(is_under, today, low.price), 1)
+    highest = steps.next(np.where(is_over, today, high.price), -1)
+    return _OwnRanges(steps, least, most, low, high, is_under, is_over, lowest, highest)
+
+
+def _tightest(rules: dict[str, NDArray | float], choose: Callable[..., NDArray]) -> _Bound:
+    prices = np.stack(np.broadcast_arrays(*rules.values()))
+    index = choose(prices, axis=0)
+    return _Bound(prices[index, np.arange(len(index))], np.array(list(rules))[index])
+
+
+class _Links(NamedTuple):
+    """Each (n,): whether a row is in a rule between rows, and the name of the rule that chains it."""
+
+    in_ladder: NDArray
+    in_chain: NDArray
+    chain_rule: NDArray
+
+    @classmethod
+    def of(cls, limits: Limits, n: int) -> _Links:
+        chain = np.arange(n) if limits.chain is None else limits.chain
+        in_ladder = np.isin(np.arange(n), np.concatenate(limits.ladder[:2]))
+        return cls(in_ladder, np.bincount(chain)[chain] > 1, np.broadcast_to(limits.chain_rule, n))
+
+    def rules(self, row: int) -> list[str]:
+        names = {"below": self.in_ladder[row], self.chain_rule[row]: self.in_chain[row]}
+        return [name for name, applies in names.items() if applies]
+
+
+def _linked_ranges(
+    steps: _Steps, links: _Links, own: _OwnRanges
+) -> tuple[NDArray, dict[int, list[str]], tuple[NDArray, NDArray]]:
+    """The rows that keep their price, the rules in conflict for those that are not held, and every row's range."""
+    today, is_held = steps.today, np.asarray(steps.limits.is_held)
+    is_kept = _crossed(own.lowest, own.highest) | is_held
+    conflicts = {row: own.rules_in_conflict(row) for row in np.flatnonzero(is_kept & ~is_held).tolist()}
+    while True:
+        lowest, highest = _narrowed(
+            steps, np.where(is_kept, today, own.lowest), np.where(is_kept, today, own.highest), is_kept
+        )
+        if not (emptied := np.flatnonzero(_crossed(lowest, highest))).size:
+            return is_kept, conflicts, (lowest, highest)
+        for row in emptied.tolist():
+            conflicts[row] = links.rules(row)
+            if lowest[row] > own.lowest[row]:
+                conflicts[row].append(own.high.rule[row])
+            if highest[row] < own.highest[row]:
+                conflicts[row].append(own.low.rule[row])
+        is_kept[emptied] = True
+
+
+def _mended(
+    steps: _Steps, own: _OwnRanges, ranges: tuple[NDArray, NDArray], is_mended: NDArray, is_kept: NDArray
+) -> tuple[NDArray, NDArray]:
+    """Narrows the ranges of prices that break a rule to the end that mends most of it. Rises go before cuts."""
+    lowest, highest = ranges
+    if (rises := is_mended & own.is_under).any():
+        needed = np.minimum(steps.next(own.low.price, 1), highest)
+        lowest, highest = _narrowed(steps, np.where(rises, np.maximum(needed, lowest), lowest), highest, is_kept)
+    if (cuts := is_mended & own.is_over).any():
+        needed = np.maximum(steps.next(own.high.price, -1), lowest)
+        lowest, highest = _narrowed(steps, lowest, np.where(cuts, np.minimum(needed, highest), highest), is_kept)
+    return lowest, highest
 
 
 def _narrowed(steps: _Steps, low: NDArray, high: NDArray, is_kept: NDArray) -> tuple[NDArray, NDArray]:

@@ -12,15 +12,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from phantom_market.core.console import warn
+from phantom_market.core.console import some_of, warn
 from phantom_market.core.errors import InputError
-from phantom_market.core.rules import NOT_NEGATIVE, SMALLEST
+from phantom_market.core.rules import NOT_NEGATIVE, SEED, SMALLEST
 from phantom_market.core.writes import StrPath, output_file, to_json, write_bytes
+from phantom_market.files.nesting import check_json_nesting
 from phantom_market.files.reading import input_file
 from phantom_market.files.upgrade import FORMAT, check_observation_version, upgrade
 from phantom_market.pricing.arguments import checked, checked_names, checked_news
-from phantom_market.pricing.limits import obey
+from phantom_market.pricing.limits import FAR_COMPETITOR, FAR_COST, Limits, is_misread, obey
 from phantom_market.pricing.plain_policy import PlainPolicy, plain_policy
+from phantom_market.pricing.rhythm import Rhythm, random_seed
 from phantom_market.pricing.rule_book import rule_book
 from phantom_market.pricing.shops import Memory
 from phantom_market.shop import observation_3
@@ -47,6 +49,8 @@ class Pricer:
     `rules` has the business rules of `phantom recommend`, as a dictionary or a TOML file. With None, only the bounds
     apply.
     `products` and `categories` give each product's name and category, for rules that name them.
+    `seed` sets the rhythm of its price tests. It is drawn at random unless given, so that no two shops test in step.
+    `random_tests=False` gives exactly the policy's prices in `evaluate`. It is for simulated shops without rivals.
 
     After a step, the attribute `prices` holds the prices that it returned, and `rule` names the rule that limited each.
     """
@@ -63,6 +67,8 @@ class Pricer:
         rules: Any = None,
         products: Sequence[str] | None = None,
         categories: Sequence[str] | None = None,
+        seed: int | None = None,
+        random_tests: bool = True,
     ) -> None:
         self._policy = policy if isinstance(policy, PlainPolicy) else plain_policy(policy)
         self.prices = checked("prices", prices, None, SMALLEST)
@@ -87,8 +93,14 @@ class Pricer:
             self.products, self.categories, np.arange(n), np.zeros(n, int)
         )
         eta_ux = NOT_NEGATIVE("eta_ux", eta_ux) or (self._rules.general["eta_ux"] if self._rules else 0.0)
-        self._memory = Memory.start(self.prices, np.ones(n, bool), eta_ux)
+        rhythm = Rhythm(random_seed() if seed is None else SEED("seed", seed)) if random_tests else None
+        self._memory = Memory.start(self.prices, np.ones(n, bool), eta_ux, rhythm)
         self.rule = [""] * n
+
+    @property
+    def seed(self) -> int | None:
+        """None for a pricer without random tests."""
+        return self._memory.rhythm.seed if self._memory.rhythm else None
 
     def step(
         self,
@@ -128,6 +140,7 @@ class Pricer:
         news = checked_news(n, stock, periods_left, competitor_price)
         self._check_seen(news, has_stock=stock is not None)
         self.unit_cost = self.unit_cost if unit_cost is None else checked("unit_cost", unit_cost, n)
+        news = self._without_misread(news, charged)
         is_kept, remembered = news.sold_out, charged
         if self._policy.settings.layout.reads_news:
             is_promoted = np.isnan(Traffic(*traffic).units) & ~np.isclose(charged, self.prices, _ROUNDED, 0)
@@ -140,13 +153,34 @@ class Pricer:
             low, high = np.fmax(low, self._limits.floor), np.fmin(high, self._limits.ceiling)
         wanted = charged * np.where(is_kept, 1.0, self._memory.factors(self._policy, low, high, self.unit_cost))
         if self._limits:
-            wanted, self.rule = obey(
-                self._limits, wanted, charged, self.unit_cost, bounds, competitor=news.competitor_price
-            )
+            wanted = self._obeyed(self._limits, wanted, charged, news, is_kept)
         else:
             self.rule = np.where(wanted == wanted.clip(*bounds), "", "bounds").tolist()
         self.prices = wanted.clip(*bounds)
         return self.prices.copy()
+
+    def _without_misread(self, news: News, charged: NDArray) -> News:
+        is_far = is_misread(news.competitor_price, charged)
+        if is_far.any():
+            _warn_once(
+                f"The competitor's price of {self._named(is_far)} is over {FAR_COMPETITOR:g} times above or below the "
+                "shop's, so it counts as a missed reading. Give both in the same currency and unit."
+            )
+        return news._replace(competitor_price=np.where(is_far, np.float32("nan"), news.competitor_price))
+
+    def _obeyed(self, limits: Limits, wanted: NDArray, charged: NDArray, news: News, is_kept: NDArray) -> NDArray:
+        is_excused = is_kept | ~np.isnan(news.stock) | (self.unit_cost > FAR_COST * charged)
+        limits, bounds = dataclasses.replace(limits, is_excused=is_excused), (self.price_low, self.price_high)
+        found = obey(limits, wanted, charged, self.unit_cost, bounds, competitor=news.competitor_price)
+        self.rule = found.rule
+        for rule in np.unique(found.still_broken[found.still_broken != ""]):
+            _warn_once(
+                f"The price of {self._named(found.still_broken == rule)} still breaks the rule {rule}. Check both."
+            )
+        return found.prices
+
+    def _named(self, is_meant: NDArray) -> str:
+        return f"product {some_of([repr(self.products[j]) for j in np.flatnonzero(is_meant)])}"
 
     def _check_seen(self, news: News, has_stock: bool) -> None:
         if isinstance(records := self._memory.records, observation_3.Records):
@@ -177,6 +211,7 @@ class Pricer:
             **{name: getattr(self, name) for name in (*given, "rule")},
             "rules": self._rules and self._rules.as_table(),
             "memory": {"records": self._memory.records, "prices": self._memory.prices, "steps": self._memory.steps},
+            "seed": self.seed,
             "policy": dataclasses.asdict(self._policy),
         }
         write_bytes(output_file(path, overwrite or is_pricer, flag="path"), to_json(stored, None).encode())
@@ -185,6 +220,7 @@ class Pricer:
     def load(cls, path: StrPath) -> Pricer:
         """Returns the pricer that `save` wrote to `path`, ready to go on where it left off. It needs no other file."""
         content = input_file(path, "pricer's file").read_bytes()
+        check_json_nesting(content, path)
         try:
             stored = upgrade(dict(json.loads(content)), path)
             if stored["kind"] != "pricer":
@@ -195,7 +231,8 @@ class Pricer:
             pricer, memory = cls(policy, **{name: stored[name] for name in given}), stored["memory"]
             fresh = pricer._memory.suited_to(policy) if memory["steps"] else pricer._memory
             records, prices = _like((fresh.records, fresh.prices), (memory["records"], memory["prices"]))
-            pricer._memory, pricer.rule = Memory(records, prices, int(memory["steps"])), stored["rule"]
+            rhythm = None if stored.get("seed") is None else Rhythm(SEED("seed", stored["seed"]))
+            pricer._memory, pricer.rule = Memory(records, prices, int(memory["steps"]), rhythm), stored["rule"]
             pricer._memory.factors(policy, pricer.price_low, pricer.price_high, pricer.unit_cost)
         except InputError:
             raise

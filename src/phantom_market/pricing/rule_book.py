@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import tomllib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,6 +15,7 @@ from numpy.typing import NDArray
 
 from phantom_market.core.errors import InputError, suggest
 from phantom_market.core.rules import NOT_NEGATIVE, POSITIVE, ListOf, Number, Rule, shown, switch, table, text
+from phantom_market.files.nesting import parse_toml
 from phantom_market.files.reading import input_file
 from phantom_market.options.option import Option
 from phantom_market.pricing.limits import Limits
@@ -139,11 +139,9 @@ def rule_book(source: Any, flags: Mapping[str, Any] = {}) -> RuleBook:
     if isinstance(source, str | os.PathLike):
         where = os.fspath(source)
         try:
-            source = tomllib.loads(input_file(source, "rules file").read_text("utf-8-sig"))
-        except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-            raise InputError(
-                f"The rules file {where} is not valid TOML in UTF-8: {error}. Write each line as name = value."
-            ) from error
+            source = parse_toml(input_file(source, "rules file").read_text("utf-8-sig"), f"The rules file {where}")
+        except UnicodeDecodeError as error:
+            raise InputError(f"The rules file {where} is not text in UTF-8, as TOML must be. Save it so.") from error
     source = dict(table("rules", {} if source is None else source))
     general_rules = {name: option.rule for name, option in (_EACH | _OF_ALL).items()}
     own_rules = {name: option.rule for name, option in _EACH.items()} | _NAMED_ONLY

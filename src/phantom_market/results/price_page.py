@@ -25,8 +25,7 @@ def write_price_page(path: Path, document: Mapping[str, Any], chart_of: Callable
     """`document` is what `recommend` returns, and `chart_of` gives the arrays for one of its prices."""
     prices, objective = document["prices"], document["objective"]
     gains = [(row[f"new_{objective}"] or 0) - (row[objective] or 0) for row in prices]
-    # What a move puts at stake: its size times the takings.
-    order = sorted(range(len(prices)), key=lambda i: -abs(prices[i]["change"]) * prices[i]["revenue"])[:_MOST_PRODUCTS]
+    order = sorted(range(len(prices)), key=lambda i: -price_words.at_stake(prices[i]))[:_MOST_PRODUCTS]
     rules = {
         name: value for name, value in document["rules"].items() if value and name not in ("products", "categories")
     }
@@ -35,6 +34,8 @@ def write_price_page(path: Path, document: Mapping[str, Any], chart_of: Callable
         "price_page.html.j2",
         document=document,
         total=price_words.total_line(document),
+        decisions=[*review_words.trial_decisions(document), *document["attention"]],
+        ledger=price_words.ledger_line(document),
         findings=price_words.findings(document),
         since=price_words.since_lines(document),
         control=review_words.control_lines(document),

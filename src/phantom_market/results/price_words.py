@@ -14,7 +14,7 @@ REPLAY_CAVEAT = "A replay rests on a fitted model, and only an experiment can pr
 def caveat(document: Mapping[str, Any]) -> str:
     if document.get("control"):
         return "Expected figures rest on a model fitted to past sales. phantom review measures the real gain."
-    return f"{CAVEAT} To run one, add --control_share 0.2 and a --ledger."
+    return f"{CAVEAT} To run one, add --control_share 0.2."
 
 
 def price_text(price: float) -> str:
@@ -44,17 +44,36 @@ def total_line(document: Mapping[str, Any]) -> str:
     share = f" ({total['after'] / total['before'] - 1:+.1%})" if total["before"] > 0 else ""
     gain = document.get("gain", {}) if rises or cuts else {}
     share = f" ({_share(gain[objective], True)})" if objective in gain else share
-    others = " and ".join(f"{name} by {_share(own)}" for name, own in gain.items() if name != objective)
     return (
         f"{counted(len(prices), 'price')}: {rises:,} up, {cuts:,} down and {len(prices) - rises - cuts:,} kept. "
         f"In total, expected {objective} a {document['period']} goes from {money(total['before'])} to "
-        f"{money(total['after'])}{share}.{f' The list changes {others}.' * bool(others)}"
+        f"{money(total['after'])}{share}."
     )
+
+
+def at_stake(row: Mapping[str, Any]) -> float:
+    """The size of a move, times the takings that it applies to."""
+    return abs(row["change"]) * (row["revenue"] or 0.0)
+
+
+def ledger_line(document: Mapping[str, Any]) -> str:
+    if not (ledger := document["ledger"]):
+        return "No ledger was kept, so later lists cannot learn from this one. Give --out to keep one."
+    return {
+        "started": "Started the ledger {}.",
+        "added": "Added this list to the ledger {}.",
+        "repeated": "The ledger {} already has this list.",
+        "read": "Read the ledger {}, and recorded nothing.",
+        "none": "Recorded nothing. A real run would start the ledger {}.",
+    }[ledger["use"]].format(ledger["path"])
 
 
 def findings(document: Mapping[str, Any]) -> list[str]:
     """What the list has found and done, beyond its total."""
     prices, response, found = document["prices"], document.get("response", {}), []
+    others = [f"{name} by {_share(own)}" for name, own in document["gain"].items() if name != document["objective"]]
+    if others and any(row["change"] for row in prices):
+        found.append(f"The list changes {' and '.join(others)}.")
     ups, downs = (sum(row.get("test") == way for row in prices) for way in (1, -1))
     if ups or downs:
         found.append(

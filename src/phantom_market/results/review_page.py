@@ -40,6 +40,10 @@ def _axis(low: float, high: float, label: Callable[[float], str]) -> tuple[Calla
     return up, [(int(up(tick)), label(tick)) for tick in ticks]
 
 
+def _percent(share: float) -> str:
+    return f"{round(100 * share, 6):+,.10g}%" if abs(share) > 1e-9 else "0"
+
+
 def _line(across: NDArray, up: NDArray) -> str:
     return "M" + path_of("L%d %d", across, up)[1:]
 
@@ -59,7 +63,7 @@ def _looks(looks: list[Mapping[str, Any]]) -> dict[str, Any]:
     # The first intervals can be so wide that the last would vanish, so they are cut off.
     reach = 2 * (high[-1] - low[-1])
     ends = min(max(low.min(), mean[-1] - reach), mean.min(), 0), max(min(high.max(), mean[-1] + reach), mean.max(), 0)
-    up, ticks = _axis(*ends, lambda share: f"{100 * share:+.3g}%" if abs(share) > 1e-9 else "0")
+    up, ticks = _axis(*ends, _percent)
     across = scale(0, len(looks) - 1, _LEFT + 4, _RIGHT - 4)(np.arange(len(looks)))
     return {
         "band": _line(np.r_[across, across[::-1]], up(np.r_[high, low[::-1]])) + "Z",

@@ -103,6 +103,15 @@ def control_lines(document: Mapping[str, Any]) -> list[str]:
     return lines
 
 
+def trial_decisions(document: Mapping[str, Any]) -> list[str]:
+    """The `control_lines` that a shop acts on: the verdict so far, or what a new trial will be able to prove."""
+    lines = control_lines(document)
+    if document["is_first_of_trial"]:
+        return [*lines[:-3], f"{_drawn(document['control'])}.", lines[-1]]
+    # The last line about a running trial only describes its design again.
+    return lines[:-1] if document["control"] else lines
+
+
 def _by_horizon(gains: Mapping[str, float | None], noun: str) -> str:
     first, second, third = (
         f"{'over 1,000%' if gain is None else f'{gain:.1%}'} after {n}" for n, gain in gains.items()

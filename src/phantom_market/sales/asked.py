@@ -11,7 +11,7 @@ from phantom_market.sales.tally import SERIES, Tally
 
 CELL = [*SERIES, "period"]
 # A reduction that lasts longer than this many days is the regular price.
-_LONGEST_PROMOTION = 63
+LONGEST_PROMOTION = 63
 # A price is on a list if it was charged this often.
 _FEWEST_LINES = 3
 
@@ -119,10 +119,10 @@ def with_promotions(rows: pl.DataFrame, calendar: Calendar | None, column: str, 
     rows = rows.sort(CELL).with_columns(is_promoted=pl.col("reduced").fill_null(0) > 0.25).drop("reduced")
     spell, period, is_promoted = pl.struct(*SERIES, "is_promoted").rle_id(), pl.col("period"), pl.col("is_promoted")
     days = (period.max() - period.min() + 1).over("spell") * (calendar.days if calendar else 0)
-    is_passing = is_promoted & (days <= _LONGEST_PROMOTION) & ~is_promoted.all().over(SERIES)
+    is_passing = is_promoted & (days <= LONGEST_PROMOTION) & ~is_promoted.all().over(SERIES)
     rows = rows.with_columns(spell=spell).with_columns(is_promoted=is_passing).drop("spell")
     if rows["is_promoted"].any():
         tally.notes.append(
-            f"Sales below column {column} are promotions, unless that has lasted over {_LONGEST_PROMOTION} days."
+            f"Sales below column {column} are promotions, unless that has lasted over {LONGEST_PROMOTION} days."
         )
     return rows

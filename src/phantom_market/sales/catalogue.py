@@ -10,21 +10,22 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from phantom_market.core.console import counted
+from phantom_market.core.console import counted, some_of
 from phantom_market.core.errors import InputError
 from phantom_market.core.writes import StrPath
 from phantom_market.files.numbers import read_numbers
 from phantom_market.files.tables import Table, plain_name, read_table
 from phantom_market.market.fields import MAX_PRODUCTS
 from phantom_market.sales.cells import NO_NAME
-from phantom_market.sales.names import natural_key, numbered, spelling_key, tidy
+from phantom_market.sales.names import check_products, natural_key, numbered, spelling_key, tidy
 from phantom_market.sales.periods import read_days
 from phantom_market.sales.product_exports import CATALOGUE_NAMES, Layout, layout_of
 from phantom_market.sales.table import Sales
-from phantom_market.sales.tally import some_of
 
-AMOUNTS = ("price", "cost", "stock", "salvage", "competitor_price")
-_WORDS = ("category", "name", "variants")
+AMOUNTS = ("price", "cost", "stock", "salvage", "competitor_price", "floor", "ceiling", "regular_price", "sale_price")
+_WORDS = ("category", "name", "variants", "parent")
+# How databases write a date that was never set, such as 0000-00-00.
+_NO_DATE = r"^[0\-/.: ]+$"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,14 +33,18 @@ class Catalogue:
     """rows: one for each product, or product and market. Any of the `AMOUNTS` and of the others may be null.
 
         product, market: as the sales spell them, if they have them. index: the row of the layout's table.
-        category, name, variants: text. ends: a day since 1970, or a period's number.
+        indices: that row, and any later ones that repeat it. category, name, variants, parent: text.
+        regular_price: the one that is shown struck out. ends: a day since 1970, or a period's number.
+        has_dated_sale: a sale is planned, or runs until a date.
 
-    columns: the file's column for each role. notes: what a user should be told.
+    columns: the file's column for each role. identifiers: the columns by which products were found, the main one first.
+    notes: what a user should be told.
     """
 
     rows: pl.DataFrame
     layout: Layout
     columns: dict[str, str]
+    identifiers: list[str]
     notes: list[str]
 
     @property
@@ -56,16 +61,18 @@ class Catalogue:
 def read_catalogue(path: StrPath, sales: Sales, options: Mapping[str, Any]) -> Catalogue:
     """Of the `options`, `variants` and `ends` may name a column, and `decimal` and `date_order` hold here too."""
     known = [name for names in CATALOGUE_NAMES.values() for name in names]
-    whole = read_table(path, "catalogue", [*known, "handle", "variant_price"])
-    layout = layout_of(whole, np.datetime64("today") if sales.last_day is None else sales.last_day + 1)
+    whole = read_table(path, "catalogue", [*known, "handle", "variant_price"], verbatim=True)
+    today = np.datetime64("today") if sales.last_day is None else sales.last_day + 1
+    layout = layout_of(whole, today, options["date_order"])
+    check_products(path, whole.frame.height, "rows")
     table, notes = layout.table, list(whole.notes)
     if not table.frame.height:
         raise InputError(f"{path} has no product that is published and has a price. Export the products on sale.")
     if left_out := whole.frame.height - table.frame.height:
         notes.append(f"Left out {counted(left_out, 'row')} of the catalogue without a price, or not on sale.")
     cells = _cells_by_role(layout, options)
-    product, matched_by = _products(layout, sales)
-    columns = {"product": matched_by} | {role: values.name for role, values in cells.items()}
+    product, identifiers = _products(layout, sales)
+    columns = {"product": identifiers[0]} | {role: values.name for role, values in cells.items()}
 
     def alone(role: str) -> Table:
         return dataclasses.replace(table, frame=table.frame.with_columns(cells[role]))
@@ -81,6 +88,13 @@ def read_catalogue(path: StrPath, sales: Sales, options: Mapping[str, Any]) -> C
     found["ends"] = (
         _ends(alone("ends"), columns["ends"], sales, options) if "ends" in cells else np.full(len(product), np.nan)
     )
+    if "compareat" not in plain_name(columns.get("regular_price", "")):
+        # A regular price is shown struck out only while the product is reduced. Otherwise it is the price itself.
+        is_reduced = found["price"] < found["regular_price"] if layout.is_reduced is None else layout.is_reduced
+        found["regular_price"] = np.where(is_reduced, found["regular_price"], np.nan)
+    # A table that has a sale price beside its price does not say when that sale runs.
+    is_dated = layout.has_dated_sale
+    found["has_dated_sale"] = found["sale_price"] < found["price"] if is_dated is None else is_dated
     if "market" in cells and "market" in sales.columns:
         found["market"] = _markets(table, cells["market"], sales)
     rows = pl.DataFrame(found, nan_to_null=True)
@@ -100,7 +114,9 @@ def read_catalogue(path: StrPath, sales: Sales, options: Mapping[str, Any]) -> C
         rows = rows.filter(~is_twin)
     source = f"{layout.shop_system}'s product export" if layout.shop_system else "a catalogue"
     rows, roles = _once_each(table, rows.drop_nulls("product")), ", ".join(map("=".join, columns.items()))
-    return Catalogue(rows, layout, columns, [f"Read {counted(rows.height, 'row')} of {source}: {roles}.", *notes])
+    return Catalogue(
+        rows, layout, columns, identifiers, [f"Read {counted(rows.height, 'row')} of {source}: {roles}.", *notes]
+    )
 
 
 def _cells_by_role(layout: Layout, options: Mapping[str, Any]) -> dict[str, pl.Series]:
@@ -110,6 +126,9 @@ def _cells_by_role(layout: Layout, options: Mapping[str, Any]) -> dict[str, pl.S
         columns["variants"] = table.need("--variants", options["variants"])
     for role in ("ends", "market", "category", "competitor_price", "stock", "cost"):
         columns[role] = (options.get(role) and table.find(options[role])) or columns[role]
+    for role in ("regular_price", "sale_price"):
+        if columns[role] == columns["price"] and "price" not in layout.cells:
+            columns[role] = None
     cells = {role: table.frame[column] for role, column in columns.items() if column} | layout.cells
     if "price" not in cells:
         raise InputError(
@@ -134,8 +153,8 @@ def _spelt_as(cells: pl.Series, names: Sequence[str]) -> pl.Series:
     return cells.replace_strict(spelt, default=None, return_dtype=pl.String).cast(pl.String)
 
 
-def _products(layout: Layout, sales: Sales) -> tuple[pl.Series, str]:
-    """Each row's product, and the column that names most of those in the sales. Others fill its blanks."""
+def _products(layout: Layout, sales: Sales) -> tuple[pl.Series, list[str]]:
+    """Each row's product; and the column that names most of those in the sales, and the others that fill its blanks."""
     table = layout.table
     names = table.candidates(*filter(None, [sales.columns.get("product")]), *CATALOGUE_NAMES["product"])
     labels = [cells.cast(pl.String) for cells in (*(table.frame[name] for name in names), *layout.labels)]
@@ -155,12 +174,15 @@ def _products(layout: Layout, sales: Sales) -> tuple[pl.Series, str]:
             f"{theirs}. Give both files a column sku with the same codes, or choose the sales' column with --product."
         )
     product, own = matches[0]
-    for other, _ in matches[1:]:
+    identifiers = [own.name]
+    for other, cells in matches[1:]:
         is_free = ~other.is_in(product.drop_nulls().implode()) & own.is_null()
+        if (is_free & product.is_null()).any():
+            identifiers.append(cells.name)
         product = product.fill_null(pl.select(pl.when(is_free).then(other)).to_series())
     for cells in (own, *layout.labels):  # Those that have never sold.
         product = product.fill_null(pl.Series([cell and tidy(cell) for cell in cells], dtype=pl.String))
-    return product, own.name
+    return product, identifiers
 
 
 def _markets(table: Table, cells: pl.Series, sales: Sales) -> pl.Series:
@@ -194,6 +216,11 @@ def _checked(layout: Layout, role: str, column: str, values: NDArray, notes: lis
 
 
 def _ends(table: Table, column: str, sales: Sales, options: Mapping[str, Any]) -> pl.Series:
+    if table.frame[column].dtype == pl.String:
+        is_set = ~pl.col(column).str.contains(_NO_DATE)
+        table = dataclasses.replace(table, frame=table.frame.with_columns(pl.when(is_set).then(column)))
+    if not table.frame[column].count():
+        return table.frame[column].cast(pl.Float64)
     times = read_days(table, column, options["date_order"])
     if times.are_dates != (sales.last_day is not None):
         wanted = "a period's number" if times.are_dates else "a date such as 2026-12-31"
@@ -203,7 +230,9 @@ def _ends(table: Table, column: str, sales: Sales, options: Mapping[str, Any]) -
 
 def _once_each(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
     keys = [key for key in ("market", "product") if key in rows.columns]
-    rows = rows.unique([*keys, *AMOUNTS, "ends"], keep="first", maintain_order=True)
+    alike = [*keys, *AMOUNTS, "ends"]
+    rows = rows.with_columns(indices=pl.col("index").over(alike, mapping_strategy="join"))
+    rows = rows.unique(alike, keep="first", maintain_order=True)
     if (twice := rows.filter(pl.len().over(keys) > 1).sort(*keys, "index")).height:
         first, second = table.lines.gather(twice["index"].head(2))
         raise InputError(

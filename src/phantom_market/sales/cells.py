@@ -17,7 +17,7 @@ from phantom_market.sales import copies, orders, periods
 from phantom_market.sales.exports import export_of
 from phantom_market.sales.identities import names_in
 from phantom_market.sales.money import read_money
-from phantom_market.sales.names import numbered
+from phantom_market.sales.names import MOST_PRODUCTS, check_products, numbered
 from phantom_market.sales.periods import Times
 from phantom_market.sales.tally import SERIES, Tally
 from phantom_market.sales.tax import read_tax
@@ -55,6 +55,9 @@ def read_names(
     """Every row's number in the file and the indices of its market, product and category; and those names."""
     names = {role: ["all"] for role in SERIES}
     cells = {"row": table.lines} | {role: pl.zeros(table.frame.height, pl.Int32, eager=True) for role in SERIES}
+    named = [columns[role] for role in SERIES if role in columns]
+    if named and table.frame.height > MOST_PRODUCTS:
+        check_products(table.path, table.frame.select(*dict.fromkeys(named)).n_unique(), "products")
     for role in (role for role in (*SERIES, "category") if role in columns):
         found = names_in(table, role, columns[role], bool(options[role]) or role == "category", tally.notes)
         # Online orders have no till, and so no location.

@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from phantom_market.core.console import some_of
 from phantom_market.core.errors import InputError, suggest
-from phantom_market.sales.tally import some_of
 
 _AMOUNT = r"([a-z]{0,3} ?\d[\d ]*[a-z]{0,3})?"
 # Each must match a whole name, since a shipping box, a tip jar and a gift card holder are goods.

@@ -8,7 +8,19 @@ from typing import Any
 
 import polars as pl
 
-from phantom_market.sales.tally import some_of
+from phantom_market.core.console import some_of
+from phantom_market.core.errors import InputError
+
+# A large web shop has a few hundred thousand.
+MOST_PRODUCTS = 1_000_000
+
+
+def check_products(path: object, count: int, noun: str) -> None:
+    if count > MOST_PRODUCTS:
+        raise InputError(
+            f"{path} has {count:,} {noun}, but the limit is {MOST_PRODUCTS:,} products, counting each once in each "
+            "market. Split the file by store or by category, and check that --product does not name an order's id."
+        )
 
 
 def natural_key(name: str) -> tuple[Any, ...]:

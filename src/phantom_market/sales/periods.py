@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -18,6 +19,8 @@ from phantom_market.files.times import MONTHS, read_times
 
 DAYS = {"day": 1.0, "week": 7.0, "month": 365.25 / 12}
 MOST_PERIODS = 4000
+# In the EU, an announced reduction must refer to the lowest price of this many days before it.
+PRIOR_PRICE_DAYS = 30
 _MONDAY = 4  # 1970-01-05, in days.
 _EXCEL_1970 = 25_569
 # Numbered periods of unknown length are taken as about a week, without being called one.
@@ -40,6 +43,10 @@ class Calendar:
     @property
     def noun(self) -> str:
         return next((name for name, days in DAYS.items() if days == self.days), "period")
+
+    def periods_in(self, days: float) -> int:
+        """How many periods it takes to cover so many days."""
+        return math.ceil(days / self.days)
 
     def starts(self, periods: NDArray) -> NDArray:
         """As dates, or as numbers."""

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from phantom_market.files.tables import Table
+from phantom_market.sales.periods import read_days
 from phantom_market.sales.usual_names import ID_NAMES, USUAL_NAMES
 
 CATALOGUE_NAMES = {
@@ -23,7 +24,13 @@ CATALOGUE_NAMES = {
     "competitor_price": USUAL_NAMES["competitor_price"],
     "ends": ("ends", "end_date", "ends_on", "season_end", "sell_by", "sell_by_date"),
     "variants": ("price_group", "same_price"),
+    "parent": ("handle", "url_handle", "parent", "parent_sku", "parent_id", "item_group_id"),
+    "floor": ("floor", "price_floor", "floor_price", "min_price", "minimum_price"),
+    "ceiling": ("ceiling", "price_ceiling", "ceiling_price", "max_price", "maximum_price"),
+    "regular_price": ("variant_compare_at_price", "compare_at_price", "regular_price", "was_price"),
+    "sale_price": ("sale_price",),
 }
+SHOPIFY, WOOCOMMERCE = "Shopify", "WooCommerce"
 
 
 class Layout(NamedTuple):
@@ -31,6 +38,7 @@ class Layout(NamedTuple):
 
     shop_system: its name, or "". labels: further names by which the sales may know each row.
     is_reduced: bool, for WooCommerce: the rows whose sale price is the live one.
+    has_dated_sale: bool: the rows with a sale that is yet to start, or that runs until a date.
     """
 
     table: Table
@@ -38,19 +46,27 @@ class Layout(NamedTuple):
     cells: dict[str, pl.Series] = {}  # noqa: RUF012
     labels: tuple[pl.Series, ...] = ()
     is_reduced: pl.Series | None = None
+    has_dated_sale: pl.Series | None = None
 
 
-def layout_of(table: Table, today: np.datetime64) -> Layout:
+def layout_of(table: Table, today: np.datetime64, date_order: str | None) -> Layout:
     if (table.has("handle") or table.has("url_handle")) and table.has("title") and table.has("option1_value"):
         return _shopify(table)
-    if table.has("regular_price") and table.has("published") and table.has("type"):
-        return _woocommerce(table, today)
+    # WooCommerce lets a shop export any of its columns, and has none that is called Price.
+    has_two_prices = table.has("sale_price") and not table.has("price")
+    if table.has("regular_price") and (has_two_prices or (table.has("published") and table.has("type"))):
+        return _woocommerce(table, today, date_order)
     return Layout(table)
 
 
 def _cells(table: Table, *names: str) -> pl.Expr:
     found = table.find(*names)
     return pl.col(found).cast(pl.String) if found else pl.lit(None, pl.String)
+
+
+def _is_a_price(cells: pl.Expr) -> pl.Expr:
+    """What a shop system gives away for nothing, such as a sample, is not for a list to price."""
+    return cells.str.contains("[^0.,]")
 
 
 def _on_sale(table: Table, frame: pl.DataFrame, is_on_sale: pl.Expr) -> Table:
@@ -69,7 +85,7 @@ def _shopify(table: Table) -> Layout:
     frame = table.frame.with_columns(pl.col(list(shared)).forward_fill().over(handle))
     is_active = _cells(table, "status").str.to_lowercase().fill_null("active").is_in(["active", "unlisted"])
     is_gift_card = _cells(table, "gift_card").str.to_lowercase().eq_missing("true").any().over(handle)
-    table = _on_sale(table, frame, is_active & ~is_gift_card & _cells(table, "variant_price", "price").is_not_null())
+    table = _on_sale(table, frame, is_active & ~is_gift_card & _is_a_price(_cells(table, "variant_price", "price")))
 
     options = pl.concat_str((_cells(table, f"option{n}_value") for n in "123"), separator=" / ", ignore_nulls=True)
     options, title = options.replace(["Default Title", ""], [None, None]), _cells(table, "title")
@@ -81,10 +97,10 @@ def _shopify(table: Table) -> Layout:
         sells_on = policy.is_in(["continue", "true"]) & pl.col(stock).cast(pl.String).str.contains("^(-|0$)")
         is_limited = _cells(table, *trackers).is_not_null() & ~sells_on.fill_null(False)
         cells["stock"] = _series(table, pl.when(is_limited).then(stock), stock)
-    return Layout(table, "Shopify", cells, tuple(names))
+    return Layout(table, SHOPIFY, cells, tuple(names))
 
 
-def _woocommerce(table: Table, today: np.datetime64) -> Layout:
+def _woocommerce(table: Table, today: np.datetime64, date_order: str | None) -> Layout:
     """A variable product's own row has no price, and its variations name it as their parent."""
     parent, parents = _cells(table, "parent"), ("id:" + _cells(table, "id"), _cells(table, "sku"))
 
@@ -92,22 +108,34 @@ def _woocommerce(table: Table, today: np.datetime64) -> Layout:
         found = [table.frame.with_columns(key=key, value=cells).drop_nulls("key").unique("key") for key in parents]
         return pl.coalesce(parent.replace_strict(one["key"], one["value"], default=None) for one in found)
 
-    published, category = _cells(table, "published"), _cells(table, "categories")
+    published, category = _cells(table, "published"), _cells(table, "categories", *CATALOGUE_NAMES["category"])
     # Several categories are a list, and a variation's own cell is blank.
     category = pl.coalesce(category, of_parent(category)).str.extract(r"^((?:\\,|[^,])*)").str.replace_all(r"\\,", ",")
-    frame = table.frame.with_columns(category.alias("\0category"))
     is_live = pl.all_horizontal(one.fill_null("1").is_in(["1", "1.0"]) for one in (published, of_parent(published)))
-    starts, ends = (
-        _cells(table, f"date_sale_price_{end}").str.head(10).fill_null(str(today)) for end in ("starts", "ends")
-    )
-    is_reduced = _cells(table, "sale_price").is_not_null() & (starts <= str(today)) & (ends >= str(today))
-    price = pl.when(is_reduced).then(_cells(table, "sale_price")).otherwise(_cells(table, "regular_price"))
-    table = _on_sale(table, frame, is_live & price.is_not_null())
+    starts, ends = (_days_from(today, table, f"date_sale_price_{end}", date_order) for end in ("starts", "ends"))
+    sale_price, regular_price = _cells(table, "sale_price"), _cells(table, "regular_price")
+    has_sale = sale_price.is_not_null() & (ends.fill_null(0) >= 0)
+    is_reduced = has_sale & (starts.fill_null(0) <= 0)
     is_out = _cells(table, "in_stock").eq_missing("0")
-    cells = {
-        "category": table.frame["\0category"].alias("Categories"),
-        "price": _series(table, price, "Regular price"),
-        "stock": _series(table, pl.when(is_out).then(pl.lit("0")).otherwise(_cells(table, "stock")), "Stock"),
+    stock = _cells(table, *(name for name in CATALOGUE_NAMES["stock"] if name != "in_stock"))
+    derived = {
+        "Categories": category,
+        "Regular price": pl.when(is_reduced).then(sale_price).otherwise(regular_price),
+        "Stock": pl.when(is_out).then(pl.lit("0")).otherwise(stock),
+        "is_reduced": is_reduced,
+        "has_dated_sale": has_sale & (~is_reduced | ends.is_not_null()),
     }
-    table = dataclasses.replace(table, frame=table.frame.drop("\0category"))
-    return Layout(table, "WooCommerce", cells, is_reduced=_series(table, is_reduced, "is_reduced"))
+    found = table.frame.with_columns(**derived).select(list(derived))
+    is_listed = _series(table, is_live & _is_a_price(derived["Regular price"]), "is_listed").fill_null(False)
+    found = found.filter(is_listed)
+    cells = {"category": found["Categories"], "price": found["Regular price"], "stock": found["Stock"]}
+    return Layout(
+        table.take(is_listed.arg_true()), WOOCOMMERCE, cells, (), found["is_reduced"], found["has_dated_sale"]
+    )
+
+
+def _days_from(today: np.datetime64, table: Table, name: str, date_order: str | None) -> pl.Expr:
+    """How many days ahead each date in a column lies. It is null where the cell is blank, or there is no column."""
+    if not (column := table.find(name)):
+        return pl.lit(None, pl.Float64)
+    return pl.lit(read_days(table, column, date_order).values - int(today.astype(int)))

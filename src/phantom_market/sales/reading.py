@@ -22,7 +22,7 @@ from phantom_market.sales.columns import choose_columns, expected_names
 from phantom_market.sales.exports import export_of
 from phantom_market.sales.identities import titles_of
 from phantom_market.sales.money import check_currencies, whole_takings
-from phantom_market.sales.periods import Calendar, Times
+from phantom_market.sales.periods import PRIOR_PRICE_DAYS, Calendar, Times
 from phantom_market.sales.table import Sales
 from phantom_market.sales.tally import SERIES, Tally
 from phantom_market.sales.unused import unused_columns
@@ -46,7 +46,7 @@ def read_sales(path: StrPath, options: Mapping[str, Any], needs_dates: bool = Fa
     times = cells.read_when(table, rows, columns, options, tally, needs_dates)
     currencies = check_currencies(table, columns, rows["market"])
     titles = titles_of(table, columns.get("product"), rows["product"], len(names["product"]))
-    tally.notes += unused_columns(table, columns, options, tally.notes)
+    tally.questions += unused_columns(table, columns, options, tally.notes)
     del table
     if times:
         rows = rows.with_columns(time=times.values, **{} if times.turn is None else {"turn": times.turn})
@@ -198,6 +198,7 @@ def _in_periods(
         )
     if are_lines:
         rows = screening.without_bulk_orders(rows, calendar, tally)
+    lowest = _lowest_lately(rows, own)
     by_size = order_lines.size_discounts(rows if are_lines else rows.clear(), tally)
     rows = order_lines.summed(rows, by_size if are_lines else None, tally) if is_summed else rows
     rows = rows.drop("time", "turn", *["lines"] * (not are_lines), strict=False)
@@ -206,6 +207,7 @@ def _in_periods(
     unusable = unusable.select(*SERIES, period=calendar.number(unusable["time"].to_numpy()))
     rows = with_zeros(rows, unusable, calendar, tally).with_columns(has_sold=pl.col("units") > 0)
     rows = rows.join(by_size.with_columns(by_size=True), on=SERIES, how="left", maintain_order="left")
+    rows = rows.join(lowest, on=SERIES, how="left", maintain_order="left")
     span = calendar.span(rows["period"].to_numpy())
     if partial and n_periods > len(partial):
         rows = rows.with_columns(units=pl.when(~pl.col("period").is_in(partial)).then("units"))
@@ -213,3 +215,10 @@ def _in_periods(
         tally.notes.append(f"Left out the {calendar.noun} of {starts}, of which the file has only a part.")
     summed = f"{'They are order lines, s' if are_lines else 'S'}ummed into {span}, at the mean price paid"
     return rows, calendar, summed if is_summed else f"They are totals for {span}", last_day
+
+
+def _lowest_lately(rows: pl.DataFrame, own: Calendar) -> pl.DataFrame:
+    """Each series' lowest price before discounts, in the file's own periods that reach into its last 30 days."""
+    period = own.number(rows["time"].to_numpy())
+    is_recent = period > period.max() - own.periods_in(PRIOR_PRICE_DAYS)
+    return rows.filter(is_recent, pl.col("units") >= 0).group_by(SERIES).agg(lowest_lately=pl.col("asked").min())

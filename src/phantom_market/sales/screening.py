@@ -9,18 +9,21 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from phantom_market.core.console import amount, counted
+from phantom_market.core.console import amount, counted, some_of
 from phantom_market.files.tables import TOTAL
+from phantom_market.pricing.limits import FAR_COMPETITOR
 from phantom_market.sales.periods import Calendar
-from phantom_market.sales.tally import SERIES, Tally, some_of
+from phantom_market.sales.tally import SERIES, Tally
 
 # A price or a cost is wild, or an outlier, if it lies this factor outside the middle 90% of its series' values.
 _WILD_FACTOR = 3.0
-_WILD_COMPETITOR = 4.0
 # A bulk order is over this many times the 95th percentile of the units in its series' order lines.
 _BULK = 8
 # If a series has more bulk orders than this, they are a part of its regular trade.
 _MOST_BULK = 3
+# A silence in which the shop would usually have had this many rows is no chance.
+_MISSED_ROWS = 6
+STRAY = "a date far from all the others"
 
 
 def without_subtotals(rows: pl.DataFrame, names: dict[str, list[str]], tally: Tally) -> pl.DataFrame:
@@ -113,8 +116,14 @@ def without_stray_times(rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
     gaps, before, few = np.diff(days), counts.cumsum()[:-1], max(2, 0.001 * rows.height)
     is_long = gaps > max(21, 5 * np.quantile(gaps, 0.8))
     first = days[1:][is_long & (before <= few)].max(initial=days[0])
-    last = days[:-1][is_long & (rows.height - before <= few)].min(initial=days[-1])
-    return tally.without(rows, "a date far from all the others", ~pl.col("time").is_between(first, last))
+    # At the end, a shorter silence is enough, since the last date says which prices are today's.
+    step, after = np.quantile(gaps, 0.8), rows.height - before
+    lately = np.searchsorted(days, days[:-1] - 8 * max(step, 7), "right")
+    a_day = (before - np.r_[0, before][lately]) / (days[:-1] - days[lately] + step)
+    is_silence = (gaps > max(7, 1.5 * step)) & (a_day * gaps >= _MISSED_ROWS)
+    is_lone = after <= np.minimum(0.5 * a_day * max(step, 7), np.maximum(few, 0.05 * 7 * a_day))
+    last = days[:-1][(is_long & (after <= few)) | (is_silence & is_lone)].min(initial=days[-1])
+    return tally.without(rows, STRAY, ~pl.col("time").is_between(first, last))
 
 
 def without_bulk_orders(rows: pl.DataFrame, calendar: Calendar, tally: Tally) -> pl.DataFrame:
@@ -156,10 +165,10 @@ def with_sound_competitor(rows: pl.DataFrame, columns: dict[str, Any], tally: Ta
     if "competitor_price" not in rows.columns:
         return rows
     ratio, column = pl.col("competitor_price") / pl.col("asked"), columns["competitor_price"]
-    is_wild = ~ratio.is_between(1 / _WILD_COMPETITOR, _WILD_COMPETITOR)
+    is_wild = ~ratio.is_between(1 / FAR_COMPETITOR, FAR_COMPETITOR)
     if (wild := rows.filter(is_wild)).height:
         tally.notes.append(
-            f"Column {column} is 0, or over {_WILD_COMPETITOR:g} times above or below the shop's price, in "
+            f"Column {column} is 0, or over {FAR_COMPETITOR:g} times above or below the shop's price, in "
             f"{counted(wild.height, 'row')}, the first being row {wild['row'].min()!s}. Those cells count as blank."
         )
     rows = rows.with_columns(pl.when(~is_wild).then("competitor_price"))

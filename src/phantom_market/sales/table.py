@@ -30,6 +30,7 @@ class Sales:
         Only some sales have these. tax: the rate that the prices include. stock: what was left, if that ever changes;
         on_hand: the same, even if not. is_promoted. competitor_price: null where it was not read.
         doubted_cost: a last cost too wild to use. exposure, below, above, real, worth: see `unsold.Guess`.
+        lowest_lately: the series' lowest price in the last 30 days, if it sold then.
         is_listed: the price came from one of our lists, so it is known even without a row.
 
     category: (products,), indices into `categories`, within which products substitute if `is_grouped`.

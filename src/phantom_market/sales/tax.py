@@ -14,11 +14,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from phantom_market.core.console import some_of
 from phantom_market.core.errors import InputError
 from phantom_market.files.numbers import read_numbers
 from phantom_market.files.tables import Table, plain_name
 from phantom_market.sales import orders
-from phantom_market.sales.tally import SERIES, Tally, some_of
+from phantom_market.sales.tally import SERIES, Tally
 
 TAX_WORD = r"(?i)(?<![a-z])(tax(es)?|vat|gst|mwst|ust|tva|btw|iva|moms)(?![a-z])"
 _INCLUDED = r"(?i)(?<![a-z])(inc|incl|inkl|included|including|inclusive|enthaltene?)(?![a-z])"

@@ -75,12 +75,12 @@ def observe(settings: Settings, catalogue: Catalogue, prices: Array, records: Re
     added = xp.stack([listed * feature for feature in (*stock, *competitor, *estimates)], axis=-1)
     each = xp.concatenate([xp.moveaxis(products, 0, -1), added], axis=-1).reshape(*prices.shape[:-1], -1)
     following = competitor_records.shared_following(records.competitor, listed)
-    whole = [each, xp.moveaxis(shop[..., 0], 0, -1), *shares, following, *pooled, *_waves(records.sales.steps)]
+    whole = [each, xp.moveaxis(shop[..., 0], 0, -1), *shares, following, *pooled, *waves(records.sales.steps)]
     return xp.concatenate(whole, axis=-1).astype(np.float32)
 
 
-def _waves(steps: Array) -> list[Array]:
-    """Sine and cosine waves, each (1,). A policy has no memory or randomness, so it times price tests by these."""
+def waves(steps: Array) -> list[Array]:
+    """The last features, each (1,). A policy has no memory or randomness, so it times price tests by these waves."""
     xp = namespace(steps)
     angles = [2 * np.pi / period * (steps[..., None] % period) for period in _WAVE_PERIODS]
     return [wave(angle) for angle in angles for wave in (xp.sin, xp.cos)]
