@@ -114,6 +114,8 @@ def follow(capsys, monkeypatch):
     for name in ("examples", "analysis", "runs/published"):
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).symlink_to(ROOT / name)
+    for module in ("advice.ledger_use", "pricing.pricer"):  # The pages' figures are checked for one draw.
+        monkeypatch.setattr(f"phantom_market.{module}.random_seed", lambda: 0)
     for name, sizes in {"train": WORLD, "evaluate": WORLD, "FMQ": {"smoke": True, **BRIEF_FMQ}}.items():
         monkeypatch.setattr(pm, name, functools.partial(getattr(pm, name), **sizes), raising=False)
     for name in ("MarketEnv", "make_market", "sample_markets"):
@@ -169,7 +171,7 @@ def test_the_readme(follow):
 
 def test_the_shops_tutorial_proves_a_gain_whose_interval_covers_the_true_one(follow):
     _, printed = follow("docs/tutorial-shop.md")
-    found, truth = pm.review("sales.csv", ledger="ledger.jsonl"), float(printed.split()[-1].rstrip("%.")) / 100
+    found, truth = pm.review("sales.csv"), float(printed.split()[-1].rstrip("%.")) / 100
     assert (found["lists"], found["periods"], found["control"]["unit"]) == (13, 13, "store")
     assert 0 < found["gain"]["profit"]["ci95"][0] < truth < found["gain"]["profit"]["ci95"][1]
     assert found["gain"]["profit"]["mean"] == pytest.approx(truth, abs=0.03)

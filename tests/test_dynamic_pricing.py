@@ -12,6 +12,7 @@ from phantom_market.files.pickles import read_policy_file
 from phantom_market.market import dynamics, effects
 from phantom_market.pricing import pricer as pricer_module
 from phantom_market.pricing.plain_policy import plain_policy
+from phantom_market.pricing.rhythm import Rhythm
 from phantom_market.pricing.shops import Shelves
 from phantom_market.shop.actions import price_factors
 from phantom_market.shop.layout import LAYOUTS
@@ -20,6 +21,7 @@ from phantom_market.training.prepare import preflight
 NAN = float("nan")
 SETTINGS = pm.Settings(observation_version=3)
 SHOP = {"prices": [10.0, 20.0], "unit_cost": [6.0, 9.0], "price_low": [7, 12], "price_high": [15, 30]}
+SEEDED = SHOP | {"seed": 0}
 POLICIES = ["pretrained", "baseline:pace"]
 
 
@@ -47,7 +49,7 @@ def test_a_pricer_gives_the_evaluators_prices_and_goes_on_after_saving(name, epi
     policy = pm.baseline("pace") if name == "baseline:pace" else pm.load_policy(name)
     act = jax.vmap(lambda obs, clock: policy.act(SETTINGS, clock, pm.View(obs, None, None, None), None)[0])
     factors = price_factors(SETTINGS, np.asarray(jax.jit(act)(observations, np.arange(1, 13))))
-    pricer, found = pm.Pricer(name, **SHOP, eta_ux=0.3), []
+    pricer, found = pm.Pricer(name, **SHOP, eta_ux=0.3, random_tests=False), []
     for t in range(12):
         pricer.save("p.json")
         pricer, known = pm.Pricer.load("p.json"), traffic._asdict() | news._asdict()
@@ -67,7 +69,7 @@ def test_a_pricer_saved_with_version_3_still_loads():
 def test_stock_is_paced_to_earn_nearly_the_fluid_bound(name, start):
     """3,000 units in 30 periods clear at a price of 12, where an elasticity of -2.5 sells 100 a period."""
     rng, stock, revenue = np.random.default_rng(0), 3000, 0.0
-    pricer = pm.Pricer(name, prices=[start], unit_cost=0, price_low=4, price_high=30)
+    pricer = pm.Pricer(name, prices=[start], unit_cost=0, price_low=4, price_high=30, seed=0)
     for left in range(29, -1, -1):
         units = min(stock, rng.poisson(100 * (pricer.prices[0] / 12) ** -2.5))
         stock, revenue = stock - units, revenue + units * pricer.prices[0]
@@ -76,7 +78,7 @@ def test_stock_is_paced_to_earn_nearly_the_fluid_bound(name, start):
 
 
 def test_a_sold_out_product_keeps_its_price_and_teaches_nothing():
-    pricer = pm.Pricer(**SHOP)
+    pricer = pm.Pricer(**SEEDED)
     before = pricer.step([30, 30], stock=[10, NAN], periods_left=9)
     for left, units in ((8, 10), (7, 0), (6, 0)):
         after = pricer.step([units, 30], stock=[0, NAN], periods_left=[left, NAN])
@@ -87,7 +89,7 @@ def test_a_sold_out_product_keeps_its_price_and_teaches_nothing():
 def played_alone(start, rate, steps, shops=32):
     """(steps, shops): prices in shops of one product, with an elasticity of -2.5 and a best price of 10."""
     rng, prices, cost, path = np.random.default_rng(0), np.full(shops, start), np.full(shops, 6.0), []
-    shelves = Shelves(plain_policy("pretrained"), np.arange(shops), prices, cost=cost)
+    shelves = Shelves(plain_policy("pretrained"), np.arange(shops), prices, cost=cost, rhythm=Rhythm(0))
     low, high = prices / 2, prices * 2
     for step in range(steps):
         path.append(prices)
@@ -113,7 +115,7 @@ def test_prices_recover_from_thirty_steps_without_a_sale():
 
 @pytest.mark.parametrize("name", POLICIES)
 def test_a_promotion_given_as_nan_units_does_not_become_the_regular_price(name):
-    pricer = pm.Pricer(name, **SHOP)
+    pricer = pm.Pricer(name, **SEEDED)
     rng = np.random.default_rng(0)
     regular = [pricer.step(rng.poisson(40 * (pricer.prices / [10, 20]) ** [-2.5, -1.8])) for _ in range(30)][-1]
     remembered = pricer._memory.prices[0]
@@ -140,14 +142,14 @@ def test_a_promotion_given_as_nan_units_does_not_become_the_regular_price(name):
     ],
 )
 def test_bad_news_is_refused_with_the_fix_and_changes_nothing(given, message):
-    pricer = pm.Pricer(**SHOP)
+    pricer = pm.Pricer(**SEEDED)
     with pytest.raises(pm.InputError, match=message):
         pricer.step([3, 4], unit_cost=1, **given)
-    assert pricer.step([3, 4]).tolist() == pm.Pricer(**SHOP).step([3, 4]).tolist()
+    assert pricer.step([3, 4]).tolist() == pm.Pricer(**SEEDED).step([3, 4]).tolist()
 
 
 def test_a_stock_cannot_be_left_out_by_mistake():
-    pricer = pm.Pricer(**SHOP)
+    pricer = pm.Pricer(**SEEDED)
     pricer.step([3, 4], stock=[50, 50], periods_left=9)
     with pytest.raises(pm.InputError, match="in every step, with NaN"):
         pricer.step([3, 4])
@@ -158,7 +160,7 @@ def test_a_stock_cannot_be_left_out_by_mistake():
 @pytest.mark.parametrize("name", ["pretrained:wide", "baseline:climb"])
 def test_a_policy_that_cannot_see_stock_says_so_once(name, capsys):
     pricer_module._warn_once.cache_clear()
-    blind, untold = pm.Pricer(name, **SHOP), pm.Pricer(name, **SHOP)
+    blind, untold = pm.Pricer(name, **SEEDED), pm.Pricer(name, **SEEDED)
     for _ in range(2):
         prices = blind.step([3, 4], stock=[50, NAN], periods_left=9, competitor_price=[NAN, NAN])
         assert prices.tolist() == untold.step([3, 4]).tolist()

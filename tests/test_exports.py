@@ -79,7 +79,7 @@ def test_one_line_can_show_a_rise_but_may_be_a_coupon_or_a_slip(last, price):
 
 def test_the_cost_is_the_latest_and_a_wild_one_holds_the_price():
     tea = listed("cost_changed_midweek", min_margin=0.2)[0]["Tea"]
-    assert (tea["unit_cost"], tea["new_price"], tea["rule"]) == (5.2, 4.79, "conflict: min_margin, max_change")
+    assert (tea["unit_cost"], tea["new_price"], tea["rule"]) == (5.2, 5.26, "min_margin")
     is_last_pot = pl.col("date") == pl.col("date").filter(product="Pot").max()
     for source in ("cost_tripled", LINES.with_columns(cost=pl.when(is_last_pot).then(46).otherwise("cost"))):
         pot = listed(source)[0]["Pot"]

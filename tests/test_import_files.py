@@ -196,6 +196,19 @@ def test_variants_keep_one_price_unless_the_user_says_otherwise(otherwise):
     assert split["TEE-S"]["new_price"] < 20 < split["TEE-L"]["new_price"]
 
 
+@pytest.mark.parametrize("product", ["sku", "product_title"])
+def test_variants_are_known_from_the_sales_alone(product):
+    sales = pl.read_csv(TEES).filter(pl.col("sku") != "MUG").with_columns(product_title=pl.lit("Tee"))
+    sales = sales.with_columns(
+        variant_title=pl.col("sku").str.tail(1),
+        cost=pl.col("sku").replace_strict({"TEE-S": 4, "TEE-L": 16}),
+        price=pl.when(pl.col("date") == pl.col("date").max()).then(20.0).otherwise("price"),
+    )
+    sales.drop("sku" if product != "sku" else []).write_csv("s.csv")
+    for options, n_prices in (({}, 1), ({"split_variants": True}, 2)):
+        assert len({row["new_price"] for row in listed(None, "s.csv", **options).values()}) == n_prices
+
+
 def test_a_variant_whose_cost_is_in_doubt_holds_the_others():
     assert [row["new_price"] for row in listed(VARIANTS.format(400)).values()] == [20, 20]
 

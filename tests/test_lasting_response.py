@@ -11,7 +11,7 @@ from scipy import stats
 
 import phantom_market as pm
 from benchmarks import weekly, weekly_shops
-from phantom_market.advice.recommending import describe
+from phantom_market.advice.screen import describe
 from phantom_market.advice.stock import Stock
 from phantom_market.fitting.censoring import at_least
 from phantom_market.fitting.explanations import average

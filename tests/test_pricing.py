@@ -20,6 +20,7 @@ from phantom_market.learners.networks import action_network
 from phantom_market.learners.trained import stored_spec
 from phantom_market.pricing.limits import obey
 from phantom_market.pricing.plain_policy import plain_policy
+from phantom_market.pricing.rhythm import Rhythm
 from phantom_market.pricing.rule_book import rule_book
 from phantom_market.pricing.shops import Shelves
 from phantom_market.shop.actions import price_factors
@@ -70,7 +71,7 @@ def test_a_pricer_gives_the_prices_of_the_evaluators_policy(name, episode):
     settings = policy.spec.settings if hasattr(policy, "spec") else pm.Settings(observation_version=2)
     act = jax.vmap(lambda obs, clock: policy.act(settings, clock, pm.View(obs, None, None, None), None)[0])
     factors = price_factors(settings, np.asarray(jax.jit(act)(observations, np.arange(1, 13))))
-    pricer = pm.Pricer(name, **SHOP, eta_ux=0.3)
+    pricer = pm.Pricer(name, **SHOP, eta_ux=0.3, random_tests=False)
     found = [
         pricer.step(**{key: column[t] for key, column in traffic._asdict().items()}, prices=prices[t])
         for t in range(12)
@@ -83,13 +84,13 @@ def test_markets_played_as_one_batch_get_the_prices_that_each_would_alone():
     rng, shelf = np.random.default_rng(0), np.array([7, 0, 7, 3, 0, 7, 0, 0, 5, 5])
     prices, units = rng.uniform(8, 12, (20, 10)), rng.poisson(30, (20, 10)).astype(float)
     shelves, low, high, cost = (
-        Shelves(plain_policy("pretrained"), shelf, prices[0], cost=np.full(10, 5.0)),
+        Shelves(plain_policy("pretrained"), shelf, prices[0], cost=np.full(10, 5.0), rhythm=Rhythm(3)),
         *np.full((3, 10), [[4], [30], [5]]),
     )
     for charged, sold in zip(prices, units, strict=True):
         shelves.record(sold, charged)
     for own in (shelf == name for name in set(shelf)):
-        pricer = pm.Pricer(prices=prices[0, own], unit_cost=5, price_low=4, price_high=30)
+        pricer = pm.Pricer(prices=prices[0, own], unit_cost=5, price_low=4, price_high=30, seed=3)
         alone = [pricer.step(sold[own], prices=charged[own]) for charged, sold in zip(prices, units, strict=True)][-1]
         np.testing.assert_allclose((prices[-1] * shelves.factors(low, high, cost))[own], alone, rtol=1e-5)
 
@@ -183,12 +184,16 @@ def random_rules(rng, today):
     return general | {"max_change": rng.uniform(0.04, 0.3), "products": products}
 
 
-def allowed_alone(rules, price, today, cost):
+def allowed_alone(rules, price, today, cost, may_give=False):
+    """With `may_give`, a price that is too low today need only not fall."""
+    least = max(
+        0 if rules["below_cost"] else cost, cost / (1 - rules.get("min_margin", -np.inf)), rules.get("floor", 0)
+    )
+    if may_give and "fixed" not in rules and least <= rules.get("ceiling", np.inf):
+        least, rules = min(least, today), rules | {"ceiling": max(rules.get("ceiling", np.inf), today)}
     return (
         (rules["min_change"] - 1e-9 <= abs(price / today - 1) <= rules["max_change"] + 1e-9 or price == today)
-        and (rules["below_cost"] or price >= cost)
-        and (price - cost) / price >= rules.get("min_margin", -np.inf) - 1e-9
-        and rules.get("floor", 0) <= price <= rules.get("ceiling", np.inf)
+        and least - 1e-9 <= price <= rules.get("ceiling", np.inf)
         and price == rules.get("fixed", price)
         and round(price % 1, 6) in rules.get("endings", [round(price % 1, 2)])
     )
@@ -202,23 +207,25 @@ def has_a_ladder(options, rules):
 
 
 def test_no_price_breaks_a_rule_and_no_conflict_is_made_up():
-    conflicts, names = 0, set()
+    conflicts, mended, names = 0, 0, set()
     for seed in range(400):
         rng = np.random.default_rng(seed)
         today = np.round(rng.uniform(2, 6, 3) * rng.uniform(0.93, 1.07, (2, 3)), 2)
         cost, table = np.round(today * rng.uniform(0.4, 1.03, 3), 2), random_rules(rng, today[0])
         limits = rule_book(table).limits(list("abc"), None, np.tile([0, 1, 2], 2), np.repeat([0, 1], 3))
         wanted = today.ravel() * rng.uniform(0.75, 1.3, 6)
-        new, rule = obey(limits, wanted, today.ravel(), cost.ravel(), (today.ravel() / 2, today.ravel() * 2), 0.01)
+        new, rule, *_ = obey(limits, wanted, today.ravel(), cost.ravel(), (today.ravel() / 2, today.ravel() * 2), 0.01)
         new, is_kept = new.reshape(2, 3), np.array([name.startswith("conflict") for name in rule]).reshape(2, 3)
         each = [{"min_change": 0, "below_cost": False} | table | table["products"][name] for name in "abc"]
         assert (new == today)[is_kept].all()
         for m, j in zip(*np.nonzero(~is_kept), strict=True):
-            assert allowed_alone(each[j], new[m, j], today[m, j], cost[m, j]), (seed, m, j)
+            assert allowed_alone(each[j], new[m, j], today[m, j], cost[m, j], may_give=True), (seed, m, j)
             assert not table.get("chain") or new[0, j] == new[1, j], seed
         for m, j in np.ndindex(2, 2):
             assert is_kept[m, j : j + 2].all() or new[m, j] <= each[j].get("ratio", 99) * new[m, j + 1] + 1e-9, seed
-        if is_kept.any():  # Then no list of prices in cents obeys every rule.
+        is_mending = [not allowed_alone(each[j], new[m, j], today[m, j], cost[m, j]) for m, j in np.ndindex(2, 3)]
+        mended += np.any(is_mending & ~is_kept.ravel())
+        if is_kept.any() or any(is_mending):  # Then no list of prices in cents obeys every rule.
             options = [
                 [
                     {c / 100 for c in range(100, 900) if allowed_alone(each[j], c / 100, today[m, j], cost[m, j])}
@@ -229,7 +236,7 @@ def test_no_price_breaks_a_rule_and_no_conflict_is_made_up():
             options = [[a & b for a, b in zip(*options, strict=True)]] if table.get("chain") else options
             assert not all(has_a_ladder(own, each) for own in options), seed
         conflicts, names = conflicts + is_kept.any(), names | set(rule)
-    assert 50 < conflicts < 300
+    assert 50 < conflicts < 300 and mended > 50
     assert names > {
         "",
         "max_change",
@@ -272,7 +279,8 @@ def test_a_promotions_lift_is_not_taken_for_the_effect_of_price(policy, apart):
     sales = pl.read_csv(EXAMPLE)
     sales.with_columns(pl.col("units") * (1 + 2 * pl.col("promo"))).write_csv("louder.csv")
     usual, louder = (
-        pl.DataFrame(pm.recommend(path, controls="promo", policy=policy)["prices"]) for path in (EXAMPLE, "louder.csv")
+        pl.DataFrame(pm.recommend(path, controls="promo", policy=policy, seed=0)["prices"])
+        for path in (EXAMPLE, "louder.csv")
     )
     for column in ("elasticity", "new_price", "units"):
         np.testing.assert_allclose(louder[column], usual[column], rtol=0.1 if column != "new_price" else apart)

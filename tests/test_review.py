@@ -42,7 +42,7 @@ class Shop:
         return pl.concat(self.weeks)
 
     def advise(self, **options):
-        self.list = pm.recommend("sales.csv", **{"ledger": "l.jsonl", "demand": "elastic"} | options)
+        self.list = pm.recommend("sales.csv", **{"ledger": "l.jsonl", "demand": "elastic", "seed": 0} | options)
         rows = pl.DataFrame(self.list["prices"]).rename({"market": "store"})
         return self.names.select("store", "product").join(rows, ["store", "product"], "left", maintain_order="left")
 

@@ -252,15 +252,25 @@ def with_listed_prices(sales: Sales, earlier: EarlierLists, live: NDArray) -> Sa
     is_listed, filled = np.array(sales.column("is_listed", False)), np.full(len(period), np.nan)
     is_listed[rows] |= is_filled | (is_stated & is_charged)
     filled[rows[is_filled]] = listed[at][is_filled]
+    planned = np.zeros(len(period))
+    planned[rows] = np.where(is_listed[rows], _planned_moves(lists, before)[at], 0.0)
     known = pl.Series(filled, nan_to_null=True)
     sales = sales.with_rows(
         sales.rows.with_columns(
-            *(pl.coalesce(known, name).alias(name) for name in ("price", "asked")), is_listed=is_listed
+            *(pl.coalesce(known, name).alias(name) for name in ("price", "asked")),
+            is_listed=is_listed,
+            planned_move=planned,
         )
     )
     share = f" Of their moves that the sales can show, {followed:.0%} were charged." * bool(can_tell.any())
     sales.tally.notes.append(f"The ledger has {counted(len(lists), 'earlier list')}.{share}")
     return sales
+
+
+def _planned_moves(lists: list[PastList], before: NDArray) -> NDArray:
+    """(lists, S): the log of each list's price without its test, over the price when the series was first listed."""
+    first = before[np.isfinite(before).argmax(axis=0), np.arange(before.shape[1])]
+    return np.nan_to_num(np.log(np.stack([one["base_price"] for one in lists]) / first))
 
 
 def since_last_list(last: PastList, series: NDArray, price: NDArray, new_price: NDArray) -> dict[str, Any]:

@@ -36,12 +36,17 @@ def shop_limits(
     is_on_sale = (has_dated_sale == 1) | _is_passing_sale(history, now, np.where(is_reduced, regular, np.nan))
     why_held = np.select([now.has_ended, is_on_sale & ~now.is_paced], [ENDED, ON_SALE], "")
 
-    if known.catalogue and "variants" in known.catalogue.columns:
-        limits = limits.joining(_groups(market, known.catalogue.rows["variants"].gather(now.row)))
-    if known.catalogue and not known.splits_variants:
+    labels = pl.DataFrame({"product": fitted.sales.names["product"].gather(now.series)})
+    labels = labels.with_columns(
+        known.catalogue.rows[role].gather(now.row) if known.catalogue else pl.lit(None, pl.String).alias(role)
+        for role in ("variants", "parent")
+    )
+    limits = limits.joining(_groups(market, labels["variants"]))
+    in_sales = labels["product"].replace_strict(fitted.sales.parents, default=None, return_dtype=pl.String)
+    parent = labels["parent"].fill_null(in_sales)
+    if parent.count() and not known.splits_variants:
         # The user has said otherwise for a product that has a price of its own, or a place in another group or order.
-        is_free = np.isnan(limits.fixed) & known.catalogue.rows["variants"].gather(now.row).is_null().to_numpy()
-        parent = known.catalogue.rows["parent"].gather(now.row)
+        is_free = np.isnan(limits.fixed) & labels["variants"].is_null().to_numpy()
         is_free &= ~_is_ranked_within(_groups(market, parent), limits)
         parent = parent.scatter(np.flatnonzero(~is_free), None)
         limits = limits.joining(_groups(market, parent, now.price))

@@ -29,9 +29,10 @@ EXAMPLES = {
     "report": ("phantom report runs/scaling",),
     "recommend": (
         "phantom recommend sales.csv --out prices.csv --report prices.html",
-        "phantom recommend sales.csv --catalogue catalogue.csv --ledger ledger.jsonl --control_share 0.2",
+        "phantom recommend sales.csv --catalogue catalogue.csv --out prices.csv --control_share 0.2",
+        "phantom recommend sales.csv --catalogue products.csv --changes_only --out import.csv",
     ),
-    "review": ("phantom review sales.csv --ledger ledger.jsonl --report review.html",),
+    "review": ("phantom review sales.csv --report review.html",),
     "backtest": ("phantom backtest sales.csv --controls promo",),
     "fit sales": ("phantom fit sales sales.csv --out shops.json",),
     "simulate": ("phantom simulate --sessions 100000 --alpha 0.3 --out events.csv",),

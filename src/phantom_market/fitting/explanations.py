@@ -39,10 +39,11 @@ QUESTIONS: dict[str, Question] = {
         "long": (0.1, {"short_memory": (0.3, 0.6), "long_memory": (1.0, 1.0)}),
     },
     "short cuts": {"plain": (0.7, {"short_cut": (0.0, 0.01)}), "advertised": (0.3, {"short_cut": (0.25, 0.3)})},
+    "rival": {"none": (0.8, {"in_step": (0.0, 0.05)}), "in step": (0.2, {"in_step": (1.2, 1.0)})},
     "substitution": {"none": (0.75, {"substitution": (0.0, 0.02)}), "some": (0.25, {"substitution": (0.3, 0.2)})},
 }
 # Where a prior expects one of these effects, it cannot be negative.
-_POSITIVE = ("next_price", "short_memory", "long_memory", "short_cut", "substitution")
+_POSITIVE = ("next_price", "short_memory", "long_memory", "short_cut", "in_step", "substitution")
 
 
 class Average(NamedTuple):

@@ -1,7 +1,8 @@
 """This module builds the regressors that separate the long-run effect of a price from effects that only resemble it.
 
-They stand for buyers' reference prices, brief advertised cuts, and a shop that sets its prices by demand. Each decays
-to 0 while a price stays constant, so the demand curve that is fitted beside them is the long-run response.
+They stand for buyers' reference prices, brief advertised cuts, a shop that sets its prices by demand, and an unseen
+rival that plans its prices as we do. The demand curve that is fitted beside them is the long-run response to a move of
+the shop's own.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ _CUT_DEPTH, _CUT_WEEKS = 0.08, 3
 _MOST_GUESSED = 0.1
 
 
-def influences(panel: Panel, is_listed: NDArray, is_price_known: NDArray) -> dict[str, NDArray]:
+def influences(panel: Panel, is_listed: NDArray, is_price_known: NDArray, planned_move: NDArray) -> dict[str, NDArray]:
     """Each (n,). `is_listed` marks the prices that came from our own lists, and not from the shop.
 
     last_reason: the log of the shop's own last price, fading once ours have taken over, as its reason for it would.
@@ -30,6 +31,8 @@ def influences(panel: Panel, is_listed: NDArray, is_price_known: NDArray) -> dic
     cannot react to the next price, so an effect of it shows that the shop set its prices by demand.
     earlier_prices: the same for a moving average of them, so that such a shop's buyers do not seem to remember.
     short_cut: 1 during a brief cut, which may have come with advertising.
+    in_step: how far our lists have moved the log price, without their tests. A rival that runs the same program makes
+    much the same moves, which then seem to lose few buyers. It does not make the same tests.
     short_memory, long_memory: how far a moving average of past log prices lies above this one.
     """
     log_price, is_shops = np.log(panel.price), ~is_listed
@@ -50,6 +53,7 @@ def influences(panel: Panel, is_listed: NDArray, is_price_known: NDArray) -> dic
         "last_reason": _recursion(log_price * is_shops, _REASON_KEPT**weeks * (is_listed & ~is_first)) * is_listed,
         "next_price": ahead(week),
         "last_price": ahead(-week),
+        "in_step": planned_move,
         "short_cut": np.logical_and(*is_below).astype(float),
     }
     fall = -np.diff(log_price, prepend=0.0) * (is_clear & ~is_first)

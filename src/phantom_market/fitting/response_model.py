@@ -78,7 +78,8 @@ class ResponseModel:
     def __init__(self, fitted: Fitted, expected: Expected) -> None:
         sales, panel, fit = fitted.sales, fitted.panel, fitted.fit
         self.is_listed = sales.column("is_listed", False)
-        added = influences(panel, self.is_listed, sales.is_price_known) | {"bias": np.zeros(len(panel.series))}
+        added = influences(panel, self.is_listed, sales.is_price_known, sales.column("planned_move", 0.0))
+        added["bias"] = np.zeros(len(panel.series))
         self.expected, self.influences, self.following = expected, list(added), following(sales)
         self.panel = dataclasses.replace(panel, controls=np.vstack([panel.controls, *added.values()]))
         self.fit = dataclasses.replace(

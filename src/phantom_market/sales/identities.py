@@ -11,7 +11,7 @@ from phantom_market.core.errors import InputError
 from phantom_market.files.tables import Table, plain_name
 from phantom_market.sales.exports import export_of
 from phantom_market.sales.periods import read_days
-from phantom_market.sales.usual_names import CODES, ID_NAMES, TITLES, USUAL_NAMES
+from phantom_market.sales.usual_names import CODES, ID_NAMES, PARENTS, TITLES, USUAL_NAMES
 
 
 def choose(
@@ -116,9 +116,20 @@ def names_in(table: Table, role: str, column: str, is_given: bool, notes: list[s
 
 def titles_of(table: Table, column: str | None, product: pl.Series, n_products: int) -> list[str | None]:
     """Each product's commonest title, where the file has titles beside the `column` that names it."""
-    titles: list[str | None] = [None] * n_products
-    if (found := next(iter(table.candidates(*TITLES)), column)) != column:
-        pairs = pl.DataFrame({"product": product, "title": table.frame[str(found)].cast(pl.String)}).drop_nulls()
-        for index, title, _ in pairs.group_by("product", "title").len().sort("len", "title").iter_rows():
-            titles[index] = title
-    return titles
+    found = next(iter(table.candidates(*TITLES)), None)
+    return _commonest(table, None if found == column else found, product, n_products)
+
+
+def parents_of(table: Table, product: pl.Series, n_products: int) -> list[str | None]:
+    """What each product is a variant of: by a column of handles, or by its title where variants have a column too."""
+    has_variants = table.find(*export_of(table).names("variant"), *USUAL_NAMES["variant"])
+    return _commonest(table, table.find(*PARENTS, *(TITLES if has_variants else ())), product, n_products)
+
+
+def _commonest(table: Table, column: str | None, product: pl.Series, n_products: int) -> list[str | None]:
+    found: list[str | None] = [None] * n_products
+    if column:
+        pairs = pl.DataFrame({"product": product, "cell": table.frame[column].cast(pl.String)}).drop_nulls()
+        for index, cell, _ in pairs.group_by("product", "cell").len().sort("len", "cell").iter_rows():
+            found[index] = cell
+    return found

@@ -10,7 +10,7 @@ import polars as pl
 
 from phantom_market.files.tables import Table
 from phantom_market.sales.periods import read_days
-from phantom_market.sales.usual_names import ID_NAMES, USUAL_NAMES
+from phantom_market.sales.usual_names import ID_NAMES, PARENTS, USUAL_NAMES
 
 CATALOGUE_NAMES = {
     "product": (*USUAL_NAMES["product"][:-1], *ID_NAMES["product"], "variant_barcode", "id", "name", "title"),
@@ -24,12 +24,14 @@ CATALOGUE_NAMES = {
     "competitor_price": USUAL_NAMES["competitor_price"],
     "ends": ("ends", "end_date", "ends_on", "season_end", "sell_by", "sell_by_date"),
     "variants": ("price_group", "same_price"),
-    "parent": ("handle", "url_handle", "parent", "parent_sku", "parent_id", "item_group_id"),
+    "parent": PARENTS,
     "floor": ("floor", "price_floor", "floor_price", "min_price", "minimum_price"),
     "ceiling": ("ceiling", "price_ceiling", "ceiling_price", "max_price", "maximum_price"),
     "regular_price": ("variant_compare_at_price", "compare_at_price", "regular_price", "was_price"),
     "sale_price": ("sale_price",),
 }
+# WooCommerce writes 0 for a private product, -1 for a draft and 2 for one under review, and guards -1 as a formula.
+_UNPUBLISHED = r"(?i)^('?-1|0|2|false|no|draft|private|pending)"
 SHOPIFY, WOOCOMMERCE = "Shopify", "WooCommerce"
 
 
@@ -111,7 +113,9 @@ def _woocommerce(table: Table, today: np.datetime64, date_order: str | None) -> 
     published, category = _cells(table, "published"), _cells(table, "categories", *CATALOGUE_NAMES["category"])
     # Several categories are a list, and a variation's own cell is blank.
     category = pl.coalesce(category, of_parent(category)).str.extract(r"^((?:\\,|[^,])*)").str.replace_all(r"\\,", ",")
-    is_live = pl.all_horizontal(one.fill_null("1").is_in(["1", "1.0"]) for one in (published, of_parent(published)))
+    is_live = ~pl.any_horizontal(
+        one.fill_null("1").str.contains(_UNPUBLISHED) for one in (published, of_parent(published))
+    )
     starts, ends = (_days_from(today, table, f"date_sale_price_{end}", date_order) for end in ("starts", "ends"))
     sale_price, regular_price = _cells(table, "sale_price"), _cells(table, "regular_price")
     has_sale = sale_price.is_not_null() & (ends.fill_null(0) >= 0)

@@ -20,7 +20,7 @@ from phantom_market.market.fields import MAX_PRODUCTS
 from phantom_market.sales import asked, cells, copies, goods, order_lines, orders, periods, screening, tax
 from phantom_market.sales.columns import choose_columns, expected_names
 from phantom_market.sales.exports import export_of
-from phantom_market.sales.identities import titles_of
+from phantom_market.sales.identities import parents_of, titles_of
 from phantom_market.sales.money import check_currencies, whole_takings
 from phantom_market.sales.periods import PRIOR_PRICE_DAYS, Calendar, Times
 from phantom_market.sales.table import Sales
@@ -46,6 +46,7 @@ def read_sales(path: StrPath, options: Mapping[str, Any], needs_dates: bool = Fa
     times = cells.read_when(table, rows, columns, options, tally, needs_dates)
     currencies = check_currencies(table, columns, rows["market"])
     titles = titles_of(table, columns.get("product"), rows["product"], len(names["product"]))
+    parents = parents_of(table, rows["product"], len(names["product"]))
     tally.questions += unused_columns(table, columns, options, tally.notes)
     del table
     if times:
@@ -101,6 +102,7 @@ def read_sales(path: StrPath, options: Mapping[str, Any], needs_dates: bool = Fa
         tally,
         shares,
         titles=[titles[index] for index in products] * any(titles),
+        parents={names["product"][index]: parent for index in products if (parent := parents[index])},
         takes_whole_money=whole[markets],
         last_day=last_day,
         is_dated_by_end=is_dated_by_end,

@@ -32,11 +32,13 @@ class Sales:
         doubted_cost: a last cost too wild to use. exposure, below, above, real, worth: see `unsold.Guess`.
         lowest_lately: the series' lowest price in the last 30 days, if it sold then.
         is_listed: the price came from one of our lists, so it is known even without a row.
+        planned_move: the log of such a price without its test, over the price before our first list.
 
     category: (products,), indices into `categories`, within which products substitute if `is_grouped`.
     columns: the file's column for each role. what: how the rows were understood.
     shares: the controls that were 0 or 1 in order lines, and so are each period's share of the units.
     titles: of the products, where codes name them. takes_whole_money: bool (markets,), as with yen.
+    parents: for the name of a product that is a variant, what it is a variant of.
     last_day: the last that the file covers, if it has dates. is_dated_by_end: a date is its period's last day.
     """
 
@@ -53,6 +55,7 @@ class Sales:
     tally: Tally
     shares: list[int]
     titles: list[str | None] = dataclasses.field(default_factory=list)
+    parents: dict[str, str] = dataclasses.field(default_factory=dict)
     takes_whole_money: NDArray | None = None
     last_day: np.datetime64 | None = None
     is_dated_by_end: bool = False

@@ -43,6 +43,8 @@ USUAL_NAMES = {
 # These give the price only where no other column does.
 VAGUE_REVENUE = ("sales_amount", "sales", "turnover", "gross_sales", "sales_value")
 TITLES = ("product_name", "lineitem_name", "item_name", "product_title", "item_title", "description", "product", "item")
+# These name the product of which a row is a variant.
+PARENTS = ("handle", "url_handle", "parent", "parent_sku", "parent_id", "item_group_id")
 
 _ID_WORDS = ("id", "code", "no", "nr", "num", "nbr", "number", "key")
 _THINGS = {
