@@ -31,15 +31,15 @@ bench: $(if $(filter sb3,$(or $(ONLY),sb3)),.venv/.bench,.venv/.dev)
 
 # Trains the policy that the package ships again.
 pretrained: .venv/.product
-	$(BIN)/python -m benchmarks.pretrain
+	$(BIN)/python -m benchmarks.lab.pretrain
 
 # Scores in other people's markets. With real sales too: make transfer ORANGE_JUICE=dominicks_oj.csv
 transfer: .venv/.product
-	$(BIN)/python -m benchmarks.transfer runs/published/wide/ppo.pkl $(if $(ORANGE_JUICE),--orange_juice "$(ORANGE_JUICE)")
+	$(BIN)/python -m benchmarks.shop.transfer runs/published/wide/ppo.pkl $(if $(ORANGE_JUICE),--orange_juice "$(ORANGE_JUICE)")
 
 # What shopping agents cost a shop: trains six policies, and writes runs/agents/study.png.
 agents: .venv/.product
-	$(BIN)/python -m benchmarks.agents_study
+	$(BIN)/python -m benchmarks.lab.agents_study
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'

@@ -1,4 +1,4 @@
-"""This module exports the market and its Brax environment, as in `MarketEnv(make_market(alpha=0.4))`."""
+"""Exports the market and its Brax environment, as in `MarketEnv(make_market(alpha=0.4))`."""
 
 from phantom_market.env import Market, MarketEnv, make_market
 

@@ -1,4 +1,4 @@
-"""This module exports the functions that draw markets at random from a population.
+"""Exports the functions that draw markets at random from a population.
 
 `sample_markets(100)` returns 100 markets, and `make_randomizer(env)` supplies markets to Brax's trainers.
 """

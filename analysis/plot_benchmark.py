@@ -1,4 +1,4 @@
-"""This script plots each policy's score against the agents' share of visits, from `phantom benchmark`'s results.
+"""Plots each policy's score against the agents' share of visits, from `phantom benchmark`'s results.
 
 python analysis/plot_benchmark.py DIR
 """

@@ -1,4 +1,4 @@
-"""This script plots a policy's prices in one episode beside those of the oracle, which knows the true demand.
+"""Plots a policy's prices in one episode beside those of the oracle, which knows the true demand.
 
 phantom evaluate RUN.pkl --trace 0 --out episode.json
 python analysis/plot_episode.py episode.json

@@ -1,4 +1,4 @@
-"""This script plots a policy's score as one or two fields of the market vary, such as alpha and the robust radius.
+"""Plots a policy's score as one or two fields of the market vary, such as alpha and the robust radius.
 
 phantom evaluate RUN.pkl --vary alpha=0,0.4,0.8 --vary robust_radius=0,0.2 --out grid.json
 python analysis/plot_grid.py grid.json

@@ -1,4 +1,4 @@
-"""This script plots the learning curves of all the finished runs in a folder.
+"""Plots the learning curves of all the finished runs in a folder.
 
 python analysis/plot_learning.py runs/published
 """

@@ -1,4 +1,4 @@
-"""This script plots one run's learning curves. Without a file, it plots the newest finished run in runs/.
+"""Plots one run's learning curves. Without a file, it plots the newest finished run in runs/.
 
 python analysis/plot_run.py [runs/<tag>.json]
 """

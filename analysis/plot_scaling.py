@@ -1,4 +1,4 @@
-"""This script plots the held-out and training scores against the number of training markets.
+"""Plots the held-out and training scores against the number of training markets.
 
 python analysis/plot_scaling.py runs/published
 """

@@ -1,4 +1,4 @@
-"""This script compares a policy trained on many markets with specialists, each trained on one named market.
+"""Compares a policy trained on many markets with specialists, each trained on one named market.
 
 It needs the results of `phantom sweep --specialists`.
 

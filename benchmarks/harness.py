@@ -1,4 +1,4 @@
-"""This module provides the timing and reporting that the benchmarks share."""
+"""Provides the timing and reporting that the benchmarks share."""
 
 from __future__ import annotations
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from phantom_market.core.xla_flags import cpu_flags
+from phantom_market.market.runtime.xla_flags import cpu_flags
 
 # Set before JAX is imported, and inherited by xdist's workers and by every process that a test starts.
 if "PHANTOM_TEST_HOME" not in os.environ:
@@ -31,7 +31,7 @@ if "PHANTOM_TEST_HOME" not in os.environ:
     os.environ.update(JAX_PLATFORMS="cpu", XLA_FLAGS="")
     os.environ.update(
         PHANTOM_TEST_HOME=home,
-        JAX_COMPILATION_CACHE_DIR=f"{home}/compiled",
+        JAX_COMPILATION_CACHE_DIR=os.environ.get("PHANTOM_TEST_COMPILED", f"{home}/compiled"),
         JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0",
         # Compiling, not running, is what takes the time here.
         XLA_FLAGS="--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
@@ -77,17 +77,23 @@ def the_product_starts_only_where_marked(request, monkeypatch):
 @pytest.fixture
 def small_batches(monkeypatch):
     """Pads batches to 32 markets and not to 512. Such programs are shared only among the tests that use this."""
-    for module in ("evaluation.episodes", "populations.solved"):
+    for module in ("lab.evaluation.episodes", "market.populations.solved"):
         monkeypatch.setattr(f"phantom_market.{module}.CHUNK", 32)
 
 
-@pytest.fixture(scope="session", autouse=True)
+@pytest.fixture(scope="session")
 def kept_programs():
     """Runs of one shape are traced once, as in a study's worker."""
-    from phantom_market.core.programs import keeping_programs
+    from phantom_market.market.runtime.programs import keeping_programs
 
     with keeping_programs():
         yield
+
+
+@pytest.fixture(autouse=True)
+def jax_only_where_it_is_needed(request):
+    if request.path.parent.name != "retail":
+        request.getfixturevalue("kept_programs")
 
 
 def pytest_sessionfinish():

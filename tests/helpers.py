@@ -6,11 +6,10 @@ import sys
 import time
 from pathlib import Path
 
-import jax
 import numpy as np
 
 from phantom_market.cli import main
-from phantom_market.options.option import as_flags
+from phantom_market.common.options import as_flags
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -66,6 +65,8 @@ def free_port():
 
 
 def same(first, second):
+    import jax
+
     return jax.tree.all(jax.tree.map(np.array_equal, first, second))
 
 

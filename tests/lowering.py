@@ -7,8 +7,8 @@ import pytest
 from helpers import FIXTURES
 
 import phantom_market as pm
-from phantom_market.evaluation.splits import drawn_split
-from phantom_market.learners import context, data_options_of, learner_of
+from phantom_market.lab.evaluation.splits import drawn_split
+from phantom_market.lab.learners import context, data_options_of, learner_of
 
 
 class Epoch(NamedTuple):

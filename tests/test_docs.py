@@ -24,7 +24,7 @@ import phantom_market as pm
 from benchmarks.__main__ import GROUPS
 from phantom_market.cli import commands, help, main
 from phantom_market.cli.parser import parse
-from phantom_market.options.option import as_flags, check_options
+from phantom_market.common.options import as_flags, check_options
 
 PAGES = [str(path.relative_to(ROOT)) for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])]
 BRIEF_FMQ = {"offline_steps": 10, "online_steps": 10}
@@ -114,7 +114,7 @@ def follow(capsys, monkeypatch):
     for name in ("examples", "analysis", "runs/published"):
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).symlink_to(ROOT / name)
-    for module in ("advice.ledger_use", "pricing.pricer"):  # The pages' figures are checked for one draw.
+    for module in ("retail.ledger.use", "shop.pricing.pricer"):  # The pages' figures are checked for one draw.
         monkeypatch.setattr(f"phantom_market.{module}.random_seed", lambda: 0)
     for name, sizes in {"train": WORLD, "evaluate": WORLD, "FMQ": {"smoke": True, **BRIEF_FMQ}}.items():
         monkeypatch.setattr(pm, name, functools.partial(getattr(pm, name), **sizes), raising=False)

@@ -10,9 +10,9 @@ import pytest
 from helpers import FIXTURES, contents
 
 import phantom_market as pm
-from phantom_market.files.markets import read_markets
-from phantom_market.files.pickles import read_policy_file, write_pickle
-from phantom_market.learners import LEARNERS
+from phantom_market.lab.learners import LEARNERS
+from phantom_market.market.files.reading import read_markets
+from phantom_market.shop.policy_files import read_policy_file, write_pickle
 
 RELEASED = FIXTURES / "format1"
 EXPECTED = json.loads((RELEASED / "expected.json").read_text())

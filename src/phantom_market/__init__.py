@@ -6,59 +6,58 @@ Names load on first use, so that reading stored runs imports neither JAX nor Bra
 from __future__ import annotations
 
 import importlib
+import sys
 from typing import Any
-
-from phantom_market import _gym_id, _moved  # noqa: F401  (They register our id, and released module names.)
 
 __version__ = "0.2.0"
 
 _NAMES = {
-    "core.errors": ("InputError", "Interrupted", "RunFailed"),
-    "core.rules": ("Choice", "Number"),
+    "common.errors": ("InputError", "Interrupted", "RunFailed"),
+    "common.rules": ("Choice", "Number"),
     "market.params": ("Market", "make_market"),
     "market.parts.base": ("Crowd", "Curve", "Entries", "Field", "Orders", "Part", "Sales", "Willing"),
     "shop.behaviour": ("Behaviour",),
     "shop.knowledge": ("Catalogue", "News", "Traffic"),
     "shop.settings": ("Settings",),
     "shop.actions": ("action_towards",),
-    "populations.classic": ("Ranges",),
-    "populations.sampling": ("sample_markets",),
-    "files.populations": ("load_markets", "save_markets"),
-    "files.runs": ("load_run",),
-    "files.datasets": ("Dataset", "load_dataset"),
-    "options.option": ("Option",),
-    "envs.market_env": ("MarketEnv",),
-    "envs.gym": ("MarketGymEnv", "MarketVectorEnv"),
-    "envs.randomizer": ("make_randomizer",),
-    "policies.base": ("Policy", "View"),
-    "policies.baselines": ("baseline",),
-    "learners.base": ("Learner",),
-    "learners.context": ("Carry", "TrainingContext"),
-    "learners.networks": ("action_network",),
-    "learners.spec": ("PolicySpec",),
-    "learners.trained": ("load_policy",),
-    "learners.fmq.agent": ("FMQ",),
-    "evaluation.evaluating": ("evaluate",),
-    "evaluation.collecting": ("collect",),
-    "training.api": ("train",),
-    "studies.sweeps": ("sweep",),
-    "studies.benchmarking": ("benchmark",),
-    "studies.searching": ("search",),
-    "cluster.submission": ("submit",),
-    "cluster.jobs": ("Jobs",),
-    "fitting.sales": ("fit_sales",),
-    "clicks.kernels": ("fit_behaviour",),
-    "clicks.auditing": ("audit",),
-    "clicks.simulation": ("simulate",),
-    "pricing.pricer": ("Pricer",),
-    "advice.recommending": ("recommend",),
-    "advice.reviewing": ("review",),
-    "advice.backtesting": ("backtest",),
-    "results.page": ("report",),
+    "market.populations.classic": ("Ranges",),
+    "market.populations.sampling": ("sample_markets",),
+    "market.files.markets": ("load_markets", "save_markets"),
+    "results.runs": ("load_run",),
+    "lab.datasets": ("Dataset", "load_dataset"),
+    "common.options": ("Option",),
+    "market.envs.market_env": ("MarketEnv",),
+    "market.envs.gym": ("MarketGymEnv", "MarketVectorEnv"),
+    "market.envs.randomizer": ("make_randomizer",),
+    "lab.policies.base": ("Policy", "View"),
+    "lab.policies.baselines": ("baseline",),
+    "lab.learners.base": ("Learner",),
+    "lab.learners.context": ("Carry", "TrainingContext"),
+    "lab.learners.networks": ("action_network",),
+    "lab.learners.spec": ("PolicySpec",),
+    "lab.learners.trained": ("load_policy",),
+    "lab.learners.fmq.agent": ("FMQ",),
+    "lab.evaluation.evaluating": ("evaluate",),
+    "lab.evaluation.collecting": ("collect",),
+    "lab.training.train": ("train",),
+    "lab.studies.sweeps": ("sweep",),
+    "lab.studies.benchmarking": ("benchmark",),
+    "lab.studies.searching": ("search",),
+    "lab.cluster.submission": ("submit",),
+    "lab.cluster.jobs": ("Jobs",),
+    "retail.fit_sales": ("fit_sales",),
+    "lab.clicks.kernels": ("fit_behaviour",),
+    "lab.clicks.auditing": ("audit",),
+    "lab.clicks.simulation": ("simulate",),
+    "shop.pricing.pricer": ("Pricer",),
+    "retail.recommend": ("recommend",),
+    "retail.review": ("review",),
+    "retail.backtest": ("backtest",),
+    "lab.report": ("report",),
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names}
 # The Gymnasium adapters need an extra, so `import *` leaves them out.
-__all__ = sorted(name for name, module in _MODULES.items() if module != "envs.gym")
+__all__ = sorted(name for name, module in _MODULES.items() if module != "market.envs.gym")
 
 
 def __getattr__(name: str) -> Any:
@@ -69,3 +68,8 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return [*_MODULES, "__version__"]
+
+
+# `gymnasium.make("phantom_market:Phantom-v0")` imports this package. Nothing else should pay for loading Gymnasium.
+if hasattr(sys.modules.get("gymnasium"), "register"):
+    importlib.import_module(f"{__name__}.gym")

@@ -1,10 +1,10 @@
-"""This module exports the functions that draw markets at random from a population.
+"""Exports the functions that draw markets at random from a population.
 
 `sample_markets(100)` returns 100 markets, and `make_randomizer(env)` supplies markets to Brax's trainers.
 """
 
-from phantom_market.envs.randomizer import make_randomizer
-from phantom_market.populations.classic import Ranges
-from phantom_market.populations.sampling import sample_markets
+from phantom_market.market.envs.randomizer import make_randomizer
+from phantom_market.market.populations.classic import Ranges
+from phantom_market.market.populations.sampling import sample_markets
 
 __all__ = ["Ranges", "make_randomizer", "sample_markets"]

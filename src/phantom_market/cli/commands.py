@@ -6,13 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 from phantom_market.cli.parser import Command, parse
-from phantom_market.core.console import counted, say, warn
-from phantom_market.core.errors import InputError, RunFailed
-from phantom_market.core.exits import refuse_failures
-from phantom_market.core.rules import choice, switch, text
-from phantom_market.core.writes import to_json
+from phantom_market.common.console import counted, say, warn
+from phantom_market.common.errors import InputError, RunFailed
+from phantom_market.common.exits import refuse_failures
+from phantom_market.common.options import Option, with_defaults
+from phantom_market.common.rules import choice, switch, text
+from phantom_market.common.writes import to_json
 from phantom_market.market.parts.own import own_parts
-from phantom_market.options.option import Option, with_defaults
 
 _EVENT_LOG = "FILE", "a click log with a row for each event, as CSV, Excel, JSON lines or Parquet"
 _SALES = "FILE", "a sales export of order lines or of totals by period, as CSV, Excel or Parquet"
@@ -21,8 +21,8 @@ _JSON = {"json": Option(switch, "print the result as JSON, and nothing else", Fa
 
 def _train() -> Command:
     """Train a pricing policy on a population of simulated markets."""
-    from phantom_market.learners import TRAIN_OPTIONS
-    from phantom_market.training.api import train
+    from phantom_market.lab.learners import TRAIN_OPTIONS
+    from phantom_market.lab.training.train import train
 
     def run(options: dict[str, Any]) -> None:
         train(**options)
@@ -32,8 +32,8 @@ def _train() -> Command:
 
 def _evaluate() -> Command:
     """Score a policy in markets that it has never seen, or in your own."""
-    from phantom_market.evaluation.evaluating import EVALUATE_OPTIONS, evaluate
-    from phantom_market.evaluation.text import describe
+    from phantom_market.lab.evaluation.evaluating import EVALUATE_OPTIONS, evaluate
+    from phantom_market.lab.evaluation.text import describe
 
     def run(policy: str | list[str], options: dict[str, Any]) -> None:
         shown = _take(options, {**_JSON, **listing})
@@ -51,28 +51,28 @@ def _evaluate() -> Command:
 
 def _sweep() -> Command:
     """Find how many training markets are enough."""
-    from phantom_market.studies.sweeps import SWEEP_OPTIONS, sweep
+    from phantom_market.lab.studies.sweeps import SWEEP_OPTIONS, sweep
 
     return Command(SWEEP_OPTIONS, lambda options: refuse_failures(sweep(**options)))
 
 
 def _benchmark() -> Command:
     """Compare baselines and learners as the share of AI agents grows."""
-    from phantom_market.studies.benchmarking import BENCHMARK_OPTIONS, benchmark
+    from phantom_market.lab.studies.benchmarking import BENCHMARK_OPTIONS, benchmark
 
     return Command(BENCHMARK_OPTIONS, lambda options: refuse_failures(benchmark(**options)))
 
 
 def _search() -> Command:
     """Search for good hyperparameters, with Optuna or a W&B sweep."""
-    from phantom_market.studies.searching import SEARCH_OPTIONS, search
+    from phantom_market.lab.studies.searching import SEARCH_OPTIONS, search
 
     return Command(SEARCH_OPTIONS, lambda options: refuse_failures(search(**options)))
 
 
 def _report() -> Command:
     """Write an HTML page about a folder of runs."""
-    from phantom_market.results.page import REPORT_OPTIONS, report
+    from phantom_market.lab.report import REPORT_OPTIONS, report
 
     def run(folder: str, options: dict[str, Any]) -> None:
         say(f"Wrote {report(folder, **options)}")
@@ -82,7 +82,7 @@ def _report() -> Command:
 
 def _submit() -> Command:
     """Run the command that follows -- as a job on a Ray cluster."""
-    from phantom_market.cluster.submission import COMMAND_OPTIONS, SUBMIT_OPTIONS, submit
+    from phantom_market.lab.cluster.submission import COMMAND_OPTIONS, SUBMIT_OPTIONS, submit
 
     def run(words: list[str], flags: dict[str, Any]) -> int:
         if not words:
@@ -98,8 +98,8 @@ def _submit() -> Command:
 
 def _job(action: str, about: str) -> Callable[[], Command]:
     def make() -> Command:
-        from phantom_market.cluster.jobs import Jobs
-        from phantom_market.cluster.submission import SUBMIT_OPTIONS
+        from phantom_market.lab.cluster.jobs import Jobs
+        from phantom_market.lab.cluster.submission import SUBMIT_OPTIONS
 
         fetching = {
             "out": Option(text, "the folder to copy the results into (default: the job's --out)"),
@@ -137,7 +137,7 @@ def _job_status(status: dict[str, Any]) -> int:
 
 def _collect() -> Command:
     """Record a policy's episodes as a dataset for offline learning."""
-    from phantom_market.evaluation.collecting import COLLECT_OPTIONS, collect
+    from phantom_market.lab.evaluation.collecting import COLLECT_OPTIONS, collect
 
     def run(policy: str, options: dict[str, Any]) -> None:
         dataset = collect(policy, **_with_out(options, "logs.npz"))
@@ -151,7 +151,7 @@ def _collect() -> Command:
 
 def _simulate() -> Command:
     """Write a simulated click log of people and AI agents."""
-    from phantom_market.clicks.simulation import SIMULATE_OPTIONS, shop_of, simulate, willing_chances
+    from phantom_market.lab.clicks.simulation import SIMULATE_OPTIONS, shop_of, simulate, willing_chances
 
     def run(options: dict[str, Any]) -> None:
         log = simulate(**_with_out(options, "events.csv"))
@@ -165,7 +165,7 @@ def _simulate() -> Command:
 
 def _fit_sales() -> Command:
     """Estimate demand from a sales export, as markets to train in."""
-    from phantom_market.fitting.sales import SALES_OPTIONS, describe, fit_sales
+    from phantom_market.retail.fit_sales import SALES_OPTIONS, describe, fit_sales
 
     def run(path: str, options: dict[str, Any]) -> None:
         document = fit_sales(path, **_with_out(options, "markets.json"))
@@ -176,8 +176,8 @@ def _fit_sales() -> Command:
 
 def _recommend() -> Command:
     """Write the next price list from a sales export."""
-    from phantom_market.advice.recommending import RECOMMEND_OPTIONS, recommend_to
-    from phantom_market.advice.screen import describe
+    from phantom_market.retail.pages.screen import describe
+    from phantom_market.retail.recommend import RECOMMEND_OPTIONS, recommend_to
 
     def run(path: str, options: dict[str, Any]) -> None:
         details = _take(options, printing)["details"]
@@ -189,7 +189,7 @@ def _recommend() -> Command:
 
 def _review() -> Command:
     """Measure what the price lists have really gained."""
-    from phantom_market.advice.reviewing import REVIEW_OPTIONS, describe, review
+    from phantom_market.retail.review import REVIEW_OPTIONS, describe, review
 
     def run(path: str, options: dict[str, Any]) -> None:
         as_json = _take(options, _JSON)["json"]
@@ -201,7 +201,7 @@ def _review() -> Command:
 
 def _backtest() -> Command:
     """Test forecasts and prices on the last periods of a sales export."""
-    from phantom_market.advice.backtesting import BACKTEST_OPTIONS, backtest, describe
+    from phantom_market.retail.backtest import BACKTEST_OPTIONS, backtest, describe
 
     def run(path: str, options: dict[str, Any]) -> None:
         as_json = _take(options, _JSON)["json"]
@@ -215,7 +215,7 @@ def _backtest() -> Command:
 
 def _fit_behaviour() -> Command:
     """Estimate how people and AI agents browse from a click log."""
-    from phantom_market.clicks.kernels import BEHAVIOUR_OPTIONS, describe, fit_behaviour
+    from phantom_market.lab.clicks.kernels import BEHAVIOUR_OPTIONS, describe, fit_behaviour
 
     def run(path: str, options: dict[str, Any]) -> None:
         document = fit_behaviour(path, **_with_out(options, "behaviour.json"))
@@ -226,7 +226,7 @@ def _fit_behaviour() -> Command:
 
 def _audit() -> Command:
     """Estimate what share of a click log's sessions are AI agents."""
-    from phantom_market.clicks.auditing import AUDIT_OPTIONS, audit, describe
+    from phantom_market.lab.clicks.auditing import AUDIT_OPTIONS, audit, describe
 
     def run(path: str, options: dict[str, Any]) -> None:
         as_json = _take(options, _JSON)["json"]

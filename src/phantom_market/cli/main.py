@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from phantom_market.cli import commands
 from phantom_market.cli.help import overview
 from phantom_market.cli.parser import parse
-from phantom_market.core.console import say
-from phantom_market.core.errors import InputError, suggest
-from phantom_market.core.exits import end_process, exit_status
-from phantom_market.core.signals import watch_signals
+from phantom_market.common.console import say
+from phantom_market.common.errors import InputError, suggest
+from phantom_market.common.exits import end_process, exit_status
+from phantom_market.common.signals import watch_signals
 
 
 def main(words: Sequence[str] | None = None) -> int:

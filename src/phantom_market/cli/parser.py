@@ -12,12 +12,12 @@ import re
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from phantom_market.cli.config_files import read_config
 from phantom_market.cli.help import MOST_USED, description, epilogue
-from phantom_market.core.errors import InputError
-from phantom_market.core.rules import switch, table, text
-from phantom_market.learners import LEARNER_OPTIONS, LEARNERS
-from phantom_market.options.config_files import read_config
-from phantom_market.options.option import Option, Options, check_options, extended
+from phantom_market.common.errors import InputError
+from phantom_market.common.options import Option, Options, check_options, extended
+from phantom_market.common.rules import switch, table, text
+from phantom_market.lab.learners import LEARNER_OPTIONS, LEARNERS
 
 # Flags that may be given several times, and what a flag means when it has no value, or no_ before it.
 _REPEATABLE = ("vary",)

@@ -1,4 +1,4 @@
-"""This package simulates the market: its fields, parts, demand curves, accounts and oracle.
+"""Simulates the market: its fields, parts, demand curves, accounts and oracle.
 
 It does not depend on Brax.
 """

@@ -1,4 +1,4 @@
-"""This module computes the accounts, or "books", of one step: the objective and the other metrics.
+"""Computes the accounts, or "books", of one step: the objective and the other metrics.
 
 It also holds the adversary, which picks the share of agents that is worst for the shop. Nothing here draws random
 numbers.

@@ -1,4 +1,4 @@
-"""This module holds many markets as one NumPy array for each field, without JAX.
+"""Holds many markets as one NumPy array for each field, without JAX.
 
 That is the form in which markets are drawn, read and stored.
 """

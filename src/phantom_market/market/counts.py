@@ -1,4 +1,4 @@
-"""This module draws a step's traffic as counts, at a cost that grows with the products but not the visits.
+"""Draws a step's traffic as counts, at a cost that grows with the products but not the visits.
 
 Visits that buy and visits that do not are independent Poisson counts. Given those, the totals of session weight and
 agent probability are drawn with the means, variances and correlation that individual sessions would give.
@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from phantom_market.core.arrays import log1p
+from phantom_market.common.arrays import log1p
 from phantom_market.market import noise
 from phantom_market.market.demand import class_visits, over_classes
 from phantom_market.market.parts.base import Crowd

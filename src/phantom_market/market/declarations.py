@@ -1,4 +1,4 @@
-"""This module works out what a market needs, such as a planner, from what its parts declare.
+"""Works out what a market needs, such as a planner, from what its parts declare.
 
 It does not import JAX.
 """
@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from phantom_market.core.errors import InputError
+from phantom_market.common.errors import InputError
 from phantom_market.market.fields import Parts
 from phantom_market.market.parts.base import any_overrides, overrides
 from phantom_market.shop.settings import Settings

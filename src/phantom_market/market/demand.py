@@ -1,4 +1,4 @@
-"""This module computes the probability that a visitor would buy at given prices, in NumPy or JAX.
+"""Computes the probability that a visitor would buy at given prices, in NumPy or JAX.
 
 It applies the market's demand curve, then the rival quotes that agents compare, and then the market's parts.
 """
@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from phantom_market.core.arrays import Array, namespace
+from phantom_market.common.arrays import Array, namespace
 from phantom_market.market import effects
 from phantom_market.market.effects import States
 from phantom_market.market.params import Market

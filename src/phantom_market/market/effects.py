@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from phantom_market.core.errors import InputError
-from phantom_market.core.named import blaming
+from phantom_market.common.errors import InputError
+from phantom_market.common.named import blaming
 from phantom_market.market import noise
 from phantom_market.market.params import Market
 from phantom_market.market.parts.base import Crowd, Entries, Orders, Part, Sales, UnitsAt, any_overrides, overrides

@@ -1,4 +1,4 @@
-"""This module defines a market's fields, with their defaults and rules, as plain Python values.
+"""Defines a market's fields, with their defaults and rules, as plain Python values.
 
 The argument `parts` usually means only the parts that a user has written. A built-in part is added to a market
 when one of its fields is given.
@@ -13,16 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from phantom_market._moved import keep_former_names
-from phantom_market.core.errors import InputError, suggest
-from phantom_market.core.named import blaming
-from phantom_market.core.rules import NOT_NEGATIVE, POSITIVE, SHARE, Number, Range, Rule, choice, count
+from phantom_market.common.demand import MAX_PRODUCTS
+from phantom_market.common.errors import InputError, suggest
+from phantom_market.common.named import blaming
+from phantom_market.common.rules import NOT_NEGATIVE, POSITIVE, SHARE, Number, Range, Rule, choice, count
 from phantom_market.market.parts import BUILT_IN, DEFAULT_CURVE, GIVE_WAY
 from phantom_market.market.parts.base import Curve, Field, Part, overrides
 from phantom_market.market.parts.curves import curves_of
 
-MAX_MARKETS = 1_000_000
-MAX_PRODUCTS = 1_000
 DEFAULT_PRODUCTS = 10
 
 Parts = tuple[Part, ...]
@@ -190,6 +188,3 @@ def total_popularity(popularity: tuple[float, ...]) -> float:
     if not any(popularity):
         raise InputError("popularity is 0 for every product, but some product must be visited. Raise one above 0.")
     return sum(popularity)
-
-
-keep_former_names(__name__)

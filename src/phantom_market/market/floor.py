@@ -5,7 +5,7 @@ The oracle's prices must respect the floor too.
 
 from __future__ import annotations
 
-from phantom_market.core.arrays import Array, namespace
+from phantom_market.common.arrays import Array, namespace
 from phantom_market.market.params import Market
 from phantom_market.shop.settings import Settings
 

@@ -1,4 +1,4 @@
-"""This module simulates the price history with which an episode can open.
+"""Simulates the price history with which an episode can open.
 
 In those steps somebody else sets the prices, and the policy only observes the results.
 """

@@ -1,4 +1,4 @@
-"""This module lists the names of the metrics that each step reports."""
+"""Lists the names of the metrics that each step reports."""
 
 METRICS = (
     "objective",

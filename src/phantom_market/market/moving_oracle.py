@@ -1,4 +1,4 @@
-"""This module finds the oracle's prices in a market that changes over time.
+"""Finds the oracle's prices in a market that changes over time.
 
 At each step, the oracle knows the market's state and moves to the best prices with no penalty for the change.
 """
@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from phantom_market.core.arrays import Array
+from phantom_market.common.arrays import Array
+from phantom_market.common.demand import cost_of_appeal
 from phantom_market.market import effects
 from phantom_market.market.books import expected_traffic, mean_books, unit_margin
 from phantom_market.market.declarations import market_moves as market_moves
@@ -20,7 +21,6 @@ from phantom_market.market.floor import NO_FLOOR, lifted
 from phantom_market.market.oracle import Oracle
 from phantom_market.market.params import Market
 from phantom_market.market.parts.price_point import PricePoint
-from phantom_market.market.parts.substitution import cost_of_appeal
 from phantom_market.shop.settings import Settings
 
 # Each round tries these log distances from the last best prices. The first is wide enough for a jump.

@@ -1,4 +1,4 @@
-"""This module makes fast random numbers by hashing a counter with a `jax.random` key.
+"""Makes fast random numbers by hashing a counter with a `jax.random` key.
 
 Using JAX's default generator, Threefry, for every number would double the cost of a step.
 """
@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from phantom_market.core.arrays import Array, namespace
+from phantom_market.common.arrays import Array, namespace
 
 # Room for one stream's numbers.
 _STREAM = 2**20

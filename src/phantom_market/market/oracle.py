@@ -1,4 +1,4 @@
-"""This module finds the oracle's prices: the constant prices with the highest expected objective.
+"""Finds the oracle's prices: the constant prices with the highest expected objective.
 
 Prices that would end an episode by staying below the margin floor are excluded.
 """

@@ -1,4 +1,4 @@
-"""This module turns visits into sales, after parts have delayed or added orders and limited what can be sold."""
+"""Turns visits into sales, after parts have delayed or added orders and limited what can be sold."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from phantom_market.core.arrays import Array
+from phantom_market.common.arrays import Array
+from phantom_market.common.demand import share_beyond
 from phantom_market.market import effects
 from phantom_market.market.counts import class_means
 from phantom_market.market.demand import Demand, class_visits, crowd_of, demand_at, over_classes
 from phantom_market.market.effects import States
 from phantom_market.market.parts.base import Orders, Sales, UnitsAt, any_overrides
-from phantom_market.market.parts.normal import share_beyond
 from phantom_market.shop.knowledge import Traffic
 from phantom_market.shop.settings import Settings
 

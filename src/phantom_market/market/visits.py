@@ -1,4 +1,4 @@
-"""This module draws a step's sessions quickly, from precomputed tables of their outcomes.
+"""Draws a step's sessions quickly, from precomputed tables of their outcomes.
 
 That is much faster than simulating each session event by event, as `shop/sessions.py` does.
 """

@@ -1,1 +1,1 @@
-"""This package makes statistics, plots and reports from stored results, without importing JAX or Brax."""
+"""Makes statistics, plots and reports from stored results, without importing JAX or Brax."""

@@ -1,4 +1,4 @@
-"""This module exports a table of results as CSV, for a spreadsheet, or as LaTeX, for a paper."""
+"""Exports a table of results as CSV, for a spreadsheet, or as LaTeX, for a paper."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from phantom_market.core.writes import write_bytes
+from phantom_market.common.writes import write_bytes
 
 ENDINGS = (".csv", ".tex")
 _NUMBER = r"[-+]?\d[\d,]*(?:\.\d+)?"
@@ -34,7 +34,7 @@ def export_table(path: Path, header: Sequence[str], rows: Sequence[Sequence[Any]
         return
     import polars as pl
 
-    from phantom_market.files.table_output import write_table
+    from phantom_market.common.table_output import write_table
 
     columns: dict[str, Sequence[Any]] = {}
     for index, name in enumerate(header):

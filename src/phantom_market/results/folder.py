@@ -1,4 +1,4 @@
-"""This module reads the runs and studies in a folder of results, and notes which files cannot be used and why."""
+"""Reads the runs and studies in a folder of results, and notes which files cannot be used and why."""
 
 from __future__ import annotations
 
@@ -7,15 +7,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from phantom_market.core.errors import InputError
-from phantom_market.core.named import CODE_OPTIONS, references_in
-from phantom_market.core.writes import StrPath
-from phantom_market.files.reading import read_json
-from phantom_market.files.runs import is_run
-from phantom_market.learners.resolve import resolve
-from phantom_market.options.config import BOOKKEEPING
-from phantom_market.options.option import as_command
-from phantom_market.options.world import KERNELS
+from phantom_market.common.errors import InputError
+from phantom_market.common.reading import read_json
+from phantom_market.common.writes import StrPath
+from phantom_market.results.runs import is_run
 from phantom_market.results.scaling import Run, group_runs, scaling_points
 
 _KINDS = ("sweep", "benchmark", "search", "evaluation", "backtest")
@@ -95,34 +90,3 @@ def curves_by_size(runs: Iterable[Run]) -> dict[str, list[Run]]:
             name = f"{size:,} market{'s' * (size != 1)}" + f" ({label})" * (len(groups) > 1)
             found[name] = [run for run in group if run["config"]["n_markets"] == size]
     return found
-
-
-def repeat_command(run: Run, file: StrPath) -> str:
-    """The `phantom train` command that repeats a run, with what differs from the defaults for its device."""
-    config = run["config"]
-    code = {name: config[name] for name in CODE_OPTIONS if references_in(config.get(name))}
-    from_file = as_command("train", {"config": str(file), **code})
-    if any(kernels in config and name not in config for name, kernels in KERNELS.items()) or code.keys() & {
-        "algo",
-        "network",
-    }:
-        return from_file
-    main = {name: config[name] for name in ("mode", "n_markets", "seed") if name != "mode" or "markets" not in config}
-    basis = {
-        name: config[name]
-        for name in ("algo", "network", "smoke", "population")
-        if config.get(name) not in (None, False, "ppo", "shared", "classic") and not (name == "population" and code)
-    }
-    try:
-        usual = resolve(basis, config["platform"], config["devices"]).to_dict()
-    except (InputError, KeyError):
-        return from_file
-    usual = {name: list(value) if isinstance(value, tuple) else value for name, value in usual.items()}
-    skipped = {*BOOKKEEPING, *KERNELS.values()} - {"threads"}
-    changed = {name: value for name, value in config.items() if name not in skipped and value != usual.get(name)}
-    sizes = {"num_envs", "batch_size", "num_minibatches"}
-    if changed.keys() & sizes:  # One of these given alone would move the others.
-        changed |= {name: config[name] for name in sizes & config.keys()}
-    device = {"platform": config["platform"]} if config["platform"] != "cpu" else {}
-    device |= {"devices": config["devices"]} if config["devices"] > 1 else {}
-    return as_command("train", main | basis | dict(sorted(changed.items())) | device)

@@ -1,4 +1,4 @@
-"""This module estimates which settings mattered in a search, and presents its results as a table and in words."""
+"""Estimates which settings mattered in a search, and presents its results as a table and in words."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from phantom_market.core.caveats import caveats_of
+from phantom_market.common.caveats import caveats_of
 from phantom_market.results.stats import ONE_SEED_NOTE, with_interval
 
 _FEWEST_TRIALS, _GROUPS = 4, 3

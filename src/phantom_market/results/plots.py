@@ -1,4 +1,4 @@
-"""This module draws plots from stored results.
+"""Draws plots from stored results.
 
 Lines differ by marker and dash as well as by colour, so they can be read in greyscale.
 """
@@ -18,8 +18,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullLocator
 
-from phantom_market.core.errors import InputError
-from phantom_market.core.writes import StrPath, write_bytes
+from phantom_market.common.errors import InputError
+from phantom_market.common.writes import StrPath, write_bytes
 from phantom_market.results import robustness
 
 Run = Mapping[str, Any]

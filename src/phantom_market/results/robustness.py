@@ -1,4 +1,4 @@
-"""This module presents a benchmark's results, including the effect of robust training, as tables and in words."""
+"""Presents a benchmark's results, including the effect of robust training, as tables and in words."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import statistics
 from collections import defaultdict
 from typing import Any
 
-from phantom_market.policies.baselines import BASELINES
 from phantom_market.results.stats import with_interval
 
 # How a learner was trained: at the test share, with the adversary on top, or once over every share.
@@ -23,7 +22,7 @@ def series(document: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:
             revenues[row["tier"], row["alpha"], arm].append(row["revenue"])
     found: defaultdict[str, dict[float, dict[str, Any]]] = defaultdict(dict)
     for cell in document["cells"]:
-        name = cell["tier"] + ("" if cell["tier"] in document.get("untrained", BASELINES) else _SUFFIXES[cell["arm"]])
+        name = cell["tier"] + ("" if cell["tier"] in document["untrained"] else _SUFFIXES[cell["arm"]])
         found[name][cell["alpha"]] = cell | {
             "revenue": statistics.mean(revenues[cell["tier"], cell["alpha"], cell["arm"]])
         }

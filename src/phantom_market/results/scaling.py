@@ -1,4 +1,4 @@
-"""This module groups finished runs by their settings, and summarises each group as a scaling curve.
+"""Groups finished runs by their settings, and summarises each group as a scaling curve.
 
 A scaling curve shows the score against the number of markets that a policy was trained on.
 """
@@ -10,8 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from phantom_market.options.config import BOOKKEEPING
-from phantom_market.options.world import KERNELS
+from phantom_market.common.records import BOOKKEEPING, KERNELS
 from phantom_market.results.stats import (
     ONE_MARKET_NOTE,
     ONE_SEED_NOTE,

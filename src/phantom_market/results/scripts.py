@@ -1,4 +1,4 @@
-"""This module provides the command line that the plotting scripts in `analysis/` share."""
+"""Provides the command line that the plotting scripts in `analysis/` share."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from phantom_market.core.console import say
-from phantom_market.core.errors import InputError
-from phantom_market.core.exits import exit_status
-from phantom_market.files.reading import read_json
+from phantom_market.common.console import say
+from phantom_market.common.errors import InputError
+from phantom_market.common.exits import exit_status
+from phantom_market.common.reading import read_json
 from phantom_market.results.plots import save
 
 

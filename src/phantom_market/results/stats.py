@@ -1,4 +1,4 @@
-"""This module summarises scores, with bootstrap confidence intervals that are seeded and so reproducible.
+"""Summarises scores, with bootstrap confidence intervals that are seeded and so reproducible.
 
 Scores have the shape (markets,) for one policy, or (seeds, markets) for policies trained with several seeds.
 """
@@ -11,7 +11,7 @@ from typing import Any, TypedDict
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from phantom_market.core.errors import InputError
+from phantom_market.common.errors import InputError
 
 RESAMPLES = 2000
 ONE_SEED_NOTE = "With one seed, the interval is over markets only and leaves out the spread between seeds."

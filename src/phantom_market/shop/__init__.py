@@ -1,1 +1,1 @@
-"""This package holds what a shop knows and does: its catalogue, traffic, sessions, observations and actions."""
+"""Holds what a shop knows and does: its catalogue, traffic, sessions, observations and actions."""

@@ -1,4 +1,4 @@
-"""This module converts between a policy's actions and the factors that multiply prices, in NumPy or JAX.
+"""Converts between a policy's actions and the factors that multiply prices, in NumPy or JAX.
 
 There are three action modes: `continuous`, `levels` and `uniform`.
 """
@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from phantom_market.core.arrays import Array, namespace
+from phantom_market.common.arrays import Array, namespace
 from phantom_market.shop.settings import Settings
 
 # A level that lands on a bound is legal, whichever way float32 rounds.

@@ -1,4 +1,4 @@
-"""This module describes how visitors move through the shop, as one Markov chain for people and one for agents.
+"""Describes how visitors move through the shop, as one Markov chain for people and one for agents.
 
 Each chain's table of transition probabilities is called a kernel.
 """
@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from phantom_market.core.errors import InputError, suggest
-from phantom_market.core.rules import NOT_NEGATIVE, SHARE, table
+from phantom_market.common.errors import InputError, suggest
+from phantom_market.common.rules import NOT_NEGATIVE, SHARE, table
 
 EVENTS = (
     "session_start",

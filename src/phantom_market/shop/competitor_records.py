@@ -1,4 +1,4 @@
-"""This module tracks a competitor's prices and estimates how they follow the shop's, in NumPy or JAX.
+"""Tracks a competitor's prices and estimates how they follow the shop's, in NumPy or JAX.
 
 The competitor's log price is regressed on both sellers' log prices from the step before. The coefficients say how much
 of a price change it follows at once, and how much in the long run.
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phantom_market.core.arrays import Array, namespace
+from phantom_market.common.arrays import Array, namespace
 from phantom_market.shop.knowledge import News
 from phantom_market.shop.observation_2 import squashed
 

@@ -1,4 +1,4 @@
-"""This module tracks each product's log demand with a Kalman filter that resists outliers, in NumPy or JAX.
+"""Tracks each product's log demand with a Kalman filter that resists outliers, in NumPy or JAX.
 
 Log demand is a drifting level plus a linear function of the log price and its square, the price's gaps from two
 remembered prices, the absolute size of their mean, the competitor's log price, and the mean log price of the other
@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phantom_market.core.arrays import Array, namespace
+from phantom_market.common.arrays import Array, namespace
 from phantom_market.shop.knowledge import Traffic
 from phantom_market.shop.observation_2 import squashed
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phantom_market.core.arrays import Array, namespace
+from phantom_market.common.arrays import Array, namespace
 
 
 class Catalogue(NamedTuple):

@@ -1,4 +1,4 @@
-"""This module lists the features in each version of the observation.
+"""Lists the features in each version of the observation.
 
 An observation holds the features of every product in turn, and then those of the whole shop; docs/market.md explains
 each one. Stored policies and datasets name their version, so a change of order or meaning needs a new entry in
@@ -12,8 +12,10 @@ import importlib
 from types import ModuleType
 from typing import Any
 
-from phantom_market.core.arrays import Array
-from phantom_market.core.rules import ListOf, choice, text
+from phantom_market.common.arrays import Array
+from phantom_market.common.rules import ListOf, choice, text
+from phantom_market.common.upgrade import NewerFormat
+from phantom_market.common.writes import StrPath
 
 
 @dataclasses.dataclass(frozen=True)
@@ -179,3 +181,11 @@ def features_rule(name: str, raw: Any) -> tuple[str, ...]:
 
 def version_rule(name: str, raw: Any) -> int:
     return int(choice(*map(str, LAYOUTS))(name, raw))
+
+
+def check_observation_version(version: Any, source: StrPath) -> None:
+    if not isinstance(version, int) or version not in LAYOUTS:
+        raise NewerFormat(
+            f"{source} was made for observation version {version}, but this release has versions 1 to "
+            f"{max(LAYOUTS)}. Use the release that wrote it, or make it again."
+        )

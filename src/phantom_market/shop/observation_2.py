@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from phantom_market.core.arrays import Array, namespace
+from phantom_market.common.arrays import Array, namespace
 from phantom_market.shop.knowledge import Catalogue, Traffic
 from phantom_market.shop.outcomes import visitor_outcomes
 from phantom_market.shop.settings import Settings

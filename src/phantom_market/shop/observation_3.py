@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phantom_market.core.arrays import Array, namespace
+from phantom_market.common.arrays import Array, namespace
 from phantom_market.shop import competitor_records, demand_filter, observation_2, stock_records
 from phantom_market.shop.competitor_records import CompetitorRecords
 from phantom_market.shop.demand_filter import DemandFilter

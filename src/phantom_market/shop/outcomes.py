@@ -1,4 +1,4 @@
-"""This module tabulates the possible outcomes of a session, so that `market/visits.py` can draw them quickly.
+"""Tabulates the possible outcomes of a session, so that `market/visits.py` can draw them quickly.
 
 There are four tables, for people and for agents who are willing or unwilling to buy. They are built once for each
 behaviour.

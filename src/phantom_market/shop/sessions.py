@@ -1,4 +1,4 @@
-"""This module simulates sessions event by event, in NumPy.
+"""Simulates sessions event by event, in NumPy.
 
 It is the reference that the faster method in `market/visits.py` must match.
 """
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from phantom_market.core.arrays import sigmoid
+from phantom_market.common.arrays import sigmoid
 from phantom_market.shop.behaviour import BUYING, END, PURCHASE, START, Behaviour
 
 # Keeps a transition that one actor never makes from giving an infinite log ratio.

@@ -9,8 +9,8 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from phantom_market.core.errors import InputError, suggest
-from phantom_market.core.rules import Number, Rule, choice, count
+from phantom_market.common.errors import InputError, suggest
+from phantom_market.common.rules import Number, Rule, choice, count
 from phantom_market.shop.behaviour import DEFAULT_BEHAVIOUR, Behaviour
 from phantom_market.shop.layout import LAYOUTS, Layout, features_rule, version_rule
 

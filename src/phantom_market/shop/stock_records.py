@@ -1,4 +1,4 @@
-"""This module tracks the shop's stock and estimates how long it will last, in NumPy or JAX."""
+"""Tracks the shop's stock and estimates how long it will last, in NumPy or JAX."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phantom_market.core.arrays import Array, namespace
+from phantom_market.common.arrays import Array, namespace
 from phantom_market.shop.knowledge import News
 from phantom_market.shop.observation_2 import squashed
 

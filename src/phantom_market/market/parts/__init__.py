@@ -1,11 +1,11 @@
-"""This package holds the built-in parts and demand curves. A market has a part only if it sets one of its fields.
+"""Holds the built-in parts and demand curves. A market has a part only if it sets one of its fields.
 
 Flags are checked without importing JAX, so these modules get their array functions from `core.arrays.namespace`.
 """
 
 from __future__ import annotations
 
-from phantom_market.core.named import sole_instance
+from phantom_market.common.named import sole_instance
 from phantom_market.market.parts.agents import Stealth, Waves
 from phantom_market.market.parts.base import Part
 from phantom_market.market.parts.bookkeeping import Recording, StartPrice

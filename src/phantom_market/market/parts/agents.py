@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from numpy.typing import NDArray
 
-from phantom_market.core.arrays import Array, namespace
-from phantom_market.core.rules import SHARE
+from phantom_market.common.arrays import Array, namespace
+from phantom_market.common.rules import SHARE
 from phantom_market.market import noise
 from phantom_market.market.parts.base import BuiltIn, Crowd, Field, Willing
 from phantom_market.market.parts.traffic import need_traffic

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from phantom_market.core.arrays import Array
-from phantom_market.core.rules import Choice, Number, PerProduct, Rule
+from phantom_market.common.arrays import Array
+from phantom_market.common.rules import Choice, Number, PerProduct, Rule
 
 if TYPE_CHECKING:
     from phantom_market.market.params import Market

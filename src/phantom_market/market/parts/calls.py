@@ -1,4 +1,4 @@
-"""This module calls a part's methods and checks what they return.
+"""Calls a part's methods and checks what they return.
 
 The checks run while JAX traces the code, so they cost nothing once it is compiled.
 """
@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from phantom_market.core.errors import InputError
-from phantom_market.core.named import blaming
+from phantom_market.common.errors import InputError
+from phantom_market.common.named import blaming
 from phantom_market.market.parts.base import Part
 
 _PURE = "It must be a pure JAX function, with the arguments that phantom_market.Part gives it."

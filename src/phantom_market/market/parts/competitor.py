@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 
-from phantom_market.core.arrays import Array, namespace, sigmoid
-from phantom_market.core.rules import NOT_NEGATIVE, POSITIVE, SHARE, Number
+from phantom_market.common.arrays import Array, namespace, sigmoid
+from phantom_market.common.rules import NOT_NEGATIVE, POSITIVE, SHARE, Number
 from phantom_market.market import noise
 from phantom_market.market.parts.base import Field, Willing
 from phantom_market.market.parts.dynamic import Dynamic

@@ -1,11 +1,11 @@
-"""This module selects and evaluates the demand curve that a market follows."""
+"""Selects and evaluates the demand curve that a market follows."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from phantom_market.core.arrays import Array, namespace
-from phantom_market.core.named import sole_instance
+from phantom_market.common.arrays import Array, namespace
+from phantom_market.common.named import sole_instance
 from phantom_market.market.parts.base import Curve, Part
 from phantom_market.market.parts.calls import call
 from phantom_market.market.parts.normal import Normal

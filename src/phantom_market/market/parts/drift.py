@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, ClassVar
 
-from phantom_market.core.arrays import Array, namespace
-from phantom_market.core.rules import SHARE, Number
+from phantom_market.common.arrays import Array, namespace
+from phantom_market.common.rules import SHARE, Number
 from phantom_market.market import noise
 from phantom_market.market.parts.base import BuiltIn, Field
 from phantom_market.shop.knowledge import Traffic

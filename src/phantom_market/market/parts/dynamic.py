@@ -11,7 +11,7 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from phantom_market.core.errors import InputError
+from phantom_market.common.errors import InputError
 from phantom_market.market.parts.base import BuiltIn
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, ClassVar
 
-from phantom_market.core.arrays import Array, log1p, namespace
-from phantom_market.core.rules import POSITIVE, Number
+from phantom_market.common.arrays import Array, log1p, namespace
+from phantom_market.common.rules import POSITIVE, Number
 from phantom_market.market.parts.base import BuiltIn, Curve, Field
 
 if TYPE_CHECKING:

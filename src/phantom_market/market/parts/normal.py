@@ -4,32 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from phantom_market.core.arrays import Array, erfc, namespace
+from phantom_market.common.arrays import Array, namespace
+from phantom_market.common.demand import share_above
 from phantom_market.market.parts.base import Curve
 
 if TYPE_CHECKING:
     from phantom_market.market.params import Market
-
-
-def deviation(price: Array, mean: Array, cv: Array) -> Array:
-    """How many standard deviations `price` lies above the mean valuation."""
-    return (price - mean) / (cv * mean)
-
-
-def share_beyond(deviations: Array) -> Array:
-    return 0.5 * erfc(deviations * 0.5**0.5)
-
-
-def log_share_beyond(deviations: Array) -> Array:
-    """For the fit, in NumPy: exact far into the tail, where the share itself rounds to 0."""
-    from scipy.special import log_ndtr
-
-    return log_ndtr(-deviations)
-
-
-def share_above(price: Array, mean: Array, cv: Array) -> Array:
-    """The share of valuations that lie above `price`."""
-    return share_beyond(deviation(price, mean, cv))
 
 
 class Normal(Curve):

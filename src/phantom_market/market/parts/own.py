@@ -1,4 +1,4 @@
-"""This module loads a user's own parts, and checks them as far as is possible before they run."""
+"""Loads a user's own parts, and checks them as far as is possible before they run."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from phantom_market.core.errors import InputError
-from phantom_market.core.named import Named, instance_of
-from phantom_market.core.rules import Choice, ListOf, Number, shown
+from phantom_market.common.errors import InputError
+from phantom_market.common.named import Named, instance_of
+from phantom_market.common.rules import Choice, ListOf, Number, shown
 from phantom_market.market.fields import FIELDS, Parts, fields_of, range_rule
 from phantom_market.market.metrics import BUYER_METRICS, EVALUATION_FIGURES, METRICS
 from phantom_market.market.parts import BUILT_IN, DEFAULT_CURVE, GIVE_WAY

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from phantom_market.core.arrays import Array, namespace, sigmoid
-from phantom_market.core.rules import POSITIVE, SHARE, Number
+from phantom_market.common.arrays import Array, namespace, sigmoid
+from phantom_market.common.rules import POSITIVE, SHARE, Number
 from phantom_market.market.parts.base import BuiltIn, Field, Willing
 
 if TYPE_CHECKING:

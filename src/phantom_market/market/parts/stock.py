@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from phantom_market.core.arrays import Array, namespace
-from phantom_market.core.errors import InputError
-from phantom_market.core.rules import NOT_NEGATIVE, Number
+from phantom_market.common.arrays import Array, namespace
+from phantom_market.common.errors import InputError
+from phantom_market.common.rules import NOT_NEGATIVE, Number
 from phantom_market.market.parts.base import Entries, Field, Sales
 from phantom_market.market.parts.dynamic import Dynamic
 from phantom_market.shop.knowledge import News, Traffic

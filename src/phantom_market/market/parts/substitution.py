@@ -4,32 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from phantom_market.core.arrays import Array, namespace
-from phantom_market.core.rules import Number
+from phantom_market.common.arrays import Array, namespace
+from phantom_market.common.demand import MOST_SUBSTITUTION, crowding
+from phantom_market.common.rules import Number
 from phantom_market.market.parts.base import BuiltIn, Field, Willing
 from phantom_market.market.parts.curves import on_curve
 
 if TYPE_CHECKING:
     from phantom_market.market.params import Market
-
-
-LEAST_APPEAL, MOST_SUBSTITUTION = 0.05, 0.9
-
-
-def log_crowding(appeal: Array) -> Array:
-    """`appeal` is what a shelf's products would sell each by itself, over what they would at their usual prices."""
-    xp = namespace(appeal)
-    return -xp.log(xp.maximum(appeal, LEAST_APPEAL))
-
-
-def crowding(appeal: Array, substitution: Array) -> Array:
-    """The factor on each product's units. The market, the fit and the price list all take it from here."""
-    return namespace(appeal, substitution).exp(substitution * log_crowding(appeal))
-
-
-def cost_of_appeal(substitution: Array, earned: Array, appeal: Array) -> Array:
-    """What a shelf that `earned` so much at this `appeal` loses to crowding, for each further unit of appeal."""
-    return substitution * earned / namespace(earned, appeal).maximum(appeal, 1e-20)
 
 
 class Substitution(BuiltIn):

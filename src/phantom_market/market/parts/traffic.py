@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from phantom_market.core.arrays import Array, namespace
-from phantom_market.core.errors import InputError
-from phantom_market.core.rules import SHARE, Number
+from phantom_market.common.arrays import Array, namespace
+from phantom_market.common.demand import DRIFT_KEPT, MOST_TRAFFIC
+from phantom_market.common.errors import InputError
+from phantom_market.common.rules import SHARE, Number
 from phantom_market.market import noise
 from phantom_market.market.parts.base import BuiltIn, Crowd, Field
 from phantom_market.shop.knowledge import Traffic
@@ -19,9 +20,8 @@ if TYPE_CHECKING:
     from phantom_market.market.params import Market
 
 
-MOST_TRAFFIC = 1e7
 _SPREAD = Number(0, 2)
-_SHOCK_KEPT, DRIFT_KEPT = 0.6, 0.98
+_SHOCK_KEPT = 0.6
 # Not quite 0, so that every ratio of visits stays finite.
 _VISITS_IN_OUTAGE = 1e-5
 

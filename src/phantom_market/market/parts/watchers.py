@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 
-from phantom_market.core.arrays import Array, namespace, sigmoid
-from phantom_market.core.rules import SHARE, Number
+from phantom_market.common.arrays import Array, namespace, sigmoid
+from phantom_market.common.rules import SHARE, Number
 from phantom_market.market.parts.base import Entries, Field, Orders, Sales, UnitsAt
 from phantom_market.market.parts.dynamic import Dynamic
 

@@ -1,0 +1,53 @@
+"""Trains the policy that the package ships as `pretrained`.
+
+Run it with `make pretrained`. If it is started again, it resumes the training.
+"""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import phantom_market as pm
+from phantom_market.common.records import NOT_REPEATED, make_checkpoint
+from phantom_market.shop.policy_files import PRETRAINED, read_policy_file, write_pickle
+
+RECIPE: dict[str, Any] = {
+    "algo": "apg",
+    "population": "varied",
+    "num_envs": 128,
+    "hidden": (96, 96, 96),
+    "long_lived_share": 0.2,
+    "eval_episodes": 1,
+    # A step is many small kernels, so two devices of one core each are far quicker than one device of two.
+    "devices": 2,
+    "threads": 2,
+}
+# Small shops teach most of it, at more than twice the pace. Larger ones then teach it to pool many products' evidence.
+STAGES: dict[str, dict[str, Any]] = {
+    "pretrained_small": {"n_products": 4, "n_markets": 50_000, "steps": 44_000_000, "learning_rate": 0.006},
+    "pretrained": {
+        "init_from": "runs/pretrained_small.pkl",
+        "n_products": 10,
+        "n_markets": 20_000,
+        "steps": 6_000_000,
+        "learning_rate": 0.002,
+        "seed": 1,
+        "num_evals": 1,
+    },
+}
+
+
+def ship(path: str) -> None:
+    """Writes the weights and the options of a run into the package, and nothing of where it ran."""
+    record = read_policy_file(path)
+    config = {name: value for name, value in record["config"].items() if name not in (*NOT_REPEATED, "init_from")}
+    write_pickle(PRETRAINED, make_checkpoint(config, record["params"], record["step"], {"state": {}}))
+
+
+if __name__ == "__main__":
+    os.environ["JAX_NUM_CPU_DEVICES"] = str(RECIPE["devices"])
+    for tag, stage in STAGES.items():
+        pm.train(**RECIPE, **stage, tag=tag, resume=True)
+    ship("runs/pretrained.pkl")
+    print(f"Wrote {PRETRAINED}")

@@ -1,0 +1,1 @@
+"""Benchmarks of `phantom_market.shop`."""

@@ -1,1 +1,0 @@
-"""This package submits commands to a Ray cluster as jobs, watches them and fetches their results."""

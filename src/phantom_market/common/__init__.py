@@ -1,0 +1,1 @@
+"""What both products need: errors, options, the console, tables, safe writes and the formulas of demand."""

@@ -1,1 +1,0 @@
-"""This package offers the market as an environment for Brax and for Gymnasium, singly or in batches."""

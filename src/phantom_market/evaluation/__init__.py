@@ -1,1 +1,0 @@
-"""This package scores policies, chooses the markets to score them in, and provides `evaluate` and `collect`."""

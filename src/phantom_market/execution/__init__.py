@@ -1,4 +1,0 @@
-"""This package executes a study's runs, either in local processes or on Ray, a framework for cluster computing.
-
-Ray is imported only when it is used.
-"""

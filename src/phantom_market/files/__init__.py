@@ -1,1 +1,0 @@
-"""This package reads and writes files. Importing it does not import JAX."""

@@ -1,1 +1,0 @@
-"""This package fits demand curves to clean sales, and makes forecasts and markets files from them, without JAX."""

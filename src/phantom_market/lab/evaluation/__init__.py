@@ -1,0 +1,1 @@
+"""Scores policies, chooses the markets to score them in, and provides `evaluate` and `collect`."""

@@ -1,0 +1,171 @@
+"""Computes the denominator of a score: what the oracle or the planner earns in each episode.
+
+The oracle is a seller who knows the true demand. The planner takes its place where today's price changes tomorrow.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+from phantom_market.common.arrays import in_32_bits
+from phantom_market.lab.evaluation.episodes import batch_size, episode_keys, episode_rows, market_key, over_episodes
+from phantom_market.lab.evaluation.kept_plans import plans_file, read_plans, write_plans
+from phantom_market.market import dynamics
+from phantom_market.market.declarations import is_planned, market_moves
+from phantom_market.market.effects import next_states, start_states
+from phantom_market.market.floor import binding_floor
+from phantom_market.market.moving_oracle import best_today
+from phantom_market.market.oracle import Oracle, oracle_settings
+from phantom_market.market.params import Market
+from phantom_market.market.planner import AFTERMATH, Plan, needs_planner, plan
+from phantom_market.market.populations.solved import CHUNK, MarketSet, in_chunks, not_a_number
+from phantom_market.market.runtime.programs import GradientFreeJit
+from phantom_market.shop.knowledge import Traffic
+from phantom_market.shop.settings import Settings
+
+# The most episodes in one batch of plans, and the most products times steps. A CPU's batch takes about a second.
+_AT_ONCE_ON_CPU, _AT_ONCE_ELSEWHERE = (32, 42_000), (2048, 3_000_000)
+
+
+@in_32_bits
+def best_results(settings: Settings, markets: MarketSet, episodes: int, seed: int = 0) -> NDArray | None:
+    """Returns the best objective per step, as (markets, episodes). It is computed once for all policies.
+
+    It returns None where that is simply the oracle's steady-state objective in every episode.
+    """
+    parts, conditions = markets.markets.parts, _conditions(settings)
+    if not (market_moves(parts) or is_planned(parts)):
+        return None
+    if (key := (conditions, episodes, seed)) not in markets.moving_oracles:
+        best, planned = (
+            np.repeat(markets.oracle.objective[:, None], episodes, axis=1).astype(float),
+            planned_in(markets),
+        )
+        if market_moves(parts) and not planned.all():
+            follow = functools.partial(_moving_oracles, *conditions, np.int32(seed))
+            best = over_episodes(follow, settings, markets, episodes)
+        if planned.any():
+            best[planned] = _plans(settings, markets, np.flatnonzero(planned), episodes, seed)
+        markets.moving_oracles[key] = best
+    return markets.moving_oracles[key]
+
+
+def planned_in(markets: MarketSet) -> NDArray:
+    """bool (markets,): those that the planner scores."""
+    if not is_planned(markets.markets.parts):
+        return np.zeros(len(markets), bool)
+    return np.asarray(_needs_planner(markets.markets))
+
+
+@in_32_bits
+def planned_prices(settings: Settings, markets: MarketSet, index: int, seed: int) -> NDArray:
+    """(steps, P): the planner's prices in the scored steps of one market's first episode."""
+    size = _plans_at_once(settings, markets)
+    rows = episode_rows(markets, np.full(size, index), np.zeros(size))
+    return np.asarray(_planned(*_conditions(settings), np.int32(seed), *rows).prices[0])
+
+
+def compile_oracle(settings: Settings, markets: MarketSet) -> None:
+    """Compiles the moving oracle for many episodes, and runs nothing."""
+    if market_moves(markets.markets.parts) and not is_planned(markets.markets.parts):
+        first = np.zeros(batch_size(settings, markets.markets.n_products, CHUNK), int)
+        _moving_oracles.lower(*_conditions(settings), np.int32(0), *episode_rows(markets, first, first)).compile()
+
+
+def _plans(settings: Settings, markets: MarketSet, rows: NDArray, episodes: int, seed: int) -> NDArray:
+    """(rows, episodes). Only the episodes that no earlier call or run has planned are planned now."""
+    conditions, size = _conditions(settings), _plans_at_once(settings, markets)
+    known = markets.moving_oracles.get(key := (conditions, "plans", seed), np.zeros((len(rows), 0)))
+    if known.shape[1] >= episodes:
+        return known[:, :episodes]
+    first = np.zeros(size, int)
+    program = _planned.lower(*conditions, np.int32(seed), *episode_rows(markets, first, first))
+    path = plans_file(program.as_text(), (episode_rows(markets, rows, rows), np.int32(seed)))
+    known = max(known, read_plans(path, len(rows)), key=np.size)
+    if (missing := episodes - known.shape[1]) > 0:
+        compiled = program.compile()
+
+        def chunk(numbers: NDArray) -> jax.Array:
+            market, episode = np.divmod(numbers, missing)
+            return compiled(np.int32(seed), *episode_rows(markets, rows[market], known.shape[1] + episode)).objective
+
+        doing = f"Planning the {markets.label}"
+        found = in_chunks(chunk, len(rows) * missing, size, doing, in_parallel=True).reshape(len(rows), missing)
+        if (broken := rows[np.isnan(found).any(axis=1)]).size:
+            raise not_a_number(f"Market {markets.name(broken[0])!r} of the {markets.label}", markets.markets.parts)
+        write_plans(path, known := np.concatenate([known, found], axis=1))
+    markets.moving_oracles[key] = known
+    return known[:, :episodes]
+
+
+def _plans_at_once(settings: Settings, markets: MarketSet) -> int:
+    most, room = _AT_ONCE_ON_CPU if jax.default_backend() == "cpu" else _AT_ONCE_ELSEWHERE
+    return max(1, min(most, room // (markets.markets.n_products * (settings.episode_length + AFTERMATH))))
+
+
+def _plan(
+    settings: Settings,
+    floor: float,
+    timing: tuple[int, int],
+    seed: Any,
+    market: Market,
+    oracle: Oracle,
+    index: Any,
+    episode: Any,
+) -> Plan:
+    """Plans one episode, with the same starting state and random shocks that policies meet."""
+    start_key, steps_key = episode_keys(seed, index, episode)
+    shop = dynamics.open_shop(market, oracle.objective, start_key, history=timing[0] or None, settings=settings)
+    keys = jax.vmap(functools.partial(market_key, steps_key))(jnp.arange(sum(timing) + AFTERMATH))
+    return plan(settings, floor, shop, oracle.prices, keys, timing[0])
+
+
+@functools.partial(GradientFreeJit, static_argnums=(0, 1, 2))
+def _planned(settings: Settings, floor: float, timing: tuple[int, int], seed: Any, *rows: Any) -> Plan:
+    return jax.vmap(functools.partial(_plan, settings, floor, timing, seed))(*rows)
+
+
+_needs_planner = GradientFreeJit(jax.vmap(needs_planner))
+
+
+def _moving_oracle(
+    settings: Settings,
+    floor: float,
+    timing: tuple[int, int],
+    seed: Any,
+    market: Market,
+    oracle: Oracle,
+    index: Any,
+    episode: Any,
+) -> jax.Array:
+    """The oracle's objective per scored step, under the shocks that policies meet. `timing` is (history, length)."""
+    start_key, steps_key = episode_keys(seed, index, episode)
+    nothing = Traffic(*[jnp.zeros_like(oracle.prices)] * 4)
+
+    def one_step(clock: jax.Array, carry: Any) -> Any:
+        states, prices, total = carry
+        prices, objective = best_today(settings, market, states, prices, floor)
+        key = market_key(steps_key, clock)
+        return (
+            next_states(market, states, prices, nothing, key),
+            prices,
+            total + jnp.where(clock >= timing[0], objective, 0.0),
+        )
+
+    first = start_states(market, oracle.prices, start_key), oracle.prices, jnp.zeros(())
+    return jax.lax.fori_loop(0, timing[0] + timing[1], one_step, first)[2] / timing[1]
+
+
+def _conditions(settings: Settings) -> tuple[Settings, float, tuple[int, int]]:
+    return oracle_settings(settings), binding_floor(settings), (settings.history, settings.episode_length)
+
+
+@functools.partial(GradientFreeJit, static_argnums=(0, 1))
+def _moving_oracles(settings: Settings, floor: float, timing: tuple[int, int], seed: Any, *rows: Any) -> jax.Array:
+    return jax.vmap(functools.partial(_moving_oracle, settings, floor, timing, seed))(*rows)

@@ -1,0 +1,206 @@
+"""Plays whole episodes of any policy, on random numbers that every policy shares.
+
+Training, `evaluate` and the studies all score their policies with it.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+from phantom_market.common.arrays import in_32_bits
+from phantom_market.lab.evaluation.best_results import best_results, compile_oracle
+from phantom_market.lab.evaluation.episodes import batch_size, episode_keys, episode_rows, over_episodes
+from phantom_market.lab.policies.base import Policy, View
+from phantom_market.market import dynamics, effects
+from phantom_market.market.books import expected_books
+from phantom_market.market.declarations import part_metrics, tells_buyers_apart
+from phantom_market.market.dynamics import ShopState
+from phantom_market.market.oracle import Oracle
+from phantom_market.market.params import Market
+from phantom_market.market.parts.base import any_overrides
+from phantom_market.market.populations.solved import CHUNK, MarketSet
+from phantom_market.market.runtime.programs import GradientFreeJit
+from phantom_market.shop.actions import action_range, action_towards
+from phantom_market.shop.knowledge import Traffic
+from phantom_market.shop.settings import Settings
+
+# Per step of the time limit, so that steps lost to termination count as 0.
+FLOWS = ("objective", "revenue", "profit", "units")
+# Per step that was played.
+LEVELS = ("agent_prob", "coi_leakage", "alpha_adv", "volatility")
+# Per step of the time limit, for the cost of information: the watchers' units, and what they and the other buyers
+# paid above the lowest prices.
+PAYMENTS = ("watcher_units", "watchers_paid", "others_paid")
+# Steps whose action was NaN, or far outside its range; and those whose expected objective was NaN.
+FAULTS = ("nan_actions", "far_actions", "nan_steps")
+
+
+class EpisodeState(NamedTuple):
+    """One shop in an episode, between two steps."""
+
+    shop: ShopState
+    view: View
+    memory: Any
+    alive: jax.Array
+
+
+def begin(settings: Settings, policy: Policy, market: Market, oracle: Oracle, key: jax.Array) -> EpisodeState:
+    shop = dynamics.open_shop(market, oracle.objective, key, settings.layout, settings.history or None, settings)
+    view = _view(settings, shop, Traffic(*[jnp.zeros_like(shop.prices)] * 4))
+    return EpisodeState(
+        shop, view, oracle.prices if policy.knows_oracle else policy.start(settings.as_believed, view), jnp.array(True)
+    )
+
+
+def proceed(
+    settings: Settings, policy: Policy, now: EpisodeState, key: jax.Array, holds: Any = False
+) -> tuple[EpisodeState, jax.Array, dynamics.Step]:
+    """The next state, and the action and step that led to it. If it `holds`, prices stay whatever the policy does."""
+    policy_key, market_key = jax.random.split(key)
+    action, memory = policy.act(settings.as_believed, now.memory, now.view, policy_key)
+    if holds is not False:
+        action = jnp.where(
+            holds, action_towards(settings, jnp.ones_like(now.shop.prices), now.view.obs), jnp.asarray(action)
+        )
+    step = dynamics.advance(settings, now.shop, action, market_key)
+    view = _view(settings, step.state, step.traffic if policy.needs_clicks else step.recorded)
+    return EpisodeState(step.state, view, memory, now.alive & ~step.terminated), action, step
+
+
+def _view(settings: Settings, shop: ShopState, traffic: Traffic) -> View:
+    return View(dynamics.observe(settings, shop), shop.prices, shop.catalogue, traffic)
+
+
+def _faults(settings: Settings, action: jax.Array, step: dynamics.Step) -> list[jax.Array]:
+    low, high = action_range(settings)
+    action = jnp.asarray(action, jnp.float32)
+    is_broken = jnp.isnan(step.expected.metrics["objective"]) if step.state.market.parts else jnp.array(False)
+    return [jnp.isnan(action).any(), ((action < low - 1) | (action > high + 1)).any(), is_broken]
+
+
+def _objective_within_share(shop: ShopState, step: dynamics.Step, steps_left: jax.Array) -> jax.Array:
+    """Units that belong to the time after the episode earn nothing, since the planner may not sell them either."""
+    states = effects.near_end(shop.market, shop.part_states, steps_left)
+    if (limit := effects.sales_limit(effects.today(shop.market, states), states)) is None:
+        return step.books.metrics["objective"]
+    return jnp.sum(step.books.by_product * jnp.where(step.units > limit, limit / step.units, 1.0))
+
+
+def _payments(metrics: dict[str, jax.Array]) -> dict[str, jax.Array]:
+    watchers, others = metrics["watcher_units"], metrics["units"] - metrics["watcher_units"]
+    paid = watchers * metrics["coi_watchers"], others * metrics["coi_others"]
+    return dict(zip(PAYMENTS, (watchers, *paid), strict=True))
+
+
+def _episode(
+    settings: Settings, policy: Policy, holds: Any, seed: Any, market: Market, oracle: Oracle, index: Any, episode: Any
+) -> dict[str, jax.Array]:
+    start_key, steps_key = episode_keys(seed, index, episode)
+    has_buyers = tells_buyers_apart(market.parts)
+    flows = (*FLOWS, *PAYMENTS * has_buyers, *part_metrics(market.parts))
+
+    def one_step(clock: jax.Array, carry: tuple[EpisodeState, jax.Array]) -> tuple[EpisodeState, jax.Array]:
+        now, sums = carry
+        after, action, step = proceed(settings, policy, now, jax.random.fold_in(steps_key, clock), holds)
+        metrics = step.books.metrics | {"volatility": jnp.mean(jnp.abs(after.shop.prices / now.shop.prices - 1))}
+        if any_overrides(market.parts, "near_end"):
+            steps_left = settings.history + settings.episode_length - clock
+            metrics["objective"] = _objective_within_share(now.shop, step, steps_left)
+        metrics |= _payments(metrics) if has_buyers else {}
+        figures = jnp.stack([*(metrics[name] for name in flows + LEVELS), *_faults(settings, action, step), 1.0])
+        return after, sums + jnp.where(now.alive & (clock >= settings.history), figures, 0.0)
+
+    first = begin(settings, policy, market, oracle, start_key), jnp.zeros(len(flows + LEVELS + FAULTS) + 1)
+    *sums, length = jax.lax.fori_loop(0, settings.history + settings.episode_length, one_step, first)[1]
+    means = {
+        name: total / (settings.episode_length if name in flows else length)
+        for name, total in zip(flows + LEVELS + FAULTS, sums, strict=True)
+    }
+    ended_early = length < settings.episode_length
+    return {"score": means["objective"] / oracle.objective, **means, "ep_len": length, "ended_early": ended_early}
+
+
+@functools.partial(GradientFreeJit, static_argnums=0)
+def _episodes(settings: Settings, policy: Policy, holds: Any, seed: Any, *rows: Any) -> dict[str, jax.Array]:
+    return jax.vmap(functools.partial(_episode, settings, policy, holds, seed))(*rows)
+
+
+@in_32_bits
+def play(
+    settings: Settings, policy: Policy, markets: MarketSet, episodes: int = 1, seed: int = 0, holds: bool = False
+) -> dict[str, NDArray]:
+    """Plays episodes, and returns `score`, `oracle`, `ep_len`, `ended_early`, the parts' metrics and the figures above.
+
+    Each is (markets, episodes). An episode's random numbers depend only on (seed, market's index, episode's index).
+    With `holds`, it is `baseline:static` that plays, in the code that was compiled for `policy`.
+    """
+    compute = functools.partial(_episodes, settings, policy, np.bool_(holds), np.int32(seed))
+    results = over_episodes(compute, settings, markets, episodes)
+    if (best := best_results(settings, markets, episodes, seed)) is None:
+        return results | {"oracle": np.repeat(markets.oracle.objective[:, None], episodes, axis=1).astype(float)}
+    # The floor is for an episode in which drift has taken every buyer away.
+    return results | {
+        "oracle": best,
+        "score": results["objective"] / np.maximum(best, 1e-3 * markets.oracle.objective[:, None]),
+    }
+
+
+@in_32_bits
+def compile_play(settings: Settings, policy: Policy, markets: MarketSet) -> None:
+    """Compiles what `play` will need for many episodes, and runs nothing."""
+    first = np.zeros(batch_size(settings, markets.markets.n_products, CHUNK), int)
+    _episodes.lower(settings, policy, np.False_, np.int32(0), *episode_rows(markets, first, first)).compile()
+    compile_oracle(settings, markets)
+
+
+def trace(settings: Settings, policy: Policy, markets: MarketSet, index: int = 0, seed: int = 0) -> NDArray:
+    """(steps + 1, P): the prices of the first episode that `play` scores in one market."""
+    return trace_with_parts(settings, policy, markets, index, seed)[0]
+
+
+@in_32_bits
+def trace_with_parts(
+    settings: Settings, policy: Policy, markets: MarketSet, index: int, seed: int
+) -> tuple[NDArray, dict[str, NDArray]]:
+    """`trace`, and what the market's parts have to draw, each (steps + 1, P)."""
+    market, oracle = jax.tree.map(lambda column: column[index], (markets.markets, markets.oracle))
+    rows = np.int32(seed), market, oracle, np.int32(markets.indices[index])
+    first, later, alive = jax.device_get(_episode_figures(settings, policy, *rows))
+    prices, series = jax.tree.map(lambda start, steps: np.concatenate([start[None], steps[alive]]), first, later)
+    return prices, {label: values for label, values in series.items() if not np.isnan(values).all()}
+
+
+@functools.partial(GradientFreeJit, static_argnums=0)
+def _episode_figures(
+    settings: Settings, policy: Policy, seed: Any, market: Market, oracle: Oracle, index: Any
+) -> tuple[Any, Any, jax.Array]:
+    """The prices and the parts' figures at the start, those after each step, and whether that step was played."""
+    start_key, steps_key = episode_keys(seed, index, 0)
+
+    def figures(shop: ShopState) -> Any:
+        return shop.prices, effects.shown_in_plots(shop.market, shop.part_states)
+
+    def one_step(now: EpisodeState, clock: jax.Array) -> tuple[EpisodeState, tuple[Any, jax.Array]]:
+        after, _, _ = proceed(settings, policy, now, jax.random.fold_in(steps_key, clock))
+        return after, (figures(after.shop), now.alive)
+
+    first, clocks = begin(settings, policy, market, oracle, start_key), settings.history + settings.episode_length
+    return figures(first.shop), *jax.lax.scan(one_step, first, jnp.arange(clocks))[1]
+
+
+@in_32_bits
+def steady_scores(settings: Settings, markets: MarketSet, prices: NDArray) -> NDArray:
+    """(markets,): the expected score of holding each of the price vectors (markets, P, Q) in turn, moving for free."""
+
+    def objective(market: Market, held: jax.Array) -> jax.Array:
+        held = jnp.clip(held, market.price_low, market.price_high)
+        return expected_books(settings, market, held, held).metrics["objective"]
+
+    objectives = jax.jit(jax.vmap(jax.vmap(objective, (None, 1))))(markets.markets, prices)
+    return np.asarray(objectives).mean(axis=1) / markets.oracle.objective

@@ -1,0 +1,168 @@
+"""Trains a policy by analytic policy gradients (APG).
+
+It differentiates the expected objective of whole episodes through the simulated market, rather than estimating that
+gradient from sampled rewards. Gradients also flow through the observations, which is how the policy learns that a price
+change can be worth making for the information that it brings.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from phantom_market.common.arrays import Array, namespace
+from phantom_market.common.errors import InputError
+from phantom_market.common.options import Option
+from phantom_market.common.rules import NOT_NEGATIVE, POSITIVE, SHARE, choice
+from phantom_market.lab.learners.base import Learner
+from phantom_market.lab.learners.epochs import Work
+from phantom_market.lab.options.config import Config
+from phantom_market.market.declarations import is_planned
+
+if TYPE_CHECKING:
+    from phantom_market.lab.learners.context import Carry, TrainingContext
+    from phantom_market.lab.learners.spec import PolicySpec
+
+
+def _before_tanh(spec: PolicySpec, params: Any, obs: Array) -> Array:
+    from phantom_market.lab.learners.networks import action_network
+
+    return action_network(spec, 1).apply(params["policy"], obs)[..., 0]
+
+
+def tamed(x: Array, limit: float, pull: float) -> Array:
+    """`x` (envs, P), with each row's gradient clipped to the norm `limit`, and `pull` times `x` added to it."""
+    import jax
+
+    def backward(x: Array, gradient: Array) -> tuple[Array]:
+        norm = jax.numpy.linalg.norm(gradient, axis=-1, keepdims=True)
+        return (gradient * (limit / jax.numpy.maximum(norm, limit)) + pull * x,)
+
+    identity = jax.custom_vjp(lambda x: x)
+    identity.defvjp(lambda x: (x, x), backward)
+    return identity(x)
+
+
+def learning_unless(is_frozen: Any, params: Any) -> Any:
+    """`params`, which get no gradient if `is_frozen`."""
+    import jax
+
+    return jax.tree.map(lambda leaf: jax.numpy.where(is_frozen, jax.lax.stop_gradient(leaf), leaf), params)
+
+
+class APG(Learner):
+    """Analytic policy gradients. A round plays an episode in each of `num_envs` markets and makes one update."""
+
+    options: ClassVar = {
+        # A policy in a loop with its market can be chaotic, and one such episode would swamp a batch.
+        "max_step_gradient": Option(
+            POSITIVE, "limit on the norm of the gradient of an episode's reward with respect to one step's actions", 1.0
+        ),
+        # At a price bound, or where tanh is flat, the market gives no gradient that would pull an action back.
+        "action_cost": Option(
+            NOT_NEGATIVE,
+            "weight of a penalty on the policy's squared outputs, before tanh turns them into actions",
+            0.002,
+        ),
+        "optimizer": Option(choice("adam", "muon"), "the optimiser that updates the network's weights", "adam"),
+        # Otherwise a policy never meets the records of a shop that it has priced for a thousand steps.
+        "long_lived_share": Option(
+            SHARE,
+            "share of the environments that keep the same shop for eight episodes on average, rather than one",
+            0.0,
+        ),
+    }
+    defaults: ClassVar = {
+        "steps": 2_000_000,
+        "num_envs": 32,
+        "network": "shared",
+        "activation": "swish",
+        "learning_rate": 0.006,
+        "anneal_lr": True,
+        "max_grad_norm": 0.3,
+    }
+    on_accelerator: ClassVar = {"steps": 200_000_000, "num_envs": 1024}
+    on_dynamic: ClassVar = {"optimizer": "muon", "hidden": (64, 64), "learning_rate": 0.01, "steps": 3_000_000}
+    on_smoke: ClassVar = {"num_envs": 16}
+
+    def defaults_for(
+        self, platform: str = "cpu", network: Any = None, smoke: bool = False, is_wide: bool = False
+    ) -> dict[str, Any]:
+        found = super().defaults_for(platform, network, smoke, is_wide)
+        if platform == "gpu" and not smoke and network in (None, "shared", "attention"):
+            # It needs updates more than steps, so more environments would lower its score.
+            return found | {"steps": 30_000_000 if is_wide else 12_000_000}
+        return found
+
+    def check_resume(self, stored: Mapping[str, Any], step: int, config: Config) -> None:
+        if (before := stored.get("optimizer", "adam")) != config.optimizer:
+            raise InputError(
+                f"--optimizer is {config.optimizer}, but the run has the state of {before}. Leave the flag out, or "
+                "start a new run with another --tag and --init_from."
+            )
+
+    def round_steps(self, config: Config) -> int:
+        return int(config.num_envs * config.settings.episode_length)
+
+    def round_work(self, config: Config) -> Work:
+        """Each step is taken, taken again for its gradient, and differentiated."""
+        return Work(config.settings.episode_length, 3 * self.round_steps(config), 3 * self.round_steps(config))
+
+    def data_options(self, config: Config) -> tuple[str, ...]:
+        return ("learning_rate",)
+
+    def memory(self, config: Config) -> dict[str, float]:
+        return {"--num_envs, --episode_length or --n_products": 1000.0 * self.round_steps(config) * config.n_products}
+
+    def act(self, spec: PolicySpec, params: Any, obs: Array, key: Array | None) -> Array:
+        return namespace(obs).tanh(_before_tanh(spec, params, obs))
+
+    def train(self, context: TrainingContext) -> None:
+        import jax
+        import optax
+
+        from phantom_market.lab.learners.networks import action_network
+        from phantom_market.lab.learners.optimiser import descend, optimiser
+        from phantom_market.market.planner import AFTERMATH
+
+        config, spec, env = context.config, context.spec, context.environment(per_product=False)
+
+        steps = self.round_steps(config) // context.device_count  # The loss is a mean over these.
+
+        # Where prices have after-effects, the steps after an episode keep the policy from profiting by its end.
+        aftermath = AFTERMATH * is_planned(context.population.markets.parts)
+
+        long_lived = math.ceil(config.long_lived_share * config.num_envs / context.device_count)
+        way = optimiser(config.optimizer)
+
+        def act(params: Any, obs: Array, is_after: Any = False) -> Array:
+            params = learning_unless(is_after, params) if aftermath else params
+            pull = 2 * config.action_cost / (steps * config.n_products)
+            return jax.numpy.tanh(tamed(_before_tanh(spec, params, obs), config.max_step_gradient / steps, pull))
+
+        def one_round(carry: Carry, key: Array, progress: Array) -> tuple[Carry, dict[str, Array]]:
+            def loss(params: Any) -> tuple[Array, Any]:
+                policy = functools.partial(act, params)
+                reward, after = env.whole_episodes(carry.env_state, policy, aftermath, long_lived)
+                return -reward, after
+
+            (policy_loss, after), gradients = jax.value_and_grad(loss, has_aux=True)(carry.params)
+            gradients = jax.lax.pmean(gradients, context.axis)
+            rate = context.as_data(carry).learning_rate * (
+                0.5 + 0.5 * jax.numpy.cos(np.pi * progress * config.anneal_lr)
+            )
+            moments = carry.state[config.optimizer]
+            params, moments = descend(way, carry.params, moments, gradients, rate, config.max_grad_norm)
+            figures = {"policy_loss": policy_loss, "gradient_norm": optax.tree.norm(gradients), "learning_rate": rate}
+            return carry._replace(params=params, state={config.optimizer: moments}, env_state=after), figures
+
+        params = {
+            "policy": action_network(spec, 1).init(
+                np.array([0, context.seed], np.uint32), np.zeros(env.observation_size, np.float32)
+            )
+        }
+        context.run_rounds(env, one_round, params, {config.optimizer: way.init(params)})

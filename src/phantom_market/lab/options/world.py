@@ -1,0 +1,200 @@
+"""Defines the options that describe markets and their environment, which the commands share."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from phantom_market.common.demand import MAX_PRODUCTS
+from phantom_market.common.errors import InputError
+from phantom_market.common.named import Named, require_named_again
+from phantom_market.common.options import Option, Options, assignments, flag
+from phantom_market.common.records import KERNELS
+from phantom_market.common.rules import count, table, text
+from phantom_market.market.fields import (
+    DEFAULT_PRODUCTS,
+    Parts,
+    check_fields,
+    known_fields,
+    later_fields,
+    only_own,
+    parts_in_use,
+    unknown_field,
+)
+from phantom_market.market.files.behaviours import load_behaviour
+from phantom_market.market.parts.base import Part
+from phantom_market.market.parts.own import parts_rule, targets
+from phantom_market.market.populations.classic import RANGE_RULES, Ranges
+from phantom_market.market.populations.distribution import (
+    POPULATION_RANGES,
+    other_ranges,
+    owner_of,
+    population_ranges,
+    population_rule,
+)
+from phantom_market.market.populations.wide import WIDE_SETTINGS
+from phantom_market.shop.settings import SCORING_SETTINGS, SETTING_RULES, Settings, make_settings
+
+FIELD_GROUP = "market fields (each pins that field in every market)"
+RANGE_GROUP = "ranges of the population, as low,high"
+
+
+def field_options(parts: Parts = ()) -> dict[str, Option]:
+    later = later_fields(parts)
+    return {
+        name: Option(field.rule, field.meaning, group=FIELD_GROUP, gives_way=name in later)
+        for name, field in known_fields(parts).items()
+    }
+
+
+def _part_ranges(parts: Parts = ()) -> dict[str, Option]:
+    owners = {f"{name}_range": owner_of(name) for name in population_ranges(parts)}
+    return {
+        name: Option(
+            rule,
+            f"{owners[name]}: {meaning}" if name in owners else meaning,
+            default,
+            RANGE_GROUP,
+            gives_way=owners.get(name, "wide") != "wide",
+        )
+        for name, (default, rule, meaning) in other_ranges(parts).items()
+    }
+
+
+def brought_by_parts(named: Iterable[Named]) -> dict[str, Option]:
+    parts = targets(named)
+    brought, ours = field_options(parts) | _part_ranges(parts), field_options() | _part_ranges()
+    return {
+        name: option
+        for name, option in brought.items()
+        if name not in ours or (ours[name].gives_way and not option.gives_way)
+    }
+
+
+SETTING_OPTIONS = {
+    name: Option(rule, meaning, getattr(Settings, name), "environment")
+    for name, (rule, meaning) in SETTING_RULES.items()
+}
+WORLD_OPTIONS: dict[str, Option] = {
+    "n_products": Option(
+        count(1, MAX_PRODUCTS), f"number of products in each market (default: {DEFAULT_PRODUCTS})", None, "markets"
+    ),
+    "population": Option(
+        population_rule,
+        "distribution to draw markets from: classic, wide, dynamic, varied, or your own as module:name",
+        "classic",
+        "markets",
+    ),
+    "parts": Option(
+        parts_rule, "your own market parts or demand curves, as module:name; or none", (), "markets", brought_by_parts
+    ),
+    "behaviour": Option(
+        text, "JSON file that says how visitors move through the shop, from `phantom fit behaviour`", None, "markets"
+    ),
+    "believed_behaviour": Option(
+        text,
+        "behaviour file that the shop uses to interpret sessions, if it differs from the true behaviour",
+        None,
+        "markets",
+    ),
+    **{
+        name: Option(table, f"contents of the {file} file, written directly in a config file", None, "markets")
+        for file, name in KERNELS.items()
+    },
+    **field_options(),
+    **SETTING_OPTIONS,
+    **{
+        f"{name}_range": Option(rule, meaning, getattr(Ranges, name), RANGE_GROUP)
+        for name, (rule, meaning) in RANGE_RULES.items()
+    },
+    **_part_ranges(),
+}
+# The curves to choose from depend on the parts.
+WORLD_OPTIONS["demand"] = dataclasses.replace(
+    WORLD_OPTIONS["demand"], rule=lambda name, raw: text(name, raw).strip().lower()
+)
+
+
+def parts_of(options: Mapping[str, Any]) -> Parts:
+    """The user's own parts, from checked options."""
+    require_named_again(options, {}, "The run", ["parts"])
+    return targets(options.get("parts") or ())
+
+
+def world_of(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the checked `options` that describe the markets and their environment."""
+    names = WORLD_OPTIONS | brought_by_parts(options.get("parts") or ())
+    return {name: value for name, value in options.items() if name in names}
+
+
+def without_former_parts(record: Mapping[str, Any], named: Iterable[Named], values: Any = None) -> dict[str, Any]:
+    """A stored run's config, or other `values` by name, less those of its own parts that the parts now `named` lack.
+
+    Otherwise the `stock` of a user's part would pass for the package's.
+    """
+    # A run from before the package had these names can have had them only from its own parts.
+    theirs = record.get("part_options", [name for name, option in WORLD_OPTIONS.items() if option.gives_way])
+    gone = set(theirs) - brought_by_parts(named).keys() if record["config"].get("parts") else set()
+    return {name: value for name, value in (values or record["config"]).items() if name not in gone}
+
+
+def pins_of(options: Mapping[str, Any], parts: Parts) -> dict[str, Any]:
+    known = known_fields(parts)
+    if displaced := [name for name in known_fields() if name not in known and options.get(name) is not None]:
+        raise InputError(
+            f"{flag(displaced[0])} belongs to a built-in part that is switched off, because one of your parts has "
+            "a field with the same name as one of its fields. Drop the flag, or rename your field."
+        )
+    return check_fields({name: options.get(name) for name in known}, flag, parts)
+
+
+def population_settings(population: str) -> dict[str, Any]:
+    """The defaults that differ between populations."""
+    is_wide = population in POPULATION_RANGES
+    return {name: value if is_wide else getattr(Settings, name) for name, value in WIDE_SETTINGS.items()}
+
+
+def parts_called_for(options: Mapping[str, Any]) -> Parts:
+    """The parts that the markets of these checked `options` have, but for those that only a file or a sampler sets."""
+    given = {name: value for name, value in options.items() if value is not None}
+    drawn: dict[str, Iterable[str]] = {"wide": ["traffic"], "dynamic": later_fields(), "varied": later_fields()}
+    return parts_in_use(parts_of(options), dict.fromkeys(drawn.get(given.get("population", ""), ())) | given)
+
+
+def settings_from(options: Mapping[str, Any]) -> Settings:
+    given = {name: options.get(name) for name in SETTING_RULES}
+    return make_settings(given | {file: options.get(name) for file, name in KERNELS.items()}, flag)
+
+
+def with_kernels(given: dict[str, Any]) -> dict[str, Any]:
+    """Reads the behaviour files, so that a stored run does not depend on them."""
+    unread = {name: given[file] for file, name in KERNELS.items() if file in given and name not in given}
+    return given | {name: load_behaviour(path).to_dict() for name, path in unread.items()}
+
+
+def without_kernels(options: Mapping[str, Any]) -> dict[str, Any]:
+    """For a command line, where kernels have no flag."""
+    return {name: value for name, value in options.items() if name not in KERNELS.values()}
+
+
+def with_markets_in_memory(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Unchecked `options`. A `Market`, given as `markets` or as `population`, names its own parts."""
+    options = dict(options)
+    if hasattr(options.get("population"), "canonical") and options.get("markets") is None:
+        options["markets"] = options.pop("population")
+    own = list(only_own(part for part in getattr(options.get("markets"), "parts", ()) if isinstance(part, Part)))
+    return options | {"parts": own} if own and options.get("parts") is None else options
+
+
+def pinnable(options: Options) -> dict[str, Option]:
+    """Those of `options` that an evaluation may set apart from the training."""
+    return {name: option for name, option in options.items() if option.group == FIELD_GROUP or name in SCORING_SETTINGS}
+
+
+def eval_with_rule(name: str, raw: Any, options: Options) -> dict[str, Any]:
+    """Market fields and `SCORING_SETTINGS`, as a table or as `alpha=0.6,robust_radius=0`."""
+    given, known = assignments(name, raw), pinnable({**WORLD_OPTIONS, **options})
+    if unknown := [key for key in given if key not in known]:
+        raise unknown_field(unknown[0], known)
+    return {key: known[key].rule(f"{key} in {name}", value) for key, value in given.items() if value is not None}

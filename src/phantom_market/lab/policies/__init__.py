@@ -1,0 +1,1 @@
+"""Defines the interface of a policy, and the baselines, which need no training."""

@@ -1,0 +1,191 @@
+"""Carries a prepared run from start to end: it builds the markets, trains, and prints the results."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from phantom_market.common import console
+from phantom_market.common.arrays import in_32_bits
+from phantom_market.common.caveats import caveats_of
+from phantom_market.common.console import counted
+from phantom_market.common.errors import InputError, Interrupted, RunFailed
+from phantom_market.common.memory import check_memory
+from phantom_market.common.named import is_importable, named_in, reason_of
+from phantom_market.common.options import as_command
+from phantom_market.common.records import History, RunLog
+from phantom_market.common.signals import catching_signals
+from phantom_market.lab.evaluation.policy_checks import clicks_caveat
+from phantom_market.lab.evaluation.splits import drawn_split, file_split, scoring_conditions
+from phantom_market.lab.learners import data_options_of, learner_of
+from phantom_market.lab.learners.base import Plan
+from phantom_market.lab.learners.context import Snapshot, TrainingContext
+from phantom_market.lab.learners.footprint import needs_by_place
+from phantom_market.lab.learners.networks import check_network
+from phantom_market.lab.learners.trained import PolicySpec
+from phantom_market.lab.options.config import Config
+from phantom_market.lab.options.world import without_kernels
+from phantom_market.lab.training import machine, resume
+from phantom_market.lab.training.meter import Meter
+from phantom_market.lab.training.prepare import Request, configure
+from phantom_market.lab.training.recorder import Recorder, new_history, snapshot_in
+from phantom_market.lab.training.scores import plan_ahead
+from phantom_market.lab.training.stopwatch import Stopwatch
+from phantom_market.lab.training.supervisor import Supervisor
+from phantom_market.market.declarations import blindness_caveat, oracle_caveat
+from phantom_market.market.envs.batched import head_starts
+from phantom_market.market.fields import Parts
+from phantom_market.market.populations.streams import SPLITS, TEST_MARKETS
+from phantom_market.results.stats import ONE_MARKET_NOTE, ONE_SEED_NOTE, with_interval
+
+
+@in_32_bits
+def run(request: Request, platform: str, devices: int) -> RunLog:
+    config, inputs = configure(request, platform, devices, jax.process_count()), request.inputs
+    learner, files = learner_of(config.algo), config.files
+    if limit := machine.device_memory("bytes_limit"):
+        needs = needs_by_place(config, learner, inputs.dataset.nbytes if inputs.dataset else 0, jax.process_count())[1]
+        check_memory(needs, limit * devices, f"JAX, on {counted(devices, platform.upper())},")
+    check_network(PolicySpec.of(config))
+    start, history = _starting_point(request, config)
+    plan = learner.plan(config, start.step if start else 0)
+    is_first_host = machine.is_first_host()
+    quiet = config.quiet or not is_first_host
+    say, stopwatch = console.speaker(quiet), Stopwatch(history["seconds"])
+
+    with stopwatch.listening():
+        splits = {
+            split: file_split(config, inputs.entries, split) if inputs.entries else drawn_split(config, split)
+            for split in SPLITS
+        }
+        splits["train"] = splits["train"].first(_markets_in_reach(config, plan, start))
+        sets = {
+            name: split.solved(config.settings if name == "train" else scoring_conditions(config)[1], config.own_parts)
+            for name, split in splits.items()
+        }
+        scored = sets | {"train": sets["train"].first(TEST_MARKETS)}
+        test_markets = {name: splits[name]._asdict() for name in ("validation", "heldout")} if inputs.entries else None
+        say(_opening(config, plan, len(sets["heldout"]), sets["heldout"].label))
+        if is_first_host:
+            _warn_of_unseen_markets(config, plan)
+            if note := clicks_caveat("This policy", config.settings.layout.needs_clicks, sets["train"].markets):
+                console.warn(note)
+            if note := blindness_caveat("This policy", config.settings, sets["train"].markets.parts):
+                console.warn(note)
+        plan_ahead(config, scored)
+        if is_first_host and config.overwrite:
+            files.clear()
+
+        with console.progress_bar(plan.end, "compiling", quiet) as show, catching_signals() as stop:
+            last = start if request.checkpoint else None
+            recorder = Recorder(config, history, stopwatch, inputs.fingerprints, test_markets)
+            supervisor = Supervisor(
+                config, plan, scored, recorder, Meter(plan.end, learner.latest, stopwatch, show), stop, last
+            )
+
+            def save_and_explain() -> str:
+                supervisor.abort("interrupted")
+                step = supervisor.last.step if supervisor.last else 0
+                return f"Stopped and saved at step {step:,}. To go on, {_how_to_resume(request)}"
+
+            try:
+                if jax.process_count() == 1:  # Several hosts must stop together, at the end of an epoch.
+                    stop.at_once, stop.rescue = True, save_and_explain
+                    stop.check()
+                supervisor.open()
+                if plan.epochs:
+                    learner.train(
+                        TrainingContext(
+                            config,
+                            plan,
+                            sets["train"],
+                            start,
+                            supervisor.report,
+                            inputs.dataset,
+                            data_options_of(config),
+                        )
+                    )
+                document = supervisor.finish()
+            except KeyboardInterrupt as error:
+                raise Interrupted(getattr(error, "signal", 2), save_and_explain()) from None
+            except Exception as error:
+                machine.abandon_hosts(1)
+                reason = str(error) if isinstance(error, RunFailed | InputError) else f"{reason_of(error)}."
+                supervisor.abort("failed", reason)
+                raise RunFailed(f"The run {config.tag!r} failed. {reason}") from error
+    if is_first_host:
+        say(_closing(document["final"], config, sets["heldout"].markets.parts))
+    return document
+
+
+def _starting_point(request: Request, config: Config) -> tuple[Snapshot | None, History]:
+    if record := request.checkpoint:
+        history = record["history"]
+        history["resumes"].append({"step": record["step"], "changed": resume.changes(record["config"], config)})
+        return snapshot_in(record), history
+    return Snapshot(0, request.weights) if request.weights else None, new_history()
+
+
+def _markets_in_reach(config: Config, plan: Plan, start: Snapshot | None) -> int:
+    """The most training markets that this run can come to, if every episode ends as early as it can."""
+    settings, learner = config.settings, learner_of(config.algo)
+    shortest = (
+        settings.episode_length
+        if settings.margin_floor <= -1
+        else min(settings.episode_length, settings.margin_floor_patience)
+    )
+    episodes = 3 * config.num_envs + learner.market_steps(config, plan.end) // shortest
+    return max(TEST_MARKETS, episodes + (max(start.cursors, default=0) + 1) * len(start.cursors) if start else episodes)
+
+
+def _how_to_resume(request: Request) -> str:
+    options = {name: value for name, value in without_kernels(request.given).items() if name != "overwrite"}
+    if all(map(is_importable, named_in(options))):
+        return f"run:\n  {as_command('train', options | {'resume': True})}"
+    return f"call train again with the same arguments, and tag={options['tag']!r}, resume=True."
+
+
+def _opening(config: Config, plan: Plan, n_heldout: int, heldout: str) -> str:
+    hosts = jax.process_count()
+    where = counted(config.devices, f"{config.platform.upper()} device") + (f" on each of {hosts} hosts" * (hosts > 1))
+    learner = {
+        name: ",".join(map(str, value)) if isinstance(value, tuple) else value
+        for name, value in config.learning.items()
+        if value is not None
+    }
+    steps = f"{plan.end:,} will run ({config.steps:,} asked for)"
+    return "\n".join(
+        [
+            f"Run       {config.tag}: {config.algo}, {config.settings.action} actions, seed {config.seed}, {where}",
+            f"Markets   {counted(config.n_markets, 'market')} of {counted(config.n_products, 'product')}; "
+            f"scored on {n_heldout} {heldout}",
+            f"Steps     {steps}" + (f", going on from {plan.start:,}" if plan.start else ""),
+            console.wrapped("Settings  ", [f"{name}={value}" for name, value in learner.items()]),
+            "",
+        ]
+    )
+
+
+def _warn_of_unseen_markets(config: Config, plan: Plan) -> None:
+    length, steps = config.settings.episode_length, learner_of(config.algo).market_steps(config, plan.end)
+    episodes = int(np.ceil((steps / config.num_envs + head_starts(config.num_envs, length)) / length).sum())
+    if steps and episodes < config.n_markets:
+        console.warn(
+            f"This run has about {episodes:,} episodes, too few to train on all {config.n_markets:,} markets. "
+            f"Use --steps {config.n_markets * length}, or fewer markets."
+        )
+
+
+def _closing(final: dict[str, Any], config: Config, parts: Parts) -> str:
+    over = ONE_SEED_NOTE if len(final["scores"]["heldout"]) > 1 else ONE_MARKET_NOTE
+    return "\n".join(
+        [
+            "",
+            f"Held-out score  {with_interval(final['heldout'])}   on {final['heldout_on']}",
+            f"Static prices   {with_interval(final['static'])}",
+            f"Intervals are 95%. {over} {oracle_caveat(parts)}".strip() + caveats_of([final]),
+            f"Wrote {config.files.policy} and {config.files.log}",
+        ]
+    )

@@ -1,0 +1,1 @@
+"""Markets files and behaviour files."""

@@ -1,0 +1,230 @@
+"""A `MarketSet` holds checked markets together with their oracles, ready for training or evaluation."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+from phantom_market.common.arrays import in_32_bits
+from phantom_market.common.caveats import left_out_note
+from phantom_market.common.console import warn, with_progress
+from phantom_market.common.errors import InputError
+from phantom_market.market import dynamics, effects
+from phantom_market.market.fields import Parts
+from phantom_market.market.floor import binding_floor
+from phantom_market.market.oracle import Oracle, best_on_floor, best_prices, has_buyers, oracle_settings
+from phantom_market.market.params import Market
+from phantom_market.market.populations.fitness import (
+    Prospects,
+    nobody_buys_in,
+    prospects,
+    unfit_markets,
+    why_nobody_buys,
+)
+from phantom_market.market.runtime.compiling import thread_count
+from phantom_market.market.runtime.programs import GradientFreeJit
+from phantom_market.shop.settings import Settings
+
+CHUNK = 512
+# A study scores many policies on the same few sets of markets.
+_MOST_REMEMBERED = 16
+_lately_solved: dict[Any, tuple[Oracle, Prospects, dict[Any, NDArray]]] = {}
+
+
+@dataclasses.dataclass(frozen=True)
+class MarketSet:
+    """markets and oracle hold NumPy arrays with a leading axis of n. `label` says what the set is."""
+
+    markets: Market
+    oracle: Oracle
+    label: str
+    names: Sequence[str] | None = None
+    # What `best_results` has found of the oracle and the planner in markets that change.
+    moving_oracles: dict[Any, NDArray] = dataclasses.field(default_factory=dict)
+    # Where some of the markets that were given are `left_out`, each with its name and reason: the others' indices.
+    kept: NDArray | None = None
+    left_out: Sequence[dict[str, str]] = ()
+
+    def __len__(self) -> int:
+        return len(self.oracle.objective)
+
+    @property
+    def indices(self) -> NDArray:
+        return np.arange(len(self)) if self.kept is None else self.kept
+
+    def name(self, index: int) -> str:
+        return self.names[index] if self.names else str(index)
+
+    def first(self, n: int) -> MarketSet:
+        if n >= len(self):
+            return self
+        markets, oracle = jax.tree.map(lambda column: column[:n], (self.markets, self.oracle))
+        return MarketSet(
+            markets, oracle, self.label, self.names and self.names[:n], {}, self.indices[:n], self.left_out
+        )
+
+    def only(self, indices: NDArray, left_out: Sequence[dict[str, str]]) -> MarketSet:
+        """Those of it that have these `indices`. `left_out` says why not the others."""
+        rows = np.flatnonzero(np.isin(self.indices, indices))
+        if len(rows) == len(self):
+            return dataclasses.replace(self, left_out=left_out)
+        markets, oracle = jax.tree.map(lambda column: column[rows], (self.markets, self.oracle))
+        return MarketSet(
+            markets, oracle, self.label, list(map(self.name, rows.tolist())), {}, self.indices[rows], left_out
+        )
+
+
+def scored_in_all(indices: Iterable[NDArray]) -> NDArray:
+    """Scores under several conditions compare only on the markets that none of them leaves out."""
+    if not len(shared := functools.reduce(np.intersect1d, indices)):
+        raise InputError(
+            "No market can be scored at every one of these values. Try fewer, or evaluate each separately."
+        )
+    return shared
+
+
+def solve(settings: Settings, markets: Market, label: str, names: Sequence[str] | None = None) -> MarketSet:
+    """All of `markets` with their oracles, for an environment. Refuses a market in which nobody buys."""
+    solved, found = _solved(settings, markets, label, names)
+    _refuse(solved, nobody_buys_in(settings, solved.markets, solved.oracle.objective, found))
+    return solved
+
+
+def solve_to_score(
+    settings: Settings, markets: Market, label: str, names: Sequence[str] | None = None, is_fitted: bool = False
+) -> MarketSet:
+    """`solve`, less the markets in which a score would mean nothing. It warns of those, and refuses if none is left.
+
+    A market with no profit at all is a mistake, and is refused, unless it was fitted to a shop's sales.
+    """
+    solved, found = _solved(settings, markets, label, names)
+    best = solved.oracle.objective
+    _refuse(solved, np.isnan(best) if is_fitted else ~has_buyers(settings, solved.markets, best))
+    if not (unfit := unfit_markets(settings, solved.markets, best, found)):
+        return solved
+    if len(unfit) == len(solved):
+        worst = int(best.argmin())
+        others = " None of the other markets can be scored either." * (len(solved) > 1)
+        raise InputError(f"Market {solved.name(worst)!r} of the {label} {unfit[worst]}{others}")
+    left_out = [{"name": solved.name(index), "reason": f"It {reason}"} for index, reason in unfit.items()]
+    _warn_once(left_out_note(left_out))
+    return solved.only(np.setdiff1d(solved.indices, list(unfit)), left_out)
+
+
+# A study meets the same markets in every cell.
+_warn_once = functools.cache(warn)
+forget_warnings = _warn_once.cache_clear
+
+
+def _refuse(solved: MarketSet, is_empty: Any) -> None:
+    if is_empty.any():
+        best = solved.oracle.objective
+        worst = int(np.where(is_empty, best, np.inf).argmin())
+        raise nobody_buys(
+            f"Market {solved.name(worst)!r} of the {solved.label}", solved.markets.take(worst), best[worst]
+        )
+
+
+@in_32_bits
+def _solved(
+    settings: Settings, markets: Market, label: str, names: Sequence[str] | None
+) -> tuple[MarketSet, Prospects]:
+    markets = jax.tree.map(np.asarray, markets)
+    check_parts(settings, markets.take(0))
+    leaves, structure = jax.tree.flatten(markets)
+    conditions = oracle_settings(settings), binding_floor(settings)
+    key = conditions, structure, *((leaf.shape, hashlib.sha1(leaf.tobytes()).digest()) for leaf in leaves)
+    if key not in _lately_solved:
+        _lately_solved[key] = *_oracles(*conditions, markets), {}
+    oracle, found, moving = _lately_solved[key] = _lately_solved.pop(key)
+    if len(_lately_solved) > _MOST_REMEMBERED:
+        del _lately_solved[next(iter(_lately_solved))]
+    return MarketSet(markets, oracle, label, names, moving), found
+
+
+def _oracles(settings: Settings, floor: float, markets: Market) -> tuple[Oracle, Prospects]:
+    """`find_oracle` for each, in two programs: the second is seldom needed, and so is seldom compiled."""
+    size = max(1, min(CHUNK, 2**16 // (markets.n_products * settings.robust_points)))
+    oracle, found = in_chunks(
+        lambda rows: _find_oracles(settings, markets.take(rows)), len(markets.alpha), size, "Solving markets"
+    )
+    if (low := np.flatnonzero((found.markup < floor) & (found.highest_markup >= floor))).size:
+        on_floor = in_chunks(
+            lambda rows: _lift_oracles(settings, floor, markets.take(low[rows]), oracle.prices[low[rows]]),
+            len(low),
+            min(size, 64),
+            "Solving markets",
+        )
+        for column, values in zip(*map(jax.tree.leaves, ((oracle, found), on_floor)), strict=True):
+            column[low] = values
+    return oracle, found
+
+
+def check_parts(settings: Settings, market: Market) -> None:
+    """Traces a step, so that a part of the wrong shape is refused before any work begins."""
+
+    def one_step(market: Market, key: jax.Array) -> Any:
+        shop = dynamics.open_shop(market, jnp.ones(()), key, settings.layout, None, settings)
+        step = dynamics.advance(settings, shop, jnp.zeros(settings.action_size(market.n_products)), key)
+        states = effects.near_end(market, step.state.part_states, 1)
+        return step, effects.news(market, states), effects.shown_features(market, states, shop.prices)
+
+    if any(part.needs_checking for part in market.parts):
+        jax.eval_shape(one_step, market, jax.random.PRNGKey(0))
+
+
+def not_a_number(who: str, parts: Parts) -> InputError:
+    return InputError(
+        f"{who} has an expected objective that is NaN. Every method of its parts "
+        f"({', '.join(type(part).__name__ for part in parts)}) must give finite numbers at any allowed prices."
+    )
+
+
+def nobody_buys(who: str, market: Market, best: Any = 0.0) -> InputError:
+    if market.parts and np.isnan(best):
+        return not_a_number(who, market.parts)
+    return InputError(f"{who} {why_nobody_buys(market)}")
+
+
+@functools.partial(GradientFreeJit, static_argnums=0)
+def _find_oracles(settings: Settings, markets: Market) -> tuple[Oracle, Prospects]:
+    oracles = jax.vmap(functools.partial(best_prices, settings))(markets)
+    return oracles, jax.vmap(functools.partial(prospects, settings))(markets, oracles.prices)
+
+
+@functools.partial(GradientFreeJit, static_argnums=(0, 1))
+def _lift_oracles(settings: Settings, floor: float, markets: Market, prices: jax.Array) -> tuple[Oracle, Prospects]:
+    oracles = jax.vmap(functools.partial(best_on_floor, settings, floor))(markets, prices)
+    return oracles, jax.vmap(functools.partial(prospects, settings))(markets, oracles.prices)
+
+
+def in_chunks(
+    compute: Callable[[Any], Any], n: int, size: int, doing: str = "Working", in_parallel: bool = False
+) -> Any:
+    """`compute(rows)` over `range(n)`, always `size` rows at a time, as NumPy: one compilation, flat memory.
+
+    `in_parallel` is for compiled programs of small kernels, which XLA would run on one core.
+    """
+
+    def chunk(start: int) -> Any:
+        return jax.device_get(compute(np.arange(start, start + size) % n))
+
+    starts = range(0, n, size)
+    if not in_parallel:
+        parts = [chunk(start) for start in with_progress(starts, doing)]
+    else:
+        pool = ThreadPoolExecutor(thread_count())
+        try:
+            parts = [part.result() for part in with_progress([pool.submit(chunk, start) for start in starts], doing)]
+        finally:
+            pool.shutdown(cancel_futures=True)
+    return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:n], *parts)

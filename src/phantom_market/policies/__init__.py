@@ -1,1 +1,0 @@
-"""This package defines the interface of a policy, and the baselines, which need no training."""

@@ -1,1 +1,0 @@
-"""This package runs a pricing policy in a real shop, under business rules. NumPy is the only library that it needs."""

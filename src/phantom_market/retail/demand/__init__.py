@@ -1,0 +1,1 @@
+"""Fits demand curves to clean sales, and makes forecasts and markets files from them, without JAX."""

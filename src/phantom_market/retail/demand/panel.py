@@ -1,0 +1,111 @@
+"""Holds sales as the panel of arrays that a fit works on. A series is one product in one market."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+_BLOCK_ROWS, _BLOCK_CELLS = 2**15, 2**17
+
+
+class Clock(NamedTuple):
+    """periods: int (T,), the numbers of those that have a row. year: how many make a year."""
+
+    periods: NDArray
+    year: float
+
+
+class Block(NamedTuple):
+    """Whole series, few enough to stay in the processor's cache. `starts` counts from the block's first row."""
+
+    series: slice
+    rows: slice
+    starts: NDArray
+    lengths: NDArray
+
+    def spread(self, values: NDArray) -> NDArray:
+        """(..., its series) to (..., its rows)."""
+        return np.repeat(values, self.lengths, axis=-1)
+
+    def total(self, values: NDArray) -> NDArray:
+        """(..., its rows) to (..., its series)."""
+        return np.add.reduceat(values, self.starts, axis=-1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Panel:
+    """n rows, sorted by series and then by time.
+
+    series: int (n,). period: int (n,), an index into the clock's; all 0 without a clock.
+    price: (n,), over the series' median. controls: (K, n), standardised. units: (n,), NaN where unknown.
+    product, category, shelf: int (S,). A shelf is one category in one market: its products take each other's buyers.
+    lump: (S,), the amount that sales come in, such as 64 where they are counted in ounces.
+    kind: int (S,), the same for products that are alike, whether or not they share a shelf.
+    exposure: (n,), spread: (2, n), real, worth: (S,). They allow for prices that were guessed; see `unsold.Guess`.
+    is_censored: bool (n,), the rows that sold out, whose units are a lower bound on demand.
+    """
+
+    series: NDArray
+    period: NDArray
+    price: NDArray
+    controls: NDArray
+    units: NDArray
+    product: NDArray
+    category: NDArray
+    shelf: NDArray
+    lump: NDArray
+    clock: Clock | None
+    kind: NDArray | None = None
+    exposure: NDArray | None = None
+    spread: NDArray | None = None
+    real: NDArray | None = None
+    worth: NDArray | None = None
+    is_censored: NDArray | None = None
+
+    @functools.cached_property
+    def blocks(self) -> list[Block]:
+        lengths = np.bincount(self.series)
+        ends = np.concatenate([[0], lengths.cumsum()])
+        width = len(self.clock.periods) if self.clock else 1
+        filled = ends[:-1] // _BLOCK_ROWS + np.arange(len(lengths)) * width // _BLOCK_CELLS
+        cuts = [*np.flatnonzero(np.diff(filled, prepend=-1)), len(lengths)]
+        return [
+            Block(slice(a, b), slice(ends[a], ends[b]), ends[a:b] - ends[a], lengths[a:b])
+            for a, b in itertools.pairwise(cuts)
+        ]
+
+    @functools.cached_property
+    def rivals(self) -> NDArray | None:
+        """int (n,): the same for the rows of one shelf in one period. None if no row has a rival."""
+        if not self.clock or np.bincount(self.shelf).max() < 2:
+            return None
+        key = self.shelf[self.series].astype(np.int64) * len(self.clock.periods) + self.period
+        return np.unique(key, return_inverse=True)[1].astype(np.int32)
+
+    @functools.cached_property
+    def has_rivals(self) -> NDArray:
+        """bool (S,): whether a series shares its shelf."""
+        return (np.bincount(self.shelf) > 1)[self.shelf]
+
+    def total(self, values: NDArray) -> NDArray:
+        """(n,) to (S,)."""
+        return np.bincount(self.series, values, len(self.product))
+
+    def hiding(self, rows: NDArray) -> Panel:
+        return dataclasses.replace(self, units=np.where(rows, np.nan, self.units))
+
+    def only(self, series: NDArray) -> Panel:
+        """The series where `series` (S,) is true."""
+        rows = series[self.series]
+        kept = dict.fromkeys(("period", "price", "controls", "units", "exposure", "spread", "is_censored"), rows)
+        kept |= dict.fromkeys(("product", "category", "shelf", "lump", "kind", "real", "worth"), series)
+        return dataclasses.replace(
+            self,
+            series=(np.cumsum(series, dtype=np.int32) - 1)[self.series[rows]],
+            **{name: values[..., own] for name, own in kept.items() if (values := getattr(self, name)) is not None},
+        )

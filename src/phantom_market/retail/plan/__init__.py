@@ -1,0 +1,1 @@
+"""From a demand fit to the next prices, within the shop's rules and structure."""

@@ -1,0 +1,168 @@
+"""Prepares a shop's past sales to be shown to a policy.
+
+Periods with a promotion are left out, because the promotion, and not the price alone, moved their sales.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Collection
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from phantom_market.common.errors import InputError
+from phantom_market.retail.demand.fitted import Fitted
+from phantom_market.retail.sales.table import Sales
+from phantom_market.shop.policies.plain_policy import PlainPolicy
+from phantom_market.shop.pricing.limits import Limits
+from phantom_market.shop.pricing.memory import Shelves
+from phantom_market.shop.pricing.rhythm import Rhythm
+from phantom_market.shop.pricing.rule_book import RuleBook
+
+# A policy is shown at most this many periods, since older ones leave almost no trace in its memory.
+_LONGEST = 1000
+
+
+@dataclasses.dataclass(frozen=True)
+class History:
+    """The `rows` (n,) of a fit that lie in the past."""
+
+    fitted: Fitted
+    rows: NDArray
+
+    def control(self, k: int) -> NDArray:
+        return self.fitted.sales.rows[f"control_{k}"].to_numpy()
+
+    def marks(self, k: int) -> NDArray:
+        """bool (n,): where control `k` is on. A flag from order lines is a share of units, and a small one is off."""
+        is_guessed = self.fitted.sales.rows["row"].is_null().to_numpy()
+        return self.control(k) > np.where(is_guessed, 0.5, 0.25 * (k in self.fitted.sales.shares))
+
+    @functools.cached_property
+    def promotions(self) -> list[int]:
+        """The controls that mark promotions: they are 0 or more, and prices are lower where they are not 0."""
+        log_price, found = np.log(self.fitted.panel.price[self.rows]), []
+        for k in range(len(self.fitted.sales.columns["controls"])):
+            values = self.control(k)[self.rows]
+            is_on = self.marks(k)[self.rows]
+            if (
+                values.min() >= 0
+                and 0 < is_on.mean() < 0.9
+                and log_price[is_on].mean() < log_price[~is_on].mean() - 0.01
+            ):
+                found.append(k)
+        return found
+
+    @functools.cached_property
+    def is_promoted(self) -> NDArray:
+        """bool (n,)."""
+        return np.logical_or.reduce(
+            [self.fitted.sales.column("is_promoted", False), *(self.marks(k) for k in self.promotions)]
+        )
+
+    def last(self, among: NDArray) -> NDArray:
+        """(S,): each series' last past row for which `among` is true, or -1."""
+        found, rows = np.full(len(self.fitted.panel.product), -1), np.flatnonzero(among & self.rows)
+        found[self.fitted.panel.series[rows]] = rows
+        return found
+
+    @functools.cached_property
+    def last_regular(self) -> NDArray:
+        """(S,): the last row of the file without a promotion; or the last, where every one has one."""
+        rows = self.fitted.sales.rows
+        is_stated = self.fitted.sales.is_price_known & rows["asked"].is_not_null().to_numpy()
+        regular = self.last(is_stated & ~self.is_promoted)
+        return np.where(regular >= 0, regular, self.last(is_stated))
+
+    def usual(self, values: NDArray) -> NDArray:
+        """(n,) to (S,): the median over the past rows at regular prices that the shop itself set, or NaN."""
+        sales = self.fitted.sales
+        counts = self.rows & ~self.is_promoted & sales.is_price_known & ~sales.column("is_listed", False)
+        rows = pl.DataFrame({"series": sales.series, "value": np.where(counts, values, np.nan)}, nan_to_null=True)
+        return rows.group_by("series").median().sort("series")["value"].to_numpy(writable=True)
+
+    def usual_margins(self) -> tuple[NDArray, NDArray]:
+        """Each (S,): the margin at which the shop itself priced each series, or NaN, and that price."""
+        sales, fitted = self.fitted.sales, self.fitted
+        price = self.usual(sales.column("asked", np.nan))
+        margin = 1 - (1 + fitted["tax"]) * self.usual(sales.column("cost", np.nan) / sales.column("price", np.nan))
+        return margin, np.where(np.isnan(price), fitted["median_price"], price)
+
+    @property
+    def regular_price(self) -> NDArray:
+        return self.fitted.sales.rows["asked"].to_numpy()[self.last_regular]
+
+    @functools.cached_property
+    def regular_cost(self) -> NDArray:
+        """(S,): the latest cost, net of tax, or NaN. Where it comes from a margin, that is the regular price's."""
+        sales = self.fitted.sales
+        if isinstance(margin := sales.columns.get("margin_percent"), float):
+            return self.regular_price / (1 + self.fitted["tax"]) * (1 - margin / 100)
+        costs = sales.rows["cost"].to_numpy()
+        regular, last = self.last(~np.isnan(costs) & ~self.is_promoted), self.last(~np.isnan(costs))
+        return np.where(last >= 0, costs[np.where(bool(margin) & (regular >= 0), regular, last)], np.nan)
+
+    @functools.cached_property
+    def doubted_cost(self) -> NDArray:
+        """(S,): the latest cost where it is an outlier that cannot be used, and otherwise NaN."""
+        sales = self.fitted.sales
+        doubted, is_stated = sales.column("doubted_cost", np.nan), sales.rows["row"].is_not_null().to_numpy()
+        last = self.last(is_stated & ~(np.isnan(doubted) & np.isnan(sales.column("cost", np.nan))))
+        return np.where(last >= 0, doubted[last], np.nan)
+
+    @functools.cached_property
+    def units(self) -> NDArray:
+        """(n,): the units with the effects of the other control variables removed, and NaN in a promotion."""
+        panel = self.fitted.panel
+        lift = self.fitted.fit.by_controls(panel, without=self.promotions)
+        return np.where(self.is_promoted | ~self.rows, np.nan, panel.units / np.exp(lift))
+
+    def played(self, policy: PlainPolicy, series: NDArray, eta_ux: float, rhythm: Rhythm | None = None) -> Shelves:
+        """The policy's memory of some `series`, which are in rising order and each have a past."""
+        panel, table = self.fitted.panel, self.fitted.sales.rows
+        period = table["period"].to_numpy()
+        if not self.fitted.sales.calendar:  # Every series ends now.
+            period = period - np.bincount(panel.series)[panel.series]
+        is_shown = self.rows & np.isin(np.arange(len(panel.product)), series)[panel.series]
+        periods = np.unique(period[is_shown])[-_LONGEST:]
+        is_shown &= (period >= periods[0]) & ~self.is_promoted
+        at = np.searchsorted(periods, period[is_shown]), np.searchsorted(series, panel.series[is_shown])
+        units, prices = np.full((2, len(periods), len(series)), np.nan, np.float32)
+        units[at] = (self.units / panel.lump[panel.series])[is_shown]
+        prices[at] = table["price"].to_numpy()[is_shown]
+        # Where a series has no row its price stays as it was, or as it was going to begin.
+        held = prices[np.isnan(prices).argmin(axis=0), np.arange(len(series))]
+        held = np.where(np.isnan(held), self.regular_price[series], held)
+        # The prior is that today's margins are about right, whatever prices the history starts from.
+        cost = self.regular_cost[series] * (1 + self.fitted["tax"][series]) * held / self.regular_price[series]
+        shelves = Shelves(policy, panel.shelf[series], held, eta_ux, cost, rhythm)
+        for sold, charged in zip(units, prices, strict=True):
+            held = np.where(np.isnan(charged), held, charged)
+            shelves.record(sold, held)
+        return shelves
+
+
+def limits_of(book: RuleBook, sales: Sales, product: NDArray, market: NDArray) -> Limits:
+    categories = [sales.categories[index] for index in sales.category] if sales.categories else None
+    return book.limits(sales.products, categories, product, market)
+
+
+def check_rules(book: RuleBook, sales: Sales, catalogue: Collection[str] = ()) -> None:
+    """Refuses, before any fitting, rules that these sales cannot be held to. `catalogue` has its columns' roles."""
+    limits = limits_of(book, sales, np.arange(len(sales.products)), np.zeros(len(sales.products), int))
+    if not sales.has_competitor and "competitor_price" not in catalogue:
+        for rule in ("min_competitor_ratio", "max_competitor_ratio"):
+            if not np.isnan(getattr(limits, rule)).all():
+                raise InputError(
+                    f"The rules have a {rule}, but no competitor's price is known. Name its column with "
+                    "--competitor_price, or drop the rule."
+                )
+    if not sales.has_costs and "cost" not in catalogue and not np.isnan(limits.min_margin).all():
+        raise InputError("The rules have a min_margin, but the sales have no costs. Give --cost or --margin_percent.")
+    if book.general["chain"] and len(sales.currencies) > 1:
+        raise InputError(
+            f"--chain asks for one price, but the markets use {' and '.join(sales.currencies)}. Split the file."
+        )

@@ -1,0 +1,137 @@
+"""Simulates a backtest's later periods under several ways of pricing, and compares what they earn.
+
+The simulated demand is fitted to all periods, but each way of pricing has seen only the earlier ones.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phantom_market.retail.demand.expectations import expected_sizes
+from phantom_market.retail.demand.fitted import Fitted
+from phantom_market.retail.demand.response import fit_response
+from phantom_market.retail.plan.history import History, limits_of
+from phantom_market.retail.plan.outlook import Outlook
+from phantom_market.shop.policies.plain_policy import PlainPolicy, plain_policy
+from phantom_market.shop.pricing.limits import obey
+from phantom_market.shop.pricing.rule_book import RuleBook
+
+# Takes a period's costs and what sold in the one before, if it was replayed, and gives the period's prices.
+Pricing = Callable[[NDArray, NDArray | None], NDArray]
+
+
+def replay(
+    history: History, world: Fitted, series: NDArray, policy: PlainPolicy, book: RuleBook, objective: str, seed: int
+) -> list[dict[str, Any]]:
+    """Each pricer's figures. `world` has the same rows as the history's fit, and `series` lie in both parts."""
+    earlier, periods = history.fitted, list(_later_periods(history, world, series))
+    low, high, last = earlier["price_low"][series], earlier["price_high"][series], history.regular_price[series]
+    counts_cost, with_tax = objective == "profit", 1 + earlier["tax"][series]
+
+    limits = limits_of(book, earlier.sales, earlier["product"][series], earlier["market"][series])
+    competitor = earlier.sales.competitor_prices()[history.last(history.rows)][series]
+
+    def obeyed(wanted: NDArray, prices: NDArray, cost: NDArray) -> NDArray:
+        return obey(limits, wanted, prices, cost, (low, high), competitor=competitor).prices
+
+    def planned() -> Pricing:
+        outlook, prices = _lasting_outlook(history, series), last
+
+        def pricing(cost: NDArray, sold: NDArray | None) -> NDArray:
+            nonlocal prices
+            prices = obeyed(outlook.best_prices(np.nan_to_num(cost) * counts_cost, low, high), prices, cost * with_tax)
+            return prices
+
+        return pricing
+
+    def played(policy: PlainPolicy, has_rules: bool = False) -> Pricing:
+        shelves, prices = history.played(policy, series, book.general["eta_ux"] * has_rules), last
+
+        def pricing(cost: NDArray, sold: NDArray | None) -> NDArray:
+            nonlocal prices
+            if sold is not None:
+                shelves.record(sold, prices)
+            cost = cost * with_tax
+            wanted = prices * shelves.factors(low, high, np.nan_to_num(cost) * counts_cost)
+            prices = obeyed(wanted, prices, cost) if has_rules else wanted.clip(low, high)
+            return prices
+
+        return pricing
+
+    pricings: dict[str, Pricing] = {
+        policy.name: played(policy),
+        f"{policy.name}, under the rules": played(policy, has_rules=True),
+        "baseline:climb": played(plain_policy("baseline:climb")),
+        "the last price": lambda cost, sold: last,
+        "the median price": lambda cost, sold: earlier["median_price"][series],
+    }
+    if counts_cost:
+        markup = _best_markup(
+            Outlook(earlier, series, earlier.fit.usual_units[series]), history.regular_cost[series], low, high
+        )
+        pricings["the best flat margin"] = lambda cost, sold: (cost * with_tax * markup).clip(low, high)
+    pricings["the plan, fitted once, under the rules"] = planned()
+
+    def counted(cost: NDArray) -> NDArray:
+        return cost if counts_cost else np.zeros(len(series))
+
+    def earned(pricing: Pricing) -> float:
+        total, sold, lump, dispersion = 0.0, None, world.panel.lump[series], world.fit.dispersion[series]
+        for index, (outlook, cost) in enumerate(periods):
+            prices, rng = pricing(cost, sold), np.random.default_rng([seed, index])
+            units = outlook.units(prices)
+            total += float(units @ outlook.margin(prices, counted(cost)))
+            drawn = rng.poisson(np.minimum(units / lump * rng.gamma(1 / dispersion, dispersion), 1e15))
+            sold = np.where(outlook.level > 0, drawn, np.nan)
+        return total / len(periods)
+
+    ahead = iter(periods)
+    best = earned(lambda cost, sold: next(ahead)[0].best_prices(counted(cost), low, high))
+    found = {name: earned(pricing) for name, pricing in pricings.items()}
+    held = found["the last price"]
+    return [
+        {
+            "name": name,
+            "per_period": value,
+            "gain": value / held - 1 if held > 0 else None,
+            "score": value / best if best > 0 else None,
+        }
+        for name, value in found.items()
+    ]
+
+
+def _lasting_outlook(history: History, series: NDArray) -> Outlook:
+    """Returns the long-run response to prices, which `recommend` also plans with."""
+    margin, price = history.usual_margins()
+    response = fit_response(history.fitted, expected_sizes(margin, price / history.fitted["median_price"], None))
+    return Outlook(response.fitted, series, response.fitted.fit.usual_units[series], response.slopes.of(series))
+
+
+def _later_periods(history: History, world: Fitted, series: NDArray) -> Iterator[tuple[Outlook, NDArray]]:
+    """Each one's demand, with the controls at their means, and its costs."""
+    panel, place = world.panel, np.full(len(world.panel.product), -1)
+    place[series] = np.arange(len(series))
+    rows = np.flatnonzero(~history.rows & (place[panel.series] >= 0))
+    rows = rows[np.argsort(panel.period[rows], kind="stable")]
+    levels, costs = np.exp(world.fit.by_time(panel)), world.sales.rows["cost"].to_numpy()
+    # A cost that comes from a margin would follow the prices that were really charged.
+    are_real = not isinstance(world.sales.columns.get("margin_percent"), float)
+    outlook, cost = Outlook(world, series, np.zeros(len(series))), history.regular_cost[series]
+    for own in np.split(rows, np.flatnonzero(np.diff(panel.period[rows])) + 1):
+        level, cost, at = np.zeros(len(series)), cost.copy(), place[panel.series[own]]
+        level[at], cost[at] = levels[own], np.where(np.isnan(costs[own]) | (not are_real), cost[at], costs[own])
+        yield dataclasses.replace(outlook, level=level), cost
+
+
+def _best_markup(outlook: Outlook, cost: NDArray, low: NDArray, high: NDArray) -> NDArray:
+    """For each series, the one multiple of cost that earns its shelf most."""
+    markups = 1 / (1 - np.linspace(0, 0.95, 96))
+    prices = [(cost * outlook.with_tax * markup).clip(low, high) for markup in markups]
+    return markups[
+        np.argmax([outlook.over_shelf(outlook.units(own) * outlook.margin(own, cost)) for own in prices], axis=0)
+    ]

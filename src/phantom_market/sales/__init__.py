@@ -1,1 +1,0 @@
-"""This package reads a sales export into one clean row for each product, market and period, without JAX."""

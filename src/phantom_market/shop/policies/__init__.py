@@ -1,0 +1,1 @@
+"""The policies that run on NumPy alone: the shared network, and the rules `climb` and `pace`."""

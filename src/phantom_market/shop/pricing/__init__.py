@@ -1,0 +1,1 @@
+"""Runs a pricing policy in a real shop, under business rules. NumPy is the only library that it needs."""

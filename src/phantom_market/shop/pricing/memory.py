@@ -1,0 +1,113 @@
+"""Keeps a policy's memory of one shop, or of many at once, and asks the policy for its price moves."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phantom_market.shop import observation_2, observation_3
+from phantom_market.shop.knowledge import Catalogue, News, Traffic, without_sold_out
+from phantom_market.shop.policies.plain_policy import PlainPolicy
+from phantom_market.shop.pricing.rhythm import Rhythm
+
+# The cost, as a share of the price, that a policy's prior goes by where it is not told.
+_USUAL_COST = 0.6
+
+
+@dataclasses.dataclass(frozen=True)
+class Memory:
+    """prices: float32 (..., P), those of the last record. steps: how many records there have been.
+
+    rhythm: of the shop's random tests. Without one, the policy acts exactly as in the simulator.
+    """
+
+    records: observation_2.Records | observation_3.Records
+    prices: NDArray
+    steps: int = 0
+    rhythm: Rhythm | None = None
+
+    @classmethod
+    def start(cls, prices: NDArray, listed: NDArray, eta_ux: float, rhythm: Rhythm | None) -> Memory:
+        return cls(observation_2.start_records(listed, np.float32(eta_ux)), prices.astype(np.float32), rhythm=rhythm)
+
+    def suited_to(self, policy: PlainPolicy, cost: NDArray | None = None, news: News | None = None) -> Memory:
+        """An empty memory gains what version 3 keeps, if `policy` reads that. Its prior needs the `cost` and stock."""
+        if not policy.settings.layout.reads_news or isinstance(records := self.records, observation_3.Records):
+            return self
+        usual = _USUAL_COST * self.prices
+        cost = usual if cost is None else np.where(np.isnan(cost), usual, cost).astype(np.float32)
+        known = news or News.nothing(self.prices), Catalogue(self.prices, self.prices, cost), self.prices
+        return dataclasses.replace(self, records=observation_3.start_records(records.listed, records.eta_ux, *known))
+
+    def after(self, policy: PlainPolicy, traffic: Traffic, prices: NDArray, news: News | None = None) -> Memory:
+        traffic, prices = Traffic(*(np.asarray(column, np.float32) for column in traffic)), prices.astype(np.float32)
+        layout, news = policy.settings.layout, news or News.nothing(prices)
+        seen = (traffic, prices, self.prices, news)
+        if not layout.reads_news:
+            seen = (without_sold_out(traffic, news.sold_out), prices, self.prices)  # type: ignore[assignment]
+        records = layout.observer.add_step(policy.settings, self.suited_to(policy).records, *seen)
+        return Memory(records, prices, self.steps + 1, self.rhythm)
+
+    def factors(self, policy: PlainPolicy, low: NDArray, high: NDArray, cost: NDArray) -> NDArray:
+        """(..., P): what the policy would multiply the last prices by."""
+        # A price that was charged beyond a bound is shown as on it, and bounds that meet as slightly apart.
+        low, high = np.minimum(low, self.prices), np.maximum(np.maximum(high, self.prices), 1.0001 * low)
+        catalogue = Catalogue(*(values.astype(np.float32) for values in (low, high, cost)))
+        records = self.suited_to(policy, cost).records
+        obs = policy.settings.layout.observer.observe(policy.settings, catalogue, self.prices, records)
+        if not self.rhythm:
+            return np.broadcast_to(policy.factors(obs, self.steps), self.prices.shape).astype(float)
+        time, sales, is_free = self.steps + self.rhythm.offset, records, True
+        if isinstance(records, observation_3.Records):
+            waves = np.concatenate(observation_3.waves(np.array(time)))
+            obs[..., -len(waves) :] = waves
+            # The stock decides the price of what is limited, whatever the elasticity.
+            sales, is_free = records.sales, records.stock.is_limited == 0
+        assert isinstance(sales, observation_2.Records)
+        margin, units = observation_2.margin_at(catalogue, self.prices), observation_2.recent_units(sales)
+        nudges = np.where(is_free, self.rhythm.nudges(self.steps, margin, units, sales.eta_ux), 0.0)
+        return (policy.factors(obs, time) * np.exp(nudges)).astype(float)
+
+
+class Shelves:
+    """Many shops that record only sales, played as one batch. Arrays hold one value for each series, in any order.
+
+    `shelf` (S,) says which series make a shop. Shops of like size are padded to one width, and share their arrays.
+    `cost` (S,) is for a policy's prior that the first `prices` are about right.
+    """
+
+    def __init__(
+        self,
+        policy: PlainPolicy,
+        shelf: NDArray,
+        prices: NDArray,
+        eta_ux: float = 0.0,
+        cost: NDArray | None = None,
+        rhythm: Rhythm | None = None,
+    ) -> None:
+        order = np.argsort(shelf, kind="stable")
+        _, starts, sizes = np.unique(shelf[order], return_index=True, return_counts=True)
+        self._policy, self._size, self._batches = policy, len(shelf), []
+        for kind in np.unique(kinds := np.ceil(np.log2(sizes))):
+            places = np.arange(sizes[kinds == kind].max())
+            listed = places < sizes[kinds == kind, None]
+            index = order[starts[kinds == kind, None] + places * listed]
+            memory = Memory.start(prices[index], listed, eta_ux, rhythm)
+            self._batches.append((index, listed, memory.suited_to(policy, None if cost is None else cost[index])))
+
+    def record(self, units: NDArray, prices: NDArray) -> None:
+        """NaN units are no record."""
+
+        def after(memory: Memory, index: NDArray) -> Memory:
+            unknown = np.full(index.shape, np.nan, np.float32)
+            return memory.after(self._policy, Traffic(unknown, unknown, units[index], unknown), prices[index])
+
+        self._batches = [(index, listed, after(memory, index)) for index, listed, memory in self._batches]
+
+    def factors(self, low: NDArray, high: NDArray, cost: NDArray) -> NDArray:
+        factors = np.empty(self._size)
+        for index, listed, memory in self._batches:
+            factors[index[listed]] = memory.factors(self._policy, low[index], high[index], cost[index])[listed]
+        return factors

@@ -1,1 +1,0 @@
-"""This package runs studies, which are sets of runs that answer one question: sweeps, benchmarks and searches."""

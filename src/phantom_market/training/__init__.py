@@ -1,1 +1,0 @@
-"""This package carries out one training run for any learner, with its files, evaluations, devices and trackers."""
