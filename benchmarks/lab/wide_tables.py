@@ -89,7 +89,7 @@ def agents() -> Rows:
 
 def later() -> Rows:
     def total(length: int) -> tuple[NDArray, ...]:
-        markets = pm.evaluate("pretrained", episode_length=length, episodes=2)["markets"]
+        markets = pm.evaluate("pretrained", population="wide", episode_length=length, episodes=2)["markets"]
         return tuple(length * np.array([market[name] for market in markets]) for name in ("objective", "oracle"))
 
     first, two, three = map(total, (100, 200, 300))

@@ -25,7 +25,7 @@ def test_the_floor_and_the_ceiling():
     assert score("informed") == pytest.approx(0.985, abs=0.006)
 
 
-def test_the_rules_lie_between_them(small_batches):
+def test_the_rules_lie_between_them():
     scores = [
         score(name, n_markets=64, episode_length=40, n_products=4)
         for name in ("static", "surge", "linear", "bayes", "informed")

@@ -155,14 +155,6 @@ def test_format_1_studies_still_report():
     assert "Robust training changes ppo" in Page(pm.report(PUBLISHED / "benchmark", out="benchmark.html")).text
 
 
-EIGHT_EPISODES = """
-import functools, phantom_market as pm
-from phantom_market.evaluation import episodes
-from phantom_market.populations import solved
-pm.evaluate, episodes.CHUNK, solved.CHUNK = functools.partial(pm.evaluate, episodes=8), 8, 8
-"""
-
-
 @pytest.mark.parametrize("name", ["market_tour", "scaling_study"])
 @pytest.mark.process
 def test_the_notebooks_run(name):
@@ -170,8 +162,6 @@ def test_the_notebooks_run(name):
     import nbformat
 
     notebook = nbformat.read(ROOT / f"analysis/{name}.ipynb", as_version=4)
-    if name == "market_tour":
-        notebook.cells.insert(0, nbformat.v4.new_code_cell(EIGHT_EPISODES))
     nbclient.execute(notebook, cwd=str(ROOT / "analysis"), timeout=300)
     pictures = [
         output for cell in notebook.cells for output in cell.get("outputs", []) if "image/png" in output.get("data", {})

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phantom_market.common.arrays import in_32_bits
-from phantom_market.lab.evaluation.episodes import batch_size, episode_keys, episode_rows, market_key, over_episodes
+from phantom_market.lab.evaluation.episodes import episode_keys, episode_rows, market_key, over_episodes
 from phantom_market.lab.evaluation.kept_plans import plans_file, read_plans, write_plans
 from phantom_market.market import dynamics
 from phantom_market.market.declarations import is_planned, market_moves
@@ -24,7 +24,7 @@ from phantom_market.market.moving_oracle import best_today
 from phantom_market.market.oracle import Oracle, oracle_settings
 from phantom_market.market.params import Market
 from phantom_market.market.planner import AFTERMATH, Plan, needs_planner, plan
-from phantom_market.market.populations.solved import CHUNK, MarketSet, in_chunks, not_a_number
+from phantom_market.market.populations.solved import MarketSet, in_chunks, not_a_number
 from phantom_market.market.runtime.programs import GradientFreeJit
 from phantom_market.shop.knowledge import Traffic
 from phantom_market.shop.settings import Settings
@@ -71,10 +71,10 @@ def planned_prices(settings: Settings, markets: MarketSet, index: int, seed: int
     return np.asarray(_planned(*_conditions(settings), np.int32(seed), *rows).prices[0])
 
 
-def compile_oracle(settings: Settings, markets: MarketSet) -> None:
-    """Compiles the moving oracle for many episodes, and runs nothing."""
+def compile_oracle(settings: Settings, markets: MarketSet, size: int) -> None:
+    """Compiles the moving oracle for batches of `size` episodes, and runs nothing."""
     if market_moves(markets.markets.parts) and not is_planned(markets.markets.parts):
-        first = np.zeros(batch_size(settings, markets.markets.n_products, CHUNK), int)
+        first = np.zeros(size, int)
         _moving_oracles.lower(*_conditions(settings), np.int32(0), *episode_rows(markets, first, first)).compile()
 
 

@@ -35,7 +35,6 @@ from phantom_market.market.parts.own import targets
 from phantom_market.market.populations.distribution import population_ranges
 from phantom_market.market.populations.modes import NAMED_MARKETS
 from phantom_market.market.populations.streams import SPLITS, TEST_MARKETS
-from phantom_market.shop.policy_files import is_shipped, read_policy_file
 from phantom_market.shop.settings import POLICY_SETTINGS, Settings
 
 if TYPE_CHECKING:
@@ -108,9 +107,6 @@ def _choose(subject: Subject, markets: str, n_markets: int | None, world: Mappin
 
 def _config_for(subject: Subject, world: Mapping[str, Any], is_drawn: bool) -> Config:
     stored = without_former_parts(subject.record, world.get("parts", ())) if subject.record else {}
-    if subject.record and is_shipped(subject.name):
-        # The default markets of the name stay the same, whatever its newest policy was trained on.
-        stored = read_policy_file("pretrained:wide")["config"] | {name: stored.get(name) for name in POLICY_SETTINGS}
     needed = [name for name in CODE_OPTIONS if name != "population" or is_drawn]
     require_named_again(stored, {**subject.code, **world}, subject.name, needed)
     for name in POLICY_SETTINGS:

@@ -14,7 +14,6 @@ from phantom_market.lab.datasets import Dataset
 from phantom_market.lab.evaluation.chosen_markets import choose_markets
 from phantom_market.lab.evaluation.subjects import check_code_is_used, find_subject, take_code
 from phantom_market.lab.learners.code_again import CODE_AGAIN
-from phantom_market.lab.options.pretrained import suited_to_markets
 from phantom_market.lab.options.world import WORLD_OPTIONS, with_markets_in_memory
 from phantom_market.market.files.reading import markets_rule
 
@@ -45,7 +44,7 @@ def collect(policy: Any, **options: Any) -> Dataset:
     own, world = split_options(with_markets_in_memory(options), OWN_OPTIONS, CODE_AGAIN | WORLD_OPTIONS)
     out = own["out"] and output_file(own["out"], own["overwrite"], [".npz"])
     code = take_code(world)
-    subject = find_subject(suited_to_markets(policy, world), code)
+    subject = find_subject(policy, code)
     chosen = choose_markets(subject, own["markets"], own["n_markets"], world | {"seed": own["seed"]})
     check_code_is_used(code, [subject])
     settings, n_products = chosen.settings, chosen.split.columns["valuation"].shape[1]

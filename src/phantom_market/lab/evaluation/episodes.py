@@ -13,11 +13,17 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from phantom_market.market.populations.solved import CHUNK, MarketSet, in_chunks
+from phantom_market.market.populations.solved import MarketSet, in_chunks
 from phantom_market.shop.settings import Settings
 
 # Keeps these episodes' keys apart from any key made for training.
 _STREAM = 0x5C03E
+# Each size of batch is a program to compile, so there are only two: for a whole split, and for a few episodes.
+CHUNK, _SMALL_CHUNK = 512, 32
+# These bound a batch's memory.
+_MOST_SESSIONS, _MOST_PRODUCTS = 2**21, 2**15
+# A step of this many sessions costs about as much as one of a product.
+_SESSIONS_LIKE_A_PRODUCT = 30
 # In products times steps: about as many as are played while the evaluator compiles.
 _WORK_OF_COMPILING = 5e6
 
@@ -34,9 +40,14 @@ def market_key(steps_key: jax.Array, clock: Any) -> jax.Array:
 
 
 def batch_size(settings: Settings, n_products: int, episodes: int) -> int:
-    """One size lets most evaluations share a program. For a few long episodes, padding would cost more."""
-    size = max(1, min(CHUNK, 2**21 // settings.n_sessions, 2**15 // n_products))
-    work = (settings.history + settings.episode_length) * (n_products + settings.n_sessions / 30)
+    """How many of `episodes` are played at once. An episode's result does not depend on it.
+
+    Small batches are used where a large one would be mostly padding. A few long episodes are not padded at all, since
+    that would cost more than a program of their own.
+    """
+    usual = CHUNK if episodes > CHUNK // 2 else _SMALL_CHUNK
+    size = max(1, min(usual, _MOST_SESSIONS // settings.n_sessions, _MOST_PRODUCTS // n_products))
+    work = (settings.history + settings.episode_length) * (n_products + settings.n_sessions / _SESSIONS_LIKE_A_PRODUCT)
     return episodes if (size - episodes) * work > _WORK_OF_COMPILING else size
 
 

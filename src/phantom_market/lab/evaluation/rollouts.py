@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from phantom_market.common.arrays import in_32_bits
 from phantom_market.lab.evaluation.best_results import best_results, compile_oracle
 from phantom_market.lab.evaluation.episodes import batch_size, episode_keys, episode_rows, over_episodes
+from phantom_market.lab.evaluation.splits import repeats_for
 from phantom_market.lab.policies.base import Policy, View
 from phantom_market.market import dynamics, effects
 from phantom_market.market.books import expected_books
@@ -24,7 +25,7 @@ from phantom_market.market.dynamics import ShopState
 from phantom_market.market.oracle import Oracle
 from phantom_market.market.params import Market
 from phantom_market.market.parts.base import any_overrides
-from phantom_market.market.populations.solved import CHUNK, MarketSet
+from phantom_market.market.populations.solved import MarketSet
 from phantom_market.market.runtime.programs import GradientFreeJit
 from phantom_market.shop.actions import action_range, action_towards
 from phantom_market.shop.knowledge import Traffic
@@ -153,10 +154,12 @@ def play(
 
 @in_32_bits
 def compile_play(settings: Settings, policy: Policy, markets: MarketSet) -> None:
-    """Compiles what `play` will need for many episodes, and runs nothing."""
-    first = np.zeros(batch_size(settings, markets.markets.n_products, CHUNK), int)
+    """Compiles what `play` will need for a run's scores in `markets`, and runs nothing."""
+    episodes = len(markets) * repeats_for(len(markets), markets.markets.parts)
+    size = batch_size(settings, markets.markets.n_products, episodes)
+    first = np.zeros(size, int)
     _episodes.lower(settings, policy, np.False_, np.int32(0), *episode_rows(markets, first, first)).compile()
-    compile_oracle(settings, markets)
+    compile_oracle(settings, markets, size)
 
 
 def trace(settings: Settings, policy: Policy, markets: MarketSet, index: int = 0, seed: int = 0) -> NDArray:
