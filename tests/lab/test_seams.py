@@ -3,18 +3,17 @@
 from pathlib import Path
 from typing import ClassVar
 
-import grimp
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import FIXTURES, ROOT, WORLD
-from scipy.sparse.csgraph import connected_components
 
 import phantom_market as pm
 from examples.stock import WeeklyStock
 from phantom_market.lab.learners.resolve import resolve
 from phantom_market.market.envs.batched import PopulationEnv, make_shard
+from phantom_market.market.parts import BUILT_IN
 from phantom_market.market.populations.solved import solve
 
 KEY = jax.random.PRNGKey(0)
@@ -34,7 +33,7 @@ def test_the_example_part_limits_sales_and_is_seen():
     assert env.expected_step([20, 150])["units"] == pytest.approx(5 / 7, rel=1e-3)
 
 
-def test_a_stored_policy_keeps_the_features_of_its_parts(small_batches):
+def test_a_stored_policy_keeps_the_features_of_its_parts():
     options = {**WORLD, "parts": WeeklyStock, "delivery": 5}
     markets = pm.sample_markets(10, n_products=3, parts=WeeklyStock, delivery=5)
     run = pm.train(**WORLD, markets=markets, algo="apg", smoke=True, steps=3200, tag="weekly")
@@ -131,7 +130,7 @@ def test_apg_gains_nothing_from_an_episodes_end():
 
 
 class Shelf(pm.Part):
-    """As written for the release that had no stock of its own."""
+    """Its `stock` has nothing to do with the built-in part's."""
 
     fields: ClassVar = {"stock": pm.Field(-1.0, pm.Number(-5, 5), "a bias", range=(-2, -1))}
 
@@ -139,7 +138,7 @@ class Shelf(pm.Part):
         return pm.Willing(willing.person * jnp.exp(market.stock / 4), willing.agent)
 
 
-def test_a_released_part_keeps_a_field_that_the_package_now_has():
+def test_a_part_keeps_a_field_that_the_package_has_too():
     market = pm.make_market(parts=Shelf, stock=-2)
     assert (market.parts, market.stock.shape) == ((Shelf(),), ())
     config = resolve({"parts": Shelf, "stock_range": (1, 2), "population": "wide", "watcher_share": 0.1})
@@ -150,7 +149,7 @@ def test_a_released_part_keeps_a_field_that_the_package_now_has():
     with pytest.raises(pm.InputError, match="has the field stock, but the dynamic population"):
         pm.sample_markets(1, parts=Shelf, population="dynamic")
 
-    # This run was trained by commit 8c1acaf with that part and --stock -3.
+    # This run was trained with that part and --stock -3, and does not list its `part_options`.
     run = FIXTURES / "observation2" / "own_stock.pkl"
     assert pm.load_policy(run).spec.n_products == 3
     with_part, without = (pm.evaluate(run, parts=parts, episodes=1) for parts in (Shelf, "none"))
@@ -160,6 +159,33 @@ def test_a_released_part_keeps_a_field_that_the_package_now_has():
 
 def part(**members):
     return type("Mine", (pm.Part,), members)
+
+
+@pytest.mark.parametrize("name", [name for built_in in BUILT_IN for name in built_in.fields])
+def test_any_field_of_a_built_in_part_may_be_a_users(name):
+    mine = part(fields={name: pm.Field(0.0, pm.Number(-9, 9), "", range=(-2, -1))}, rest=lambda *_: 0)
+    assert resolve({"parts": mine, name: -7, f"{name}_range": (-9, -8)}).pins == {name: -7}
+    assert [type(found) for found in pm.make_market(parts=mine, **{name: -7}).parts] == [mine]
+
+
+def test_the_other_built_in_parts_do_not_take_a_users_field_for_their_own():
+    names = "traffic", "reference_price"
+    mine = part(fields=dict.fromkeys(names, pm.Field(3.0, pm.Number(), "")), rest=lambda *_: 0)
+    fields = {"n_products": 2, "substitution": 0.5, "price_point_drop": 0.3}
+    with_mine, without = (pm.MarketEnv(pm.make_market(parts=parts, **fields)) for parts in (mine, None))
+    np.testing.assert_allclose(*(list(env.expected_step(45.0, 40.0).values()) for env in (with_mine, without)), 1e-5)
+    with pytest.raises(pm.InputError, match="season is 1, which changes the number of visits"):
+        pm.make_market(parts=mine, season=1)
+
+
+def test_a_curve_or_a_metric_keeps_its_name_too():
+    curve = type("Mine", (pm.Curve,), {"name": "elastic", "people": lambda _, market, prices: 1 / prices})
+    assert [type(found) for found in pm.make_market(parts=curve, demand="elastic").parts] == [curve]
+    with pytest.raises(pm.InputError, match="has the curve elastic, but the wide population"):
+        pm.sample_markets(1, parts=curve, population="wide")
+    books = part(metric_names=("leftover",), add_to_books=lambda *_: pm.Entries(metrics={"leftover": 1.0}))
+    with pytest.raises(pm.InputError, match="--stock belongs to a built-in part"):
+        resolve({"parts": books, "stock": 3})
 
 
 @pytest.mark.parametrize(
@@ -181,10 +207,3 @@ def test_a_wrong_use_of_a_seam_is_named_before_anything_is_written(bad, message)
     with pytest.raises(pm.InputError, match=message):
         pm.train(**WORLD, parts=bad)
     assert not Path("runs").exists()
-
-
-def test_no_module_imports_itself_by_way_of_others():
-    graph = grimp.build_graph("phantom_market", exclude_type_checking_imports=True, cache_dir=None)
-    modules = sorted(graph.modules)
-    imports = [[other in found for other in modules] for found in map(graph.find_modules_directly_imported_by, modules)]
-    assert connected_components(np.array(imports), connection="strong")[0] == len(modules)

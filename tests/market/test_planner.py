@@ -54,7 +54,7 @@ def solved_shops(names):
 
 
 @pytest.fixture
-def shops(small_batches):
+def shops():
     return solved_shops(SHOPS)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from phantom_market.common.errors import InputError
@@ -14,6 +15,18 @@ FORMAT = 1
 _BEFORE_IT_EXISTED = {"population": "classic", "parts": [], "observation_version": 1, "history": 0, "train_history": 0}
 # The tiers that needed no training, before a benchmark listed them.
 _FIRST_BASELINES = ["static", "informed", "surge", "linear", "thompson", "bayes", "climb", "pace"]
+# The fields of built-in parts, and the populations' ranges, before a run listed its `part_options`. Neither ever grows.
+_FIRST_PART_FIELDS = (
+    *("reference_price", "willing_share", "elasticity", "curvature", "substitution", "traffic", "season"),
+    *("season_length", "traffic_noise", "product_noise", "popularity_drift", "valuation_drift", "valuation_jumps"),
+    *("cost_jumps", "agent_waves", "agent_stealth", "start_price", "records", "missing"),
+)
+_FIRST_RANGES = (
+    *("reference_price", "price_spread", "popularity_spread", "elasticity", "elasticity_spread", "curvature"),
+    *("willing_share", "substitution", "shop_mispricing", "product_mispricing", "room", "units", "product_noise"),
+    *("traffic_noise", "popularity_drift", "season", "valuation_drift", "eta_ux", "agent_stealth", "valuation_jumps"),
+    *("cost_jumps", "agent_waves", "missing"),
+)
 
 
 class NewerFormat(InputError):
@@ -37,3 +50,16 @@ def upgrade(record: dict[str, Any], source: StrPath) -> dict[str, Any]:
     if "parameters" in record and "judge" in record:  # A search's definition.
         record["eval_with"] = record.pop("judge")
     return record
+
+
+def part_options(record: Mapping[str, Any], built_in: Iterable[str]) -> set[str]:
+    """The options that a stored run may have had from parts of its own, whatever those names mean today.
+
+    `built_in` are today's fields of built-in parts and ranges of populations. A run that does not list its options can
+    have had the newer of those only from its own parts.
+    """
+    if not record["config"].get("parts"):
+        return set()
+    if "part_options" in record:
+        return set(record["part_options"])
+    return set(built_in) - {*_FIRST_PART_FIELDS, *(f"{name}_range" for name in _FIRST_RANGES)}

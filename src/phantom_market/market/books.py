@@ -14,9 +14,9 @@ import jax.numpy as jnp
 from phantom_market.market import effects
 from phantom_market.market.declarations import part_metrics, tells_buyers_apart
 from phantom_market.market.demand import Demand, at_rest, class_visits, crowd_of, over_classes
-from phantom_market.market.metrics import BUYER_METRICS, METRICS
 from phantom_market.market.params import Market
-from phantom_market.market.parts.base import Sales, any_overrides
+from phantom_market.market.parts.base import Sales, any_overrides, built_in_field
+from phantom_market.market.parts.core import BUYER_METRICS, METRICS
 from phantom_market.market.trade import Trade, mean_trade, rested
 from phantom_market.shop.knowledge import Traffic
 from phantom_market.shop.outcomes import visitor_outcomes
@@ -76,7 +76,7 @@ def ux_rate(market: Market, prices: jax.Array, previous: jax.Array) -> jax.Array
     """The penalty on a price change, for each unit of cost."""
     change = (prices - previous) / previous
     felt = jnp.abs(change) + 0.5 * jnp.maximum(change, 0.0)
-    if not hasattr(market, "traffic"):
+    if built_in_field(market, "traffic") is None:
         return market.eta_ux * jnp.mean(felt)
     return market.eta_ux * jnp.mean(felt, where=(market.popularity > 0) | (market.traffic == 0))
 

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from phantom_market.market.fields import Parts, complete_fields, fields_of, known_fields, later_fields, parts_in_use
+from phantom_market.market.fields import Parts, complete_fields, fields_of, known_fields, parts_in_use
+from phantom_market.market.parts.base import Curve
 
 # Each field of n markets: float32 (n,), or (n, P) for a per-product field, or text (n,) for a word.
 Columns = dict[str, Any]
@@ -48,10 +49,16 @@ def with_pins(columns: Columns, pins: Mapping[str, Any], parts: Parts = ()) -> C
     if "demand" in kept and not set(kept["demand"]) <= set(known["demand"].words):
         del kept["demand"]
     n_products = columns["price_low"].shape[1]
-    # Stored columns hold their defaults too. Where that was another field's value, it follows that field's pin.
-    stored = fields_of(parts_in_use(parts, columns))
+    # Stored columns hold their defaults too. Where a built-in part's was another field's value, it follows that field's
+    # pin. A demand curve stays as it was stored.
+    in_use = parts_in_use(parts, columns)
+    stored = fields_of(in_use)
     following = {
-        name: stored[name].follows for name in later_fields(parts) & kept.keys() if stored[name].follows in pins
+        name: stored[name].follows
+        for part in in_use
+        if part not in parts and not isinstance(part, Curve)
+        for name in part.fields
+        if name in kept and stored[name].follows in pins
     }
     rows = rows_of(kept)
     for name, source in following.items():

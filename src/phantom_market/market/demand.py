@@ -12,7 +12,7 @@ from phantom_market.market import effects
 from phantom_market.market.effects import States
 from phantom_market.market.params import Market
 from phantom_market.market.parts.base import Crowd, Willing, overrides
-from phantom_market.market.parts.curves import on_curve
+from phantom_market.market.parts.core import on_curve
 
 
 class Demand(NamedTuple):

@@ -17,7 +17,17 @@ from phantom_market.common.errors import InputError
 from phantom_market.common.named import blaming
 from phantom_market.market import noise
 from phantom_market.market.params import Market
-from phantom_market.market.parts.base import Crowd, Entries, Orders, Part, Sales, UnitsAt, any_overrides, overrides
+from phantom_market.market.parts.base import (
+    Crowd,
+    Entries,
+    Orders,
+    Part,
+    Sales,
+    UnitsAt,
+    any_overrides,
+    built_in_field,
+    overrides,
+)
 from phantom_market.market.parts.calls import call, shapes_of
 from phantom_market.shop.knowledge import News, Traffic
 
@@ -111,7 +121,7 @@ def is_counted(market: Market) -> Any:
     """Whether visits are counts rather than exactly `n_sessions`: a bool if the parts settle it, or else an array."""
     if any(part.counts_visits and any_overrides((part,), "crowd", "change_orders") for part in market.parts):
         return True
-    return market.traffic > 0 if hasattr(market, "traffic") else False
+    return built_in_field(market, "traffic", 0) > 0
 
 
 def rest_with_demand(market: Market, states: States, prices: jax.Array, units_at: UnitsAt) -> States:

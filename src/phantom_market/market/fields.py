@@ -1,4 +1,4 @@
-"""Defines a market's fields, with their defaults and rules, as plain Python values.
+"""Works out which fields a market has, and checks and completes them, as plain Python values.
 
 The argument `parts` usually means only the parts that a user has written. A built-in part is added to a market
 when one of its fields is given.
@@ -6,7 +6,6 @@ when one of its fields is given.
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -16,42 +15,12 @@ import numpy as np
 from phantom_market.common.demand import MAX_PRODUCTS
 from phantom_market.common.errors import InputError, suggest
 from phantom_market.common.named import blaming
-from phantom_market.common.rules import NOT_NEGATIVE, POSITIVE, SHARE, Number, Range, Rule, choice, count
-from phantom_market.market.parts import BUILT_IN, DEFAULT_CURVE, GIVE_WAY
-from phantom_market.market.parts.base import Curve, Field, Part, overrides
-from phantom_market.market.parts.curves import curves_of
+from phantom_market.common.rules import choice, count
+from phantom_market.market.parts import BUILT_IN, built_in_beside
+from phantom_market.market.parts.base import Curve, Field, Part, Parts, overrides
+from phantom_market.market.parts.core import DEFAULT_CURVE, FIELDS, curves_of
 
 DEFAULT_PRODUCTS = 10
-
-Parts = tuple[Part, ...]
-
-
-# What every market has.
-FIELDS = {
-    "alpha": Field(0.3, SHARE, "share of visits made by AI shopping agents, before the adversary moves it"),
-    "robust_radius": Field(0.15, SHARE, "how far the adversary may move the agents' share of visits from alpha"),
-    "price_low": Field(10.0, POSITIVE, "lowest price allowed", True),
-    "price_high": Field(150.0, POSITIVE, "highest price allowed", True),
-    "unit_cost": Field(
-        "price_low", NOT_NEGATIVE, "the shop's cost for each unit sold; equal to price_low unless given", True
-    ),
-    "valuation": Field(50.0, POSITIVE, "a person's mean willingness to pay", True),
-    "valuation_cv": Field(
-        0.2, POSITIVE, "standard deviation of people's willingness to pay, divided by its mean", True
-    ),
-    "popularity": Field(1.0, NOT_NEGATIVE, "relative probability that a visit is to each product", True),
-    "agent_discount": Field(0.9, POSITIVE, "an agent's mean willingness to pay, as a share of a person's"),
-    "agent_cv": Field(1 / 3, POSITIVE, "standard deviation of agents' willingness to pay, divided by its mean"),
-    "agent_quotes": Field(3.0, NOT_NEGATIVE, "number of rival sellers' prices that an agent compares before it buys"),
-    "lambda_coi": Field(0.2, NOT_NEGATIVE, "weight of the penalty for the price information that agents collect"),
-    "info_value": Field(
-        1.0, NOT_NEGATIVE, "value of the price information that agents collect; it multiplies lambda_coi"
-    ),
-    "eta_ux": Field(0.5, NOT_NEGATIVE, "weight of the penalty on price changes"),
-    "profit_weight": Field(
-        1.0, SHARE, "share of the unit cost that the objective subtracts: 1 rewards profit, 0 rewards revenue"
-    ),
-}
 
 
 def only_own(parts: Iterable[Part]) -> Parts:
@@ -59,23 +28,17 @@ def only_own(parts: Iterable[Part]) -> Parts:
     return tuple(part for part in parts if part not in BUILT_IN)
 
 
-@functools.cache
-def built_in_beside(parts: Parts) -> Parts:
-    """The package's parts, less those that give way to a field of the user's `parts`."""
-    taken = {name for part in parts for name in part.fields}
-    return tuple(part for part in BUILT_IN if part not in GIVE_WAY or taken.isdisjoint(part.fields))
-
-
-def later_fields(parts: Parts = ()) -> set[str]:
-    """The package's fields that would give way to a user's, less those that have done so to `parts`."""
-    return {name for part in built_in_beside(parts) if part in GIVE_WAY for name in part.fields}
+def without_own(values: Mapping[str, Any], parts: Parts) -> dict[str, Any]:
+    """`values`, by field, less those of the user's `parts`. Each name that is left has its built-in meaning."""
+    theirs = {name for part in only_own(parts) for name in part.fields}
+    return {name: value for name, value in values.items() if name not in theirs}
 
 
 @functools.cache
 def fields_of(parts: Parts) -> dict[str, Field]:
     """The fields of a market with exactly these parts. With a second curve, `demand` is one."""
     fields = FIELDS | {name: field for part in parts for name, field in part.fields.items()}
-    if "reference_price" not in fields:  # It would have been the valuation.
+    if "reference_price" not in without_own(fields, parts):  # It would have been the valuation.
         following = {name: field for name, field in fields.items() if field.follows == "reference_price"}
         fields |= {name: field._replace(default="valuation") for name, field in following.items()}
     return fields | {"demand": _demand(parts)} if len(curves_of(parts)) > 1 else fields
@@ -101,12 +64,6 @@ def parts_in_use(parts: Parts, given: Mapping[str, Any]) -> Parts:
         return bool(is_chosen or any(name in given for name in part.fields))
 
     return (*filter(is_called_for, built_in_beside(parts)), *parts)
-
-
-def range_rule(field: Field) -> Rule:
-    assert isinstance(field.valid, Number)
-    is_from_zero = field.log and field.valid.low <= 0
-    return Range(dataclasses.replace(field.valid, low=0.0, above=True) if is_from_zero else field.valid)
 
 
 def check_fields(given: Mapping[str, Any], label: Callable[[str], str] = str, parts: Parts = ()) -> dict[str, Any]:
@@ -169,14 +126,10 @@ def check_together(fields: Mapping[str, Any], parts: Parts) -> None:
     """The parts' own rules, for the complete fields of one market or the columns of many."""
     if checking := [part for part in parts_in_use(parts, fields) if overrides(part, "check")]:
         arrays = {name: np.asarray(value) for name, value in fields.items()}
+        ours = without_own(arrays, parts)
         for part in checking:
             with blaming(f"{type(part).__name__}.check", "It must raise InputError, or return."):
-                part.check(arrays)
-
-
-def is_wide(fields: Mapping[str, Any]) -> bool:
-    """Whether these fields, or columns, set one that the classic market lacks."""
-    return bool(parts_in_use((), fields))
+                part.check(arrays if part in parts else ours)
 
 
 def is_below(value: float, high: float) -> bool:

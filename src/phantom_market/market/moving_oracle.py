@@ -20,6 +20,7 @@ from phantom_market.market.effects import States
 from phantom_market.market.floor import NO_FLOOR, lifted
 from phantom_market.market.oracle import Oracle
 from phantom_market.market.params import Market
+from phantom_market.market.parts.base import built_in_field
 from phantom_market.market.parts.price_point import PricePoint
 from phantom_market.shop.settings import Settings
 
@@ -58,7 +59,9 @@ def best_today(settings: Settings, market: Market, states: States, last: jax.Arr
         margins, appeals = jax.vmap(alone)(_moved(today, prices, offsets[:, None]))
         # With substitution, what one product adds to the appeal it takes from all: a cost of its own.
         middle = len(offsets) // 2
-        shadow = cost_of_appeal(getattr(today, "substitution", 0.0), margins[middle].sum(), appeals[middle].sum())
+        shadow = cost_of_appeal(
+            built_in_field(today, "substitution", 0.0), margins[middle].sum(), appeals[middle].sum()
+        )
         prices = _moved(today, prices, jnp.where(today.popularity > 0, _peak(margins - shadow * appeals, offsets), 0.0))
     prices = allowed(prices)
     found = mean_books(settings, demand_for(prices), prices, prices).metrics["objective"]

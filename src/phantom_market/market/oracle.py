@@ -25,7 +25,7 @@ from phantom_market.market.demand import at_rest
 from phantom_market.market.floor import NO_FLOOR, binding_floor, can_be_lifted, lifted
 from phantom_market.market.params import Market
 from phantom_market.market.parts.calls import call
-from phantom_market.market.parts.curves import curves_of
+from phantom_market.market.parts.core import curves_of
 from phantom_market.shop.settings import POLICY_SETTINGS, Settings
 
 _STARTING_SHARES = 9

@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from phantom_market.market.columns import Columns
-from phantom_market.market.fields import FIELDS, Parts, check_fields, complete_fields, fields_of, only_own, parts_in_use
+from phantom_market.market.fields import Parts, check_fields, complete_fields, fields_of, only_own, parts_in_use
 from phantom_market.market.parts.base import Field
-from phantom_market.market.parts.curves import curves_of
+from phantom_market.market.parts.core import FIELDS, curves_of
 from phantom_market.market.parts.own import own_parts
 
 
@@ -24,7 +24,7 @@ class Market:
     """One market, in float32. A population adds a leading axis to every field.
 
     The bounds, `unit_cost`, `valuation`, `valuation_cv` and `popularity` are (P,), and the rest
-    are scalars. `fields.FIELDS` says what each means. Nothing derived is stored, so a replaced
+    are scalars. `parts.core.FIELDS` says what each means. Nothing derived is stored, so a replaced
     field leaves nothing stale. A market with `parts` is of a subclass that has their fields too.
     """
 

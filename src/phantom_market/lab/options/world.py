@@ -12,23 +12,25 @@ from phantom_market.common.named import Named, require_named_again
 from phantom_market.common.options import Option, Options, assignments, flag
 from phantom_market.common.records import KERNELS
 from phantom_market.common.rules import count, table, text
+from phantom_market.common.upgrade import part_options
 from phantom_market.market.fields import (
     DEFAULT_PRODUCTS,
     Parts,
     check_fields,
     known_fields,
-    later_fields,
     only_own,
     parts_in_use,
     unknown_field,
 )
 from phantom_market.market.files.behaviours import load_behaviour
-from phantom_market.market.parts.base import Part
+from phantom_market.market.parts import BUILT_IN
+from phantom_market.market.parts.base import Field, Part
 from phantom_market.market.parts.own import parts_rule, targets
 from phantom_market.market.populations.classic import RANGE_RULES, Ranges
 from phantom_market.market.populations.distribution import (
     POPULATION_RANGES,
-    other_ranges,
+    drawn_parts,
+    own_ranges,
     owner_of,
     population_ranges,
     population_rule,
@@ -40,35 +42,30 @@ FIELD_GROUP = "market fields (each pins that field in every market)"
 RANGE_GROUP = "ranges of the population, as low,high"
 
 
-def field_options(parts: Parts = ()) -> dict[str, Option]:
-    later = later_fields(parts)
+def _field_options(fields: Mapping[str, Field]) -> dict[str, Option]:
     return {
-        name: Option(field.rule, field.meaning, group=FIELD_GROUP, gives_way=name in later)
-        for name, field in known_fields(parts).items()
+        name: Option(field.rule, field.meaning, group=FIELD_GROUP, gives_way=True) for name, field in fields.items()
     }
 
 
-def _part_ranges(parts: Parts = ()) -> dict[str, Option]:
-    owners = {f"{name}_range": owner_of(name) for name in population_ranges(parts)}
-    return {
-        name: Option(
-            rule,
-            f"{owners[name]}: {meaning}" if name in owners else meaning,
-            default,
-            RANGE_GROUP,
-            gives_way=owners.get(name, "wide") != "wide",
-        )
-        for name, (default, rule, meaning) in other_ranges(parts).items()
-    }
+_POPULATION_RANGE_OPTIONS = {
+    f"{name}_range": Option(rule, f"{owner_of(name)}: {meaning}", default, RANGE_GROUP, gives_way=True)
+    for name, (default, rule, meaning) in population_ranges(()).items()
+}
 
 
 def brought_by_parts(named: Iterable[Named]) -> dict[str, Option]:
+    """The fields of a user's parts, and their ranges. Each takes the place of a built-in one of the same name."""
     parts = targets(named)
-    brought, ours = field_options(parts) | _part_ranges(parts), field_options() | _part_ranges()
-    return {
-        name: option
-        for name, option in brought.items()
-        if name not in ours or (ours[name].gives_way and not option.gives_way)
+    fields = {name: field for name, field in known_fields(parts).items() if any(name in part.fields for part in parts)}
+    ranges = own_ranges(parts)
+    if classic := [name for name in ranges if name in RANGE_RULES]:
+        raise InputError(
+            f"A part of yours gives {classic[0]} a range, but --{classic[0]}_range is taken. Rename yours."
+        )
+    return _field_options(fields) | {
+        f"{name}_range": Option(rule, meaning, default, RANGE_GROUP)
+        for name, (default, rule, meaning) in ranges.items()
     }
 
 
@@ -102,13 +99,13 @@ WORLD_OPTIONS: dict[str, Option] = {
         name: Option(table, f"contents of the {file} file, written directly in a config file", None, "markets")
         for file, name in KERNELS.items()
     },
-    **field_options(),
+    **_field_options(known_fields()),
     **SETTING_OPTIONS,
     **{
         f"{name}_range": Option(rule, meaning, getattr(Ranges, name), RANGE_GROUP)
         for name, (rule, meaning) in RANGE_RULES.items()
     },
-    **_part_ranges(),
+    **_POPULATION_RANGE_OPTIONS,
 }
 # The curves to choose from depend on the parts.
 WORLD_OPTIONS["demand"] = dataclasses.replace(
@@ -133,9 +130,8 @@ def without_former_parts(record: Mapping[str, Any], named: Iterable[Named], valu
 
     Otherwise the `stock` of a user's part would pass for the package's.
     """
-    # A run from before the package had these names can have had them only from its own parts.
-    theirs = record.get("part_options", [name for name, option in WORLD_OPTIONS.items() if option.gives_way])
-    gone = set(theirs) - brought_by_parts(named).keys() if record["config"].get("parts") else set()
+    built_in = [*(name for part in BUILT_IN for name in part.fields), *_POPULATION_RANGE_OPTIONS]
+    gone = part_options(record, built_in) - brought_by_parts(named).keys()
     return {name: value for name, value in (values or record["config"]).items() if name not in gone}
 
 
@@ -144,7 +140,7 @@ def pins_of(options: Mapping[str, Any], parts: Parts) -> dict[str, Any]:
     if displaced := [name for name in known_fields() if name not in known and options.get(name) is not None]:
         raise InputError(
             f"{flag(displaced[0])} belongs to a built-in part that is switched off, because one of your parts has "
-            "a field with the same name as one of its fields. Drop the flag, or rename your field."
+            "a name that it needs. Drop the flag, or rename your field, metric or curve."
         )
     return check_fields({name: options.get(name) for name in known}, flag, parts)
 
@@ -158,8 +154,8 @@ def population_settings(population: str) -> dict[str, Any]:
 def parts_called_for(options: Mapping[str, Any]) -> Parts:
     """The parts that the markets of these checked `options` have, but for those that only a file or a sampler sets."""
     given = {name: value for name, value in options.items() if value is not None}
-    drawn: dict[str, Iterable[str]] = {"wide": ["traffic"], "dynamic": later_fields(), "varied": later_fields()}
-    return parts_in_use(parts_of(options), dict.fromkeys(drawn.get(given.get("population", ""), ())) | given)
+    drawn = [name for part in drawn_parts(given.get("population", "classic")) for name in part.fields]
+    return parts_in_use(parts_of(options), dict.fromkeys(drawn) | given)
 
 
 def settings_from(options: Mapping[str, Any]) -> Settings:

@@ -31,9 +31,9 @@ from phantom_market.market.fields import (
     count_products,
     fields_of,
     known_fields,
-    later_fields,
     unknown_field,
 )
+from phantom_market.market.parts import built_in_beside
 
 _NOTES = ("name", "products", "fit")
 # What a run's config says in place of a path, for markets that were passed as a `Market`.
@@ -215,8 +215,9 @@ def _is_remark(cells: Any, name: str, parts: Parts) -> bool:
     """Whether a column has words, or nothing, under a name that is not a field's, even misspelt."""
     written, names = cells.drop_nulls().cast(str), set(_names(parts))
     has_words = bool(written.str.contains(r"\p{L}{2}").any())
-    if has_words and not written.str.contains(r"^[\d\s.,+-]+$").any():  # Such as a competitor's name.
-        names -= later_fields(parts)
+    if has_words and not written.str.contains(r"^[\d\s.,+-]+$").any():
+        # Words alone, such as a competitor's name, are not meant for the numbers of a built-in part.
+        names -= {own for part in built_in_beside(parts) for own, field in part.fields.items() if not field.words}
     is_near = difflib.get_close_matches(re.sub(r"[\s-]+", "_", name.strip().lower()), names, cutoff=0.7)
     return not is_near and (written.is_empty() or has_words)
 

@@ -1,16 +1,19 @@
-"""Holds the built-in parts and demand curves. A market has a part only if it sets one of its fields.
+"""The built-in parts and demand curves. A market has a part only if it sets one of its fields.
 
-Flags are checked without importing JAX, so these modules get their array functions from `core.arrays.namespace`.
+To add a part, subclass `base.BuiltIn` in a file here, and list it in `BUILT_IN`. Its fields are then flags, columns and
+attributes of a `Market`. Flags are checked without importing JAX, so take array functions from
+`common.arrays.namespace`.
 """
 
 from __future__ import annotations
 
+import functools
+
 from phantom_market.common.named import sole_instance
 from phantom_market.market.parts.agents import Stealth, Waves
-from phantom_market.market.parts.base import Part
+from phantom_market.market.parts.base import Curve, Part, Parts
 from phantom_market.market.parts.bookkeeping import Recording, StartPrice
 from phantom_market.market.parts.competitor import Competitor
-from phantom_market.market.parts.curves import DEFAULT_CURVE as DEFAULT_CURVE
 from phantom_market.market.parts.drift import CostJumps, ValuationDrift
 from phantom_market.market.parts.elastic import Elastic
 from phantom_market.market.parts.memory import RememberedPrice
@@ -20,13 +23,42 @@ from phantom_market.market.parts.substitution import Substitution
 from phantom_market.market.parts.traffic import CountedTraffic, Outages, Seasons, Shocks, Spikes
 from phantom_market.market.parts.watchers import Watchers
 
-_WIDE = (
-    *(Elastic, Substitution, CountedTraffic, Seasons, Shocks, ValuationDrift, CostJumps),
-    *(Waves, Stealth, StartPrice, Recording),
-)
-# Users' parts may have had these fields first, so each of these gives way to a part that shares a name with it.
-GIVE_WAY: tuple[Part, ...] = tuple(
-    map(sole_instance, (Spikes, Outages, PricePoint, Stock, Competitor, RememberedPrice, Watchers))
-)
 # In the order in which they apply.
-BUILT_IN: list[Part] = [*map(sole_instance, _WIDE), *GIVE_WAY]
+_KINDS = (
+    Elastic,
+    Substitution,
+    CountedTraffic,
+    Seasons,
+    Shocks,
+    ValuationDrift,
+    CostJumps,
+    Waves,
+    Stealth,
+    StartPrice,
+    Recording,
+    Spikes,
+    Outages,
+    PricePoint,
+    Stock,
+    Competitor,
+    RememberedPrice,
+    Watchers,
+)
+BUILT_IN: Parts = tuple(map(sole_instance, _KINDS))
+
+
+def names_of(part: Part) -> list[tuple[str, str]]:
+    """The names that no other part of the same market may have, each after its kind, as in `("field", "stock")`."""
+    names = [("field", name) for name in part.fields] + [("metric", name) for name in part.metric_names]
+    return [*names, ("curve", part.name)] if isinstance(part, Curve) else names
+
+
+@functools.cache
+def built_in_beside(own: Parts) -> Parts:
+    """The built-in parts that a market with a user's `own` parts can have.
+
+    A user's field, metric or curve keeps its name, and a built-in part that has the same name is left out. A new
+    built-in part therefore breaks no part that a user has already written.
+    """
+    taken = {name for part in own for name in names_of(part)}
+    return tuple(part for part in BUILT_IN if taken.isdisjoint(names_of(part)))

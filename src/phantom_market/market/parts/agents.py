@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from numpy.typing import NDArray
 
 from phantom_market.common.arrays import Array, namespace
 from phantom_market.common.rules import SHARE
 from phantom_market.market import noise
-from phantom_market.market.parts.base import BuiltIn, Crowd, Field, Willing
+from phantom_market.market.parts.base import BuiltIn, Crowd, Field, Market, Willing
 from phantom_market.market.parts.traffic import need_traffic
 from phantom_market.shop.knowledge import Traffic
-
-if TYPE_CHECKING:
-    from phantom_market.market.params import Market
-
 
 _WAVE_SIZES, _WAVE_ENDS = (2.0, 10.0), 0.1
 

@@ -5,18 +5,19 @@ docs/extending.md has examples.
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from phantom_market.common.arrays import Array
-from phantom_market.common.rules import Choice, Number, PerProduct, Rule
+from phantom_market.common.rules import Choice, Number, PerProduct, Range, Rule
+from phantom_market.shop.knowledge import News, Traffic
 
-if TYPE_CHECKING:
-    from phantom_market.market.params import Market
-    from phantom_market.shop.knowledge import News, Traffic
+# A `phantom_market.Market`. That class is made from the fields of its parts, so it comes after them.
+Market = Any
 
 
 class Field(NamedTuple):
@@ -37,6 +38,13 @@ class Field(NamedTuple):
     @property
     def rule(self) -> Rule:
         return PerProduct(self.valid) if self.per_product and isinstance(self.valid, Number) else self.valid
+
+    @property
+    def range_rule(self) -> Rule:
+        """For the ends of `range`. A log-uniform draw needs both above 0."""
+        assert isinstance(self.valid, Number)
+        is_from_zero = self.log and self.valid.low <= 0
+        return Range(dataclasses.replace(self.valid, low=0.0, above=True) if is_from_zero else self.valid)
 
     @property
     def words(self) -> tuple[str, ...]:
@@ -226,6 +234,9 @@ class Part:
         return {}
 
 
+Parts = tuple[Part, ...]
+
+
 class BuiltIn(Part):
     """What the package's parts declare. They also run on NumPy's float64, and leave counting to `traffic`."""
 
@@ -257,5 +268,11 @@ def overrides(part: Part, method: str) -> bool:
     return getattr(type(part), method) is not getattr(Part, method)
 
 
-def any_overrides(parts: tuple[Part, ...], *methods: str) -> bool:
+def any_overrides(parts: Parts, *methods: str) -> bool:
     return any(overrides(part, method) for part in parts for method in methods)
+
+
+def built_in_field(market: Market, name: str, default: Any = None) -> Any:
+    """The field of a built-in part, for code outside that part. A user's field of that name means something else."""
+    has_part = any(isinstance(part, BuiltIn) and name in part.fields for part in market.parts)
+    return getattr(market, name) if has_part else default

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,12 +12,8 @@ from phantom_market.common.arrays import Array, namespace
 from phantom_market.common.errors import InputError
 from phantom_market.common.rules import NOT_NEGATIVE, Number, choice
 from phantom_market.market import noise
-from phantom_market.market.parts.base import BuiltIn, Field
+from phantom_market.market.parts.base import BuiltIn, Field, Market
 from phantom_market.shop.knowledge import Traffic
-
-if TYPE_CHECKING:
-    from phantom_market.market.params import Market
-
 
 RECORDS = ("sales", "visits", "clicks")
 

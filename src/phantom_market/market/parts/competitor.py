@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from phantom_market.common.arrays import Array, namespace, sigmoid
 from phantom_market.common.rules import NOT_NEGATIVE, POSITIVE, SHARE, Number
 from phantom_market.market import noise
-from phantom_market.market.parts.base import Field, Willing
+from phantom_market.market.parts.base import Field, Market, Willing
 from phantom_market.market.parts.dynamic import Dynamic
 from phantom_market.shop.knowledge import News, Traffic
-
-if TYPE_CHECKING:
-    from phantom_market.market.params import Market
 
 _SHOCK_KEPT, _DEEPEST_PROMOTION = 0.8, 0.3
 

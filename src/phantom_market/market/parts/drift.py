@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from phantom_market.common.arrays import Array, namespace
 from phantom_market.common.rules import SHARE, Number
 from phantom_market.market import noise
-from phantom_market.market.parts.base import BuiltIn, Field
+from phantom_market.market.parts.base import BuiltIn, Field, Market, built_in_field
 from phantom_market.shop.knowledge import Traffic
-
-if TYPE_CHECKING:
-    from phantom_market.market.params import Market
-
 
 _SCALE_KEPT, _SCALE_JUMP, _COST_JUMP = 0.99, 0.12, 0.1
 
@@ -35,8 +31,10 @@ class ValuationDrift(BuiltIn):
         return 0 * market.price_low
 
     def today(self, market: Market, state: Array) -> Market:
-        scale, names = namespace(state).exp(state), vars(market).keys() & {"valuation", "reference_price"}
-        return market.replace(**{name: getattr(market, name) * scale for name in names})
+        scale = namespace(state).exp(state)
+        market = market.replace(valuation=market.valuation * scale)
+        reference = built_in_field(market, "reference_price")
+        return market if reference is None else market.replace(reference_price=reference * scale)
 
     def advance(self, market: Market, state: Array, prices: Array, traffic: Traffic, key: Array) -> Array:
         step = 0.5**0.5 * (noise.normal(key) + noise.normal(key, len(state), 1))

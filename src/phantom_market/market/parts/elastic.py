@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from phantom_market.common.arrays import Array, log1p, namespace
 from phantom_market.common.rules import POSITIVE, Number
-from phantom_market.market.parts.base import BuiltIn, Curve, Field
-
-if TYPE_CHECKING:
-    from phantom_market.market.params import Market
+from phantom_market.market.parts.base import BuiltIn, Curve, Field, Market
 
 
 def elastic_share(relative_price: Array, share: Array, elasticity: Array, curvature: Array) -> Array:

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from phantom_market.common.arrays import Array, namespace, sigmoid
 from phantom_market.common.rules import SHARE, Number
-from phantom_market.market.parts.base import Field, Willing
+from phantom_market.market.parts.base import Field, Market, Willing
 from phantom_market.market.parts.dynamic import Dynamic
 from phantom_market.shop.knowledge import Traffic
-
-if TYPE_CHECKING:
-    from phantom_market.market.params import Market
 
 # Gaps beyond this count little, for memory and for a bargain. Otherwise it would pay to fake a high price for a step.
 _CREDIBLE_GAP = 0.2

@@ -10,17 +10,15 @@ from typing import Any
 from phantom_market.common.errors import InputError
 from phantom_market.common.named import Named, instance_of
 from phantom_market.common.rules import Choice, ListOf, Number, shown
-from phantom_market.market.fields import FIELDS, Parts, fields_of, range_rule
-from phantom_market.market.metrics import BUYER_METRICS, EVALUATION_FIGURES, METRICS
-from phantom_market.market.parts import BUILT_IN, DEFAULT_CURVE, GIVE_WAY
-from phantom_market.market.parts.base import Curve, Field, Part, overrides
+from phantom_market.market.parts.base import Curve, Field, Part, Parts, overrides
+from phantom_market.market.parts.core import BUYER_METRICS, DEFAULT_CURVE, EVALUATION_FIGURES, FIELDS, METRICS
 from phantom_market.shop.layout import LAYOUTS
 
 _EXPECTED = "a subclass of phantom_market.Part or Curve"
 _HOOKS = [name for name in (*vars(Part), *vars(Curve)) if name[0] != "_"]
 # What a market or a markets file has already, beside its fields.
 _RESERVED = ("demand", "name", "products", "fit", "n_products", "parts", "replace", "tree_replace", "canonical", "take")
-_METRICS = (*METRICS, *BUYER_METRICS, *EVALUATION_FIGURES, *(name for part in BUILT_IN for name in part.metric_names))
+_METRICS = (*METRICS, *BUYER_METRICS, *EVALUATION_FIGURES)
 _FEATURES = tuple(name for layout in LAYOUTS.values() for name in layout.product_features)
 
 
@@ -29,8 +27,7 @@ def parts_rule(name: str, raw: Any) -> tuple[Named, ...]:
     if isinstance(raw, str) and raw.strip().lower() == "none":
         return ()
     named = ListOf(_part, distinct=True, may_be_empty=True)(name, raw)
-    reserved = fields_of(tuple(part for part in BUILT_IN if part not in GIVE_WAY))
-    owners = dict.fromkeys([*reserved, *_RESERVED], "the market")
+    owners = dict.fromkeys([*FIELDS, *_RESERVED], "the market")
     for part in named:
         for field in part.target.fields:
             if owners.setdefault(field, part) != part:
@@ -39,7 +36,7 @@ def parts_rule(name: str, raw: Any) -> tuple[Named, ...]:
         names = [*taken, *(name for part in targets(named) for name in getattr(part, f"{kind}_names"))]
         if twice := [name for name in names[len(taken) :] if names.count(name) > 1]:
             raise InputError(f"Two {kind}s are named {twice[0]!r}, but each needs a name of its own. Rename yours.")
-    curves = [part.name for part in (DEFAULT_CURVE, *BUILT_IN, *targets(named)) if isinstance(part, Curve)]
+    curves = [part.name for part in (DEFAULT_CURVE, *targets(named)) if isinstance(part, Curve)]
     if twice := [curve for curve in curves if curves.count(curve) > 1]:
         raise InputError(f"Two curves are named {twice[0]!r}, but demand must tell them apart. Rename yours.")
     return named
@@ -116,4 +113,4 @@ def _check_field(part: Named, name: Any, field: Any) -> None:
             "the same shape."
         )
     if field.range is not None:
-        range_rule(field)(f"The range of {where}", field.range)
+        field.range_rule(f"The range of {where}", field.range)

@@ -5,14 +5,11 @@ It could be a round number, or the most that one segment of the buyers will pay.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from phantom_market.common.arrays import Array, namespace, sigmoid
 from phantom_market.common.rules import POSITIVE, SHARE, Number
-from phantom_market.market.parts.base import BuiltIn, Field, Willing
-
-if TYPE_CHECKING:
-    from phantom_market.market.params import Market
+from phantom_market.market.parts.base import BuiltIn, Field, Market, Willing
 
 
 class PricePoint(BuiltIn):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,12 +11,9 @@ from numpy.typing import NDArray
 from phantom_market.common.arrays import Array, namespace
 from phantom_market.common.errors import InputError
 from phantom_market.common.rules import NOT_NEGATIVE, Number
-from phantom_market.market.parts.base import Entries, Field, Sales
+from phantom_market.market.parts.base import Entries, Field, Market, Sales
 from phantom_market.market.parts.dynamic import Dynamic
 from phantom_market.shop.knowledge import News, Traffic
-
-if TYPE_CHECKING:
-    from phantom_market.market.params import Market
 
 
 class Shelf(NamedTuple):

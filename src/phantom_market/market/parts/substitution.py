@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from phantom_market.common.arrays import Array, namespace
 from phantom_market.common.demand import MOST_SUBSTITUTION, crowding
 from phantom_market.common.rules import Number
-from phantom_market.market.parts.base import BuiltIn, Field, Willing
-from phantom_market.market.parts.curves import on_curve
-
-if TYPE_CHECKING:
-    from phantom_market.market.params import Market
+from phantom_market.market.parts.base import BuiltIn, Field, Market, Willing, built_in_field
+from phantom_market.market.parts.core import on_curve
 
 
 class Substitution(BuiltIn):
@@ -29,7 +26,7 @@ class Substitution(BuiltIn):
     }
 
     def willing(self, market: Market, state: Any, prices: Array, willing: Willing) -> Willing:
-        xp, reference = namespace(prices, willing.person), getattr(market, "reference_price", market.valuation)
+        xp, reference = namespace(prices, willing.person), built_in_field(market, "reference_price", market.valuation)
         usual = xp.sum(market.popularity * on_curve(market, "people", reference))
         appeal = xp.sum(market.popularity * willing.person) / xp.maximum(usual, 1e-12)
         return willing.times(crowding(appeal, market.substitution))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,12 +13,8 @@ from phantom_market.common.demand import DRIFT_KEPT, MOST_TRAFFIC
 from phantom_market.common.errors import InputError
 from phantom_market.common.rules import SHARE, Number
 from phantom_market.market import noise
-from phantom_market.market.parts.base import BuiltIn, Crowd, Field
+from phantom_market.market.parts.base import BuiltIn, Crowd, Field, Market
 from phantom_market.shop.knowledge import Traffic
-
-if TYPE_CHECKING:
-    from phantom_market.market.params import Market
-
 
 _SPREAD = Number(0, 2)
 _SHOCK_KEPT = 0.6

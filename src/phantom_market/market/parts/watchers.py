@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from phantom_market.common.arrays import Array, namespace, sigmoid
 from phantom_market.common.rules import SHARE, Number
-from phantom_market.market.parts.base import Entries, Field, Orders, Sales, UnitsAt
+from phantom_market.market.parts.base import Entries, Field, Market, Orders, Sales, UnitsAt
 from phantom_market.market.parts.dynamic import Dynamic
-
-if TYPE_CHECKING:
-    from phantom_market.market.params import Market
 
 # In units: it keeps ratios, and their gradients, finite where nobody waits or buys.
 _NEARLY_NONE = 1e-5

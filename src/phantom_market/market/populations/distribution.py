@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -20,14 +21,12 @@ from phantom_market.market.fields import (
     check_together,
     complete_fields,
     count_products,
-    curves_of,
     fields_of,
-    known_fields,
-    later_fields,
     parts_in_use,
-    range_rule,
 )
+from phantom_market.market.parts import names_of
 from phantom_market.market.parts.base import Field
+from phantom_market.market.parts.core import curves_of
 from phantom_market.market.populations.classic import Ranges, check_pins, draw_classic
 from phantom_market.market.populations.dynamic import DYNAMIC_RANGES, WIDE_IN_DYNAMIC, draw_dynamic
 from phantom_market.market.populations.streams import Streams, between, whole_between
@@ -52,8 +51,14 @@ POPULATION_RANGES = {
     "varied": WIDE_IN_DYNAMIC | DYNAMIC_RANGES | VARIED_RANGES,
 }
 _DRAWS = {"wide": draw_wide, "dynamic": draw_dynamic, "varied": draw_varied}
-# Users' parts may have had ranges of these names first.
-_LATER_RANGES = DYNAMIC_RANGES | VARIED_RANGES
+
+
+@functools.cache
+def drawn_parts(population: str) -> Parts:
+    """The built-in parts that every market of a population has. A user's sampler declares none."""
+    if population not in _DRAWS:
+        return ()
+    return parts_in_use((), _DRAWS[population](Streams("train", 0), 1, 1, Ranges(), {}, {}))
 
 
 def owner_of(name: str) -> str:
@@ -61,19 +66,28 @@ def owner_of(name: str) -> str:
     return next(population for population, ranges in POPULATION_RANGES.items() if name in ranges)
 
 
+def own_ranges(parts: Parts) -> dict[str, tuple[Any, Rule, str]]:
+    """Those of the fields of a user's `parts`."""
+    return {
+        name: (field.range, field.range_rule, f"{name}, {'log-uniform' if field.log else 'uniform'}")
+        for part in parts
+        for name, field in part.fields.items()
+        if field.range
+    }
+
+
 def population_ranges(parts: Parts) -> dict[str, tuple[Any, Rule, str]]:
     """Those of any population, less the names that a user's `parts` have for a range of their own."""
-    own = {name for part in parts for name, field in part.fields.items() if field.range}
-    return WIDE_RANGES | {name: described for name, described in _LATER_RANGES.items() if name not in own}
+    own = own_ranges(parts)
+    found: dict[str, tuple[Any, Rule, str]] = {}
+    for ranges in POPULATION_RANGES.values():
+        found |= {name: described for name, described in ranges.items() if name not in found and name not in own}
+    return found
 
 
 def other_ranges(parts: Parts) -> dict[str, tuple[Any, Rule, str]]:
     """Each `<name>_range` beside the classic population's, with its default, rule and meaning."""
-    fields = {name: field for name, field in known_fields(parts).items() if field.range}
-    own = {
-        name: (field.range, range_rule(field), f"{name}, {'log-' * field.log}uniform") for name, field in fields.items()
-    }
-    return {f"{name}_range": described for name, described in (population_ranges(parts) | own).items()}
+    return {f"{name}_range": described for name, described in (population_ranges(parts) | own_ranges(parts)).items()}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,17 +109,13 @@ class Distribution:
             raise InputError(
                 f"{label(unused[0] + '_range')} belongs to the {owner} population. Add {label('population')} {owner}."
             )
-        drawn = usable.keys() & _LATER_RANGES
-        own = [
-            name
-            for part in self.parts
-            for name, field in part.fields.items()
-            if name in later_fields() or (field.range and name in drawn)
-        ]
-        if drawn and own:
+        needed = {name for part in drawn_parts(self.population) for name in names_of(part)}
+        needed |= {("field", name) for name in own_ranges(self.parts) if name in usable}
+        if shared := [name for part in self.parts for name in names_of(part) if name in needed]:
+            kind, name = shared[0]
             raise InputError(
-                f"A part of yours has the field {own[0]}, but the {self.population} population uses that name for "
-                f"a built-in part. Rename yours, or use {label('population')} wide."
+                f"A part of yours has the {kind} {name}, but the {self.population} population needs that name for "
+                f"what it draws. Rename yours, or choose another {label('population')}."
             )
         if self.population == "classic":
             check_pins(self.pins, self.ranges, label)

@@ -34,7 +34,14 @@ from phantom_market.market.runtime.compiling import thread_count
 from phantom_market.market.runtime.programs import GradientFreeJit
 from phantom_market.shop.settings import Settings
 
+# The most rows that one call of a compiled program takes.
 CHUNK = 512
+# Work of up to `_MOST_IN_SMALL_CHUNKS` rows goes in smaller chunks. Little is padded then, and a run's training,
+# validation and held-out markets still share one program.
+_SMALL_CHUNK = 32
+_MOST_IN_SMALL_CHUNKS = 1024
+# Of rows times products times the adversary's choices, in one chunk. It bounds the oracle's memory.
+_MOST_CELLS = 2**16
 # A study scores many policies on the same few sets of markets.
 _MOST_REMEMBERED = 16
 _lately_solved: dict[Any, tuple[Oracle, Prospects, dict[Any, NDArray]]] = {}
@@ -153,15 +160,15 @@ def _solved(
 
 def _oracles(settings: Settings, floor: float, markets: Market) -> tuple[Oracle, Prospects]:
     """`find_oracle` for each, in two programs: the second is seldom needed, and so is seldom compiled."""
-    size = max(1, min(CHUNK, 2**16 // (markets.n_products * settings.robust_points)))
+    n, most = len(markets.alpha), _MOST_CELLS // (markets.n_products * settings.robust_points)
     oracle, found = in_chunks(
-        lambda rows: _find_oracles(settings, markets.take(rows)), len(markets.alpha), size, "Solving markets"
+        lambda rows: _find_oracles(settings, markets.take(rows)), n, chunk_size(n, most), "Solving markets"
     )
     if (low := np.flatnonzero((found.markup < floor) & (found.highest_markup >= floor))).size:
         on_floor = in_chunks(
             lambda rows: _lift_oracles(settings, floor, markets.take(low[rows]), oracle.prices[low[rows]]),
             len(low),
-            min(size, 64),
+            chunk_size(len(low), most),
             "Solving markets",
         )
         for column, values in zip(*map(jax.tree.leaves, ((oracle, found), on_floor)), strict=True):
@@ -205,6 +212,11 @@ def _find_oracles(settings: Settings, markets: Market) -> tuple[Oracle, Prospect
 def _lift_oracles(settings: Settings, floor: float, markets: Market, prices: jax.Array) -> tuple[Oracle, Prospects]:
     oracles = jax.vmap(functools.partial(best_on_floor, settings, floor))(markets, prices)
     return oracles, jax.vmap(functools.partial(prospects, settings))(markets, oracles.prices)
+
+
+def chunk_size(n: int, most: int = CHUNK) -> int:
+    """The size for `in_chunks` of `n` rows, where memory allows `most` at once. Each size is a program to compile."""
+    return max(1, min(_SMALL_CHUNK if n <= _MOST_IN_SMALL_CHUNKS else CHUNK, most))
 
 
 def in_chunks(

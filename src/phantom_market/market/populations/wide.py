@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from phantom_market.common.demand import LEAST_APPEAL
 from phantom_market.common.errors import InputError
 from phantom_market.common.rules import NOT_NEGATIVE, POSITIVE, SHARE, Number, Range, Rule
-from phantom_market.market.fields import FIELDS
 from phantom_market.market.parts.bookkeeping import RECORDS
+from phantom_market.market.parts.core import FIELDS
 from phantom_market.market.parts.elastic import elastic_share
 from phantom_market.market.populations.classic import Ranges, draw_classic
 from phantom_market.market.populations.streams import Streams, between
