@@ -19,8 +19,11 @@ lint: .venv/.dev
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
+# One product: make quick ONLY=retail, or ONLY=lab. Compiled code is kept from one run to the next.
+TESTS_OF_retail := tests/retail tests/common
+TESTS_OF_lab := tests/lab tests/market tests/shop tests/results
 quick: lint
-	$(PYTEST) -m "not process"
+	PHANTOM_TEST_COMPILED=$(CURDIR)/.venv/compiled $(PYTEST) -m "not process" $(foreach one,$(ONLY),$(or $(TESTS_OF_$(one)),tests/$(one)))
 
 test: lint
 	$(PYTEST)

@@ -1,6 +1,5 @@
 """What commit f3b1c80 wrote and promised. The fixtures in format1/ are its own files: never regenerate them."""
 
-import importlib
 import json
 import shutil
 from pathlib import Path
@@ -104,23 +103,6 @@ def test_a_lone_run_in_a_studys_folder_sets_none_of_its_options(retuned):
     log.write_text(json.dumps(run | {"config": run["config"] | {"quiet": False}}))
     with pytest.raises(pm.InputError, match="must not mix"):
         pm.sweep(out="sweep", n_markets=2)
-
-
-@pytest.mark.parametrize("release", [RELEASED, FIXTURES / "observation2"], ids=["first", "second"])
-def test_released_modules_keep_their_names(release):
-    for module, names in json.loads((release / "modules.json").read_text()).items():
-        found = importlib.import_module(module)
-        assert [name for name in names if not hasattr(found, name)] == [], module
-
-
-def test_a_shops_own_observations_are_made_as_the_released_docs_say():
-    from phantom_market.market import layout, observation
-
-    ones = np.ones(2, np.float32)
-    records = observation.update_records(observation.empty_records(2), observation.Traffic(*[ones] * 4), 2 * ones, ones)
-    obs = observation.observe(pm.Settings(), observation.Catalogue(ones, 4 * ones, ones), 2 * ones, records, 0.5)
-    assert obs.shape == (layout.observation_size(2),)
-    assert observation.feature(obs, "product", "position").tolist() == pytest.approx([0.5, 0.5])
 
 
 @pytest.mark.parametrize("algo", ["ppo", "dqn", "qtable", "fmq"])

@@ -16,8 +16,7 @@ from numpy.typing import NDArray
 import phantom_market as pm
 from benchmarks.harness import Figure
 from benchmarks.retail.known_shops import MONDAY
-from phantom_market.common.options import with_defaults
-from phantom_market.retail.sales.options import READING_OPTIONS
+from phantom_market.retail.sales.options import ReadingOptions
 from phantom_market.retail.sales.reading import read_sales
 
 Moves = Callable[[np.random.Generator, tuple[int, int]], NDArray]
@@ -69,7 +68,7 @@ def recovery(path: Path, truth: pl.DataFrame) -> dict[str, float]:
         covered=pl.col("truth").is_between("elasticity_low", "elasticity_high").mean(),
         bias=(pl.col("elasticity") - pl.col("truth")).mean(),
     ).row(0, named=True)
-    sales = read_sales(path, with_defaults({}, READING_OPTIONS))
+    sales = read_sales(path, ReadingOptions())
     out = sales.without_stock_outs().rows["units"].null_count() - sales.rows["units"].null_count()
     return found | {"stock_outs": out / sales.rows.height}
 

@@ -24,9 +24,9 @@ from benchmarks.harness import Figure
 from benchmarks.retail import harder_shops, weekly_shops
 from benchmarks.retail.weekly import next_list, over_shops
 from benchmarks.retail.weekly_shops import FIRST_MONDAY, WEEKS, Clean
-from phantom_market.common.options import with_defaults
+from phantom_market.common.options import from_flags
 from phantom_market.retail.ledger.file import ROW_COLUMNS, open_ledger
-from phantom_market.retail.sales.options import READING_OPTIONS
+from phantom_market.retail.sales.options import ReadingOptions
 from phantom_market.retail.sales.reading import read_sales
 from phantom_market.retail.trial.control_group import Asked, drawn_group
 
@@ -134,7 +134,7 @@ class Result(NamedTuple):
 
 def begin_trial(sales_file: Path, ledger: Path, share: float = SHARE, **options: Any) -> tuple[pl.DataFrame, dict]:
     """Draws the group, and writes a first list that keeps each series' last price. Returns its rows and its design."""
-    sales = read_sales(sales_file, with_defaults(options, READING_OPTIONS), needs_dates=True)
+    sales = read_sales(sales_file, from_flags(ReadingOptions, options), needs_dates=True)
     last = sales.rows.with_columns(series=sales.series).group_by("series", maintain_order=True).last()
     listed = last.select("series", "price", "cost", has_end=False)
     group = drawn_group(sales, listed, Asked(share), "profit")

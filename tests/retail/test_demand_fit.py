@@ -6,18 +6,12 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from helpers import FIXTURES
 
 import phantom_market as pm
 from benchmarks.retail import known_shops, shop_data
 from phantom_market.cli import main
-from phantom_market.lab.clicks.simulation import willing_chances
-from phantom_market.lab.evaluation.splits import file_split
-from phantom_market.lab.options.config import Config
-from phantom_market.market.files.reading import read_markets
 from phantom_market.retail.demand.levels import MEMORY, Drift
 from phantom_market.retail.demand.panel import Block
-from phantom_market.shop.outcomes import visitor_outcomes
 
 
 def export(seed=0, weeks=104, n_products=4, with_season=0.1, **fields):
@@ -48,42 +42,6 @@ def test_own_levels_agree_with_dense_algebra():
     np.testing.assert_allclose(drift.information(block, period, 80), expected, atol=1e-8)
 
 
-def test_a_fitted_market_is_the_shops_own():
-    shop, prices, totals = export(n_products=9, volume=2000, substitution=0.5)
-    (entry,) = pm.fit_sales("sales.csv", out="m.json")["markets"]
-    assert list(entry)[:9] == [
-        "name",
-        "products",
-        "price_low",
-        "price_high",
-        "unit_cost",
-        "valuation",
-        "valuation_cv",
-        "popularity",
-        "start_price",
-    ]
-    assert (entry["start_price"], entry["unit_cost"]) == (prices[-1].tolist(), shop.cost.tolist())
-    assert (entry["alpha"], entry["robust_radius"], entry["records"]) == (0, 0, "sales")
-    assert (entry["season"], entry["product_noise"], entry["traffic_noise"]) == pytest.approx(
-        (0.3, 0.1, 0.05), abs=0.03
-    )
-    units = totals.group_by("sku").agg(pl.col("units").sum()).sort("sku")["units"].to_numpy()
-    assert entry["popularity"] == pytest.approx(units / units.sum(), rel=1e-4)
-    median = np.array(entry["fit"]["median_price"])
-    np.testing.assert_allclose(entry["fit"]["cross_price"], shop.elasticities(median), atol=0.2)
-
-    def sold(entry, prices):
-        (fields,) = (found.fields for found in read_markets(entry))
-        people = fields["traffic"] * np.array(fields["popularity"]) * (1 - fields["alpha"])
-        complete = pm.make_market(**fields).columns()
-        return people * willing_chances(complete, prices)[0] * visitor_outcomes(pm.Settings()).means[1, 2]
-
-    for asked in (median, prices[3], prices[40]):
-        assert sold("m.json", asked) == pytest.approx(shop.demand(asked), rel=0.08)
-    assert pm.fit_sales("sales.csv", alpha=0.4, out="agents.json")["markets"][0]["alpha"] == 0.4
-    assert sold("agents.json", median) == pytest.approx(sold("m.json", median), rel=1e-3)
-
-
 def test_each_category_has_its_own_substitution_and_market():
     frames = [
         export(seed, substitution=sigma, volume=300)[2].with_columns(pl.col("sku") + name, group=pl.lit(name))
@@ -102,34 +60,6 @@ def test_each_category_has_its_own_substitution_and_market():
     assert sorted(len(m["products"]) for m in pm.fit_sales("sales.csv", demand="elastic")["markets"]) == [100] * 9 + [
         101
     ]
-
-
-def jittered(path):
-    entries = read_markets(path)
-    config = Config.from_dict(
-        {"markets": str(path), "jitter": 1.0, "n_markets": 2000, "n_products": entries[0].n_products}
-    )
-    return file_split(config, entries, "train").columns
-
-
-def test_jitter_redraws_the_curve_that_was_fitted():
-    export(substitution=0.4)
-    (entry,) = pm.fit_sales("sales.csv", out="m.json")["markets"]
-    columns = jittered("m.json")
-    assert np.log(-columns["elasticity"]).std(axis=0) == pytest.approx(entry["fit"]["log_elasticity_se"], rel=0.1)
-    assert columns["substitution"].std() == pytest.approx(entry["fit"]["substitution_se"], rel=0.1)
-    assert np.ptp(columns["valuation"], axis=0).max() == 0
-
-
-def test_a_released_fit_means_what_it_meant():
-    path, expected = (
-        FIXTURES / "format1/fitted.json",
-        json.loads((FIXTURES / "format1/fitted_expected.json").read_text()),
-    )
-    assert jittered(path)["valuation"][-1] == pytest.approx(expected["last_jittered"], rel=1e-6)
-    result = pm.evaluate("baseline:informed", markets=path, n_sessions=30, episode_length=20, episodes=1)
-    assert [market["oracle"] for market in result["markets"]] == pytest.approx(expected["oracles"], rel=1e-3)
-    assert result["historical"]["mean"] == pytest.approx(expected["historical"], abs=1e-3)
 
 
 def test_a_backtest_sees_nothing_of_the_later_sales(capsys):

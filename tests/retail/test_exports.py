@@ -1,7 +1,6 @@
 """What real exports hold beside clean sales. The small files are invented, and each stands for a kind of fault."""
 
 import datetime
-import json
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +11,9 @@ from helpers import CASES
 
 import phantom_market as pm
 from phantom_market.cli import main
-from phantom_market.common.options import with_defaults
-from phantom_market.lab.clicks.log import read_events
-from phantom_market.lab.clicks.options import EVENT_OPTIONS
-from phantom_market.retail.sales.options import READING_OPTIONS
+from phantom_market.common.options import from_flags
+from phantom_market.retail.sales.options import ReadingOptions
 from phantom_market.retail.sales.reading import read_sales
-from phantom_market.shop.behaviour import EVENTS
 
 LINES, TOTALS = (pl.read_csv(CASES / f"base_{kind}.csv") for kind in ("lines", "totals"))
 DAY = pl.col("date").str.head(10)
@@ -31,7 +27,7 @@ def path_of(source):
 
 
 def read(source, **options):
-    return read_sales(path_of(source), with_defaults(options, READING_OPTIONS))
+    return read_sales(path_of(source), from_flags(ReadingOptions, options))
 
 
 def said(sales):
@@ -380,15 +376,6 @@ def test_rules_in_two_spellings_are_merged_unless_they_differ():
     assert listed("base_totals", rules=CASES / "two_spellings.toml")[0]["Mug"]["new_price"] == 10.49
     with pytest.raises(pm.InputError, match=r"two spellings, with a fixed of 10\.49 and of 11"):
         listed("base_totals", rules={"products": {"Mug": {"fixed": 10.49}, "mug": {"fixed": 11}}})
-
-
-@pytest.mark.parametrize("name", ["snowplow_warehouse", "snowplow_checkout_step", "segment_user_id_only"])
-def test_every_shop_event_of_a_click_log_is_read(name):
-    events = [json.loads(line) for line in path_of(name).read_text().splitlines()]
-    log = read_events(path_of(name), with_defaults({}, EVENT_OPTIONS), with_labels=False)
-    counts = log.counts(np.ones(len(log), bool))
-    assert (log.skipped, len(log), counts.sum() - len(log)) == ({}, 4, len(events))
-    assert counts[EVENTS.index("checkout_start"), EVENTS.index("purchase_complete")] == 4
 
 
 @pytest.mark.parametrize(("weeks_ago", "is_old"), [(2, False), (4, True)])

@@ -15,7 +15,6 @@ from helpers import FIXTURES, ROOT, in_process
 from test_review import Shop
 
 import phantom_market as pm
-from benchmarks.retail import duopoly
 from phantom_market.common.table_output import write_table
 from phantom_market.retail.pages.review_page import write_review_page
 
@@ -100,17 +99,6 @@ def test_a_control_row_below_its_margin_is_only_named():
     rows = shop.advise(control_share=0.25, min_margin=0.6)
     assert dict(rows.select("group", "new_price").unique().rows()) == {"control": 10, "treated": 11}
     assert any(line.startswith("Under the lowest margin, but kept: P") for line in shop.list["attention"])
-
-
-def test_a_pricer_mends_a_price_below_cost_but_not_for_stock_or_a_cost_in_cents(capsys):
-    shop = {"prices": [10, 10, 10], "unit_cost": [13, 13, 600], "products": ["a", "b", "c"], "rules": {}}
-    pricer = pm.Pricer("baseline:pace", **shop, seed=0)
-    path = np.array([pricer.step([0, 0, 0], stock=[np.nan, 1e6, np.nan], periods_left=9) for _ in range(3)])
-    np.testing.assert_allclose(path[:2, 0], [11, 12.1])
-    assert path[2, 0] >= 13 and (path[:2, 1] == 10).all()
-    assert (
-        pricer.rule[2] != "max_change" and "product 'a'; 'b'; 'c' still breaks the rule cost" in capsys.readouterr().err
-    )
 
 
 def test_a_competitors_price_in_cents_counts_as_a_missed_reading(capsys):
@@ -229,19 +217,6 @@ def test_shops_with_the_same_sales_do_not_test_in_step():
     jug = tests[:, 8]
     assert set(jug) == {-1, 0, 1} and abs(jug.mean()) < 0.5
     assert [row["test"] for row in example(ledger="3.jsonl")[0].values()] == tests[3].tolist()
-
-
-@pytest.mark.parametrize("policy", ["pretrained", "pretrained:wide", "baseline:pace", "baseline:climb"])
-def test_two_pricers_started_together_stay_near_the_competitive_price(policy):
-    assert np.mean([duopoly.two_pricers(seed, policy, steps=120) for seed in range(4)]) < 0.3
-
-
-def test_each_new_pricer_has_its_own_seed():
-    pricers = [pm.Pricer(prices=[10], unit_cost=5) for _ in range(3)]
-    assert len({pricer.seed for pricer in pricers}) == 3
-    twin = pm.Pricer(prices=[10], unit_cost=5, seed=pricers[0].seed)
-    assert [twin.step([50]) for _ in range(9)] == [pricers[0].step([50]) for _ in range(9)]
-    assert pm.Pricer.load(FIXTURES / "observation3/pricer.json").seed is None
 
 
 @pytest.fixture

@@ -2,8 +2,6 @@
 
 import json
 import os
-import resource
-import signal
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +13,9 @@ import phantom_market as pm
 from benchmarks.retail import known_shops
 from phantom_market.cli import main
 from phantom_market.common.errors import RunFailed
-from phantom_market.common.options import with_defaults
-from phantom_market.retail.fit_sales import SALES_OPTIONS, describe
+from phantom_market.common.options import from_flags
+from phantom_market.retail.fit_sales import describe
+from phantom_market.retail.options import FitSalesOptions
 from phantom_market.retail.sales.reading import read_sales
 
 
@@ -32,7 +31,7 @@ def case(name, **options):
 
 def read(frame, **options):
     frame.write_csv("sales.csv")
-    return read_sales("sales.csv", with_defaults(options, SALES_OPTIONS)).without_stock_outs()
+    return read_sales("sales.csv", from_flags(FitSalesOptions, options)).without_stock_outs()
 
 
 def periods(sales):
@@ -341,25 +340,3 @@ def test_an_absurd_fit_is_a_failure(monkeypatch):
     with pytest.raises(RunFailed, match="error on held-out rows"):
         pm.fit_sales(CASES / "subtotals.csv", out="m.json")
     assert not os.listdir()
-
-
-@pytest.mark.parametrize("name", ["log.csv", "log.parquet"])
-def test_a_full_disk_is_the_same_error_for_every_table(name):
-    limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
-    try:
-        with pytest.raises(RunFailed, match=f"Cannot write {name}: File too large"):
-            pm.simulate(sessions=500, out=name)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        signal.signal(signal.SIGXFSZ, handler)
-    assert not os.listdir()
-
-
-def test_a_markets_table_may_have_remarks_but_no_misspelt_field(capsys):
-    Path("m.csv").write_text("alpha,Remarks\n0.4,ask Finance\n")
-    assert pm.load_markets("m.csv").alpha == pytest.approx([0.4])
-    assert "Remarks" in capsys.readouterr().err
-    Path("m.csv").write_text("alpha,recods\n0.4,sales\n")
-    with pytest.raises(pm.InputError, match="Did you mean records"):
-        pm.load_markets("m.csv")

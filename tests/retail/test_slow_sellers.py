@@ -10,16 +10,15 @@ from helpers import CASES
 
 import phantom_market as pm
 from benchmarks.retail import known_shops, slow_sellers
-from phantom_market.common.options import with_defaults
 from phantom_market.retail.demand import levels
 from phantom_market.retail.plan import today
-from phantom_market.retail.sales.options import READING_OPTIONS
+from phantom_market.retail.sales.options import ReadingOptions
 from phantom_market.retail.sales.reading import read_sales
 from phantom_market.retail.sales.unsold import _shares_of_gaps
 
 
 def screened(path):
-    return read_sales(path, with_defaults({}, READING_OPTIONS)).without_stock_outs()
+    return read_sales(path, ReadingOptions()).without_stock_outs()
 
 
 def listed(path, **options):

@@ -9,10 +9,9 @@ from phantom_market.cli.parser import Command, parse
 from phantom_market.common.console import counted, say, warn
 from phantom_market.common.errors import InputError, RunFailed
 from phantom_market.common.exits import refuse_failures
-from phantom_market.common.options import Option, with_defaults
+from phantom_market.common.options import Option, from_flags, table_of, with_defaults
 from phantom_market.common.rules import choice, switch, text
 from phantom_market.common.writes import to_json
-from phantom_market.market.parts.own import own_parts
 
 _EVENT_LOG = "FILE", "a click log with a row for each event, as CSV, Excel, JSON lines or Parquet"
 _SALES = "FILE", "a sales export of order lines or of totals by period, as CSV, Excel or Parquet"
@@ -27,7 +26,7 @@ def _train() -> Command:
     def run(options: dict[str, Any]) -> None:
         train(**options)
 
-    return Command(TRAIN_OPTIONS, run)
+    return Command(TRAIN_OPTIONS, run, usual=_learner_defaults())
 
 
 def _evaluate() -> Command:
@@ -46,6 +45,7 @@ def _evaluate() -> Command:
         run,
         ("POLICY", "pretrained, a run's .pkl, baseline:NAME or module:name; several count as one method's seeds"),
         takes_several=True,
+        usual=_learner_defaults(),
     )
 
 
@@ -53,21 +53,21 @@ def _sweep() -> Command:
     """Find how many training markets are enough."""
     from phantom_market.lab.studies.sweeps import SWEEP_OPTIONS, sweep
 
-    return Command(SWEEP_OPTIONS, lambda options: refuse_failures(sweep(**options)))
+    return Command(SWEEP_OPTIONS, lambda options: refuse_failures(sweep(**options)), usual=_learner_defaults())
 
 
 def _benchmark() -> Command:
     """Compare baselines and learners as the share of AI agents grows."""
     from phantom_market.lab.studies.benchmarking import BENCHMARK_OPTIONS, benchmark
 
-    return Command(BENCHMARK_OPTIONS, lambda options: refuse_failures(benchmark(**options)))
+    return Command(BENCHMARK_OPTIONS, lambda options: refuse_failures(benchmark(**options)), usual=_learner_defaults())
 
 
 def _search() -> Command:
     """Search for good hyperparameters, with Optuna or a W&B sweep."""
     from phantom_market.lab.studies.searching import SEARCH_OPTIONS, search
 
-    return Command(SEARCH_OPTIONS, lambda options: refuse_failures(search(**options)))
+    return Command(SEARCH_OPTIONS, lambda options: refuse_failures(search(**options)), usual=_learner_defaults())
 
 
 def _report() -> Command:
@@ -152,6 +152,7 @@ def _collect() -> Command:
 def _simulate() -> Command:
     """Write a simulated click log of people and AI agents."""
     from phantom_market.lab.clicks.simulation import SIMULATE_OPTIONS, shop_of, simulate, willing_chances
+    from phantom_market.market.parts.own import own_parts
 
     def run(options: dict[str, Any]) -> None:
         log = simulate(**_with_out(options, "events.csv"))
@@ -165,43 +166,47 @@ def _simulate() -> Command:
 
 def _fit_sales() -> Command:
     """Estimate demand from a sales export, as markets to train in."""
-    from phantom_market.retail.fit_sales import SALES_OPTIONS, describe, fit_sales
+    from phantom_market.retail.fit_sales import describe, fit_sales
+    from phantom_market.retail.options import FitSalesOptions
 
     def run(path: str, options: dict[str, Any]) -> None:
         document = fit_sales(path, **_with_out(options, "markets.json"))
         say(f"{describe(document)}\n{_written(options | document['fit'], 'out', 'plot')}")
 
-    return Command(SALES_OPTIONS, run, _SALES)
+    return Command(table_of(FitSalesOptions), run, _SALES)
 
 
 def _recommend() -> Command:
     """Write the next price list from a sales export."""
+    from phantom_market.retail.options import RecommendOptions
     from phantom_market.retail.pages.screen import describe
-    from phantom_market.retail.recommend import RECOMMEND_OPTIONS, recommend_to
+    from phantom_market.retail.recommend import recommend_with
 
     def run(path: str, options: dict[str, Any]) -> None:
         details = _take(options, printing)["details"]
-        say(describe(recommend_to("prices.csv", path, options), details))
+        say(describe(recommend_with(path, from_flags(RecommendOptions, options), "prices.csv"), details))
 
     printing = {"details": Option(switch, "print every note and doubt, and the reasons for more moves", False)}
-    return Command(RECOMMEND_OPTIONS | printing, run, _SALES)
+    return Command(table_of(RecommendOptions) | printing, run, _SALES)
 
 
 def _review() -> Command:
     """Measure what the price lists have really gained."""
-    from phantom_market.retail.review import REVIEW_OPTIONS, describe, review
+    from phantom_market.retail.options import ReviewOptions
+    from phantom_market.retail.review import describe, review
 
     def run(path: str, options: dict[str, Any]) -> None:
         as_json = _take(options, _JSON)["json"]
         document = review(path, **options)
         say(to_json(document) if as_json else f"{describe(document)}\n{_written(options, 'report')}".strip())
 
-    return Command(_JSON | REVIEW_OPTIONS, run, _SALES)
+    return Command(_JSON | table_of(ReviewOptions), run, _SALES)
 
 
 def _backtest() -> Command:
     """Test forecasts and prices on the last periods of a sales export."""
-    from phantom_market.retail.backtest import BACKTEST_OPTIONS, backtest, describe
+    from phantom_market.retail.backtest import backtest, describe
+    from phantom_market.retail.options import BacktestOptions
 
     def run(path: str, options: dict[str, Any]) -> None:
         as_json = _take(options, _JSON)["json"]
@@ -210,7 +215,7 @@ def _backtest() -> Command:
             to_json(document) if as_json else f"{describe(document)}\n{_written(options, 'out', 'predictions')}".strip()
         )
 
-    return Command(_JSON | BACKTEST_OPTIONS, run, _SALES)
+    return Command(_JSON | table_of(BacktestOptions), run, _SALES)
 
 
 def _fit_behaviour() -> Command:
@@ -238,6 +243,17 @@ def _audit() -> Command:
     return Command(_JSON | AUDIT_OPTIONS, run, _EVENT_LOG)
 
 
+def _learner_defaults() -> dict[str, tuple[str, Any]]:
+    """Each option is shown with its default in the first learner that has it."""
+    from phantom_market.lab.learners import LEARNERS
+
+    return {
+        name: (f" for {algo} on a CPU", default)
+        for algo, learner in reversed(LEARNERS.items())
+        for name, default in learner.defaults_for().items()
+    }
+
+
 def _with_out(options: dict[str, Any], default: str) -> dict[str, Any]:
     """A Python call may write nothing, but a command's result is its file."""
     options.setdefault("out", default)
@@ -246,7 +262,7 @@ def _with_out(options: dict[str, Any], default: str) -> dict[str, Any]:
 
 def _written(options: dict[str, Any], *names: str) -> str:
     paths = [str(options[name]) for name in names if options.get(name)]
-    return f"Wrote {' and '.join(paths)}" * bool(paths)
+    return f"Wrote {' and '.join(paths)}" if paths else ""
 
 
 def _take(options: dict[str, Any], own: dict[str, Option]) -> dict[str, Any]:

@@ -76,11 +76,14 @@ def overview(about: Mapping[str, str]) -> str:
 
 def description(name: str, about: str) -> str:
     examples = "".join(f"\n  {line}" for line in EXAMPLES.get(name, ()))
-    return about + f"\n\nFor example:{examples}" * bool(examples)
+    return f"{about}\n\nFor example:{examples}" if examples else about
 
 
 def epilogue(name: str, n_hidden: int) -> str:
-    return f"There are {n_hidden} more flags. To see them, run: phantom {name} --help all\n\n" * bool(n_hidden) + (
+    spelling = (
         "A flag may be written with - or _, a count as 3e6, and a list with commas.\n"
         "A switch takes true or false, and --no_NAME turns it off."
     )
+    if not n_hidden:
+        return spelling
+    return f"There are {n_hidden} more flags. To see them, run: phantom {name} --help all\n\n{spelling}"

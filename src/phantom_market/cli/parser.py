@@ -9,7 +9,7 @@ import argparse
 import dataclasses
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 from phantom_market.cli.config_files import read_config
@@ -17,7 +17,6 @@ from phantom_market.cli.help import MOST_USED, description, epilogue
 from phantom_market.common.errors import InputError
 from phantom_market.common.options import Option, Options, check_options, extended
 from phantom_market.common.rules import switch, table, text
-from phantom_market.lab.learners import LEARNER_OPTIONS, LEARNERS
 
 # Flags that may be given several times, and what a flag means when it has no value, or no_ before it.
 _REPEATABLE = ("vary",)
@@ -27,7 +26,10 @@ _CONFIG = Option(text, "read options from a TOML file, or from an earlier run's 
 
 @dataclasses.dataclass(frozen=True)
 class Command:
-    """`run` takes the operand, or with `takes_rest` the words after `--`, and the options that were given."""
+    """`run` takes the operand, or with `takes_rest` the words after `--`, and the options that were given.
+
+    usual: for an option whose default depends on others, the case that the help shows and the default in that case.
+    """
 
     options: Options
     run: Any
@@ -35,6 +37,7 @@ class Command:
     default_operand: str | None = None
     takes_rest: bool = False
     takes_several: bool = False
+    usual: Mapping[str, tuple[str, Any]] = dataclasses.field(default_factory=dict)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -64,7 +67,13 @@ def parse(name: str, about: str, command: Command, words: Sequence[str]) -> tupl
             title = option.group if len(shown) == len(options) else "options"
             if title not in groups:
                 groups[title] = parser.add_argument_group(title)
-            _add(groups[title], option_name, option, option_name in shown)
+            said = option.help + _default_note(option, command.usual.get(option_name))
+            _add(
+                groups[title],
+                option_name,
+                option,
+                said.replace("%", "%%") if option_name in shown else argparse.SUPPRESS,
+            )
 
     parsed, unknown = parser.parse_known_args(_normalised(words, options))
     more = [word for word in unknown if not word.startswith("-")] if command.takes_several else []
@@ -91,18 +100,17 @@ def _bringing(words: Sequence[str], options: Options) -> dict[str, Any]:
     return read_config(given.pop("config"), given) if "config" in given else given
 
 
-def _add(group: Any, name: str, option: Option, is_shown: bool) -> None:
-    kind, default = "default", option.default
-    if default is None and (name in LEARNER_OPTIONS or name == "steps"):
-        algo = next((algo for algo, learner in LEARNERS.items() if name in learner.defaults_for()), "ppo")
-        kind, default = f"default for {algo} on a CPU", LEARNERS[algo].defaults_for().get(name)
+def _default_note(option: Option, usual: tuple[str, Any] | None) -> str:
+    case, default = usual if usual and option.default is None else ("", option.default)
     shown = ",".join(map(str, default)) if isinstance(default, tuple) else str(default).lower()
-    note = "" if shown in ("none", "false", "") else f" ({kind}: {shown})"
+    return "" if shown in ("none", "false", "") else f" (default{case}: {shown})"
+
+
+def _add(group: Any, name: str, option: Option, said: str) -> None:
     form: dict[str, Any] = {"metavar": "|".join(getattr(option.rule, "words", "X"))}
     if option.rule is switch:
         form = {"nargs": "?", "metavar": "BOOL"}
     action = "append" if name in _REPEATABLE else "store"
-    said = (option.help + note).replace("%", "%%") if is_shown else argparse.SUPPRESS
     group.add_argument(f"--{name}", action=action, help=said, **form)
 
 

@@ -10,12 +10,16 @@ _MOST_NAMED = 3
 
 def left_out_note(left_out: Sequence[Mapping[str, str]], of: str = "") -> str:
     named = [f"Market {one['name']!r} is left out{of}. {one['reason']}" for one in left_out[:_MOST_NAMED]]
-    return " ".join(named + [f"So are {len(left_out) - _MOST_NAMED:,} more."] * (len(left_out) > _MOST_NAMED))
+    if len(left_out) > _MOST_NAMED:
+        named.append(f"So are {len(left_out) - _MOST_NAMED:,} more.")
+    return " ".join(named)
 
 
 def ended_early_note(share: float, whose: str = "the episodes") -> str:
+    if not share:
+        return ""
     percent = "Under 0.1%" if share < 0.001 else f"{share:.1%}"
-    return f"{percent} of {whose} ended early, below margin_floor, and their lost steps count as 0." * bool(share)
+    return f"{percent} of {whose} ended early, below margin_floor, and their lost steps count as 0."
 
 
 def caveats_of(results: Iterable[Mapping[str, Any]]) -> str:
@@ -25,6 +29,6 @@ def caveats_of(results: Iterable[Mapping[str, Any]]) -> str:
     early = max((result.get("ended_early", 0) for result in results), default=0)
     notes = (
         left_out_note(list(left_out.values())),
-        ended_early_note(early, "the episodes" + " behind one score" * (len(results) > 1)),
+        ended_early_note(early, "the episodes behind one score" if len(results) > 1 else "the episodes"),
     )
     return "".join(f" {note}" for note in notes if note)

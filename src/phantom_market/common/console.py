@@ -103,4 +103,5 @@ def with_progress(items: Sequence[Any], doing: str) -> Iterator[Any]:
 
 
 def money(value: float, signed: bool = False) -> str:
-    return f"{value:{'+' * signed},.{0 if abs(value) >= 1000 else 2}f}"
+    sign, decimals = "+" if signed else "", 0 if abs(value) >= 1000 else 2
+    return f"{value:{sign},.{decimals}f}"

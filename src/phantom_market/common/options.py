@@ -83,10 +83,13 @@ def check_options(given: Mapping[str, Any], options: Options) -> dict[str, Any]:
         name = str(key).replace("-", "_")
         if name not in options:
             hint = suggest(flag(name), map(flag, options))
-            own = " If a part or learner of yours has it, give --parts or --algo too." * ("parts" in options)
-            raise InputError(f"{flag(name)} is not an option here. {hint if hint[0] == 'D' else 'See --help.'}{own}")
+            advice = hint if hint.startswith("Did you mean") else "See --help."
+            if "parts" in options:
+                advice += " If a part or learner of yours has it, give --parts or --algo too."
+            raise InputError(f"{flag(name)} is not an option here. {advice}")
         if raw is not None:
-            checked[name] = options[name].rule(flag(name), raw, *[options] * options[name].names_others)
+            rule = options[name].rule
+            checked[name] = rule(flag(name), raw, options) if options[name].names_others else rule(flag(name), raw)
     return checked
 
 
@@ -115,7 +118,9 @@ def documented(options: Options) -> Callable[[Function], Function]:
         groups: defaultdict[str, list[str]] = defaultdict(list)
         for name, option in options.items():
             words = " | ".join(getattr(option.rule, "words", ()))
-            groups[option.group].append(f"    {name}: {option.help}" + f" ({words})" * bool(words))
+            groups[option.group].append(
+                f"    {name}: {option.help} ({words})" if words else f"    {name}: {option.help}"
+            )
         sections = ["\n".join([f"{group[0].upper()}{group[1:]}:", *lines]) for group, lines in groups.items()]
         function.__doc__ = "\n\n".join([inspect.cleandoc(function.__doc__ or ""), *sections])
         return function

@@ -5,10 +5,9 @@ from __future__ import annotations
 import json
 import os
 import re
-import string
 import tomllib
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,10 +15,8 @@ from phantom_market.common.errors import InputError
 from phantom_market.common.upgrade import upgrade
 from phantom_market.common.writes import StrPath
 
-if TYPE_CHECKING:
-    import charset_normalizer
-
 MAX_INPUT_BYTES = 2 * 1024**3
+_ENCODINGS = "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"
 
 
 # On a cluster's node: where each file that the user named has been put. Runs keep the user's own paths.
@@ -41,21 +38,14 @@ def input_file(path: StrPath, what: str) -> Path:
 
 def decode(data: bytes, path: StrPath) -> str:
     """Text as editors and spreadsheets save it: UTF-8, UTF-16 or Windows-1252, with or without a BOM."""
-    import charset_normalizer  # Here, so that a `Pricer` needs only NumPy.
+    import chardet  # Here, so that a `Pricer` needs only NumPy.
 
-    # The library judges prose, and takes a short table for Chinese in UTF-16, or UTF-8's euro sign for Windows-1252.
-    # So UTF-16 without a BOM is allowed only with its zero bytes, and the readings are ranked as tables.
-    encodings = ["utf_8", "cp1252", "utf_16", *["utf_16_le", "utf_16_be"] * (0 in data[:200])]
-    readings = charset_normalizer.from_bytes(data, cp_isolation=encodings, threshold=1e9, preemptive_behaviour=False)
-    if not readings:
-        raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it again as UTF-8.")
-    return str(max(readings, key=_as_a_table))
-
-
-def _as_a_table(reading: charset_normalizer.CharsetMatch) -> tuple[Any, ...]:
-    head = str(reading)[:4096].rstrip("\0") or " "
-    ascii_share = sum(map(string.printable.__contains__, head)) / len(head)
-    return reading.bom, ascii_share - head.count("\0") / len(head), reading.encoding == "utf_8"
+    try:
+        return data.decode(
+            chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)["encoding"] or ""
+        )
+    except (LookupError, UnicodeDecodeError):
+        raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it again as UTF-8.") from None
 
 
 def read_text(path: StrPath, what: str) -> str:

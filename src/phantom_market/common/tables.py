@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import clevercsv
 import numpy as np
 import polars as pl
 import polars.selectors as cs
@@ -22,8 +23,11 @@ from phantom_market.common.errors import InputError, require
 from phantom_market.common.reading import check_json_nesting, decode, input_file
 from phantom_market.common.writes import StrPath
 
-_SEPARATORS = (",", ";", "\t", "|")
+_SEPARATORS = [",", ";", "\t", "|"]
+_SAMPLE_CHARACTERS = 10_000
 _HEAD_ROWS = 200
+# Sheets that have this share of their columns in common are parts of one table.
+_SHARED_COLUMNS = 0.75
 _NUMBER = re.compile(r"[\d.,]*")
 _BLANKS = " \t\r\n\0\xa0\u200b\ufeff"
 # A Shopify export with every metafield has a few hundred columns, and ten years of days across have 3,650.
@@ -195,7 +199,7 @@ def _read_json(request: _Request, source: bytes) -> pl.DataFrame:
 
 
 def _read_text(request: _Request) -> Table:
-    path, expected = request.path, request.expected
+    path = request.path
     source = decode(path.read_bytes(), path).encode().rstrip(b"\x1a")
     source = source.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if re.match(rb"\s*(\[\s*)?\{", source) or path.suffix.lower() in (".jsonl", ".ndjson"):
@@ -204,16 +208,12 @@ def _read_text(request: _Request) -> Table:
     with io.BytesIO(source) as file:
         lines = [line.decode() for _ in range(_HEAD_ROWS) if (line := file.readline(2**22))]
 
-    def reading(separator: str) -> tuple[tuple[float, ...], str, int, list[str]]:
-        rows = [
-            next(csv.reader([line.rstrip("\r\n")], delimiter=separator, skipinitialspace=True), []) for line in lines
-        ]
-        at = _header_row(request, rows)
-        body = [row for row in rows[at + 1 :] if any(row)]
-        fitting = sum(len(row) == len(rows[at]) for row in body) / max(len(body), 1)
-        return (_matches(rows[at], expected), len(rows[at]) > 1, fitting, len(rows[at])), separator, at, rows[at]
-
-    _, separator, at, header = max(map(reading, _SEPARATORS), key=lambda found: found[0])
+    separator = _separator_of("".join(lines))
+    rows = [next(csv.reader([line.rstrip("\n")], delimiter=separator, skipinitialspace=True), []) for line in lines]
+    at = _header_row(request, rows)
+    header = rows[at]
+    if len(header) == 1 and any(len(row) > 1 for row in rows[at:]):  # One column, whose commas are decimal marks.
+        separator = ";"
     if not any(line.strip() for line in lines[at + 1 :]) and len(lines) < _HEAD_ROWS:
         raise InputError(f"{path} has a header and no rows, but at least one row is needed. Add the data.")
     # Each form of the file takes the place of the one before, since it may be gigabytes.
@@ -221,6 +221,12 @@ def _read_text(request: _Request) -> Table:
     body = pl.read_csv(source, separator=separator, infer_schema=False, truncate_ragged_lines=True)
     del source
     return _named(request, body, [*header, ""], at + 2, separator)
+
+
+def _separator_of(head: str) -> str:
+    sample = head[:_SAMPLE_CHARACTERS].replace("\0", "")
+    dialect = clevercsv.Sniffer().sniff(sample, delimiters=_SEPARATORS)
+    return dialect.delimiter if dialect and dialect.delimiter else ","  # A table of one column has none.
 
 
 def _body(source: bytes, separator: str, offset: int, width: int) -> bytes:
@@ -274,9 +280,8 @@ def _read_workbook(request: _Request) -> Table:
 
     def is_alike(name: str) -> bool:
         own, other = ({plain_name(cell) for cell in headers[one][1] if cell.strip()} for one in (name, best))
-        return (len(own & other) > 0.75 * len(own | other) or is_renamed(name)) and sheets[name].height > headers[name][
-            0
-        ] + 1
+        has_rows = sheets[name].height > headers[name][0] + 1
+        return has_rows and (len(own & other) > _SHARED_COLUMNS * len(own | other) or is_renamed(name))
 
     filled = [name for name, sheet in sheets.items() if sheet.height] or list(sheets)[:1]
     headers = {name: header_of(sheets[name]) for name in filled}
@@ -284,10 +289,13 @@ def _read_workbook(request: _Request) -> Table:
     if not request.every_sheet or len(headers) == 1:
         return table_of(best)
     tables = {name: table_of(name) for name in headers if name == best or is_alike(name)}
-    others = [name for name in headers if name not in tables]
-    notes = [f"Not read: the sheet{'s' * (len(others) > 1)} {', '.join(others)}, with other columns than {best}."]
     table = _joined(tables) if len(tables) > 1 else tables[best]
-    return dataclasses.replace(table, notes=(*table.notes, *notes * bool(others)))
+    if not (others := [name for name in headers if name not in tables]):
+        return table
+    note = (
+        f"Not read: the {'sheets' if len(others) > 1 else 'sheet'} {', '.join(others)}, with other columns than {best}."
+    )
+    return dataclasses.replace(table, notes=(*table.notes, note))
 
 
 def _joined(sheets: dict[str, Table]) -> Table:

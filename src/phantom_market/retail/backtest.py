@@ -5,81 +5,60 @@ Both see only the earlier periods, and are judged on the later ones.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import polars as pl
+from numpy.typing import NDArray
 
 from phantom_market.common import console
 from phantom_market.common.errors import InputError
-from phantom_market.common.options import BOM_OPTION, Option, documented, with_defaults
-from phantom_market.common.rules import SEED, Number, switch, text
+from phantom_market.common.options import documented, from_flags, table_of
+from phantom_market.common.table_output import write_table
 from phantom_market.common.upgrade import FORMAT
 from phantom_market.common.writes import StrPath, output_files, plain, write_json
 from phantom_market.results import backtests
-from phantom_market.retail.recommend import PLAN, POLICY_OPTIONS, no_costs
-from phantom_market.retail.sales.options import FITTING_OPTIONS
+from phantom_market.retail.demand import forecasts
+from phantom_market.retail.demand.fitted import fit_screened, fit_series
+from phantom_market.retail.options import (
+    PLAN,
+    USUAL_POLICY,
+    BacktestOptions,
+)
+from phantom_market.retail.plan.history import History, check_rules, no_costs
+from phantom_market.retail.plan.replay import replay
+from phantom_market.retail.sales.reading import read_sales
+from phantom_market.retail.sales.table import Sales
 from phantom_market.shop.policies.plain_policy import plain_policy
-from phantom_market.shop.pricing.rule_book import RULE_OPTIONS, rule_book
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-
-    from numpy.typing import NDArray
-
-    from phantom_market.retail.sales.table import Sales
+from phantom_market.shop.pricing.rule_book import rule_book
 
 _FEWEST_EARLIER = 4
 
-BACKTEST_OPTIONS = {
-    "holdout": Option(
-        Number(0, 0.9, above=True),
-        "the share of the periods to hold out for testing, taken from the end of the sales",
-        0.2,
-    ),
-    "seed": Option(SEED, "the random seed of the sales that are simulated when the held-out periods are replayed", 0),
-    "out": Option(text, "also write the result to this JSON file, for phantom report"),
-    "predictions": Option(
-        text, "write the units sold and the forecast for each held-out row to this CSV or Parquet file"
-    ),
-    "overwrite": Option(switch, "replace the files of --out and --predictions if they exist", False),
-    "bom": BOM_OPTION,
-    **POLICY_OPTIONS,
-    **RULE_OPTIONS,
-    **FITTING_OPTIONS,
-}
 
-
-@documented(BACKTEST_OPTIONS)
-def backtest(path: StrPath, **options: Any) -> dict[str, Any]:
+@documented(table_of(BacktestOptions))
+def backtest(path: StrPath, **flags: Any) -> dict[str, Any]:
     """Fits demand to a shop's earlier periods, and tests its forecasts and a policy's prices on the later ones.
 
-    `path` is a sales export, and `options` are the flags of `phantom backtest`. Returns a dictionary. Its `"forecast"`
+    `path` is a sales export, and `flags` are those of `phantom backtest`. Returns a dictionary. Its `"forecast"`
     holds the fit's `"error"` and a log-log regression's `"loglog_error"`, each an absolute error as a share of the
     units sold. Its `"replay"` lists under `"policies"` what each way of pricing earns when the later periods are
     simulated. The replay measures profit, or revenue if the sales have no costs.
     """
-    import polars as pl
-
-    from phantom_market.common.table_output import write_table
-    from phantom_market.retail.demand import forecasts
-    from phantom_market.retail.demand.fitted import fit_screened, fit_series
-    from phantom_market.retail.plan.history import History, check_rules
-    from phantom_market.retail.plan.replay import replay
-    from phantom_market.retail.sales.reading import read_sales
-
-    own = with_defaults(options, BACKTEST_OPTIONS)
-    out, predictions = output_files(own, {"out": [".json"], "predictions": [".csv", ".parquet"]}, path, own["rules"])
+    options = from_flags(BacktestOptions, flags)
+    out, predictions = output_files(
+        vars(options), {"out": [".json"], "predictions": [".csv", ".parquet"]}, path, options.rules
+    )
     # The plan is always replayed, so `--policy plan` compares it with the default policy.
-    policy = plain_policy(POLICY_OPTIONS["policy"].default if own["policy"].lower() == PLAN else own["policy"])
-    book, sales = rule_book(own["rules"], options), read_sales(path, own)
-    if (
-        objective := own["objective"] or ("profit" if sales.has_costs else "revenue")
-    ) == "profit" and not sales.has_costs:
+    policy = plain_policy(USUAL_POLICY if options.policy.lower() == PLAN else options.policy)
+    book, sales = rule_book(options.rules, options), read_sales(path, options)
+    objective = options.objective or ("profit" if sales.has_costs else "revenue")
+    if objective == "profit" and not sales.has_costs:
         raise no_costs(path)
     check_rules(book, sales)
-    is_later = _later_rows(path, sales, own["holdout"])
-    earlier, screened = fit_series(sales, own["demand"], hidden=is_later), sales.without_stock_outs()
+    is_later = _later_rows(path, sales, options.holdout)
+    earlier, screened = fit_series(sales, options.demand, hidden=is_later), sales.without_stock_outs()
     history, index = History(earlier, ~is_later), sales.series
 
     # Periods that were out of stock or sold out do not show demand, so they are not scored. Outliers are.
@@ -106,7 +85,7 @@ def backtest(path: StrPath, **options: Any) -> dict[str, Any]:
             "Without --cost or --margin_percent, the replay is about revenue, and does not try a flat margin on cost."
         )
     policies = replay(
-        history, fit_screened(screened, earlier.fit.curve.name), series, policy, book, objective, own["seed"]
+        history, fit_screened(screened, earlier.fit.curve.name), series, policy, book, objective, options.seed
     )
 
     calendar, period = sales.calendar, sales.rows["period"].to_numpy()
@@ -142,7 +121,9 @@ def backtest(path: StrPath, **options: Any) -> dict[str, Any]:
         names = {"market": sales.markets, "product": sales.products}
         columns = {role: pl.Series(names[role]).gather(earlier[role][judged]) for role in names}
         columns["time"] = pl.Series(calendar.label(periods)).gather(which)
-        write_table(predictions, pl.DataFrame(columns | {"units": actual, "predicted": predicted.round(6)}), own["bom"])
+        write_table(
+            predictions, pl.DataFrame(columns | {"units": actual, "predicted": predicted.round(6)}), options.bom
+        )
     return document
 
 

@@ -2,56 +2,45 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import polars as pl
 
 from phantom_market.common import console
-from phantom_market.common.options import Option, documented, with_defaults
-from phantom_market.common.rules import Number, switch, text
+from phantom_market.common.options import documented, from_flags, table_of
 from phantom_market.common.upgrade import FORMAT
 from phantom_market.common.writes import StrPath, output_files, plain, write_json
-from phantom_market.retail.sales.options import FITTING_OPTIONS
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-
-    from phantom_market.retail.demand.fitted import Fitted
-
-SALES_OPTIONS = FITTING_OPTIONS | {
-    "alpha": Option(
-        Number(0, 0.99),
-        "the agents' share of visits, which are added to the people's visits; phantom audit estimates this share",
-        0.0,
-    ),
-    "out": Option(text, "the JSON file to write the fitted markets to"),
-    "plot": Option(
-        text, "the .png, .svg or .pdf file to plot the sales and the fitted curves in (default: a .png beside --out)"
-    ),
-    "overwrite": Option(switch, "replace the files of --out and --plot if they exist", False),
-}
+from phantom_market.retail.demand.fitted import Fitted
+from phantom_market.retail.demand.fitted_markets import check_size, fit_series, market_entries, overall_notes
+from phantom_market.retail.options import (
+    FitSalesOptions,
+)
+from phantom_market.retail.sales.reading import read_sales
+from phantom_market.retail.sales.tally import Tally, understood
 
 
-@documented(SALES_OPTIONS)
-def fit_sales(path: StrPath, **options: Any) -> dict[str, Any]:
+@documented(table_of(FitSalesOptions))
+def fit_sales(path: StrPath, **flags: Any) -> dict[str, Any]:
     """Fits demand curves to a sales export, and returns the content of a markets file as a dictionary.
 
-    If `out` is given, it also writes that file and a plot of the curves. `options` are the flags of `phantom fit
+    If `out` is given, it also writes that file and a plot of the curves. `flags` are those of `phantom fit
     sales`. Columns with common names are found without being named.
     """
-    from phantom_market.retail.demand.fitted_markets import check_size, fit_series, market_entries, overall_notes
-    from phantom_market.retail.sales.reading import read_sales
-
-    own = with_defaults(options, SALES_OPTIONS)
-    own["plot"] = own["plot"] or (own["out"] and Path(own["out"]).with_suffix(".png"))
-    out, plot = output_files(own, {"out": [".json"], "plot": [".png", ".svg", ".pdf"]}, path)
-    sales = read_sales(path, own).net_of_tax()
-    sales.tally.notes += ["The markets' prices are net of tax."] * ("tax" in sales.columns)
+    options = from_flags(FitSalesOptions, flags)
+    if options.out and not options.plot:
+        options = dataclasses.replace(options, plot=str(Path(options.out).with_suffix(".png")))
+    out, plot = output_files(vars(options), {"out": [".json"], "plot": [".png", ".svg", ".pdf"]}, path)
+    sales = read_sales(path, options).net_of_tax()
+    if "tax" in sales.columns:
+        sales.tally.notes.append("The markets' prices are net of tax.")
     check_size(sales)
-    fitted = fit_series(sales, own["demand"])
-    sales, entries = fitted.sales, market_entries(fitted.sales, fitted, own["alpha"])
+    fitted = fit_series(sales, options.demand)
+    sales, entries = fitted.sales, market_entries(fitted.sales, fitted, options.alpha)
     if lacking := fitted.series["cost"].null_count():
         whose = f"{console.counted(lacking, 'product')} without a cost" if sales.has_costs else "each product"
         sales.tally.notes.append(
@@ -75,8 +64,6 @@ def fit_sales(path: StrPath, **options: Any) -> dict[str, Any]:
 
 def _examples(fitted: Fitted, most: int = 9) -> list[dict[str, Any]]:
     """Data and curve for the largest series, of as many different products as possible."""
-    import polars as pl
-
     ranked = fitted.series.sort("rows", "total", descending=True, maintain_order=True)
     turns = ranked.with_columns(turn=pl.int_range(pl.len()).over("product")).sort("turn", maintain_order=True)
     sales, units, found = fitted.sales, fitted.at_usual_level(), []
@@ -98,8 +85,6 @@ def _examples(fitted: Fitted, most: int = 9) -> list[dict[str, Any]]:
 
 def describe(document: Mapping[str, Any], most: int = 30) -> str:
     """A fit as text."""
-    from phantom_market.retail.sales.tally import Tally, understood
-
     notes, markets = document["fit"], document["markets"]
     series = [
         (market["name"], product, *(market["fit"][key][j] for key in ("elasticity", "elasticity_ci95", "flags")))
@@ -163,4 +148,4 @@ def _controls(markets: list[dict[str, Any]], names: list[str]) -> list[str]:
         for name in names
     }
     found = [f"{name} {np.expm1(min(np.median(values), 20)):+.1%}" for name, values in effects.items() if values]
-    return [f"Median effect on units when a control variable rises by 1:{', '.join(found)}."] * bool(found)
+    return [f"Median effect on units when a control variable rises by 1: {', '.join(found)}."] if found else []

@@ -6,53 +6,45 @@ import contextlib
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from phantom_market.common import console
 from phantom_market.common.errors import InputError
-from phantom_market.common.options import Option, as_flags, check_options, documented, with_defaults
-from phantom_market.common.rules import switch, text
+from phantom_market.common.options import as_flags, documented, from_flags, table_of
 from phantom_market.common.upgrade import FORMAT
 from phantom_market.common.writes import StrPath, output_files, plain
+from phantom_market.retail.ledger.earlier_lists import earlier_lists, export_end
+from phantom_market.retail.ledger.file import Ledger, read_ledger
+from phantom_market.retail.ledger.fingerprints import Likeness, likeness
+from phantom_market.retail.ledger.search import ledgers_in, recency
+from phantom_market.retail.options import (
+    ReviewOptions,
+)
 from phantom_market.retail.pages import review_words
-from phantom_market.retail.sales.options import READING_OPTIONS
-
-if TYPE_CHECKING:
-    from phantom_market.retail.ledger.file import Ledger
-    from phantom_market.retail.sales.table import Sales
-
-REVIEW_OPTIONS = {
-    "ledger": Option(
-        text, "the .jsonl file that recommend has kept (default: the shop's own, in this folder or the sales')"
-    ),
-    "report": Option(text, "also write the review as an HTML page, to this file"),
-    "overwrite": Option(switch, "replace the HTML page if it exists", False),
-    **READING_OPTIONS,
-}
+from phantom_market.retail.sales.names import natural_key
+from phantom_market.retail.sales.options import ReadingOptions
+from phantom_market.retail.sales.reading import read_sales
+from phantom_market.retail.sales.table import Sales
+from phantom_market.retail.trial.follow_up import forecasts_checked, prices_charged
+from phantom_market.retail.trial.measuring import measured
+from phantom_market.retail.trial.outcomes import periods_with_sales
 
 
-@documented(REVIEW_OPTIONS)
-def review(path: StrPath, **options: Any) -> dict[str, Any]:
+@documented(table_of(ReviewOptions))
+def review(path: StrPath, **flags: Any) -> dict[str, Any]:
     """Measures what the price lists in a ledger have gained, from the sales export at `path`.
 
     Returns a dict with `verdict`, `outcome`, `gain` (None without a control group), `charged` and `forecasts`.
-    `options` are the flags of `phantom review`. The sales are read as they were for the ledger's last list, unless
-    options say otherwise. The ledger is never changed.
+    `flags` are those of `phantom review`. The sales are read as they were for the ledger's last list, unless
+    flags say otherwise. The ledger is never changed.
     """
-    from phantom_market.retail.ledger.earlier_lists import earlier_lists
-    from phantom_market.retail.ledger.file import read_ledger
-    from phantom_market.retail.trial.follow_up import forecasts_checked, prices_charged
-    from phantom_market.retail.trial.measuring import measured
-    from phantom_market.retail.trial.outcomes import periods_with_sales
-
-    own = with_defaults(options, REVIEW_OPTIONS)
-    (report,) = output_files(own, {"report": [".html", ".htm"]}, path, own["ledger"])
-    given = check_options(options, REVIEW_OPTIONS)
-    ledger = read_ledger(own["ledger"] or _shops_ledger(path, given))
+    options = from_flags(ReviewOptions, flags)
+    (report,) = output_files(vars(options), {"report": [".html", ".htm"]}, path, options.ledger)
+    ledger = read_ledger(options.ledger or _shops_ledger(path, options))
     if not ledger.lists:
         raise InputError(f"The ledger {ledger.path} has no list to review. Make one with recommend.")
-    sales, notes = _read(path, ledger, given)
-    if not own["ledger"]:
+    sales, notes = _read(path, ledger, options)
+    if not options.ledger:
         notes.append(f"The ledger is {ledger.path}.")
     earlier = earlier_lists(_until_end_of(sales, ledger, notes), sales)
     lists, first = earlier.lists, ledger.lists[0]["after"]
@@ -83,18 +75,14 @@ def review(path: StrPath, **options: Any) -> dict[str, Any]:
     return document
 
 
-def _shops_ledger(path: StrPath, given: Mapping[str, Any]) -> Path:
+def _shops_ledger(path: StrPath, options: ReadingOptions) -> Path:
     """Each ledger says how its shop's sales are read, so they are read once for each way."""
-    from phantom_market.retail.ledger.file import read_ledger
-    from phantom_market.retail.ledger.fingerprints import Likeness, likeness
-    from phantom_market.retail.ledger.search import ledgers_in, recency
-
-    own, read = [], dict[str, "Sales"]()
+    own, read = [], dict[str, Sales]()
     for file in ledgers_in([Path(), Path(path).parent]):
         with contextlib.suppress(InputError):
             if (ledger := read_ledger(file, only_last=True)).lists:
                 if (way := repr(ledger.lists[-1].get("reading"))) not in read:
-                    read[way] = _read(path, ledger, given)[0]
+                    read[way] = _read(path, ledger, options)[0]
                 if likeness(ledger.lists[-1], read[way]) is Likeness.SAME:
                     own.append(ledger)
     if not own:
@@ -105,25 +93,21 @@ def _shops_ledger(path: StrPath, given: Mapping[str, Any]) -> Path:
     return max(own, key=recency).path
 
 
-def _read(path: StrPath, ledger: Ledger, given: Mapping[str, Any]) -> tuple[Sales, list[str]]:
-    from phantom_market.retail.sales.reading import read_sales
-
+def _read(path: StrPath, ledger: Ledger, options: ReadingOptions) -> tuple[Sales, list[str]]:
+    given, known = options.as_given(), table_of(ReadingOptions)
     recorded = ledger.lists[-1].get("reading", {})
     for pair in (("cost", "margin_percent"), ("price", "revenue")):  # Each is given in place of the other.
         recorded = {name: value for name, value in recorded.items() if name not in pair or not given.keys() & pair}
-    recorded = {name: value for name, value in recorded.items() if name in READING_OPTIONS and name not in given}
-    notes = [f"The sales are read as for the last list, with {' '.join(as_flags(recorded))}."] * bool(recorded)
+    recorded = {name: value for name, value in recorded.items() if name in known and name not in given}
+    notes = [f"The sales are read as for the last list, with {' '.join(as_flags(recorded))}."] if recorded else []
     try:
-        return read_sales(path, with_defaults(recorded | dict(given), REVIEW_OPTIONS), needs_dates=True), notes
+        return read_sales(path, from_flags(ReadingOptions, recorded | given), needs_dates=True), notes
     except InputError as error:
         raise InputError(" ".join([str(error), *notes])) from error
 
 
 def _until_end_of(sales: Sales, ledger: Ledger, notes: list[str]) -> Ledger:
     """The ledger as it stood when the export ended, so that an old export gives the review of its time."""
-    from phantom_market.retail.ledger.earlier_lists import export_end
-    from phantom_market.retail.sales.names import natural_key
-
     end, first = export_end(sales), ledger.lists[0]["after"]
     if end.count("-") != first.count("-"):
         raise InputError(
@@ -150,6 +134,7 @@ def describe(document: Mapping[str, Any], most: int = 5) -> str:
         (review_words.charged_lines(document), review_words.overruled_table(document)),
         (review_words.forecast_lines(document), review_words.forecast_table(document)),
     ):
-        blocks.append([*lines, *[console.table(header, [[row[0][:40], *row[1:]] for row in rows[:most]])] * bool(rows)])
+        shortened = [[row[0][:40], *row[1:]] for row in rows[:most]]
+        blocks.append([*lines, console.table(header, shortened)] if rows else lines)
     blocks.append([*document["doubts"], *document["understood"]])
     return "\n\n".join("\n".join(block) for block in blocks)

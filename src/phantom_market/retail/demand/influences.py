@@ -31,8 +31,9 @@ def influences(panel: Panel, is_listed: NDArray, is_price_known: NDArray, planne
     cannot react to the next price, so an effect of it shows that the shop set its prices by demand.
     earlier_prices: the same for a moving average of them, so that such a shop's buyers do not seem to remember.
     short_cut: 1 during a brief cut, which may have come with advertising.
-    in_step: how far our lists have moved the log price, without their tests. A rival that runs the same program makes
-    much the same moves, which then seem to lose few buyers. It does not make the same tests.
+    in_step: how far our lists have raised the log price, without their tests. A rival that runs the same program makes
+    much the same rises, which then seem to lose few buyers. It does not make the same tests. Cuts are left out, since a
+    cut that wins few buyers must be believed: blaming a rival for that would lead to further cuts.
     short_memory, long_memory: how far a moving average of past log prices lies above this one.
     """
     log_price, is_shops = np.log(panel.price), ~is_listed
@@ -53,7 +54,7 @@ def influences(panel: Panel, is_listed: NDArray, is_price_known: NDArray, planne
         "last_reason": _recursion(log_price * is_shops, _REASON_KEPT**weeks * (is_listed & ~is_first)) * is_listed,
         "next_price": ahead(week),
         "last_price": ahead(-week),
-        "in_step": planned_move,
+        "in_step": planned_move.clip(0),
         "short_cut": np.logical_and(*is_below).astype(float),
     }
     fall = -np.diff(log_price, prepend=0.0) * (is_clear & ~is_first)

@@ -5,7 +5,7 @@ They are a level of demand for each period, and the substitution within each cat
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,10 +15,17 @@ from phantom_market.retail.demand import levels
 from phantom_market.retail.demand.levels import Drift
 from phantom_market.retail.demand.panel import Block, Panel
 
-if TYPE_CHECKING:
-    from phantom_market.retail.demand.model import Fit
-
 _SUBSTITUTION_SD = 0.4
+
+
+class Levels(Protocol):
+    """The part of a `Fit` that the shared values bear on."""
+
+    shared_level: NDArray
+    shared_noise: float
+    own_level: NDArray
+    substitution: NDArray
+    covariance: NDArray
 
 
 class Linear(NamedTuple):
@@ -98,14 +105,14 @@ class Shared:
             couplings.append(table[:-2].transpose(1, 0, 2))
         return np.concatenate(couplings), information, evidence
 
-    def move_to(self, fit: Fit, values: NDArray, pace: float) -> None:
+    def move_to(self, fit: Levels, values: NDArray, pace: float) -> None:
         # A period far from its forecast makes the linear problem ask for far too long a step.
         self.last_step = (values - self.values).clip(-2.0, 2.0)
         self.values = self.values + pace * self.last_step
         fit.shared_level, fit.substitution = self._by_period(self.values), self.values[self.column]
 
     def step(
-        self, fit: Fit, parts: list[Linear], inverse: NDArray, gradient: NDArray, pace: float, toll: float
+        self, fit: Levels, parts: list[Linear], inverse: NDArray, gradient: NDArray, pace: float, toll: float
     ) -> NDArray:
         """Moves the shared values. Returns what a whole step takes from each series' `gradient`."""
         n, size = self.n_levels, len(self.values)
@@ -139,7 +146,7 @@ class Shared:
     def has_settled(self) -> bool:
         return bool(np.abs(self.last_step[self.n_levels :]).mean() < 3e-3)
 
-    def move_levels(self, fit: Fit, parts: list[Linear], step: NDArray, pace: float) -> None:
+    def move_levels(self, fit: Levels, parts: list[Linear], step: NDArray, pace: float) -> None:
         """Gives the series' own levels what is left, after their parameters and the shared values have moved."""
         steps = np.column_stack([step, self.last_step[self.column]]).T
         for block, part in zip(self.panel.blocks, parts, strict=True):
@@ -148,7 +155,7 @@ class Shared:
             level = part.drift.smooth((left - self._by_period(self.last_step)[self.panel.period[block.rows]])[None])[0]
             fit.own_level[block.rows] += pace * (level - fit.own_level[block.rows]).clip(-1.5, 1.5)
 
-    def widen(self, fit: Fit, parts: list[Linear]) -> None:
+    def widen(self, fit: Levels, parts: list[Linear]) -> None:
         """Adds the shared values' uncertainty to each series' covariance."""
         for block, part in zip(self.panel.blocks, parts, strict=True):
             follows = -fit.covariance[block.series, :-1, :-1] @ self._coupling(block, part)[:-2].transpose(1, 0, 2)

@@ -262,7 +262,7 @@ def with_listed_prices(sales: Sales, earlier: EarlierLists, live: NDArray) -> Sa
             planned_move=planned,
         )
     )
-    share = f" Of their moves that the sales can show, {followed:.0%} were charged." * bool(can_tell.any())
+    share = f" Of their moves that the sales can show, {followed:.0%} were charged." if can_tell.any() else ""
     sales.tally.notes.append(f"The ledger has {counted(len(lists), 'earlier list')}.{share}")
     return sales
 

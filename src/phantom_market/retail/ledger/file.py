@@ -94,7 +94,7 @@ class Ledger:
             if self.is_private and not self.path.exists():
                 self.path.touch(PRIVATE)
             with self.path.open("ab") as file:
-                file.write(("\n" * self.ends_in_mid_line + line + "\n").encode())
+                file.write((f"\n{line}\n" if self.ends_in_mid_line else f"{line}\n").encode())
                 file.flush()
                 os.fsync(file.fileno())
         except OSError as error:

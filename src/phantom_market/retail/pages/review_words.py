@@ -22,7 +22,8 @@ def verdict(review: Mapping[str, Any]) -> str:
     if (gain := review["gain"][name])["mean"] is None:
         return f"No gain can be measured as a share, since the {name} without the lists would not be clearly positive."
     span = f"after {counted(review['periods'], noun)}"
-    span += " of a trial that has ended" * (review["has_ended"] and review["outcome"] != "undecided")
+    if review["has_ended"] and review["outcome"] != "undecided":
+        span += " of a trial that has ended"
     way = f"{abs(gain['mean']):.1%} {'above' if gain['mean'] > 0 else 'below'}"
     found = f"{span}, the treated group's {name} is {way} what it would have been (95% interval {_interval(gain)})"
     if review["outcome"] == "loses":
@@ -78,7 +79,7 @@ def control_lines(document: Mapping[str, Any]) -> list[str]:
     review = document.get("review")
     lines = [review["verdict"]] if review and review["outcome"] != "loses" else []  # A loss is the list's warning.
     if not (design := document.get("control")):
-        return lines + ["The trial ends here, and this list prices the former control group too."] * bool(review)
+        return [*lines, "The trial ends here, and this list prices the former control group too."] if review else []
     lines.append(f"{_drawn(design)}. It keeps the shop's own prices, to which no rule is applied.")
     if not document["is_first_of_trial"]:
         return lines
@@ -135,15 +136,15 @@ def charged_lines(review: Mapping[str, Any]) -> list[str]:
     found, lists = review["charged"], counted(review["lists"], "list")
     if not found["listed"]:
         return [f"The sales show none of the prices in {lists}, so it is not known whether they were charged."]
-    moves = f" That includes {found['moves_charged']:,} of {counted(found['moves'], 'price change')}." * bool(
-        found["moves"]
-    )
-    lines = [
+    sentences = [
         f"Of {counted(found['listed'], 'price')} in {lists}, {found['charged']:,} "
-        f"({found['charged'] / found['listed']:.0%}) were really charged.{moves}"
-        + f" Another {found['unseen']:,} had no sale to show their price."
-        * bool(found["unseen"])
+        f"({found['charged'] / found['listed']:.0%}) were really charged."
     ]
+    if found["moves"]:
+        sentences.append(f"That includes {found['moves_charged']:,} of {counted(found['moves'], 'price change')}.")
+    if found["unseen"]:
+        sentences.append(f"Another {found['unseen']:,} had no sale to show their price.")
+    lines = [" ".join(sentences)]
     if review["gain"] and found["charged"] < found["listed"]:
         lines.append("Products stay in their group whatever was charged, so the gain is that of the lists as followed.")
     if found["control_changed"]:
@@ -155,7 +156,7 @@ def charged_lines(review: Mapping[str, Any]) -> list[str]:
 
 
 def _label(review: Mapping[str, Any], row: Mapping[str, Any]) -> str:
-    return f"{row['market']} / " * (review["markets"] > 1) + product_label(row)
+    return f"{row['market']} / {product_label(row)}" if review["markets"] > 1 else product_label(row)
 
 
 def overruled_table(review: Mapping[str, Any]) -> Table:

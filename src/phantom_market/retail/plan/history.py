@@ -14,6 +14,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from phantom_market.common.errors import InputError
+from phantom_market.common.writes import StrPath
 from phantom_market.retail.demand.fitted import Fitted
 from phantom_market.retail.sales.table import Sales
 from phantom_market.shop.policies.plain_policy import PlainPolicy
@@ -166,3 +167,10 @@ def check_rules(book: RuleBook, sales: Sales, catalogue: Collection[str] = ()) -
         raise InputError(
             f"--chain asks for one price, but the markets use {' and '.join(sales.currencies)}. Split the file."
         )
+
+
+def no_costs(path: StrPath) -> InputError:
+    return InputError(
+        f"{path} has no costs, but the price that earns most depends on them. Give --cost or --margin_percent, each a "
+        "column or one number, or aim at revenue with --objective revenue."
+    )

@@ -12,7 +12,6 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from phantom_market.retail.demand.fitted import Fitted
 from phantom_market.retail.demand.hierarchy import paired_normals
 from phantom_market.retail.ledger.earlier_lists import same_price
 from phantom_market.retail.plan.doubts import CAUTIOUS, doubts
@@ -22,13 +21,10 @@ from phantom_market.retail.plan.outlook import MEASURES, Outlook
 from phantom_market.retail.plan.planning import WEAK_MOVE, planned_moves
 from phantom_market.retail.plan.policy_moves import policy_moves
 from phantom_market.retail.plan.reasons import reasons
-from phantom_market.retail.plan.standing import Known
-from phantom_market.retail.plan.start import Moves, Start, start_of
+from phantom_market.retail.plan.start import Moves, Start
 from phantom_market.retail.plan.structure import ON_SALE, prior_prices
 from phantom_market.shop.policies.plain_policy import PlainPolicy
 from phantom_market.shop.pricing.rule_book import RuleBook
-
-__all__ = ["CAUTIOUS", "PriceList", "list_of", "price_list"]
 
 # No demand curve is exactly right, so the response to a move has further relative errors: the shop's and a product's.
 _UNMODELLED = 0.08, 0.15
@@ -46,12 +42,6 @@ class PriceList:
     outlook: Outlook
     doubts: list[str]
     gain: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
-
-
-def price_list(fitted: Fitted, policy: PlainPolicy | None, book: RuleBook, objective: str) -> PriceList:
-    """From the sales alone. Without a `policy`, the moves are planned in the fit."""
-    start = start_of(fitted, book, objective, Known())
-    return list_of(start, moves_of(start, policy, book), objective, policy)
 
 
 def moves_of(start: Start, policy: PlainPolicy | None, book: RuleBook) -> Moves:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,16 +11,16 @@ import polars as pl
 from numpy.typing import NDArray
 
 from phantom_market.common.console import counted, some_of
-from phantom_market.common.demand import MAX_PRODUCTS
 from phantom_market.common.errors import InputError
 from phantom_market.common.numbers import read_numbers
 from phantom_market.common.tables import Table, plain_name, read_table
 from phantom_market.common.writes import StrPath
 from phantom_market.retail.sales.cells import NO_NAME
 from phantom_market.retail.sales.names import check_products, natural_key, numbered, spelling_key, tidy
+from phantom_market.retail.sales.options import CatalogueOptions, ReadingOptions
 from phantom_market.retail.sales.periods import read_days
 from phantom_market.retail.sales.product_exports import CATALOGUE_NAMES, Layout, layout_of
-from phantom_market.retail.sales.table import Sales
+from phantom_market.retail.sales.table import LARGEST_SHELF, Sales
 
 AMOUNTS = ("price", "cost", "stock", "salvage", "competitor_price", "floor", "ceiling", "regular_price", "sale_price")
 _WORDS = ("category", "name", "variants", "parent")
@@ -58,12 +58,11 @@ class Catalogue:
         return found["row"].cast(pl.Int64).fill_null(-1).to_numpy()
 
 
-def read_catalogue(path: StrPath, sales: Sales, options: Mapping[str, Any]) -> Catalogue:
-    """Of the `options`, `variants` and `ends` may name a column, and `decimal` and `date_order` hold here too."""
+def read_catalogue(path: StrPath, sales: Sales, options: CatalogueOptions) -> Catalogue:
     known = [name for names in CATALOGUE_NAMES.values() for name in names]
     whole = read_table(path, "catalogue", [*known, "handle", "variant_price"], verbatim=True)
     today = np.datetime64("today") if sales.last_day is None else sales.last_day + 1
-    layout = layout_of(whole, today, options["date_order"])
+    layout = layout_of(whole, today, options.date_order)
     check_products(path, whole.frame.height, "rows")
     table, notes = layout.table, list(whole.notes)
     if not table.frame.height:
@@ -79,7 +78,7 @@ def read_catalogue(path: StrPath, sales: Sales, options: Mapping[str, Any]) -> C
 
     found: dict[str, Any] = {"product": product, "index": np.arange(table.frame.height)}
     for role in AMOUNTS:
-        values = read_numbers(alone(role), columns[role], options["decimal"]) if role in cells else np.nan
+        values = read_numbers(alone(role), columns[role], options.decimal) if role in cells else np.nan
         found[role] = _checked(layout, role, columns.get(role, ""), values + np.zeros(len(product)), notes)
     found |= {
         role: cells[role].cast(pl.String) if role in cells else pl.Series([None] * len(product), dtype=pl.String)
@@ -119,13 +118,14 @@ def read_catalogue(path: StrPath, sales: Sales, options: Mapping[str, Any]) -> C
     )
 
 
-def _cells_by_role(layout: Layout, options: Mapping[str, Any]) -> dict[str, pl.Series]:
+def _cells_by_role(layout: Layout, options: CatalogueOptions) -> dict[str, pl.Series]:
     table = layout.table
     columns = {role: table.find(*names) for role, names in CATALOGUE_NAMES.items() if role != "product"}
-    if options.get("variants"):
-        columns["variants"] = table.need("--variants", options["variants"])
+    if options.variants:
+        columns["variants"] = table.need("--variants", options.variants)
     for role in ("ends", "market", "category", "competitor_price", "stock", "cost"):
-        columns[role] = (options.get(role) and table.find(options[role])) or columns[role]
+        if named := options.column_for(role):
+            columns[role] = table.find(named) or columns[role]
     for role in ("regular_price", "sale_price"):
         if columns[role] == columns["price"] and "price" not in layout.cells:
             columns[role] = None
@@ -215,13 +215,13 @@ def _checked(layout: Layout, role: str, column: str, values: NDArray, notes: lis
     return np.where(values == 0, np.nan, values)
 
 
-def _ends(table: Table, column: str, sales: Sales, options: Mapping[str, Any]) -> pl.Series:
+def _ends(table: Table, column: str, sales: Sales, options: ReadingOptions) -> pl.Series:
     if table.frame[column].dtype == pl.String:
         is_set = ~pl.col(column).str.contains(_NO_DATE)
         table = dataclasses.replace(table, frame=table.frame.with_columns(pl.when(is_set).then(column)))
     if not table.frame[column].count():
         return table.frame[column].cast(pl.Float64)
-    times = read_days(table, column, options["date_order"])
+    times = read_days(table, column, options.date_order)
     if times.are_dates != (sales.last_day is not None):
         wanted = "a period's number" if times.are_dates else "a date such as 2026-12-31"
         raise InputError(f"{table.path}, column {column} must count time as the sales do. Write each end as {wanted}.")
@@ -301,5 +301,5 @@ def _with_unsold(sales: Sales, unsold: pl.DataFrame) -> Sales:
 def _with_categories(sales: Sales, given: list[str | None]) -> Sales:
     former = [sales.categories[index] if sales.categories else NO_NAME for index in sales.category]
     category, names = numbered(pl.Series([new or old for new, old in zip(given, former, strict=True)]), "category", [])
-    is_grouped = sales.is_grouped or len(sales.products) > MAX_PRODUCTS
+    is_grouped = sales.is_grouped or len(sales.products) > LARGEST_SHELF
     return dataclasses.replace(sales, categories=names, category=category.to_numpy(), is_grouped=is_grouped)

@@ -18,6 +18,7 @@ from phantom_market.retail.sales.exports import export_of
 from phantom_market.retail.sales.identities import names_in
 from phantom_market.retail.sales.money import read_money
 from phantom_market.retail.sales.names import MOST_PRODUCTS, check_products, numbered
+from phantom_market.retail.sales.options import ReadingOptions
 from phantom_market.retail.sales.periods import Times
 from phantom_market.retail.sales.tally import SERIES, Tally
 from phantom_market.retail.sales.tax import read_tax
@@ -26,12 +27,12 @@ NO_NAME = "(none)"
 _LARGEST_USUAL_LINE = 5
 
 
-def with_plain_columns(table: Table, options: Mapping[str, Any]) -> Table:
+def with_plain_columns(table: Table, options: ReadingOptions) -> Table:
     """Without the lists and the like that a Parquet or JSON file may hold. `--units 1` adds a column of ones."""
     frame = table.frame.select(
         cells for cells in table.frame if not (cells.dtype.is_nested() or cells.dtype in (pl.Duration, pl.Binary))
     )
-    if options["units"] == "1" and "1" not in frame.columns:
+    if options.units == "1" and "1" not in frame.columns:
         frame = frame.with_columns(pl.lit(1).alias("1"))
     return dataclasses.replace(table, frame=frame)
 
@@ -50,7 +51,7 @@ def without_footers(table: Table, columns: Mapping[str, Any], tally: Tally) -> T
 
 
 def read_names(
-    table: Table, columns: Mapping[str, Any], options: Mapping[str, Any], tally: Tally
+    table: Table, columns: Mapping[str, Any], options: ReadingOptions, tally: Tally
 ) -> tuple[pl.DataFrame, dict[str, list[str]]]:
     """Every row's number in the file and the indices of its market, product and category; and those names."""
     names = {role: ["all"] for role in SERIES}
@@ -59,7 +60,7 @@ def read_names(
     if named and table.frame.height > MOST_PRODUCTS:
         check_products(table.path, table.frame.select(*dict.fromkeys(named)).n_unique(), "products")
     for role in (role for role in (*SERIES, "category") if role in columns):
-        found = names_in(table, role, columns[role], bool(options[role]) or role == "category", tally.notes)
+        found = names_in(table, role, columns[role], bool(options.column_for(role)) or role == "category", tally.notes)
         # Online orders have no till, and so no location.
         if (role == "category" or (role == "market" and "order" in columns)) and found.has_nulls():
             tally.notes += [f"Rows with a blank {columns[role]} are the market {NO_NAME}."] * (role == "market")
@@ -68,23 +69,23 @@ def read_names(
     return pl.DataFrame(cells), names
 
 
-def read_amounts(table: Table, columns: dict[str, Any], options: Mapping[str, Any], tally: Tally) -> pl.DataFrame:
+def read_amounts(table: Table, columns: dict[str, Any], options: ReadingOptions, tally: Tally) -> pl.DataFrame:
     """Every row's units, money and controls, and what the file says of its order."""
-    units = read_numbers(table, columns["units"], options["decimal"])
+    units = read_numbers(table, columns["units"], options.decimal)
     if (is_return := orders.marked_returns(table, tally)) is not None:
         units = np.where(is_return, -np.abs(units), units)
     numbers = read_money(table, columns, options, units)
     if "refunded" in columns:
-        refunded = np.nan_to_num(np.abs(read_numbers(table, columns["refunded"], options["decimal"])))
+        refunded = np.nan_to_num(np.abs(read_numbers(table, columns["refunded"], options.decimal)))
         numbers["units"] = numbers["units"] - np.minimum(refunded, numbers["units"].clip(0))
         tally.notes.append(f"Netted column {columns['refunded']} against the units.")
     for role in ("order_discount", "subtotal", "regular_price", "stock", "competitor_price"):
         if role in columns:
-            numbers[role] = read_numbers(table, columns[role], options["decimal"])
+            numbers[role] = read_numbers(table, columns[role], options.decimal)
     if (tax := read_tax(table, columns, options)) is not None:
         numbers["tax"] = tax
     for k, column in enumerate(columns["controls"]):
-        numbers[f"control_{k}"] = values = read_numbers(table, column, options["decimal"])
+        numbers[f"control_{k}"] = values = read_numbers(table, column, options.decimal)
         is_blank = np.isnan(values)
         if is_blank.any() and (values != 0).all() and (is_blank.mean() > 0.3 or np.ptp(values[~is_blank]) == 0):
             tally.notes.append(f"Column {column} has blanks and no 0, so its blanks are taken as 0.")
@@ -95,17 +96,17 @@ def read_amounts(table: Table, columns: dict[str, Any], options: Mapping[str, An
         rows = rows.with_columns(table.frame.select(ids.alias(role)))
     if (undone := orders.undone(table, columns)) is not None:
         rows = rows.with_columns(undone=undone)
-    if options.get("discount"):
+    if options.discount:
         rows = _with_named_discount(rows, table, columns, options, tally)
     return rows
 
 
 def _with_named_discount(
-    rows: pl.DataFrame, table: Table, columns: Mapping[str, Any], options: Mapping[str, Any], tally: Tally
+    rows: pl.DataFrame, table: Table, columns: Mapping[str, Any], options: ReadingOptions, tally: Tally
 ) -> pl.DataFrame:
     """The column of --discount may hold percentages or shares of the price, or amounts for a line or for an order."""
     column, asked, units = columns["discount"], pl.col("asked"), pl.col("units").abs()
-    values = pl.Series("off", np.abs(read_numbers(table, column, options["decimal"], percent=1.0)), nan_to_null=True)
+    values = pl.Series("off", np.abs(read_numbers(table, column, options.decimal, percent=1.0)), nan_to_null=True)
     rows, off = rows.with_columns(values), pl.col("off").fill_null(0)
     is_named = bool(re.search(r"(?i)%|percent|pct|rate", column))
     has_sign = table.frame[column].cast(pl.String).str.contains("%").any()
@@ -130,17 +131,17 @@ def read_when(
     table: Table,
     rows: pl.DataFrame,
     columns: dict[str, Any],
-    options: Mapping[str, Any],
+    options: ReadingOptions,
     tally: Tally,
     needs_dates: bool,
 ) -> Times | None:
     """Reads the times. An unreadable column is ignored with a note, if no flag named it and the sums do not need it."""
     if not (column := columns.get("time")):
         return None
-    is_needed = bool(options["time"] or options["period"]) or "order" in columns
+    is_needed = bool(options.time or options.period) or "order" in columns
     problem: str | None
     try:
-        times = periods.read_days(table, column, options["date_order"])
+        times = periods.read_days(table, column, options.date_order)
     except InputError as error:
         is_date = table.frame[column].cast(pl.String).str.contains(r"\d[-/.]\d").any()
         are_totals = copies.are_large(rows) and not copies.has_repeats(rows.with_columns(time=table.frame[column]))

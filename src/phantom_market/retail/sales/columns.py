@@ -16,21 +16,22 @@ from phantom_market.common.numbers import CURRENCY, MISSING
 from phantom_market.common.tables import Table, plain_name
 from phantom_market.retail.sales import identities, shapes
 from phantom_market.retail.sales.exports import EXPORTS, Export, export_of
+from phantom_market.retail.sales.options import ReadingOptions
 from phantom_market.retail.sales.usual_names import ID_NAMES, USUAL_NAMES, VAGUE_REVENUE
 
 _DATE = r"(?i)^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[a-z]{3,9})[-/. ]\d{2,4}|[a-z]{3,9} \d\d?, \d{4})($|[ T,])"
 _LATER_EVENT = r"(?i)ship|deliver|fulfil|updat|modif|cancel|refund|birth|expir|launch|export|sign"
 
 
-def expected_names(options: Mapping[str, Any]) -> list[str]:
+def expected_names(options: ReadingOptions) -> list[str]:
     """Every name that a header may be known by."""
-    given = [options[role] for role in USUAL_NAMES if options.get(role)]
+    given = [column for role in USUAL_NAMES if (column := options.column_for(role))]
     described = [name for export in EXPORTS for role in ("product", "price") for name in export.names(role)]
     usual = [name for names in (*USUAL_NAMES.values(), *ID_NAMES.values(), VAGUE_REVENUE) for name in names]
-    return [*given, *options["controls"], *described, *usual]
+    return [*given, *options.controls, *described, *usual]
 
 
-def choose_columns(table: Table, options: Mapping[str, Any], notes: list[str]) -> dict[str, Any]:
+def choose_columns(table: Table, options: ReadingOptions, notes: list[str]) -> dict[str, Any]:
     """The column for each role that the table fills. `options` override the usual names."""
     export, (columns, controls) = export_of(table), _given(table, options)
     shapes.refuse_described(table, export, options)
@@ -67,23 +68,23 @@ def choose_columns(table: Table, options: Mapping[str, Any], notes: list[str]) -
     return {role: columns[role] for role in (*USUAL_NAMES, *export.columns) if role in columns} | {"controls": controls}
 
 
-def _given(table: Table, options: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+def _given(table: Table, options: ReadingOptions) -> tuple[dict[str, Any], list[str]]:
     """The columns that the flags name, and the controls."""
-    if options["price"] and options["revenue"]:
+    if options.price and options.revenue:
         raise InputError("--price and --revenue both give the price, so only one may be given. Drop one.")
     roles = [role for role in USUAL_NAMES if role not in ("cost", "margin_percent")]
-    columns = {role: table.need(f"--{role}", options[role]) for role in roles if options.get(role)}
-    controls = [table.need("--controls", name) for name in options["controls"]]
+    columns = {role: table.need(f"--{role}", options.column_for(role)) for role in roles if options.column_for(role)}
+    controls = [table.need("--controls", name) for name in options.controls]
     if len(set(used := [*(name for role, name in columns.items() if role != "category"), *controls])) < len(used):
         raise InputError(f"The columns chosen are {', '.join(used)}, but each may have only one role. Name others.")
     return columns, controls
 
 
-def _further_roles(export: Export, columns: Mapping[str, Any], options: Mapping[str, Any]) -> list[str]:
+def _further_roles(export: Export, columns: Mapping[str, Any], options: ReadingOptions) -> list[str]:
     """An export's discounts come off its own column of prices. Another column may have had them taken off already."""
     own = [plain_name(name) for role in ("price", "revenue") for name in export.names(role)]
     has_discounts = plain_name(columns.get("price") or columns.get("revenue") or "") in own
-    of_orders = ["line", *["order_discount", "subtotal"] * (has_discounts and not options.get("discount"))]
+    of_orders = ["line", *["order_discount", "subtotal"] * (has_discounts and not options.discount)]
     is_net = "net" in plain_name(columns.get("units", ""))
     return [
         "regular_price",

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from phantom_market.common.console import some_of
 from phantom_market.common.errors import InputError, suggest
+from phantom_market.retail.sales.options import ReadingOptions
 
 _AMOUNT = r"([a-z]{0,3} ?\d[\d ]*[a-z]{0,3})?"
 # Each must match a whole name, since a shipping box, a tip jar and a gift card holder are goods.
@@ -30,10 +30,11 @@ _CARRIER = re.compile(r"(?i)(shipping|postage|delivery)( - |:| ?\()")
 
 
 def other_lines(
-    products: Sequence[str], titles: Sequence[str | None], options: Mapping[str, Any], notes: list[str]
+    products: Sequence[str], titles: Sequence[str | None], options: ReadingOptions, notes: list[str]
 ) -> list[int]:
     """The indices of the products that are not goods, by their names or titles, or by the flags."""
-    kept, dropped = (_indices(flag, options.get(flag) or (), products, titles) for flag in ("goods", "not_goods"))
+    kept = _indices("goods", options.goods, products, titles)
+    dropped = _indices("not_goods", options.not_goods, products, titles)
     found = {
         index
         for index, (name, title) in enumerate(zip(products, titles, strict=True))

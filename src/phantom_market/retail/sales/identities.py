@@ -10,6 +10,7 @@ import polars as pl
 from phantom_market.common.errors import InputError
 from phantom_market.common.tables import Table, plain_name
 from phantom_market.retail.sales.exports import export_of
+from phantom_market.retail.sales.options import ReadingOptions
 from phantom_market.retail.sales.periods import read_days
 from phantom_market.retail.sales.usual_names import CODES, ID_NAMES, PARENTS, TITLES, USUAL_NAMES
 
@@ -19,7 +20,7 @@ def choose(
     role: str,
     columns: Mapping[str, Any],
     controls: list[str],
-    options: Mapping[str, Any],
+    options: ReadingOptions,
     notes: list[str],
 ) -> str | None:
     """The column with the most values, but an id in place of titles that changed over time."""
@@ -67,13 +68,13 @@ def _numbers_lines(table: Table, name: str, columns: Mapping[str, Any]) -> bool:
     return "order" in columns and bool(table.frame.select((firsts == 1).mean().fill_null(0) > 0.9).item())
 
 
-def _was_retitled(table: Table, code: str, title: str, columns: Mapping[str, Any], options: Mapping[str, Any]) -> bool:
+def _was_retitled(table: Table, code: str, title: str, columns: Mapping[str, Any], options: ReadingOptions) -> bool:
     """Whether the titles of one `code` mostly follow each other. Those of its variants would sell side by side."""
     pairs = table.frame.select(code=code, title=title).drop_nulls().unique()
     if "time" not in columns or not pairs["code"].is_duplicated().any():
         return False
     try:
-        times = read_days(table, columns["time"], options["date_order"]).values
+        times = read_days(table, columns["time"], options.date_order).values
     except InputError:
         return False
     rows = table.frame.select(code=code, title=title, time=times).drop_nulls()

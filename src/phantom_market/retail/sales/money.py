@@ -13,41 +13,42 @@ from numpy.typing import NDArray
 from phantom_market.common.errors import InputError
 from phantom_market.common.numbers import CURRENCY, read_numbers
 from phantom_market.common.tables import Table
+from phantom_market.retail.sales.options import ReadingOptions
 from phantom_market.retail.sales.usual_names import USUAL_NAMES
 
 _SYMBOLS = {"$": "USD", "US$": "USD", "€": "EUR", "£": "GBP", "¥": "JPY", "₹": "INR", "C$": "CAD", "A$": "AUD"}
 
 
-def read_money(table: Table, columns: dict[str, Any], options: Mapping[str, Any], units: NDArray) -> dict[str, NDArray]:
+def read_money(table: Table, columns: dict[str, Any], options: ReadingOptions, units: NDArray) -> dict[str, NDArray]:
     """Each row's `price` paid, its price as `asked`, its `cost` and its `units`, which are negative for a refund."""
-    asked = read_numbers(table, columns.get("price") or columns["revenue"], options["decimal"])
+    asked = read_numbers(table, columns.get("price") or columns["revenue"], options.decimal)
     with np.errstate(divide="ignore", invalid="ignore"):
         if "revenue" in columns:
             # Refunds are written with the takings negative, and the units either way.
             units = np.where(asked < 0, -np.abs(units), units)
             asked = np.where(units == 0, np.nan, np.abs(asked / units).round(10))
         price = asked
-        if "revenue" in columns and not options["revenue"] and (gross := table.find("gross_sales")):
-            asked = np.fmax(np.abs(read_numbers(table, gross, options["decimal"]) / units).round(10), price)
-        if "discount" in columns and not options.get("discount"):
+        if "revenue" in columns and not options.revenue and (gross := table.find("gross_sales")):
+            asked = np.fmax(np.abs(read_numbers(table, gross, options.decimal) / units).round(10), price)
+        if "discount" in columns and not options.discount:
             price = asked - np.nan_to_num(
-                np.abs(read_numbers(table, columns["discount"], options["decimal"]) / units), posinf=0
+                np.abs(read_numbers(table, columns["discount"], options.decimal) / units), posinf=0
             )
     cost = _costs(table, options, price, columns)
     return {"price": price, "asked": asked, "units": units, "cost": np.where(cost > 0, cost, np.nan)}
 
 
-def _costs(table: Table, options: Mapping[str, Any], price: NDArray, columns: dict[str, Any]) -> NDArray:
+def _costs(table: Table, options: ReadingOptions, price: NDArray, columns: dict[str, Any]) -> NDArray:
     """Each row's unit cost, or NaN. Records in `columns` where it came from."""
-    if options["cost"] and options["margin_percent"]:
+    if options.cost and options.margin_percent:
         raise InputError("--cost and --margin_percent both give the costs, so only one may be given. Drop one.")
     roles = ("cost", "margin_percent")
-    role = next((role for role in roles if options[role]), None) or next(
+    role = next((role for role in roles if options.column_for(role)), None) or next(
         (r for r in roles if table.find(*USUAL_NAMES[r])), None
     )
     if role is None:
         return np.full(len(price), np.nan)
-    given = options[role]
+    given = options.column_for(role)
     if given and not table.find(given) and (number := re.fullmatch(r"(\d*\.?\d+)(%?)", given)):
         value = float(number[1])
         if (role == "margin_percent" and value >= 100) or (role == "cost" and (not value or number[2])):
@@ -62,7 +63,7 @@ def _costs(table: Table, options: Mapping[str, Any], price: NDArray, columns: di
         columns[role], values = value, np.full(len(price), value)
     else:
         columns[role] = table.need(f"--{role}", given, USUAL_NAMES[role])
-        values = read_numbers(table, columns[role], options["decimal"], percent=1.0)
+        values = read_numbers(table, columns[role], options.decimal, percent=1.0)
         if role == "margin_percent" and 0 < np.nanmax(values, initial=0.0) <= 1:
             raise InputError(
                 f"{table.path}, column {columns[role]}: no margin is above 1, which is ambiguous: --margin_percent "

@@ -5,8 +5,6 @@ from __future__ import annotations
 import dataclasses
 import math
 import re
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -16,6 +14,7 @@ from phantom_market.common.console import counted
 from phantom_market.common.errors import InputError
 from phantom_market.common.tables import Table, plain_name
 from phantom_market.common.times import MONTHS, read_times
+from phantom_market.retail.sales.options import ReadingOptions
 
 DAYS = {"day": 1.0, "week": 7.0, "month": 365.25 / 12}
 MOST_PERIODS = 4000
@@ -195,13 +194,13 @@ def is_dated_by_end(calendar: Calendar, column: str) -> bool:
     return calendar.unit == "day" and bool(re.search(r"(week|wk|period)end(ing|date|$)", plain_name(column)))
 
 
-def chosen_calendar(own: Calendar, options: Mapping[str, Any], column: str, are_lines: bool) -> Calendar:
+def chosen_calendar(own: Calendar, options: ReadingOptions, column: str, are_lines: bool) -> Calendar:
     """The periods that rows are summed into."""
-    period = options["period"] or ("week" if are_lines and own.days < 7 else None)
+    period = options.period or ("week" if are_lines and own.days < 7 else None)
     if period is None or round(DAYS[period]) == round(own.days):
         return own
     if DAYS[period] < own.days or (own.unit == "number" and (own.labels or own.noun != "day")):
-        if not options["period"]:
+        if not options.period:
             return own
         raise InputError(
             f"--period is {period}, but column {column} counts in {own.noun}s that cannot be made into {period}s. "

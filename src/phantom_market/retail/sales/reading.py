@@ -13,7 +13,6 @@ import polars as pl
 from numpy.typing import NDArray
 
 from phantom_market.common.console import counted
-from phantom_market.common.demand import MAX_PRODUCTS
 from phantom_market.common.errors import InputError
 from phantom_market.common.tables import read_table
 from phantom_market.common.writes import StrPath
@@ -22,15 +21,16 @@ from phantom_market.retail.sales.columns import choose_columns, expected_names
 from phantom_market.retail.sales.exports import export_of
 from phantom_market.retail.sales.identities import parents_of, titles_of
 from phantom_market.retail.sales.money import check_currencies, whole_takings
+from phantom_market.retail.sales.options import ReadingOptions
 from phantom_market.retail.sales.periods import PRIOR_PRICE_DAYS, Calendar, Times
-from phantom_market.retail.sales.table import Sales
+from phantom_market.retail.sales.table import LARGEST_SHELF, Sales
 from phantom_market.retail.sales.tally import SERIES, Tally
 from phantom_market.retail.sales.unused import unused_columns
 from phantom_market.retail.sales.zeros import with_zeros
 
 
-def read_sales(path: StrPath, options: Mapping[str, Any], needs_dates: bool = False) -> Sales:
-    """`options` are `READING_OPTIONS`. Stock-outs are still in the result.
+def read_sales(path: StrPath, options: ReadingOptions, needs_dates: bool = False) -> Sales:
+    """Stock-outs are still in the result.
 
     A fit can do without dates that cannot be read. Whatever asks for the latest price `needs_dates`.
     """
@@ -58,7 +58,7 @@ def read_sales(path: StrPath, options: Mapping[str, Any], needs_dates: bool = Fa
     rows, are_lines = _usable(rows, columns, times, tally)
     _check_some_sale(path, rows, tally)
     category = _category_of(rows, len(names["product"]))
-    if are_lines and "price" in columns and not options["price"]:
+    if are_lines and "price" in columns and not options.price:
         rows = screening.with_unit_prices(rows, columns, tally)
     whole = whole_takings(rows, len(names["market"]))
     rows = screening.with_unit_costs(rows.drop("category", strict=False), columns.get("cost"), tally)
@@ -87,7 +87,7 @@ def read_sales(path: StrPath, options: Mapping[str, Any], needs_dates: bool = Fa
         tally.notes.append(f"No usable cost in {counted(lacking, 'row')}, which are still used to fit demand.")
 
     rows, markets, products = _renumbered(rows)
-    is_grouped = "category" in columns and bool(options["category"] or len(products) > MAX_PRODUCTS)
+    is_grouped = "category" in columns and bool(options.category or len(products) > LARGEST_SHELF)
     return Sales(
         rows,
         [names["market"][index] for index in markets],
@@ -161,14 +161,14 @@ def _category_of(rows: pl.DataFrame, n_products: int) -> NDArray:
     return category
 
 
-def _as_they_come(rows: pl.DataFrame, options: Mapping[str, Any], tally: Tally) -> pl.DataFrame:
+def _as_they_come(rows: pl.DataFrame, options: ReadingOptions, tally: Tally) -> pl.DataFrame:
     if rows.height >= 50 and rows.select((pl.col("units").min() == 1) & (pl.col("units").median() <= 2)).item():
         tally.notes.append(
             "Most rows sold 1 or 2 and none 0, as order lines do. If that is what they are, this fit is wrong: export "
             "their dates, and name them with --time."
         )
-    if options["period"]:
-        raise InputError(f"--period is {options['period']}, but no column holds times. Name one with --time.")
+    if options.period:
+        raise InputError(f"--period is {options.period}, but no column holds times. Name one with --time.")
     return rows.sort(SERIES, maintain_order=True).with_columns(
         period=pl.int_range(pl.len(), dtype=pl.Int32).over(SERIES)
     )
@@ -179,7 +179,7 @@ def _in_periods(
     unusable: pl.DataFrame,
     times: Times,
     columns: Mapping[str, Any],
-    options: Mapping[str, Any],
+    options: ReadingOptions,
     are_lines: bool,
     tally: Tally,
 ) -> tuple[pl.DataFrame, Calendar, str, np.datetime64 | None]:

@@ -12,6 +12,7 @@ from phantom_market.common.errors import InputError
 from phantom_market.common.tables import Table
 from phantom_market.common.times import MONTHS
 from phantom_market.retail.sales.exports import Export
+from phantom_market.retail.sales.options import ReadingOptions
 from phantom_market.retail.sales.usual_names import USUAL_NAMES
 
 _SHAPE = "Sales need one table with a row for each product and period, or for each order line, with its price and units"
@@ -20,8 +21,8 @@ _PERIOD = rf"(?i)(d|day|w|wk|week|month|kw)?[ _-]?\d[\d/. :W-]*|({'|'.join(MONTH
 _BASKET = r"^\d+ ?\u00d7 |^\d+ ?x .+[,;|] ?\d+ ?x "
 
 
-def refuse_described(table: Table, export: Export, options: Mapping[str, Any]) -> None:
-    if export.refusal and not options["product"]:
+def refuse_described(table: Table, export: Export, options: ReadingOptions) -> None:
+    if export.refusal and not options.product:
         raise InputError(f"{table.path} looks like {export.name}. {export.refusal}.")
 
 

@@ -18,6 +18,9 @@ from phantom_market.retail.sales import stock_outs, unsold
 from phantom_market.retail.sales.periods import Calendar
 from phantom_market.retail.sales.tally import SERIES, Tally, understood
 
+# In a shop with more products than this, buyers are taken to switch only within a category.
+LARGEST_SHELF = 1_000
+
 
 @dataclasses.dataclass(frozen=True)
 class Sales:

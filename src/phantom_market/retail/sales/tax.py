@@ -19,6 +19,7 @@ from phantom_market.common.errors import InputError
 from phantom_market.common.numbers import read_numbers
 from phantom_market.common.tables import Table, plain_name
 from phantom_market.retail.sales import orders
+from phantom_market.retail.sales.options import ReadingOptions
 from phantom_market.retail.sales.tally import SERIES, Tally
 
 TAX_WORD = r"(?i)(?<![a-z])(tax(es)?|vat|gst|mwst|ust|tva|btw|iva|moms)(?![a-z])"
@@ -45,12 +46,12 @@ def says_included(name: str) -> bool:
     return all(re.search(word, _words(name)) for word in (TAX_WORD, _INCLUDED)) and not re.search(_EXCLUDED, name)
 
 
-def read_tax(table: Table, columns: dict[str, Any], options: Mapping[str, Any]) -> NDArray | None:
+def read_tax(table: Table, columns: dict[str, Any], options: ReadingOptions) -> NDArray | None:
     """Each row's tax as the file or the flag states it, or None. Records in `columns` where it came from."""
-    if given := options.get("tax"):
+    if given := options.tax:
         if table.find(given) or not (number := re.fullmatch(r"(\d*\.?\d+) ?(%?)", given)):
             columns["tax"] = table.need("--tax", given)
-            return np.abs(read_numbers(table, columns["tax"], options["decimal"]))
+            return np.abs(read_numbers(table, columns["tax"], options.decimal))
         rate = float(number[1]) / (100 if number[2] or float(number[1]) >= 1 else 1)
         if rate > _HIGHEST:
             raise InputError(f"--tax is {given}, but a rate must be at most {_HIGHEST:.0%}. Write 20 for 20%.")
@@ -62,7 +63,7 @@ def read_tax(table: Table, columns: dict[str, Any], options: Mapping[str, Any]) 
             if re.search(_EXCLUDED, name) or table.frame[name].cast(pl.String).str.contains("(?i)true|false|yes").any():
                 continue
             try:
-                values = np.abs(read_numbers(table, name, options["decimal"]))
+                values = np.abs(read_numbers(table, name, options.decimal))
             except InputError:  # It holds tax codes or customers' tax numbers, and is only named.
                 continue
             are_codes = np.isin(values[~np.isnan(values)], [0, 1, 2, 3]).all()
@@ -72,14 +73,14 @@ def read_tax(table: Table, columns: dict[str, Any], options: Mapping[str, Any]) 
     return None
 
 
-def _is_on_top(table: Table, columns: Mapping[str, Any], tax: NDArray, options: Mapping[str, Any]) -> bool:
+def _is_on_top(table: Table, columns: Mapping[str, Any], tax: NDArray, options: ReadingOptions) -> bool:
     """Whether a column of totals shows that the tax was added to the price."""
     head = table.take(pl.Series(np.flatnonzero(tax > 0)[:2000]))
     tax = tax[tax > 0][:2000]
     for name in (name for name in table.frame.columns if re.search("(?i)total|gross|paid", name)):
         with contextlib.suppress(InputError):
             total, value, units = (
-                read_numbers(head, column, options["decimal"])
+                read_numbers(head, column, options.decimal)
                 for column in (name, columns.get("price") or columns["revenue"], columns["units"])
             )
             value = value * units if "price" in columns else value

@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from phantom_market.common.tables import Table, plain_name
+from phantom_market.retail.sales.options import ReadingOptions
 from phantom_market.retail.sales.tax import says_included, tax_columns
 
 _NOTHING = r"(?i)^(\W*0*([.,]0*)?\W*|false|no|n|none|n/a)$"
@@ -38,7 +39,7 @@ _SUGGESTIONS = {
 _PROMOTION = r"promo|^deal$|^feat(ure)?$|^display$|onsale|^tpr"
 
 
-def unused_columns(table: Table, columns: Mapping[str, Any], options: Mapping[str, Any], said: list[str]) -> list[str]:
+def unused_columns(table: Table, columns: Mapping[str, Any], options: ReadingOptions, said: list[str]) -> list[str]:
     """A note for each, unless one of those `said` has named it already."""
     used = {*(name for name in columns.values() if isinstance(name, str)), *columns["controls"]}
     free = [name for name in table.frame.columns if name not in used and not any(f" {name} " in note for note in said)]
@@ -53,7 +54,7 @@ def unused_columns(table: Table, columns: Mapping[str, Any], options: Mapping[st
             free[:] = [name for name in free if name not in names]
 
     taxes = [name for name in tax_columns(table) if name in free]
-    if "tax" not in columns and not options.get("tax"):
+    if "tax" not in columns and not options.tax:
         suggest([name for name in taxes if _says_something(table, name)], "tax", "If the prices include this tax")
         if says_included(price) and not notes:
             notes.append(f"Column {price} includes tax, which is counted as profit. Give its rate with --tax.")

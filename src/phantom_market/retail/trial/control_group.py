@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,19 +54,6 @@ class ControlGroup:
     @property
     def is_control(self) -> NDArray:
         return self.rows["is_control"].to_numpy()
-
-
-def asked_of(options: Mapping[str, Any], is_chain: bool) -> Asked:
-    asked = Asked(options["control_share"], options["control_unit"], options["end_control"], is_chain)
-    given = [f"--{name}" for name in ("control_share", "control_unit", "end_control") if options[name]]
-    if given and not (options["ledger"] or options["out"] or options["dry_run"]):
-        raise InputError(
-            f"{given[0]} is given, but the control group is kept in a ledger, and there is none. Add --ledger "
-            "prices.jsonl or --out prices.csv, and give the same in every run."
-        )
-    if asked.ends and len(given) > 1:
-        raise InputError(f"--end_control ends the trial, but {given[0]} asks for one. Give only one of them.")
-    return asked
 
 
 def check_not_torn(ledger: Ledger, asked: Asked, end: str) -> None:

@@ -141,7 +141,7 @@ def _with_absences(trial: Trial, noun: str) -> tuple[Trial, list[str]]:
         return trial, [f"{found} They are left out."]
     measure = PROFIT if np.isfinite(trial.gains.mean[PROFIT, -1]) else REVENUE
     other = f"the gain in {MEASURES[measure]} would be {with_zeros.gains.mean[measure, -1]:+.1%}"
-    widened = " The interval allows for the lists having caused the difference." * bool(treated > control)
+    widened = " The interval allows for the lists having caused the difference." if treated > control else ""
     return trial, [f"{found} They are left out.{widened} If they counted as lost sales, {other}."]
 
 
@@ -156,8 +156,9 @@ def _outlier(sales: Sales, series: NDArray, trial: Trial) -> list[str]:
     row, column = share.argmax(), own.n_past + ours[share.argmax()].argmax()
     assert sales.calendar
     (market, product), (when,) = sales.names.row(int(series[row])), sales.calendar.label(own.periods[[column]])
+    name = f"{product!r} in {market!r}" if len(sales.markets) > 1 else repr(product)
     return [
-        f"{product!r}{f' in {market!r}' * (len(sales.markets) > 1)} sold {own.units[row, column]:,.0f} units in the "
+        f"{name} sold {own.units[row, column]:,.0f} units in the "
         f"{sales.noun} of {when}, which is far more than in any other, and enough to move the result. If that is a "
         "bulk order or a typing error, correct the export."
     ]

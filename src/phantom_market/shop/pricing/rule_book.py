@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phantom_market.common.errors import InputError, suggest
-from phantom_market.common.options import Option
+from phantom_market.common.options import option, table_of
 from phantom_market.common.reading import input_file, parse_toml
 from phantom_market.common.rules import NOT_NEGATIVE, POSITIVE, ListOf, Number, Rule, shown, switch, table, text
 from phantom_market.shop.pricing.limits import Limits
@@ -41,31 +41,50 @@ def _ending(name: str, raw: Any) -> float:
 
 
 _GROUP, _RATIO = "business rules", Number(0, 10, above=True)
-# Those that may differ from product to product.
-_EACH = {
-    "max_change": Option(
-        _share(1), "the largest price change allowed at one time, as a share of the price", 0.1, _GROUP
-    ),
-    "min_change": Option(_share(1), "the smallest price change worth making, as a share of the price", 0.0, _GROUP),
-    "min_margin": Option(_share(0.999), "the lowest margin allowed, as a share of the price", None, _GROUP),
-    "endings": Option(
-        ListOf(_ending, may_be_empty=True), "the endings that prices must have, such as 0.49,0.99", (), _GROUP
-    ),
-    "floor": Option(POSITIVE, "the lowest price allowed (default: half of today's price)", None, _GROUP),
-    "ceiling": Option(POSITIVE, "the highest price allowed (default: twice today's price)", None, _GROUP),
-    "below_cost": Option(switch, "allow prices below cost", False, _GROUP),
-    "only_markdowns": Option(switch, "allow price cuts only, and no rises", None, _GROUP),
-    "min_competitor_ratio": Option(
+
+
+@dataclasses.dataclass(frozen=True)
+class RuleOptions:
+    """The rules as flags. One that is None is left to the file of `rules`, and then to its default."""
+
+    max_change: float | None = option(
+        _share(1), "the largest price change allowed at one time, as a share of the price (default: 0.1)", None, _GROUP
+    )
+    min_change: float | None = option(
+        _share(1), "the smallest price change worth making, as a share of the price (default: 0)", None, _GROUP
+    )
+    min_margin: float | None = option(_share(0.999), "the lowest margin allowed, as a share of the price", None, _GROUP)
+    endings: tuple[float, ...] | None = option(
+        ListOf(_ending, may_be_empty=True), "the endings that prices must have, such as 0.49,0.99", None, _GROUP
+    )
+    floor: float | None = option(POSITIVE, "the lowest price allowed (default: half of today's price)", None, _GROUP)
+    ceiling: float | None = option(POSITIVE, "the highest price allowed (default: twice today's price)", None, _GROUP)
+    below_cost: bool | None = option(switch, "allow prices below cost", None, _GROUP)
+    only_markdowns: bool | None = option(switch, "allow price cuts only, and no rises", None, _GROUP)
+    min_competitor_ratio: float | None = option(
         _RATIO, "the lowest price allowed, as a multiple of the competitor's price, such as 0.95", None, _GROUP
-    ),
-    "max_competitor_ratio": Option(
+    )
+    max_competitor_ratio: float | None = option(
         _RATIO, "the highest price allowed, as a multiple of the competitor's price, such as 1.1", None, _GROUP
-    ),
-}
-_OF_ALL = {
-    "chain": Option(switch, "give each product the same price in all markets", False, _GROUP),
-    "eta_ux": Option(NOT_NEGATIVE, "the weight of the penalty on price changes that a policy assumes", 0.0, _GROUP),
-}
+    )
+    chain: bool | None = option(switch, "give each product the same price in all markets", None, _GROUP)
+    eta_ux: float | None = option(
+        NOT_NEGATIVE, "the weight of the penalty on price changes that a policy assumes (default: 0)", None, _GROUP
+    )
+    rules: Any = option(
+        lambda _, raw: raw,
+        "a TOML file of business rules, which can also have rules for single products and categories",
+        None,
+        _GROUP,
+    )
+
+
+_NO_FLAGS = RuleOptions()
+_DEFAULTS = {"max_change": 0.1, "min_change": 0.0, "endings": (), "below_cost": False, "chain": False, "eta_ux": 0.0}
+_GENERAL = {name: flag.rule for name, flag in table_of(RuleOptions).items() if name != "rules"}
+_OF_ALL = "chain", "eta_ux"
+# Those that may differ from product to product.
+_EACH = {name: rule for name, rule in _GENERAL.items() if name not in _OF_ALL}
 _NAMED_ONLY: dict[str, Rule] = {
     "fixed": POSITIVE,
     "below": text,
@@ -73,17 +92,6 @@ _NAMED_ONLY: dict[str, Rule] = {
     "same_price": text,
 }
 _TABLES = {"products": "product", "categories": "category"}
-
-RULE_OPTIONS = {
-    **_EACH,
-    **_OF_ALL,
-    "rules": Option(
-        lambda _, raw: raw,
-        "a TOML file of business rules, which can also have rules for single products and categories",
-        None,
-        _GROUP,
-    ),
-}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -132,7 +140,7 @@ class RuleBook:
         ).joining(np.unique(group, return_inverse=True)[1])
 
 
-def rule_book(source: Any, flags: Mapping[str, Any] = {}) -> RuleBook:
+def rule_book(source: Any, flags: RuleOptions = _NO_FLAGS) -> RuleBook:
     """`source` is a table, a TOML file's path or None. `flags` override its general rules."""
     where = "the rules"
     if isinstance(source, str | os.PathLike):
@@ -142,8 +150,7 @@ def rule_book(source: Any, flags: Mapping[str, Any] = {}) -> RuleBook:
         except UnicodeDecodeError as error:
             raise InputError(f"The rules file {where} is not text in UTF-8, as TOML must be. Save it so.") from error
     source = dict(table("rules", {} if source is None else source))
-    general_rules = {name: option.rule for name, option in (_EACH | _OF_ALL).items()}
-    own_rules = {name: option.rule for name, option in _EACH.items()} | _NAMED_ONLY
+    own_rules = _EACH | _NAMED_ONLY
     named = {
         key: {
             str(name): _checked(rules, own_rules, f"{noun} {str(name)!r} in {where}")
@@ -151,11 +158,8 @@ def rule_book(source: Any, flags: Mapping[str, Any] = {}) -> RuleBook:
         }
         for key, noun in _TABLES.items()
     }
-    general = {name: option.default for name, option in (_EACH | _OF_ALL).items()}
-    general |= _checked(source, general_rules, where, _TABLES)
-    general |= {
-        name: rule(f"--{name}", flags[name]) for name, rule in general_rules.items() if flags.get(name) is not None
-    }
+    general = {name: _DEFAULTS.get(name) for name in _GENERAL} | _checked(source, _GENERAL, where, _TABLES)
+    general |= {name: value for name in _GENERAL if (value := getattr(flags, name)) is not None}
     for place, rules in {
         "": general,
         **{f" for {name!r}": rules for key in named for name, rules in named[key].items()},
