@@ -27,22 +27,6 @@ from phantom_market.market.populations import solved
 from phantom_market.market.runtime import compiling
 
 
-def test_a_torn_entry_is_a_miss_and_the_oldest_go_first(monkeypatch):
-    monkeypatch.setattr(compiling, "MOST_BYTES", 250)
-    cache, (a, b, c) = compiling.CompiledCode("cache"), (f"jit_f-{letter * 64}" for letter in "abc")
-    for age, key in enumerate((a, b, c), start=1):
-        cache.put(key, key[-1].encode() * 100)
-        os.utime(f"cache/{key}.code", (age, age))
-    Path("cache/mine.code").write_bytes(bytes(1000))
-    assert cache.get(a) == b"a" * 100
-    cache = compiling.CompiledCode("cache")
-    assert sorted(path.stem for path in Path("cache").iterdir()) == [a, c, "mine"]
-    Path(f"cache/{c}.code").write_bytes(Path(f"cache/{c}.code").read_bytes()[:50])
-    assert cache.get(c) is None
-    cache.put(c, b"whole")
-    assert cache.get(c) == b"whole"
-
-
 def test_the_default_folder_is_private_and_a_run_can_do_without_it(monkeypatch, capsys):
     monkeypatch.setattr("platformdirs.user_cache_path", lambda name: Path("home", name))
     assert Path(compiling._users_own()).stat().st_mode & 0o777 == 0o700
@@ -50,7 +34,6 @@ def test_the_default_folder_is_private_and_a_run_can_do_without_it(monkeypatch, 
     monkeypatch.setattr("platformdirs.user_cache_path", lambda name: Path("file", name))
     assert compiling._users_own() == compiling.OFF
     assert "PHANTOM_COMPILE_CACHE" in capsys.readouterr().err
-    compiling.CompiledCode("file/below").put("a", b"a")
 
 
 def test_hashed_keys_give_independent_normal_draws():
@@ -128,9 +111,31 @@ jax.jit(lambda x: 2 * x)(1.0)
     for threads in "12":
         subprocess.run([sys.executable, "-c", code, threads], env=os.environ | {"XLA_FLAGS": "flags.txt"}, check=True)
     assert list(Path("dumped").iterdir())
-    kept = sorted(path.name for path in Path("cache").iterdir())
-    assert [name[:3] for name in kept] == ["t1-", "t2-"]
-    assert all(map(compiling._ENTRY.fullmatch, kept))  # Or they would never be dropped.
+    assert sorted(path.parent.name for path in Path("cache").glob("*/*-cache")) == ["t1", "t2"]
+
+
+@pytest.mark.process
+def test_the_cache_is_limited_may_be_off_and_costs_only_time_where_it_is_torn_or_cannot_be_written():
+    code = """
+import jax, pathlib
+from phantom_market.market.runtime.compiling import prepare_jax
+def run(cache):
+    prepare_jax(cache)
+    jax.clear_caches()
+    assert jax.jit(lambda x: 2 * x)(1.0) == 2
+run(None)
+assert jax.config.jax_compilation_cache_max_size == 512 * 2**20
+(entry,) = pathlib.Path("chosen").glob("*/*-cache")
+entry.write_bytes(entry.read_bytes()[:50])
+run("chosen")
+run(f"{entry}/below")
+entry.unlink()
+run("off")
+"""
+    environment = os.environ | {"PHANTOM_COMPILE_CACHE": "chosen"}
+    environment.pop("JAX_COMPILATION_CACHE_MAX_SIZE", None)
+    subprocess.run([sys.executable, "-c", code], env=environment, check=True)
+    assert not list(Path().rglob("*-cache"))
 
 
 def test_slow_work_says_how_far_it_is_and_quick_work_says_nothing(monkeypatch, capsys):
@@ -138,6 +143,13 @@ def test_slow_work_says_how_far_it_is_and_quick_work_says_nothing(monkeypatch, c
         monkeypatch.setattr("time.monotonic", itertools.count(0, pace).__next__)
         assert list(with_progress(range(10), "Solving")) == list(range(10))
         assert capsys.readouterr().err == said
+
+
+def test_a_markets_oracle_is_the_same_in_a_small_set_and_in_a_large_one():
+    many = pm.sample_markets(1100, n_products=3)
+    large, small = (solved.solve(pm.Settings(), markets, "m").oracle for markets in (many, many.take(slice(5))))
+    assert solved.chunk_size(5) < solved.chunk_size(1100) == solved.CHUNK
+    np.testing.assert_allclose(small.objective, large.objective[:5], rtol=1e-5)
 
 
 def test_a_few_long_episodes_are_not_padded():

@@ -44,10 +44,16 @@ def test_the_vector_adapter_resets_in_the_same_step():
 
 
 @pytest.mark.process
-@pytest.mark.parametrize("imports", ["gymnasium", "phantom_market, gymnasium"])
-def test_the_id_is_found_whichever_is_imported_first(imports):
-    code = f"import sys, {imports}, phantom_market\nprint(gymnasium.spec('Phantom-v0').id, 'jax' in sys.modules)"
+@pytest.mark.parametrize("imports", ["gymnasium, phantom_market", "phantom_market.gym, gymnasium"])
+def test_the_id_is_registered_without_loading_jax(imports):
+    code = f"import sys, {imports}\nprint(gymnasium.spec('Phantom-v0').id, 'jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "Phantom-v0 False\n"
+
+
+@pytest.mark.process
+def test_the_package_alone_does_not_load_gymnasium():
+    code = "import sys, phantom_market\nsys.exit('gymnasium' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def test_make_renders_and_a_copy_goes_on_alike():

@@ -13,7 +13,7 @@ from phantom_market.lab.learners.ppo import brax_hooks
 from phantom_market.lab.learners.snapshot import Replicas, Snapshot, replicas_of
 from phantom_market.lab.training import machine
 from phantom_market.lab.training.recorder import Recorder
-from phantom_market.market.runtime import compiling, programs
+from phantom_market.market.runtime import programs
 from phantom_market.market.runtime.patches import hooked, require_called
 
 
@@ -74,11 +74,7 @@ def test_a_hook_is_seen_by_its_owner_alone_and_only_when_the_arguments_fit():
     assert owner.np is np
 
 
-def test_the_patches_of_jax_fail_by_name(monkeypatch):
-    monkeypatch.setattr(compiling, "_chosen", [])
-    monkeypatch.delattr("jax._src.compilation_cache.get_file_cache")
-    with pytest.raises(pm.RunFailed, match=r"compilation_cache\.get_file_cache"):
-        compiling.prepare_jax()
+def test_the_patch_of_jax_fails_by_name(monkeypatch):
     monkeypatch.delattr("jaxlib._jax.make_gloo_tcp_collectives")
     with pytest.raises(pm.RunFailed, match="make_gloo_tcp_collectives"):
         machine._keep_collectives_on_loopback()

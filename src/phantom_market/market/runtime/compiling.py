@@ -1,89 +1,24 @@
 """Configures JAX to spend less time compiling.
 
-It sets JAX's threads and compiler flags, and keeps compiled code in a cache on disk for later processes.
+It sets JAX's threads and compiler flags, and has JAX keep compiled code on disk for later processes.
 """
 
 from __future__ import annotations
 
-import contextlib
-import functools
-import inspect
 import os
-import re
-import zlib
-from pathlib import Path
-from types import ModuleType
-from typing import Any
 
 import platformdirs
 
 from phantom_market.common.console import warn
-from phantom_market.common.errors import RunFailed
-from phantom_market.common.writes import replacing
 from phantom_market.market.runtime.accelerators import usable_cores
-from phantom_market.market.runtime.compile_turns import wait_for_turn
-from phantom_market.market.runtime.patches import patch_target, with_environment
+from phantom_market.market.runtime.patches import with_environment
 from phantom_market.market.runtime.xla_flags import cpu_flags, users_flags
 
 OFF = "off"
-MOST_BYTES = 2**29
-# An entry under JAX's key, or what a killed run left of one. The folder may hold the user's files too.
-_ENTRY = re.compile(r".+-[0-9a-f]{64}\.code(\.\d+\.partial|\.lock)?")
+# The size of JAX's cache.
+_MOST_BYTES, _NO_LIMIT = 2**29, -1
 
 _chosen: list[str | None] = []
-
-
-class CompiledCode:
-    """JAX's cache, for a folder that runs share and may be killed in: writes are atomic, and a bad entry is a miss."""
-
-    def __init__(self, path: str) -> None:
-        self._path = Path(path)
-        self._drop_oldest()
-
-    def get(self, key: str) -> bytes | None:
-        if (found := self._read(key)) is not None:
-            return found
-        wait_for_turn(self._path / f"{key}.code.lock")
-        return self._read(key)
-
-    def _read(self, key: str) -> bytes | None:
-        try:
-            stored = (self._path / f"{key}.code").read_bytes()
-        except OSError:
-            return None
-        with contextlib.suppress(OSError):
-            os.utime(self._path / f"{key}.code")
-        return stored[4:] if stored[:4] == _checksum(stored[4:]) and stored[4:] else None
-
-    def put(self, key: str, value: bytes) -> None:
-        # The checksum stands in for waiting on the disk.
-        with contextlib.suppress(RunFailed), replacing(self._path / f"{key}.code", sync=False) as partial:
-            partial.write_bytes(_checksum(value) + value)
-        if len(value) > 2**16:
-            self._drop_oldest()
-
-    def _drop_oldest(self) -> None:
-        with contextlib.suppress(OSError):  # Another run may be doing the same.
-            own = [path for path in self._path.iterdir() if _ENTRY.fullmatch(path.name)]
-            entries = sorted(((path.stat(), path) for path in own), key=lambda entry: -entry[0].st_mtime)
-            total = 0
-            for stat, path in entries:
-                if (total := total + stat.st_size) > MOST_BYTES:
-                    path.unlink()
-
-
-def _checksum(value: bytes) -> bytes:
-    return zlib.crc32(value).to_bytes(4)
-
-
-class _ForTheseThreads(CompiledCode):
-    """XLA compiles its number of threads into a program for the CPU, but JAX leaves that out of its keys."""
-
-    def get(self, key: str) -> bytes | None:
-        return super().get(f"t{thread_count()}-{key}")
-
-    def put(self, key: str, value: bytes) -> None:
-        super().put(f"t{thread_count()}-{key}", value)
 
 
 def thread_count() -> int:
@@ -112,38 +47,43 @@ def prepare_jax(cache: str | None = None, threads: int | None = None) -> None:
         return
 
     import jax
-    from jax._src import compilation_cache
     from jaxlib import xla_client
 
     # XLA reads its flags once. They are not left in the environment, which other machines' workers inherit.
     flags = [users_flags(), *(f"--{name}={value}" for name, value in cpu_flags().items())]
     with with_environment({"XLA_FLAGS": " ".join(flags).strip()}):
         xla_client.CompileOptions()
-    place = (
+    _cache_in(
         cache
         or os.environ.get("PHANTOM_COMPILE_CACHE")
         or jax.config.values["jax_compilation_cache_dir"]
         or _users_own()
     )
-    folder = None if place.lower() in (OFF, "false", "no", "none", "0") else os.path.expanduser(place)
-    compilation_cache.reset_cache()
-    if folder:
-        _open_caches_by_threads(compilation_cache)
-    jax.config.update("jax_compilation_cache_dir", folder)
-    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
     _chosen.append(cache)
 
 
-def _open_caches_by_threads(compilation_cache: ModuleType) -> None:
-    """Has JAX use our cache in a folder. A bucket is left to JAX's own, with a subfolder for each number of threads."""
-    jaxs_own = inspect.unwrap(patch_target(compilation_cache, "get_file_cache"))
+def _cache_in(place: str) -> None:
+    """Points JAX's own cache at a folder or a bucket. JAX's environment variables come before our choices.
 
-    @functools.wraps(jaxs_own)
-    def open_cache(path: str) -> Any:
-        return jaxs_own(f"{path.rstrip('/')}/t{thread_count()}") if "://" in path else (_ForTheseThreads(path), path)
+    Each number of threads gets a subfolder, because XLA compiles that number into a program for the CPU and JAX leaves
+    it out of its keys.
+    """
+    import jax
+    from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
-    vars(compilation_cache)["get_file_cache"] = open_cache
+    reset_cache()
+    if place.lower() in (OFF, "false", "no", "none", "0"):
+        jax.config.update("jax_compilation_cache_dir", None)
+        return
+    jax.config.update("jax_compilation_cache_dir", f"{os.path.expanduser(place).rstrip('/')}/t{thread_count()}")
+    choices = {
+        "jax_persistent_cache_min_compile_time_secs": 0.0,
+        # A limit needs a lock file, which a bucket cannot hold.
+        "jax_compilation_cache_max_size": _NO_LIMIT if "://" in place else _MOST_BYTES,
+    }
+    for name, value in choices.items():
+        if name.upper() not in os.environ:
+            jax.config.update(name, value)
 
 
 def _users_own() -> str:

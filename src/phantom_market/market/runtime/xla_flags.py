@@ -67,7 +67,7 @@ def gpu_options(platform: str, needs_autotuning: bool = False) -> dict[str, Any]
     """The compiler options of a program for `platform`: none, unless that is a GPU.
 
     A program `needs_autotuning` if it may take a weight's gradient as one long product, which without it runs on a
-    single block of threads. See `learners/chunked_gradients.py`.
+    single block of threads. See `lab/learners/chunked_gradients.py`.
     """
     if platform != "gpu":
         return {}
