@@ -12,6 +12,8 @@ from phantom_market.market.fields import Parts
 from phantom_market.market.parts.base import any_overrides, overrides
 from phantom_market.shop.settings import Settings
 
+# Of the observation: the first that shows what `tell_shop` says.
+_FIRST_VERSION_WITH_NEWS = 3
 _PLANNER_NOTE = (
     "In markets where today's price affects later steps, a score is a share of what the planner earns. The "
     "planner knows the market, and follows the best path of prices that a local search finds. That is a "
@@ -35,7 +37,8 @@ def tells_buyers_apart(parts: Parts) -> bool:
 
 
 def default_observation(parts: Parts) -> int:
-    return max((max(part.default_observation, 3 * overrides(part, "tell_shop")) for part in parts), default=1)
+    least = _FIRST_VERSION_WITH_NEWS if any_overrides(parts, "tell_shop") else 1
+    return max([least, *(part.default_observation for part in parts)])
 
 
 def feature_names(parts: Parts) -> tuple[str, ...]:
@@ -68,10 +71,12 @@ def oracle_caveat(parts: Parts) -> str:
         for part in parts
         if not part.is_exogenous and any_overrides((part,), "start", "after_sales", "advance")
     ]
+    if not moving:
+        return ""
     return (
         f"The oracle assumes that the state of {' and '.join(moving)} stays at its long-run value, so it is no "
         "ceiling: a score may exceed 1."
-    ) * bool(moving)
+    )
 
 
 def blindness_caveat(who: str, settings: Settings | None, parts: Parts) -> str:
@@ -81,7 +86,9 @@ def blindness_caveat(who: str, settings: Settings | None, parts: Parts) -> str:
     """
     seen = settings.layout.product_features if settings else ()
     unseen = [f"the feature {name}" for name in feature_names(parts) if name not in seen]
-    if not (settings and settings.layout.reads_news) and any_overrides(parts, "tell_shop"):
+    if not (settings and settings.layout.shows_stock_and_competitor) and any_overrides(parts, "tell_shop"):
         unseen.insert(0, "the stock, the steps that it must last or the competitor's price")
+    if not unseen:
+        return ""
     reads = f"observation version {settings.observation_version}" if settings else "only visits and sales"
-    return f"{who} reads {reads}, and cannot see {', nor '.join(unseen)}." * bool(unseen)
+    return f"{who} reads {reads}, and cannot see {', nor '.join(unseen)}."

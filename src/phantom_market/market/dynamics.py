@@ -25,7 +25,7 @@ from phantom_market.market.parts.base import any_overrides
 from phantom_market.market.trade import expected_sales, mean_trade, rested
 from phantom_market.market.visits import draw_traffic
 from phantom_market.shop.actions import price_factors
-from phantom_market.shop.knowledge import Catalogue, Traffic, without_sold_out
+from phantom_market.shop.knowledge import Catalogue, Traffic
 from phantom_market.shop.layout import LAYOUTS, Layout
 from phantom_market.shop.settings import Settings
 
@@ -103,12 +103,12 @@ def open_shop(
     if any_overrides(market.parts, "rest_with_demand"):
         demand = demand_at(effects.today(market, states), states, prices)
         states = rested(settings, demand, prices, adversary(settings, demand, prices, prices)).states
-    known = [effects.news(market, states), _catalogue(market, states), prices] if layout.reads_news else []
+    news, catalogue = effects.news(market, states), _catalogue(market, states)
     return ShopState(
         market,
         oracle_objective,
         prices,
-        layout.observer.start_records(market.popularity > 0, market.eta_ux, *known),
+        layout.observer.start_records(market.popularity > 0, market.eta_ux, news, catalogue, prices),
         zero,
         zero,
         states,
@@ -132,21 +132,16 @@ def advance(settings: Settings, state: ShopState, action: jax.Array, key: jax.Ar
     if history is not None and sold.sold_out is not None:
         states = effects.after_history(state.market, states, prices, key, history.steps == 1)
 
-    layout, news = settings.layout, []
-    if layout.reads_news:
-        shown, news = recorded, [effects.news(state.market, states)]
-        news = news if sold.sold_out is None else [news[0]._replace(sold_out=sold.sold_out)]
-    elif sold.sold_out is None:
-        shown = simulated if layout.needs_clicks else recorded
-    else:
-        shown = without_sold_out(recorded, sold.sold_out)
-        shown = _with_simulated_clicks(shown, sold.traffic) if layout.needs_clicks else shown
+    layout, news = settings.layout, effects.news(state.market, states)
+    if sold.sold_out is not None:
+        news = news._replace(sold_out=sold.sold_out)
+    shown = simulated if layout.needs_clicks else recorded
 
     is_thin = mean_markup(market, prices) < settings.margin_floor
     thin_steps = jnp.where(is_thin & ~jnp.asarray(state.is_watching), state.thin_steps + 1, 0)
     following = state.replace(
         prices=prices,
-        records=layout.observer.add_step(settings.as_believed, state.records, shown, prices, previous, *news),
+        records=layout.observer.add_step(settings.as_believed, state.records, shown, prices, previous, news),
         clock=state.clock + 1 - state.is_watching,
         thin_steps=thin_steps,
         part_states=states,

@@ -20,18 +20,22 @@ from phantom_market.common.writes import StrPath
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """`module` has `start_records`, `add_step` and `observe`. Masks need the features `position` and `width`.
+    """The features of one version, and the module that makes them. Masks need the features `position` and `width`.
 
-    needs_clicks: it is shown simulated visits and clicks where a shop records none.
-    reads_news: `start_records` and `add_step` also take the `News` of stock and of the competitor, and
-    `start_records` then the catalogue and the prices.
+    That module, the `observer`, has the same three functions in every version, and each uses what it needs of:
+
+        start_records(listed, eta_ux, news, catalogue, prices)
+        add_step(settings, records, traffic, prices, previous, news)
+        observe(settings, catalogue, prices, records, elapsed)
+
+    needs_clicks: it is shown simulated visits and clicks where a shop records none. The other versions can price a
+    real shop: they also run on NumPy, their records have `sales` and `has_stock`, and `observe` also takes a `time`.
     """
 
     product_features: tuple[str, ...]
     shop_features: tuple[str, ...]
     module: str
     needs_clicks: bool = False
-    reads_news: bool = False
 
     def extended(self, features: tuple[str, ...]) -> Layout:
         """With further features after each product's own, as parts show them."""
@@ -40,6 +44,10 @@ class Layout:
     @property
     def observer(self) -> ModuleType:
         return importlib.import_module(self.module)
+
+    @property
+    def shows_stock_and_competitor(self) -> bool:
+        return {"stock_limited", "competitor_seen"} <= set(self.shop_features)
 
     def size(self, n_products: int) -> int:
         return n_products * len(self.product_features) + len(self.shop_features)
@@ -168,7 +176,6 @@ LAYOUTS = {
         (*_PRODUCT_FEATURES_2, *STOCK_FEATURES, *COMPETITOR_FEATURES, *FILTER_FEATURES),
         (*_SHOP_FEATURES_2, *_SHOP_FEATURES_3),
         "phantom_market.shop.observation_3",
-        reads_news=True,
     ),
 }
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from phantom_market.shop.knowledge import Catalogue, Traffic
+from phantom_market.shop.knowledge import Catalogue, News, Traffic
 from phantom_market.shop.layout import WINDOWS
 from phantom_market.shop.outcomes import visitor_outcomes
 from phantom_market.shop.settings import Settings
@@ -63,12 +63,16 @@ def update_records(records: Records, traffic: Traffic, prices: jax.Array, previo
     )
 
 
-def start_records(listed: jax.Array, eta_ux: jax.Array) -> Records:
+def start_records(listed: jax.Array, eta_ux: jax.Array, news: News, catalogue: Catalogue, prices: jax.Array) -> Records:
     return empty_records(len(listed))
 
 
-def add_step(settings: Settings, records: Records, traffic: Traffic, prices: jax.Array, previous: jax.Array) -> Records:
-    return update_records(records, traffic, prices, previous)
+def add_step(
+    settings: Settings, records: Records, traffic: Traffic, prices: jax.Array, previous: jax.Array, news: News
+) -> Records:
+    """A step that sold out counts as no visits, since its sales are only a lower bound on demand."""
+    uncensored = Traffic(*(jnp.where(news.sold_out, 0.0, column) for column in traffic))
+    return update_records(records, uncensored, prices, previous)
 
 
 def signals(settings: Settings, traffic: Traffic, prior_visits: float) -> Signals:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from phantom_market.common.arrays import Array, namespace
-from phantom_market.shop.knowledge import Catalogue, Traffic
+from phantom_market.shop.knowledge import Catalogue, News, Traffic, without_sold_out
 from phantom_market.shop.outcomes import visitor_outcomes
 from phantom_market.shop.settings import Settings
 
@@ -74,8 +74,19 @@ class Records(NamedTuple):
     start_offset: Array
     steps: Array
 
+    @property
+    def sales(self) -> Records:
+        return self
 
-def start_records(listed: Array, eta_ux: Array) -> Records:
+    @property
+    def has_stock(self) -> Array:
+        """bool (P,): the products whose stock is known to be limited. This version knows of none."""
+        return namespace(self.listed).zeros(self.listed.shape, bool)
+
+
+def start_records(
+    listed: Array, eta_ux: Array, news: News | None = None, catalogue: Catalogue | None = None, prices: Array = None
+) -> Records:
     """`listed`: bool (P,), the products that the shop sells."""
     xp, n, shops = namespace(listed, eta_ux), listed.shape, listed.shape[:-1]
     shapes = (2, 2, *n), (2, 2, *shops, 1), (2, *n), n, shops
@@ -85,8 +96,12 @@ def start_records(listed: Array, eta_ux: Array) -> Records:
     return Records(listed, one + eta_ux, Averages(*[each] * 5), *rest)
 
 
-def add_step(settings: Settings, records: Records, traffic: Traffic, prices: Array, previous: Array) -> Records:
+def add_step(
+    settings: Settings, records: Records, traffic: Traffic, prices: Array, previous: Array, news: News | None = None
+) -> Records:
     """The records after a step at `prices` (P,), whoever chose them."""
+    if news is not None:
+        traffic = without_sold_out(traffic, news.sold_out)
     xp, old = namespace(prices, traffic.units), records.averages
     averages_keep, sums_keep, overdispersion = (
         constant.reshape(*constant.shape, *[1] * prices.ndim)
@@ -181,8 +196,15 @@ def shares_of(records: Records, prices: Array = 1.0) -> Array:
     return amounts / amounts.sum(axis=-1, keepdims=True)
 
 
-def observe(settings: Settings, catalogue: Catalogue, prices: Array, records: Records, elapsed: Array = None) -> Array:
-    """float32 (size,), in the order of `layout.py`. It has no horizon, so `elapsed` is not used."""
+def observe(
+    settings: Settings,
+    catalogue: Catalogue,
+    prices: Array,
+    records: Records,
+    elapsed: Array = None,
+    time: int | None = None,
+) -> Array:
+    """float32 (size,), in the order of `layout.py`. It has no clock, so `elapsed` and `time` are not used."""
     xp = namespace(prices, records.sold)
     parts = (xp.moveaxis(part, 0, -1) for part in features(catalogue, prices, records))
     return xp.concatenate([part.reshape(*prices.shape[:-1], -1) for part in parts], axis=-1).astype(np.float32)

@@ -26,6 +26,11 @@ class Records(NamedTuple):
     competitor: CompetitorRecords
     demand: DemandFilter
 
+    @property
+    def has_stock(self) -> Array:
+        """bool (P,): the products whose stock is limited."""
+        return self.stock.is_limited != 0
+
 
 def start_records(listed: Array, eta_ux: Array, news: News, catalogue: Catalogue, prices: Array) -> Records:
     stock = stock_records.start(news)
@@ -52,8 +57,15 @@ def add_step(
     )
 
 
-def observe(settings: Settings, catalogue: Catalogue, prices: Array, records: Records, elapsed: Array = None) -> Array:
-    """float32 (size,), in the order of `layout.py`."""
+def observe(
+    settings: Settings,
+    catalogue: Catalogue,
+    prices: Array,
+    records: Records,
+    elapsed: Array = None,
+    time: int | None = None,
+) -> Array:
+    """float32 (size,), in the order of `layout.py`. The waves follow `time`, or else the number of records."""
     xp, listed, demand = namespace(prices, records.sales.sold), records.sales.listed, records.demand
     products, shop = observation_2.features(catalogue, prices, records.sales)
     averages = records.sales.averages
@@ -75,11 +87,12 @@ def observe(settings: Settings, catalogue: Catalogue, prices: Array, records: Re
     added = xp.stack([listed * feature for feature in (*stock, *competitor, *estimates)], axis=-1)
     each = xp.concatenate([xp.moveaxis(products, 0, -1), added], axis=-1).reshape(*prices.shape[:-1], -1)
     following = competitor_records.shared_following(records.competitor, listed)
-    whole = [each, xp.moveaxis(shop[..., 0], 0, -1), *shares, following, *pooled, *waves(records.sales.steps)]
+    steps = records.sales.steps if time is None else xp.full(records.sales.steps.shape, time)
+    whole = [each, xp.moveaxis(shop[..., 0], 0, -1), *shares, following, *pooled, *_waves(steps)]
     return xp.concatenate(whole, axis=-1).astype(np.float32)
 
 
-def waves(steps: Array) -> list[Array]:
+def _waves(steps: Array) -> list[Array]:
     """The last features, each (1,). A policy has no memory or randomness, so it times price tests by these waves."""
     xp = namespace(steps)
     angles = [2 * np.pi / period * (steps[..., None] % period) for period in _WAVE_PERIODS]

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 
 import numpy as np
 from numpy.typing import NDArray
 
 from phantom_market.shop import observation_2, observation_3
-from phantom_market.shop.knowledge import Catalogue, News, Traffic, without_sold_out
+from phantom_market.shop.knowledge import Catalogue, News, Traffic
 from phantom_market.shop.policies.plain_policy import PlainPolicy
 from phantom_market.shop.pricing.rhythm import Rhythm
 
@@ -29,25 +30,25 @@ class Memory:
     rhythm: Rhythm | None = None
 
     @classmethod
-    def start(cls, prices: NDArray, listed: NDArray, eta_ux: float, rhythm: Rhythm | None) -> Memory:
+    def blank(cls, prices: NDArray, listed: NDArray, eta_ux: float, rhythm: Rhythm | None) -> Memory:
+        """For any policy. It must be `opened` before its first record."""
         return cls(observation_2.start_records(listed, np.float32(eta_ux)), prices.astype(np.float32), rhythm=rhythm)
 
-    def suited_to(self, policy: PlainPolicy, cost: NDArray | None = None, news: News | None = None) -> Memory:
-        """An empty memory gains what version 3 keeps, if `policy` reads that. Its prior needs the `cost` and stock."""
-        if not policy.settings.layout.reads_news or isinstance(records := self.records, observation_3.Records):
-            return self
+    def opened(self, policy: PlainPolicy, cost: NDArray | None = None, news: News | None = None) -> Memory:
+        """With the empty records that `policy` reads, whose prior may depend on the `cost` and the stock."""
         usual = _USUAL_COST * self.prices
         cost = usual if cost is None else np.where(np.isnan(cost), usual, cost).astype(np.float32)
-        known = news or News.nothing(self.prices), Catalogue(self.prices, self.prices, cost), self.prices
-        return dataclasses.replace(self, records=observation_3.start_records(records.listed, records.eta_ux, *known))
+        sales, catalogue = self.records.sales, Catalogue(self.prices, self.prices, cost)
+        records = policy.settings.layout.observer.start_records(
+            sales.listed, sales.eta_ux, news or News.nothing(self.prices), catalogue, self.prices
+        )
+        return dataclasses.replace(self, records=records)
 
     def after(self, policy: PlainPolicy, traffic: Traffic, prices: NDArray, news: News | None = None) -> Memory:
         traffic, prices = Traffic(*(np.asarray(column, np.float32) for column in traffic)), prices.astype(np.float32)
-        layout, news = policy.settings.layout, news or News.nothing(prices)
-        seen = (traffic, prices, self.prices, news)
-        if not layout.reads_news:
-            seen = (without_sold_out(traffic, news.sold_out), prices, self.prices)  # type: ignore[assignment]
-        records = layout.observer.add_step(policy.settings, self.suited_to(policy).records, *seen)
+        records = policy.settings.layout.observer.add_step(
+            policy.settings, self.records, traffic, prices, self.prices, news or News.nothing(prices)
+        )
         return Memory(records, prices, self.steps + 1, self.rhythm)
 
     def factors(self, policy: PlainPolicy, low: NDArray, high: NDArray, cost: NDArray) -> NDArray:
@@ -55,20 +56,14 @@ class Memory:
         # A price that was charged beyond a bound is shown as on it, and bounds that meet as slightly apart.
         low, high = np.minimum(low, self.prices), np.maximum(np.maximum(high, self.prices), 1.0001 * low)
         catalogue = Catalogue(*(values.astype(np.float32) for values in (low, high, cost)))
-        records = self.suited_to(policy, cost).records
-        obs = policy.settings.layout.observer.observe(policy.settings, catalogue, self.prices, records)
+        observe = functools.partial(policy.settings.layout.observer.observe, policy.settings, catalogue, self.prices)
         if not self.rhythm:
-            return np.broadcast_to(policy.factors(obs, self.steps), self.prices.shape).astype(float)
-        time, sales, is_free = self.steps + self.rhythm.offset, records, True
-        if isinstance(records, observation_3.Records):
-            waves = np.concatenate(observation_3.waves(np.array(time)))
-            obs[..., -len(waves) :] = waves
-            # The stock decides the price of what is limited, whatever the elasticity.
-            sales, is_free = records.sales, records.stock.is_limited == 0
-        assert isinstance(sales, observation_2.Records)
+            return np.broadcast_to(policy.factors(observe(self.records), self.steps), self.prices.shape).astype(float)
+        time, sales = self.steps + self.rhythm.offset, self.records.sales
         margin, units = observation_2.margin_at(catalogue, self.prices), observation_2.recent_units(sales)
-        nudges = np.where(is_free, self.rhythm.nudges(self.steps, margin, units, sales.eta_ux), 0.0)
-        return (policy.factors(obs, time) * np.exp(nudges)).astype(float)
+        # The stock decides the price of what is limited, whatever the elasticity.
+        nudges = np.where(self.records.has_stock, 0.0, self.rhythm.nudges(self.steps, margin, units, sales.eta_ux))
+        return (policy.factors(observe(self.records, time=time), time) * np.exp(nudges)).astype(float)
 
 
 class Shelves:
@@ -94,8 +89,8 @@ class Shelves:
             places = np.arange(sizes[kinds == kind].max())
             listed = places < sizes[kinds == kind, None]
             index = order[starts[kinds == kind, None] + places * listed]
-            memory = Memory.start(prices[index], listed, eta_ux, rhythm)
-            self._batches.append((index, listed, memory.suited_to(policy, None if cost is None else cost[index])))
+            memory = Memory.blank(prices[index], listed, eta_ux, rhythm)
+            self._batches.append((index, listed, memory.opened(policy, None if cost is None else cost[index])))
 
     def record(self, units: NDArray, prices: NDArray) -> None:
         """NaN units are no record."""

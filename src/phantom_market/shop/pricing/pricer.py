@@ -18,7 +18,6 @@ from phantom_market.common.reading import check_json_nesting, input_file
 from phantom_market.common.rules import NOT_NEGATIVE, SEED, SMALLEST
 from phantom_market.common.upgrade import FORMAT, upgrade
 from phantom_market.common.writes import StrPath, output_file, to_json, write_bytes
-from phantom_market.shop import observation_3
 from phantom_market.shop.knowledge import News, Traffic
 from phantom_market.shop.layout import check_observation_version
 from phantom_market.shop.policies.plain_policy import PlainPolicy, plain_policy
@@ -94,7 +93,7 @@ class Pricer:
         )
         eta_ux = NOT_NEGATIVE("eta_ux", eta_ux) or (self._rules.general["eta_ux"] if self._rules else 0.0)
         rhythm = Rhythm(random_seed() if seed is None else SEED("seed", seed)) if random_tests else None
-        self._memory = Memory.start(self.prices, np.ones(n, bool), eta_ux, rhythm)
+        self._memory = Memory.blank(self.prices, np.ones(n, bool), eta_ux, rhythm)
         self.rule = [""] * n
 
     @property
@@ -142,11 +141,11 @@ class Pricer:
         self.unit_cost = self.unit_cost if unit_cost is None else checked("unit_cost", unit_cost, n)
         news = self._without_misread(news, charged)
         is_kept, remembered = news.sold_out, charged
-        if self._policy.settings.layout.reads_news:
+        if self._policy.settings.layout.shows_stock_and_competitor:
             is_promoted = np.isnan(Traffic(*traffic).units) & ~np.isclose(charged, self.prices, _ROUNDED, 0)
             charged, is_kept = np.where(is_promoted, self.prices, charged), is_kept | is_promoted
             remembered = np.where(is_promoted, self._memory.prices, charged)
-        memory = self._memory.suited_to(self._policy, self.unit_cost, news)
+        memory = self._memory if self._memory.steps else self._memory.opened(self._policy, self.unit_cost, news)
         self._memory = memory.after(self._policy, Traffic(*traffic), remembered, news)
         low, high = bounds = self.price_low, self.price_high
         if self._limits:
@@ -183,13 +182,12 @@ class Pricer:
         return f"product {some_of([repr(self.products[j]) for j in np.flatnonzero(is_meant)])}"
 
     def _check_seen(self, news: News, has_stock: bool) -> None:
-        if isinstance(records := self._memory.records, observation_3.Records):
-            if records.stock.is_limited.any() and not has_stock:
-                raise InputError(
-                    "The last step was given a stock and this one is not, so it would be taken for unlimited. Give "
-                    "stock= and periods_left= in every step, with NaN for a stock that has no limit any more."
-                )
-        elif not self._policy.settings.layout.reads_news:
+        if self._memory.records.has_stock.any() and not has_stock:
+            raise InputError(
+                "The last step was given a stock and this one is not, so it would be taken for unlimited. Give "
+                "stock= and periods_left= in every step, with NaN for a stock that has no limit any more."
+            )
+        if not self._policy.settings.layout.shows_stock_and_competitor:
             for what, values in (("stock", news.stock), ("competitor's price", news.competitor_price)):
                 if not np.isnan(values).all():
                     _warn_once(
@@ -229,11 +227,13 @@ class Pricer:
             given = ("prices", "unit_cost", "price_low", "price_high", "rules", "products", "categories")
             policy: Any = PlainPolicy.from_dict(stored["policy"])
             pricer, memory = cls(policy, **{name: stored[name] for name in given}), stored["memory"]
-            fresh = pricer._memory.suited_to(policy) if memory["steps"] else pricer._memory
+            fresh = pricer._memory.opened(policy) if memory["steps"] else pricer._memory
             records, prices = _like((fresh.records, fresh.prices), (memory["records"], memory["prices"]))
             rhythm = None if stored.get("seed") is None else Rhythm(SEED("seed", stored["seed"]))
             pricer._memory, pricer.rule = Memory(records, prices, int(memory["steps"]), rhythm), stored["rule"]
-            pricer._memory.factors(policy, pricer.price_low, pricer.price_high, pricer.unit_cost)
+            # Weights that do not fit fail here, and not in the next step.
+            ready = pricer._memory if memory["steps"] else pricer._memory.opened(policy)
+            ready.factors(policy, pricer.price_low, pricer.price_high, pricer.unit_cost)
         except InputError:
             raise
         except (ValueError, KeyError, TypeError, IndexError, AttributeError, StopIteration) as error:
