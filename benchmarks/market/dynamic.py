@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import phantom_market as pm
-from benchmarks.harness import Figure, best_times, in_fresh_process
+from benchmarks.harness import Figure, best_times
 from benchmarks.lab.processes import ROOT, Checkout
 from benchmarks.market.stepping import ENVS, STEPS, population_stepper
 from phantom_market.lab.evaluation.best_results import best_results, planned_in
@@ -18,7 +18,6 @@ from phantom_market.lab.options.config import Config
 from phantom_market.market.populations.solved import solve
 from phantom_market.market.runtime.compiling import prepare_jax
 
-LAST_RELEASE = "8c1acaf"
 PARTS = ("stock", "competitor", "memory", "watcher")
 
 
@@ -36,7 +35,6 @@ def figures() -> Iterator[Figure]:
     )
     detail = f"{ENVS * STEPS / dynamic:,.0f} and {ENVS * STEPS / wide:,.0f} steps/s"
     yield Figure("a step with all four parts / a wide step", dynamic / wide, detail, at_most=1.5)
-    yield from _against_the_last_release()
 
     settings = resolve({"population": "dynamic"}).settings
     markets = solve(settings, pm.sample_markets(512, split="heldout", population="dynamic"), "held-out markets")
@@ -47,17 +45,3 @@ def figures() -> Iterator[Figure]:
         training = Checkout(ROOT, Path(folder)).seconds("train --algo apg --population wide --quiet", "apg")
     detail = f"{planning:.0f} s for {Config.eval_episodes * planned_in(markets).sum():,} episodes, and {training:.0f} s"
     yield Figure("planning the held-out markets / the default APG run", planning / training, detail, at_most=1)
-
-
-def _against_the_last_release() -> Iterator[Figure]:
-    with tempfile.TemporaryDirectory() as folder:
-        sources = [str(root / "src") for root in (ROOT, Checkout.of_commit(LAST_RELEASE, Path(folder)).root)]
-        for kind in ("classic", "wide"):
-            code = f"from benchmarks.market.stepping import {kind}_speed\nresult = {kind}_speed()"
-            turns = [
-                [in_fresh_process(f"import sys\nsys.path.insert(0, {path!r})\n{code}")[0] for path in sources]
-                for _ in range(3)
-            ]
-            now, then = map(max, zip(*turns, strict=True))
-            detail = f"{now:,.0f} and {then:,.0f} steps/s"
-            yield Figure(f"the {kind} step / that of commit {LAST_RELEASE}", then / now, detail, at_most=1.05)

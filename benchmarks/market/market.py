@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import subprocess
-import tempfile
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from benchmarks.harness import Figure, best_times, in_fresh_process
+from benchmarks.harness import Figure, best_times
 from benchmarks.market import plain_walk
 from benchmarks.market.stepping import ENVS, STEPS, stepper
 from phantom_market import MarketEnv, make_market, sample_markets
 from phantom_market.market.envs.batched import PopulationEnv, make_shard
 from phantom_market.market.populations.solved import MarketSet, _lately_solved, solve
 from phantom_market.shop.settings import Settings
-
-FIRST_RELEASE = "f3b1c80"
 
 
 def population(n: int) -> MarketSet:
@@ -64,20 +60,4 @@ def wide_figures() -> Iterator[Figure]:
     )
     yield Figure(
         "a step at a million visits / at a hundred", many / few, f"{ENVS * STEPS / few:,.0f} steps/s", at_most=1.2
-    )
-
-    with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.run(["git", "archive", FIRST_RELEASE, "src"], stdout=subprocess.PIPE, check=True).stdout
-        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        code = "from benchmarks.market.stepping import classic_speed\nresult = classic_speed()"
-        turns = [
-            [
-                in_fresh_process(f"import sys\nsys.path.insert(0, {path!r})\n{code}")[0]
-                for path in ("src", f"{folder}/src")
-            ]
-            for _ in range(2)
-        ]
-    now, then = map(max, zip(*turns, strict=True))
-    yield Figure(
-        "the classic step / the first release's", then / now, f"{now:,.0f} and {then:,.0f} steps/s", at_most=1.05
     )

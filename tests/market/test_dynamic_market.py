@@ -313,7 +313,7 @@ def test_the_varied_population_departs_as_documented_and_keeps_its_pins():
     assert pinned["traffic_noise"].max() <= 0.2 * 0.25
 
 
-def test_a_column_of_words_named_like_a_new_field_is_still_a_remark(capsys):
+def test_a_column_of_words_named_like_a_parts_field_is_a_remark(capsys):
     Path("m.csv").write_text("traffic,Competitor,stock\n100,Acme 24,50\n100,Bolt,\n")
     assert pm.load_markets("m.csv", n_products=1).stock.tolist() == [[50], [0]]
     assert "column Competitor holds text" in capsys.readouterr().err

@@ -2,23 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from phantom_market.common.arrays import Array, erfc, namespace
 
-from phantom_market.common.arrays import Array, namespace
-
-if TYPE_CHECKING:
-    pass
-from typing import TYPE_CHECKING
-
-from phantom_market.common.arrays import erfc
-
-if TYPE_CHECKING:
-    pass
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    pass
-
+MAX_MARKETS = 1_000_000
+MAX_PRODUCTS = 1_000
+# Mean visits in one step.
+MOST_TRAFFIC = 1e7
+# The share of a drift in demand that is left after one step.
+DRIFT_KEPT = 0.98
+# These bound the factor that `crowding` can put on a product's units.
 LEAST_APPEAL, MOST_SUBSTITUTION = 0.05, 0.9
 
 
@@ -57,11 +49,3 @@ def log_share_beyond(deviations: Array) -> Array:
 def share_above(price: Array, mean: Array, cv: Array) -> Array:
     """The share of valuations that lie above `price`."""
     return share_beyond(deviation(price, mean, cv))
-
-
-MOST_TRAFFIC = 1e7
-# The share of a drift in demand that is left after one step.
-DRIFT_KEPT = 0.98
-
-MAX_MARKETS = 1_000_000
-MAX_PRODUCTS = 1_000

@@ -31,7 +31,9 @@ class Books(NamedTuple):
 
 
 def metric_names(market: Market) -> tuple[str, ...]:
-    return (*METRICS, *BUYER_METRICS * tells_buyers_apart(market.parts), *part_metrics(market.parts))
+    if not tells_buyers_apart(market.parts):
+        return METRICS
+    return (*METRICS, *BUYER_METRICS, *part_metrics(market.parts))
 
 
 def has_crowd(market: Market) -> bool:
@@ -169,9 +171,8 @@ def resting_traffic(
     if not tells_buyers_apart(demand.market.parts):
         return expected_traffic(settings, demand, share), jnp.zeros_like(prices)
     trade = mean_trade(settings, demand, prices, share, changes_orders=False)
-    return trade.traffic, effects.entries(
-        demand.market, trade.states, prices, trade.sales(trade.traffic.units)
-    ).objective
+    added = effects.entries(demand.market, trade.states, prices, trade.sales(trade.traffic.units))
+    return trade.traffic, added.objective
 
 
 def expected_books(settings: Settings, market: Market, prices: jax.Array, previous: jax.Array) -> Books:

@@ -15,8 +15,7 @@ from numpy.typing import NDArray
 
 from phantom_market.common.arrays import log1p
 from phantom_market.market import noise
-from phantom_market.market.demand import class_visits, over_classes
-from phantom_market.market.parts.base import Crowd
+from phantom_market.market.demand import over_classes
 from phantom_market.shop.behaviour import Behaviour
 from phantom_market.shop.knowledge import Traffic
 from phantom_market.shop.outcomes import outcome_tables, visitor_outcomes
@@ -24,10 +23,8 @@ from phantom_market.shop.settings import Settings
 
 # Below this mean a count is found by inversion, which gives the exact chance of no sale.
 _FEW, _MOST_OF_FEW = 5.0, 17
-
-
-def draw_counts(settings: Settings, crowd: Crowd, key: jax.Array) -> Traffic:
-    return draw_classes(settings, class_visits(crowd), key)
+# Indices into `_moments`: the class of a watcher's visit, and the sessions that end in a purchase.
+_WATCHER, _BOUGHT = 4, 1
 
 
 def draw_classes(settings: Settings, classes: list[jax.Array], key: jax.Array) -> Traffic:
@@ -72,9 +69,8 @@ def poisson(mean: jax.Array, draw: jax.Array) -> jax.Array:
 
 def class_means(settings: Settings) -> NDArray:
     """(class, 4): one visit's mean `Traffic`. The classes are 2 * is_agent + willing, and then a watcher's purchase."""
-    _, weight, agent_prob = _moments(settings.behaviour, settings.max_session_steps, settings.believed_behaviour)[
-        4, :3, 1
-    ]
+    moments = _moments(settings.behaviour, settings.max_session_steps, settings.believed_behaviour)
+    _, weight, agent_prob = moments[_WATCHER, :3, _BOUGHT]
     return np.concatenate([visitor_outcomes(settings).means, [[1, weight, 1, agent_prob]]], dtype=np.float32)
 
 

@@ -19,7 +19,6 @@ from phantom_market.market.declarations import tells_buyers_apart
 from phantom_market.market.demand import Demand, class_visits, crowd_of, demand_at
 from phantom_market.market.effects import States
 from phantom_market.market.floor import mean_markup
-from phantom_market.market.history import OthersPrices, begin_history, others_prices
 from phantom_market.market.params import Market
 from phantom_market.market.parts.base import any_overrides
 from phantom_market.market.trade import expected_sales, mean_trade, rested
@@ -28,6 +27,37 @@ from phantom_market.shop.actions import price_factors
 from phantom_market.shop.knowledge import Catalogue, Traffic
 from phantom_market.shop.layout import LAYOUTS, Layout
 from phantom_market.shop.settings import Settings
+
+# In a history: the deepest cut, as a share of the regular price, and the largest share of steps that have one.
+_DEEPEST_CUT, _MOST_STEPS_CUT = 0.25, 0.5
+
+
+class OthersPrices(NamedTuple):
+    """The history with which an episode can open, in which somebody else sets the prices and the policy only watches.
+
+    steps: int32 (), how many are left. cut_share: (), the chance that a price is cut. regular: (P,).
+    """
+
+    steps: jax.Array
+    cut_share: jax.Array
+    regular: jax.Array
+
+
+def begin_history(steps: Any, prices: jax.Array, key: jax.Array) -> OthersPrices:
+    return OthersPrices(
+        jnp.asarray(steps, jnp.int32), _MOST_STEPS_CUT * noise.uniform(noise.named_key(key, "history")), prices
+    )
+
+
+def training_steps(most: int, key: jax.Array) -> jax.Array:
+    """Draws the length of a training episode's history, up to `most` steps. Half of the episodes have none."""
+    whether, length = noise.uniform(noise.named_key(key, "history's length"), 2)
+    return jnp.where(whether < 0.5, length * (most + 1), 0).astype(jnp.int32)
+
+
+def others_prices(history: OthersPrices, key: jax.Array) -> jax.Array:
+    whether, depth = noise.uniform(noise.named_key(key, "history"), 2 * len(history.regular)).reshape(2, -1)
+    return history.regular * (1 - _DEEPEST_CUT * depth * (whether < history.cut_share))
 
 
 @jax.tree_util.register_dataclass

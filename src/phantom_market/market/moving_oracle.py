@@ -14,7 +14,6 @@ from phantom_market.common.arrays import Array
 from phantom_market.common.demand import cost_of_appeal
 from phantom_market.market import effects
 from phantom_market.market.books import expected_traffic, mean_books, unit_margin
-from phantom_market.market.declarations import market_moves as market_moves
 from phantom_market.market.demand import Demand, demand_at, willingness
 from phantom_market.market.effects import States
 from phantom_market.market.floor import NO_FLOOR, lifted

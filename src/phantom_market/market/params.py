@@ -81,7 +81,7 @@ class Market:
         if self._is_axes:
             return self.alpha
         value = field.words.index(str(field.default)) if field.words else float(field.default)
-        return jnp.full((*np.shape(self.alpha), *[self.n_products] * field.per_product), value, jnp.float32)
+        return jnp.full((*np.shape(self.alpha), *field.shape(self.n_products)), value, jnp.float32)
 
     @property
     def _is_axes(self) -> bool:
@@ -98,9 +98,7 @@ class Market:
         Fields become float32, scalars are broadcast over products, and popularity sums to 1.
         """
         fields = {
-            name: jnp.broadcast_to(
-                jnp.asarray(getattr(self, name), jnp.float32), (self.n_products,) * field.per_product
-            )
+            name: jnp.broadcast_to(jnp.asarray(getattr(self, name), jnp.float32), field.shape(self.n_products))
             for name, field in fields_of(self.parts).items()
         }
         fields["popularity"] = fields["popularity"] / fields["popularity"].sum()

@@ -18,10 +18,9 @@ import optax
 from phantom_market.market import effects, noise
 from phantom_market.market.books import adversary, books_of_trade
 from phantom_market.market.demand import demand_at
-from phantom_market.market.dynamics import ShopState
+from phantom_market.market.dynamics import ShopState, others_prices
 from phantom_market.market.effects import States
 from phantom_market.market.floor import NO_FLOOR, lifted
-from phantom_market.market.history import others_prices
 from phantom_market.market.params import Market
 from phantom_market.market.parts.calls import call
 from phantom_market.market.trade import Selling, fluid_sales, mean_trade

@@ -7,11 +7,10 @@ population is part of the state, so that another seed or population size reuses 
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from phantom_market.market.envs import shim  # noqa: F401  # isort: skip  (It must come before Brax.)
-
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -22,8 +21,7 @@ from numpy.typing import NDArray
 from phantom_market.common.arrays import Array, in_32_bits, namespace
 from phantom_market.market import dynamics, effects, noise
 from phantom_market.market.books import expected_books
-from phantom_market.market.dynamics import ShopState
-from phantom_market.market.history import training_steps
+from phantom_market.market.dynamics import ShopState, training_steps
 from phantom_market.market.params import Market
 from phantom_market.market.populations.solved import MarketSet
 from phantom_market.shop.settings import Settings
@@ -223,15 +221,16 @@ class PopulationEnv(Env):
             if aftermath:
                 states = jax.vmap(effects.near_end, (0, 0, None))(shop.market, shop.part_states, steps_left)
                 shop = shop.replace(part_states=states)
-            action = policy(self._observe(shop), *[steps_left <= aftermath] * bool(aftermath))
+                action = policy(self._observe(shop), steps_left <= aftermath)
+            else:
+                action = policy(self._observe(shop))
             step = jax.vmap(functools.partial(dynamics.advance, self.settings))(shop, action, keys)
             is_own = ~jnp.broadcast_to(shop.is_watching, alive.shape)
-            rewards = (
+            expected, sampled = (
                 books.metrics["objective"] / shop.oracle_objective * alive for books in (step.expected, step.books)
             )
-            return (step.state.replace(market=None), alive & ~step.terminated), jnp.stack(
-                [*rewards, jnp.ones(alive.shape)], axis=-1
-            ) * is_own[:, None]
+            figures = jnp.stack([expected, sampled, jnp.ones(alive.shape)], axis=-1) * is_own[:, None]
+            return (step.state.replace(market=None), alive & ~step.terminated), figures
 
         keys = noise.split(steps_key, (length + aftermath) * len(state.obs)).reshape(-1, len(state.obs), 2)
         carry = first.replace(market=None), jnp.ones(len(state.obs), bool)

@@ -25,7 +25,7 @@ from phantom_market.market.declarations import default_observation, features_to_
 from phantom_market.market.files.behaviours import load_behaviour
 from phantom_market.market.oracle import Oracle, find_oracle, oracle_settings
 from phantom_market.market.params import Market, make_market
-from phantom_market.market.parts.dynamic import Dynamic
+from phantom_market.market.parts.base import Dynamic
 from phantom_market.market.populations.fitness import nobody_buys_in, prospects
 from phantom_market.market.populations.solved import nobody_buys
 from phantom_market.market.runtime.patches import patch_target

@@ -14,6 +14,7 @@ from phantom_market.market.parts.base import BuiltIn, Crowd, Field, Market, Will
 from phantom_market.market.parts.traffic import need_traffic
 from phantom_market.shop.knowledge import Traffic
 
+# The range of the factor on agents' visits during a wave, and the chance per step that a wave ends.
 _WAVE_SIZES, _WAVE_ENDS = (2.0, 10.0), 0.1
 
 
@@ -49,7 +50,6 @@ class Stealth(BuiltIn):
     def crowd(self, market: Market, state: Any, crowd: Crowd) -> Crowd:
         xp, hidden = namespace(crowd.people), market.agent_stealth * crowd.agents
         people = crowd.people + hidden
-        willing = crowd.willing.person + hidden / xp.maximum(people, 1e-12) * (
-            crowd.willing.agent - crowd.willing.person
-        )
+        share_hidden = hidden / xp.maximum(people, 1e-12)
+        willing = crowd.willing.person + share_hidden * (crowd.willing.agent - crowd.willing.person)
         return Crowd(people, crowd.agents - hidden, Willing(willing, crowd.willing.agent))

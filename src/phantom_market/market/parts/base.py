@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phantom_market.common.arrays import Array
+from phantom_market.common.errors import InputError
 from phantom_market.common.rules import Choice, Number, PerProduct, Range, Rule
 from phantom_market.shop.knowledge import News, Traffic
 
@@ -45,6 +46,10 @@ class Field(NamedTuple):
         assert isinstance(self.valid, Number)
         is_from_zero = self.log and self.valid.low <= 0
         return Range(dataclasses.replace(self.valid, low=0.0, above=True) if is_from_zero else self.valid)
+
+    def shape(self, n_products: int) -> tuple[int, ...]:
+        """In one market."""
+        return (n_products,) if self.per_product else ()
 
     @property
     def words(self) -> tuple[str, ...]:
@@ -244,6 +249,26 @@ class BuiltIn(Part):
     counts_visits: ClassVar[bool] = False
     needs_checking: ClassVar[bool] = False
     default_observation: ClassVar[int] = 2
+
+
+class Dynamic(BuiltIn):
+    """A built-in part in which today's price affects later steps, such as limited stock or a competitor."""
+
+    depends_on_prices: ClassVar[bool] = True
+    is_exogenous: ClassVar[bool] = False
+    default_observation: ClassVar[int] = 3
+
+    def check(self, fields: Mapping[str, NDArray]) -> None:
+        """Without `traffic`, every field must be at its default."""
+        for name, field in self.fields.items():
+            default = fields.get(field.follows, fields["valuation"]) if field.follows else field.default
+            # Transposed, so that a column of markets lines up with one of products.
+            values, is_uncounted = fields[name].T, fields.get("traffic", 0) == 0
+            if (changed := values[~np.isclose(fields[name], default, atol=0).T & is_uncounted]).size:
+                raise InputError(
+                    f"{name} is {changed[0]:g}, but that needs visits and sales to be counted, and without traffic "
+                    "there are always n_sessions visits. Set traffic too, as in --traffic 100."
+                )
 
 
 class Curve(Part):

@@ -10,10 +10,10 @@ import numpy as np
 from phantom_market.common.arrays import Array, namespace, sigmoid
 from phantom_market.common.rules import NOT_NEGATIVE, POSITIVE, SHARE, Number
 from phantom_market.market import noise
-from phantom_market.market.parts.base import Field, Market, Willing
-from phantom_market.market.parts.dynamic import Dynamic
+from phantom_market.market.parts.base import Dynamic, Field, Market, Willing
 from phantom_market.shop.knowledge import News, Traffic
 
+# The share of a shock to its target that is left after one step, and its deepest cut in log price.
 _SHOCK_KEPT, _DEEPEST_PROMOTION = 0.8, 0.3
 
 

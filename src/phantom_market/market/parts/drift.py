@@ -10,7 +10,10 @@ from phantom_market.market import noise
 from phantom_market.market.parts.base import BuiltIn, Field, Market, built_in_field
 from phantom_market.shop.knowledge import Traffic
 
-_SCALE_KEPT, _SCALE_JUMP, _COST_JUMP = 0.99, 0.12, 0.1
+# The share of a drift in log valuations that is left after one step.
+_SCALE_KEPT = 0.99
+# Standard deviations of a jump in log valuations, and in a log cost.
+_SCALE_JUMP, _COST_JUMP = 0.12, 0.1
 
 
 class ValuationDrift(BuiltIn):
@@ -59,8 +62,7 @@ class CostJumps(BuiltIn):
 
     def advance(self, market: Market, state: Array, prices: Array, traffic: Traffic, key: Array) -> Array:
         xp = namespace(state)
-        moved = state + (noise.uniform(key, len(state)) < market.cost_jumps) * _COST_JUMP * noise.normal(
-            key, len(state), 1
-        )
+        jumps = noise.uniform(key, len(state)) < market.cost_jumps
+        moved = state + jumps * _COST_JUMP * noise.normal(key, len(state), 1)
         # A jump that would reach the highest price does not happen.
         return xp.where(market.unit_cost * xp.exp(moved) < market.price_high, moved, state)

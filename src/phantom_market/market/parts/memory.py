@@ -9,8 +9,7 @@ import numpy as np
 
 from phantom_market.common.arrays import Array, namespace, sigmoid
 from phantom_market.common.rules import SHARE, Number
-from phantom_market.market.parts.base import Field, Market, Willing
-from phantom_market.market.parts.dynamic import Dynamic
+from phantom_market.market.parts.base import Dynamic, Field, Market, Willing
 from phantom_market.shop.knowledge import Traffic
 
 # Gaps beyond this count little, for memory and for a bargain. Otherwise it would pay to fake a high price for a step.

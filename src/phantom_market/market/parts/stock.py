@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from phantom_market.common.arrays import Array, namespace
 from phantom_market.common.errors import InputError
 from phantom_market.common.rules import NOT_NEGATIVE, Number
-from phantom_market.market.parts.base import Entries, Field, Market, Sales
-from phantom_market.market.parts.dynamic import Dynamic
+from phantom_market.market.parts.base import Dynamic, Entries, Field, Market, Sales
 from phantom_market.shop.knowledge import News, Traffic
 
 

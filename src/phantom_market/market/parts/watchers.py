@@ -9,8 +9,7 @@ import numpy as np
 
 from phantom_market.common.arrays import Array, namespace, sigmoid
 from phantom_market.common.rules import SHARE, Number
-from phantom_market.market.parts.base import Entries, Field, Market, Orders, Sales, UnitsAt
-from phantom_market.market.parts.dynamic import Dynamic
+from phantom_market.market.parts.base import Dynamic, Entries, Field, Market, Orders, Sales, UnitsAt
 
 # In units: it keeps ratios, and their gradients, finite where nobody waits or buys.
 _NEARLY_NONE = 1e-5

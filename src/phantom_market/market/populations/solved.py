@@ -120,7 +120,7 @@ def solve_to_score(
         return solved
     if len(unfit) == len(solved):
         worst = int(best.argmin())
-        others = " None of the other markets can be scored either." * (len(solved) > 1)
+        others = " None of the other markets can be scored either." if len(solved) > 1 else ""
         raise InputError(f"Market {solved.name(worst)!r} of the {label} {unfit[worst]}{others}")
     left_out = [{"name": solved.name(index), "reason": f"It {reason}"} for index, reason in unfit.items()]
     _warn_once(left_out_note(left_out))
