@@ -122,7 +122,7 @@ from phantom_market.market.runtime.compiling import prepare_jax
 def run(cache):
     prepare_jax(cache)
     jax.clear_caches()
-    assert jax.jit(lambda x: 2 * x)(1.0) == 2
+    assert float(jax.jit(lambda x: 2 * x)(1.0)) == 2
 run(None)
 assert jax.config.jax_compilation_cache_max_size == 512 * 2**20
 (entry,) = pathlib.Path("chosen").glob("*/*-cache")
