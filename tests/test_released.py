@@ -1,4 +1,4 @@
-"""What commit f3b1c80 wrote and promised. The fixtures in format1/ are its own files: never regenerate them."""
+"""What earlier releases stored still opens. The fixtures are those releases' own files: never regenerate them."""
 
 import json
 import shutil
@@ -123,3 +123,16 @@ def test_format_1_markets_and_behaviour_files_open():
     assert pm.MarketEnv(behaviour=RELEASED / "behaviour.json", n_products=3).settings.behaviour.person[0][
         1
     ] == pytest.approx(0.8, abs=0.05)
+
+
+def test_what_release_0_2_stored_opens_whole(capsys):
+    """A run with a part of its own, its evaluation, a benchmark, a backtest and fitted markets, from commit 96b857d."""
+    shutil.copytree(FIXTURES / "release_0.2", ".", dirs_exist_ok=True)
+    expected, parts = json.loads(Path("expected.json").read_text()), "examples.stock:WeeklyStock"
+    scored = pm.evaluate("runs/own_part.pkl", parts=parts, n_markets=4, episodes=1)
+    assert scored["score"]["mean"] == pytest.approx(expected["score"], abs=1e-3)
+    assert pm.train(tag="own_part", resume=True, parts=parts)["final"]["steps"] == expected["steps"]
+    page = pm.report("runs").read_text() + pm.report("runs/benchmark").read_text()
+    assert all(words in page for words in ("own_part", "Evaluation of", "log-log regression", "static"))
+    assert "left out" not in capsys.readouterr().err
+    assert pm.load_markets("fitted.json").n_products == 9
