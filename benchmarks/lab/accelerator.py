@@ -18,7 +18,7 @@ _XLAS_DEFAULTS = "--xla_gpu_autotune_level=4 --xla_gpu_enable_triton_gemm=true"
 def figures() -> Iterator[Figure]:
     platform = likely_platform()
     # A CPU would take an hour over these sizes, so there it only checks that the commands run.
-    smoke = " --smoke" * (platform == "cpu")
+    smoke = " --smoke" if platform == "cpu" else ""
     with tempfile.TemporaryDirectory() as folder:
         for figure in _measure(Checkout(ROOT, Path(folder)), f" --platform {platform}{smoke}", bool(smoke)):
             yield Figure(figure.name, figure.value, "a smoke run: no accelerator was found") if smoke else figure

@@ -83,7 +83,7 @@ def figures(rows: Mapping[str, list[list[Any]]], names: Sequence[str], unit: NDA
         cell[policy] = {
             "profit": column(seeds, "objective") / unit,
             "coi": share * watchers + (1 - share) * others,
-            "watchers_discount": (share > 0) * (others - watchers),
+            "watchers_discount": np.where(share > 0, others - watchers, 0.0),
         }
     return cell
 
@@ -146,7 +146,7 @@ def plot(found: Mapping[str, Any]) -> Figure:
                     ax.plot(places, [cell[policy][name]["mean"] for cell in cells], label=policy, **look)
                     ax.fill_between(places, *ends.T, color=look["color"], alpha=0.16, linewidth=0)
             ax.set_xticks(places, [f"{value:g}" for value in VARIED[field]])
-            ax.set(xlabel=LABELS[field] * row, ylabel=label * (field == "watcher_share"))
+            ax.set(xlabel=LABELS[field] if row else "", ylabel=label if field == "watcher_share" else "")
             if ax is not axes[row * len(VARIED)]:
                 ax.sharey(axes[row * len(VARIED)])
                 ax.autoscale_view()

@@ -40,7 +40,7 @@ def by_part() -> Rows:
     policies = {"`pretrained`": "pretrained", "`--algo apg`": trained("apg"), "PPO": trained("ppo")}
     rules = (f"baseline:{name}" for name in ("pace", "climb", "bayes", "informed", "static"))
     policies |= {f"`{name}`": name for name in ("pretrained:wide", *rules)}
-    columns = {part.capitalize() + "s" * (part == "watcher"): with_parts(part) for part in PARTS}
+    columns = {"Watchers" if part == "watcher" else part.capitalize(): with_parts(part) for part in PARTS}
     paced = 1 - scores("baseline:pace", "dynamic", episodes=2).mean()
     yield ["Policy", *columns, "The population", "Loss ÷ that of `pace`"]
     for name, policy in policies.items():

@@ -96,7 +96,9 @@ def run(racer: str, batches: str, seed: int, cache: str, started: float) -> tupl
 
 
 def _timed(racer: str, batches: str, seed: int, cache: str) -> list[float]:
-    code = f"from benchmarks import race\nresult = race.run({racer!r}, {batches!r}, {seed}, {cache!r}, {time.time()})"
+    code = (
+        f"from benchmarks.lab import race\nresult = race.run({racer!r}, {batches!r}, {seed}, {cache!r}, {time.time()})"
+    )
     seconds, best = in_fresh_process(code)[0]
     times = " and ".join(map(_shown, seconds))
     print(f"  {racer}, {batches} batches, seed {seed}: {times}; best score {best:.3f}", flush=True)

@@ -18,7 +18,7 @@ import phantom_market as pm
 from phantom_market.lab.learners.apg import learning_unless, tamed
 from phantom_market.lab.learners.resolve import resolve
 from phantom_market.lab.policies.baselines import baseline
-from phantom_market.lab.policies.baselines.climb import Climb
+from phantom_market.lab.policies.baselines.rules import Climb
 from phantom_market.market.declarations import is_planned
 from phantom_market.market.envs.batched import PopulationEnv, make_shard
 from phantom_market.market.planner import AFTERMATH
@@ -35,7 +35,8 @@ POPULATIONS = {"climb": "wide", "pace": "dynamic"}
 def tuned(steps: int, rule: str = "climb") -> Climb:
     settings = resolve({"population": POPULATIONS[rule]}).settings
     drawn = pm.sample_markets(512, split="validation", population=POPULATIONS[rule])
-    markets, aftermath = solve(settings, drawn, "validation markets"), AFTERMATH * is_planned(drawn.parts)
+    markets = solve(settings, drawn, "validation markets")
+    aftermath = AFTERMATH if is_planned(drawn.parts) else 0
     env, round_steps = PopulationEnv(settings, markets), EPISODES * settings.episode_length
     rounds = steps // round_steps
     adam = optax.chain(optax.clip_by_global_norm(1.0), optax.adam(optax.cosine_decay_schedule(0.004, rounds)))

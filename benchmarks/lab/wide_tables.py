@@ -71,7 +71,7 @@ def records() -> Rows:
         yield [
             level,
             with_interval(summarise(own)),
-            with_interval(paired_difference(own, found["sales"]), True) * (level != "sales"),
+            "" if level == "sales" else with_interval(paired_difference(own, found["sales"]), True),
         ]
 
 
@@ -105,7 +105,9 @@ def print_tables(*tables: Callable[[], Rows]) -> None:
     for table in tables:
         if table.__name__ in (sys.argv[1:] or [table.__name__]):
             for index, row in enumerate(table()):
-                print(f"| {' | '.join(row)} |" + f"\n{'|---' * len(row)}|" * (index == 0), flush=True)
+                print(f"| {' | '.join(row)} |", flush=True)
+                if index == 0:
+                    print(f"{'|---' * len(row)}|")
             print()
 
 

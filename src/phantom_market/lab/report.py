@@ -6,43 +6,46 @@ import base64
 import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from matplotlib.figure import Figure
 
 from phantom_market.common.caveats import caveats_of
 from phantom_market.common.console import duration, warn
 from phantom_market.common.errors import InputError
 from phantom_market.common.named import CODE_OPTIONS, references_in
-from phantom_market.common.options import Option, as_command, documented, with_defaults
+from phantom_market.common.options import as_command, documented, from_flags, option, table_of
 from phantom_market.common.pages import write_page
 from phantom_market.common.records import BOOKKEEPING, KERNELS
 from phantom_market.common.rules import count, switch, text
 from phantom_market.common.writes import StrPath, output_file
 from phantom_market.lab.learners.resolve import resolve
 from phantom_market.lab.options.world import without_kernels
-from phantom_market.results import backtests, exports, importance, robustness, scaling
+from phantom_market.results import backtests, exports, importance, plots, robustness, scaling
 from phantom_market.results.folder import Folder, curves_by_size, read_folder, scaling_curves
 from phantom_market.results.scaling import Run
 from phantom_market.results.stats import ONE_SEED_NOTE, with_interval
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
-REPORT_OPTIONS = {
-    "out": Option(
+@dataclasses.dataclass(frozen=True)
+class ReportOptions:
+    out: str | None = option(
         text, "the page to write (default: DIR/report.html), or a .csv or .tex file for one of the page's tables"
-    ),
-    "table": Option(
+    )
+    table: int | None = option(
         count(1), "which of the page's tables to write to a .csv or .tex, counting from 1 (default: the first)"
-    ),
-    "overwrite": Option(switch, "replace the --out file even if it is not an earlier report", False),
-}
+    )
+    overwrite: bool = option(switch, "replace the --out file even if it is not an earlier report", False)
+
+
+REPORT_OPTIONS = table_of(ReportOptions)
 _SIGNATURE = '<meta name="generator" content="phantom-market">'
 _MOST_CURVES = 6
 
 
 @dataclasses.dataclass
 class _Section:
-    """`blocks` are (kind, content), which page.html.j2 lays out and escapes."""
+    """`blocks` are (kind, content), which report.html.j2 lays out and escapes."""
 
     title: str
     finding: str = ""
@@ -62,25 +65,23 @@ class _Section:
         self.blocks.append(("table", {"header": header, "rows": rows, "last": last}))
 
     def plot(self, figure: Figure, description: str) -> None:
-        from phantom_market.results.plots import render
-
-        data = base64.b64encode(render(figure, "svg")).decode()
+        data = base64.b64encode(plots.render(figure, "svg")).decode()
         self.blocks.append(("plot", {"data": data, "description": description, "is_wide": figure.get_figwidth() > 8}))
 
 
 @documented(REPORT_OPTIONS)
-def report(folder: StrPath = "runs", **options: Any) -> Path:
+def report(folder: StrPath = "runs", **flags: Any) -> Path:
     """Writes an HTML page about the results in `folder`, or one of that page's tables, and returns the file's path.
 
     Files that cannot be used are listed on the page. An earlier report is replaced.
     """
-    own, found = with_defaults(options, REPORT_OPTIONS), read_folder(folder)
-    out = Path(own["out"] or found.path / "report.html")
+    options, found = from_flags(ReportOptions, flags), read_folder(folder)
+    out = Path(options.out or found.path / "report.html")
     is_report = out.is_file() and _SIGNATURE.encode() in out.read_bytes()[:500]
-    output_file(out, own["overwrite"] or is_report, [".html", ".htm", *exports.ENDINGS])
+    output_file(out, options.overwrite or is_report, [".html", ".htm", *exports.ENDINGS])
     is_table = out.suffix.lower() in exports.ENDINGS
-    if own["table"] and not is_table:
-        raise InputError(f"--table is {own['table']}, but {out} is the whole page. Add --out FILE.csv or FILE.tex.")
+    if options.table and not is_table:
+        raise InputError(f"--table is {options.table}, but {out} is the whole page. Add --out FILE.csv or FILE.tex.")
     if not (found.runs or found.documents or found.left_out):
         inner = sorted({str(path.parent) for path in found.path.glob("*/*.json")})
         hint = f"Try: phantom report {inner[0]}" if inner else "Give the --out of a run or a study."
@@ -88,21 +89,26 @@ def report(folder: StrPath = "runs", **options: Any) -> Path:
 
     sections = _sections(found)
     if is_table:
-        _export(out, sections, own["table"] or 1)
-        for name, reason in found.left_out.items():
-            if name.endswith(".json"):
-                warn(f"{name} is left out: {reason}")
-        documents = found.documents.values()
-        results = [*documents, *(run["final"] for run in found.runs.values() if run["final"])]
-        results += [cell for document in documents for key in ("cells", "vary") for cell in document.get(key, ())]
-        if caveats := caveats_of(results):
-            warn(caveats.strip())
+        _export(out, sections, options.table or 1)
+        _warn_of_caveats(found)
         return out
     lead = next((section.finding for section in sections if section.finding), "No run here has finished.")
     write_page(
         out, Path(__file__).with_name("report.html.j2"), name=found.path.resolve().name, lead=lead, sections=sections
     )
     return out
+
+
+def _warn_of_caveats(folder: Folder) -> None:
+    """A table has no room for the notes that the page gives."""
+    for name, reason in folder.left_out.items():
+        if name.endswith(".json"):
+            warn(f"{name} is left out: {reason}")
+    documents = folder.documents.values()
+    results = [*documents, *(run["final"] for run in folder.runs.values() if run["final"])]
+    results += [cell for document in documents for key in ("cells", "vary") for cell in document.get(key, ())]
+    if caveats := caveats_of(results):
+        warn(caveats.strip())
 
 
 def _export(out: Path, sections: list[_Section], number: int) -> None:
@@ -145,8 +151,6 @@ def _sections(folder: Folder) -> list[_Section]:
 
 
 def _scaling(folder: Folder) -> _Section:
-    from phantom_market.results import plots
-
     section, curves = _Section("How many markets are enough?"), scaling_curves(folder.runs.values())
     if not curves:
         best = max(folder.runs.values(), key=lambda run: run["final"]["heldout"]["mean"])
@@ -157,11 +161,12 @@ def _scaling(folder: Folder) -> _Section:
     section.finding = scaling.finding(next(iter(curves.values())))
     section.plot(plots.scaling_curve(shown), "Held-out and training scores against the number of training markets")
     if len(curves) > 1:
-        section.paragraph(
-            f"These runs have {len(curves)} different settings, which are not pooled. The finding is about the first. "
-            + f"The first {len(shown)} are shown here, and every run is in the table below."
-            * (len(shown) < len(curves))
+        note = (
+            f"These runs have {len(curves)} different settings, which are not pooled. The finding is about the first."
         )
+        if len(shown) < len(curves):
+            note += f" The first {len(shown)} are shown here, and every run is in the table below."
+        section.paragraph(note)
     for label, points in shown.items():
         if len(curves) > 1:
             section.heading(label)
@@ -171,8 +176,6 @@ def _scaling(folder: Folder) -> _Section:
 
 
 def _sweep(summary: dict[str, Any]) -> _Section:
-    from phantom_market.results import plots
-
     section = _Section("Generalist against specialists")
     if summary["specialists"]:
         section.plot(
@@ -185,16 +188,12 @@ def _sweep(summary: dict[str, Any]) -> _Section:
 
 
 def _learning(folder: Folder) -> _Section:
-    from phantom_market.results import plots
-
     section = _Section("Learning")
     section.plot(plots.learning_curves(curves_by_size(folder.runs.values())), "Held-out score against steps")
     return section
 
 
 def _benchmark(document: dict[str, Any]) -> _Section:
-    from phantom_market.results import plots
-
     section, tables = _Section("As agents arrive", robustness.finding(document)), robustness.tables(document)
     section.plot(plots.benchmark_curves(document, "score"), "Each tier's score against the agents' share")
     section.table(*tables.pop("Score"))
@@ -214,8 +213,6 @@ def _benchmark(document: dict[str, Any]) -> _Section:
 
 
 def _search(summary: dict[str, Any]) -> _Section:
-    from phantom_market.results import plots
-
     section = _Section("Which settings mattered?", importance.finding(summary))
     section.paragraph(summary["about"])
     if summary["best"]:
@@ -226,8 +223,6 @@ def _search(summary: dict[str, Any]) -> _Section:
 
 
 def _evaluation(document: dict[str, Any]) -> _Section:
-    from phantom_market.results import plots
-
     name = ", ".join(Path(one["policy"]).name for one in document.get("seeds", [document]))
     section = _Section(
         f"Evaluation of {name}", f"{name} scores {with_interval(document['score'])} on {document['on']}."
@@ -243,8 +238,6 @@ def _evaluation(document: dict[str, Any]) -> _Section:
 
 
 def _backtest(document: dict[str, Any]) -> _Section:
-    from phantom_market.results import plots
-
     forecast = document["forecast"]
     section = _Section(
         f"Backtest of {document['source']}",
@@ -299,10 +292,8 @@ def repeat_command(run: Run, file: StrPath) -> str:
     config = run["config"]
     code = {name: config[name] for name in CODE_OPTIONS if references_in(config.get(name))}
     from_file = as_command("train", {"config": str(file), **code})
-    if any(kernels in config and name not in config for name, kernels in KERNELS.items()) or code.keys() & {
-        "algo",
-        "network",
-    }:
+    has_unnamed_kernels = any(kernels in config and name not in config for name, kernels in KERNELS.items())
+    if has_unnamed_kernels or "algo" in code or "network" in code:
         return from_file
     main = {name: config[name] for name in ("mode", "n_markets", "seed") if name != "mode" or "markets" not in config}
     basis = {

@@ -32,7 +32,7 @@ def export_table(path: Path, header: Sequence[str], rows: Sequence[Sequence[Any]
     if path.suffix.lower() == ".tex":
         write_bytes(path, _as_latex(header, rows).encode())
         return
-    import polars as pl
+    import polars as pl  # Most evaluations write no table, and need not wait for it.
 
     from phantom_market.common.table_output import write_table
 
@@ -64,9 +64,10 @@ def _as_latex(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
     def cell(value: Any) -> str:
         text = " ".join(value.split()) if isinstance(value, str) else f"{value:,.3f}"
         text = "".join(_IN_LATEX.get(letter, letter) for letter in text if letter.isprintable())
-        is_figure = re.fullmatch(_NUMBER, text) or _ESTIMATE.fullmatch(text)
+        if re.fullmatch(_NUMBER, text) or _ESTIMATE.fullmatch(text):
+            return text.replace("-", "$-$")
         # After the end of a row, LaTeX would take a bracket or a star for an option.
-        return text.replace("-", "$-$") if is_figure else "{}" * text.startswith(("[", "*")) + text
+        return "{}" + text if text.startswith(("[", "*")) else text
 
     head, *body = (" & ".join(map(cell, row)) + r" \\" for row in (header, *rows))
     opening = r"% Needs \usepackage{booktabs}", rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}", r"\toprule"

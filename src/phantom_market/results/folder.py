@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from phantom_market.common.console import counted
 from phantom_market.common.errors import InputError
 from phantom_market.common.reading import read_json
 from phantom_market.common.writes import StrPath
@@ -87,6 +88,8 @@ def curves_by_size(runs: Iterable[Run]) -> dict[str, list[Run]]:
     groups, found = group_runs(runs), {}
     for label, group in groups:
         for size in sorted({run["config"]["n_markets"] for run in group}):
-            name = f"{size:,} market{'s' * (size != 1)}" + f" ({label})" * (len(groups) > 1)
+            name = counted(size, "market")
+            if len(groups) > 1:
+                name += f" ({label})"
             found[name] = [run for run in group if run["config"]["n_markets"] == size]
     return found

@@ -66,9 +66,8 @@ def finding(summary: dict[str, Any]) -> str:
     if compared := summary.get("compare_best"):
         sentences.append(
             f"On fresh seeds, training it with the adversary (radius {compared['robust_radius']:.2g}) "
-            "changes that score "
-            f"by {with_interval(compared['difference'], signed=True)}."
-            + f" {ONE_SEED_NOTE}"
-            * (len(compared["seeds"]) == 1)
+            f"changes that score by {with_interval(compared['difference'], signed=True)}."
         )
+        if len(compared["seeds"]) == 1:
+            sentences.append(ONE_SEED_NOTE)
     return " ".join(sentences)

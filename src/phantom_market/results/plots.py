@@ -35,7 +35,9 @@ def plain_text(text: Any, longest: int = 60) -> str:
     """A user's name as a label: never maths, never hidden by a leading underscore, and of bounded length."""
     words = " ".join("".join(c if c.isprintable() else " " for c in str(text)).split())
     words = words if len(words) <= longest else words[: longest - 3] + "..."
-    return (" " * words.startswith("_") + words).replace("$", r"\$")
+    if words.startswith("_"):
+        words = " " + words
+    return words.replace("$", r"\$")
 
 
 def style(index: int, **changes: Any) -> dict[str, Any]:
@@ -60,9 +62,8 @@ def render(figure: Figure, kind: str) -> bytes:
     # Journals refuse the Type 3 fonts that a PDF would have. Without a date, the same plot is the same file.
     undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(kind)
     with matplotlib.rc_context({"svg.hashsalt": "phantom", "pdf.fonttype": 42}), warnings.catch_warnings():
-        warnings.filterwarnings(
-            "ignore", "Glyph .* missing from|Matplotlib currently does not support"
-        )  # Drawn as boxes.
+        # A letter that the font lacks is drawn as a box.
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
         figure.savefig(buffer, format=kind, dpi=130, metadata=undated)
     return buffer.getvalue()
 
@@ -91,7 +92,8 @@ def scaling_curve(curves: Mapping[str, Sequence[Mapping[str, Any]]]) -> Figure:
     """`curves` holds `scaling_points` for each group of runs."""
     figure, (ax,) = panels()
     for index, (name, points) in enumerate(list(curves.items())[:_MOST_LINES]):
-        x, prefix = [point["n_markets"] for point in points], f"{plain_text(name)}: " * (len(curves) > 1)
+        x = [point["n_markets"] for point in points]
+        prefix = f"{plain_text(name)}: " if len(curves) > 1 else ""
         _band(ax, x, [point["heldout"] for point in points], f"{prefix}held-out markets", index, linestyle="-")
         colour = {"color": _COLOURS[1]} if len(curves) == 1 else {}
         training = [point["train"] for point in points]
@@ -176,7 +178,7 @@ def learning_curves(groups: Mapping[str, Sequence[Run]]) -> Figure:
             steps, scores.min(axis=0), scores.max(axis=0), color=style(index)["color"], alpha=0.14, linewidth=0
         )
     _steps_axis(ax, [run for _, runs in shown for run in runs])
-    cut = f" (the first {len(shown)} of {len(groups)})" * (len(shown) < len(groups))
+    cut = f" (the first {len(shown)} of {len(groups)})" if len(shown) < len(groups) else ""
     ax.set(ylabel="held-out score", title=f"Learning curves, with the range over seeds{cut}")
     figure.legend(
         frameon=False, loc="outside lower center", ncols=min(len(shown), 4 if max(map(len, groups)) < 18 else 2)

@@ -23,6 +23,7 @@ from phantom_market.results.stats import (
 Run = Mapping[str, Any]
 # A gain in score smaller than this is not worth ten times the markets.
 NEGLIGIBLE = 0.005
+_MOST_IN_LABEL = 4
 
 
 def settings_of(run: Run) -> dict[str, Any]:
@@ -52,10 +53,13 @@ def _label(settings: dict[str, Any], reference: dict[str, Any]) -> str:
     differing = [name for name in {**reference, **settings} if settings.get(name) != reference.get(name)]
     if "algo" in differing:
         differing = [name for name in differing if name != "algo" and name in settings and name in reference][:2]
-    words = [
-        f"{name}={'other' if isinstance(settings.get(name), dict) else settings.get(name)}" for name in differing[:4]
-    ]
-    return ", ".join([settings["algo"], *words, *["..."] * (len(differing) > 4)])
+    words = [settings["algo"]]
+    for name in differing[:_MOST_IN_LABEL]:
+        value = settings.get(name)
+        words.append(f"{name}={'other' if isinstance(value, dict) else value}")
+    if len(differing) > _MOST_IN_LABEL:
+        words.append("...")
+    return ", ".join(words)
 
 
 def scaling_points(runs: Sequence[Run]) -> list[dict[str, Any]]:
@@ -102,7 +106,7 @@ def finding(points: Sequence[dict[str, Any]]) -> str:
         return f"{with_interval(point['heldout'])} with {point['n_markets']:,}"
 
     first, best = points[0], max(points, key=lambda point: point["heldout"]["mean"])
-    noun = "training market" + "s" * (first["n_markets"] != 1)
+    noun = "training market" if first["n_markets"] == 1 else "training markets"
     if len(points) == 1:
         return f"The held-out score is {at(first)} {noun}."
     enough = next(point for point in points if point["heldout"]["mean"] >= best["heldout"]["mean"] - NEGLIGIBLE)

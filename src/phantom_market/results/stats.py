@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from phantom_market.common.errors import InputError
 
 RESAMPLES = 2000
+_LARGEST_RESAMPLE = 2048
 ONE_SEED_NOTE = "With one seed, the interval is over markets only and leaves out the spread between seeds."
 ONE_MARKET_NOTE = "With one market, the interval is over its episodes."
 
@@ -28,7 +29,11 @@ class Summary(TypedDict):
 
 
 def iqm(scores: ArrayLike) -> float:
-    """Returns the interquartile mean, which is the mean of the middle half of the scores."""
+    """Returns the interquartile mean, which is the mean of the middle half of the scores.
+
+    It equals `scipy.stats.trim_mean(scores, 0.25, axis=None)`. Nothing else in a run or an evaluation loads
+    `scipy.stats`, and importing it was measured at 0.6 s of CPU time, which each of their processes would pay.
+    """
     ordered = np.sort(scores, axis=None)
     cut = len(ordered) // 4
     return float(ordered[cut : len(ordered) - cut].mean())
@@ -111,7 +116,7 @@ def _resampled_means(values: NDArray, rng: np.random.Generator) -> NDArray:
     if n == 1:
         return np.full(RESAMPLES, values[0])
     # Smaller resamples, rescaled, keep the cost flat however many markets there are.
-    size = min(n, 2048)
+    size = min(n, _LARGEST_RESAMPLE)
     errors = values[rng.integers(n, size=(RESAMPLES, size))].mean(axis=1) - values.mean()
     widening = 1 + 1.22 / (n - 1) + 1.5 / (n - 1) ** 2  # About Student's 97.5% point over the normal's.
     return values.mean() + errors * math.sqrt(size / (n - 1)) * widening
@@ -128,5 +133,5 @@ def with_interval(summary: Any, signed: bool = False) -> str:
     """Formats a summary's mean and interval, as in `0.934 (0.930 to 0.938)`."""
     low, high = np.array(summary["ci95"], float)
     mean, *ends = (f"{x:+.3f}" if signed else f"{x:.3f}" for x in (summary["mean"], low, high))
-    # Earlier releases stored an interval of no width for one market. Two policies that agree have a true one.
+    # An interval of no width means none, except as the difference between two policies that agree.
     return f"{mean} ({' to '.join(ends)})" if low < high or (signed and low == high == 0) else f"{mean} (no interval)"

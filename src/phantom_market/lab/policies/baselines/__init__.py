@@ -18,8 +18,8 @@ BASELINES = {
     "linear": ("rules", "Linear"),
     "thompson": ("posterior", "Thompson"),
     "bayes": ("posterior", "Bayes"),
-    "climb": ("climb", "Climb"),
-    "pace": ("climb", "Pace"),
+    "climb": ("rules", "Climb"),
+    "pace": ("rules", "Pace"),
 }
 
 

@@ -1,7 +1,8 @@
-"""Holds the simplest baselines.
+"""Holds the baselines that follow a rule.
 
 `static` never changes a price, and `informed` knows the market, so they give a low and a high score to compare with.
-`surge` and `linear` are rules of the kind that shops use today.
+`surge` and `linear` are rules of the kind that shops use today. `climb` and `pace` are in `shop/policies/`, since a
+shop can run them without JAX, and are only wrapped here.
 """
 
 from __future__ import annotations
@@ -10,11 +11,15 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from phantom_market.common.arrays import Array
 from phantom_market.lab.policies.base import Policy, View
 from phantom_market.shop.actions import action_towards
 from phantom_market.shop.knowledge import Traffic
 from phantom_market.shop.observation import signals
+from phantom_market.shop.policies.climbing import Climbing
+from phantom_market.shop.policies.pacing import Pacing
 from phantom_market.shop.settings import Settings
 
 
@@ -118,3 +123,18 @@ class Linear(Policy):
         best = jnp.where(mean_y < self.least_demand, 0.5 * view.prices, 0.5 * (view.catalogue.unit_cost + choke * unit))
         factors = (best / view.prices) ** self.pace
         return action_towards(settings, jnp.where(sums.n > 0, factors, 1.0), view.obs), sums
+
+
+class Climb(Climbing, Policy):  # type: ignore[misc]  # Flax makes it frozen.
+    needs_clicks: ClassVar[bool] = False
+    observation_version: ClassVar[int | None] = 2
+
+    def start(self, settings: Settings, view: View) -> Array:
+        return np.int32(0)
+
+    def act(self, settings: Settings, memory: Array, view: View, key: Array) -> tuple[Array, Array]:
+        return action_towards(settings, self.factors(view.obs, memory), view.obs), memory + 1
+
+
+class Pace(Pacing, Climb):  # type: ignore[misc]  # Flax makes it frozen.
+    observation_version: ClassVar[int | None] = 3
