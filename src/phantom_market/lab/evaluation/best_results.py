@@ -1,11 +1,15 @@
 """Computes the denominator of a score: what the oracle or the planner earns in each episode.
 
 The oracle is a seller who knows the true demand. The planner takes its place where today's price changes tomorrow.
+Its results are cached on disk, beside the compiled code, so that later runs need not plan the same episodes again.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import hashlib
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -14,8 +18,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phantom_market.common.arrays import in_32_bits
+from phantom_market.common.errors import RunFailed
+from phantom_market.common.writes import replacing
 from phantom_market.lab.evaluation.episodes import episode_keys, episode_rows, market_key, over_episodes
-from phantom_market.lab.evaluation.kept_plans import plans_file, read_plans, write_plans
 from phantom_market.market import dynamics
 from phantom_market.market.declarations import is_planned, market_moves
 from phantom_market.market.effects import next_states, start_states
@@ -86,8 +91,8 @@ def _plans(settings: Settings, markets: MarketSet, rows: NDArray, episodes: int,
         return known[:, :episodes]
     first = np.zeros(size, int)
     program = _planned.lower(*conditions, np.int32(seed), *episode_rows(markets, first, first))
-    path = plans_file(program.as_text(), (episode_rows(markets, rows, rows), np.int32(seed)))
-    known = max(known, read_plans(path, len(rows)), key=np.size)
+    path = _plans_file(program.as_text(), (episode_rows(markets, rows, rows), np.int32(seed)))
+    known = max(known, _read_plans(path, len(rows)), key=np.size)
     if (missing := episodes - known.shape[1]) > 0:
         compiled = program.compile()
 
@@ -99,9 +104,40 @@ def _plans(settings: Settings, markets: MarketSet, rows: NDArray, episodes: int,
         found = in_chunks(chunk, len(rows) * missing, size, doing, in_parallel=True).reshape(len(rows), missing)
         if (broken := rows[np.isnan(found).any(axis=1)]).size:
             raise not_a_number(f"Market {markets.name(broken[0])!r} of the {markets.label}", markets.markets.parts)
-        write_plans(path, known := np.concatenate([known, found], axis=1))
+        _write_plans(path, known := np.concatenate([known, found], axis=1))
     markets.moving_oracles[key] = known
     return known[:, :episodes]
+
+
+def _plans_file(program: str, inputs: Any) -> Path | None:
+    """Named by the planner's whole `program`, so that a changed part, setting or release finds no stale result.
+
+    None where the cache is off, or is not a local folder.
+    """
+    folder = jax.config.values["jax_compilation_cache_dir"]
+    if not folder or "://" in folder:
+        return None
+    digest = hashlib.sha256(f"{jax.default_backend()} {program}".encode())
+    for leaf in jax.tree.leaves(inputs):
+        digest.update(np.asarray(leaf).tobytes())
+    return Path(folder, "plans", f"{digest.hexdigest()[:40]}.npy")
+
+
+def _read_plans(path: Path | None, n_markets: int) -> NDArray:
+    """(n_markets, episodes), with no episodes if the file is missing or damaged."""
+    with contextlib.suppress(OSError, ValueError, EOFError):
+        if path and (found := np.load(path, allow_pickle=False)).shape[:-1] == (n_markets,):
+            return found
+    return np.zeros((n_markets, 0))
+
+
+def _write_plans(path: Path | None, objectives: NDArray) -> None:
+    """A cache that cannot be written costs only time."""
+    if path:
+        with contextlib.suppress(OSError, RunFailed):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(path) as partial, partial.open("wb") as file:
+                np.save(file, objectives)
 
 
 def _plans_at_once(settings: Settings, markets: MarketSet) -> int:

@@ -3,51 +3,51 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import itertools
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from phantom_market.common.caveats import caveats_of, ended_early_note, left_out_note
 from phantom_market.common.demand import MAX_MARKETS
 from phantom_market.common.errors import InputError, suggest
-from phantom_market.common.options import Option, Options, assignments, check_options, documented, split_options
+from phantom_market.common.options import (
+    Options,
+    assignments,
+    check_options,
+    documented,
+    option,
+    split_options,
+    table_of,
+)
 from phantom_market.common.rules import SEED, ListOf, count, switch, text
 from phantom_market.common.upgrade import FORMAT
 from phantom_market.common.writes import output_file, plain, write_json
 from phantom_market.lab.evaluation.chosen_markets import Chosen, choose_markets
-from phantom_market.lab.evaluation.figures import figures_of
 from phantom_market.lab.evaluation.splits import repeats_for
 from phantom_market.lab.evaluation.subjects import (
     Subject,
     check_code_is_used,
     find_subject,
     find_subjects,
-    own_settings,
-    take_code,
+    split_code,
 )
 from phantom_market.lab.evaluation.text import as_table
 from phantom_market.lab.learners import ACTING_OPTIONS
 from phantom_market.lab.learners.code_again import CODE_AGAIN
 from phantom_market.lab.options.config import COMMON_OPTIONS, Config
 from phantom_market.lab.options.world import SETTING_OPTIONS, WORLD_OPTIONS, pinnable, with_markets_in_memory
-from phantom_market.market.declarations import blindness_caveat, oracle_caveat
+from phantom_market.market.declarations import oracle_caveat
 from phantom_market.market.fields import Parts
 from phantom_market.market.files.reading import markets_rule
 from phantom_market.market.populations.streams import TEST_MARKETS
 from phantom_market.market.runtime.compiling import prepare_jax
 from phantom_market.results import exports
-from phantom_market.results.stats import ONE_MARKET_NOTE, ONE_SEED_NOTE, paired_difference, resampled_units, summarise
-from phantom_market.shop.settings import POLICY_SETTINGS, Settings
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from phantom_market.lab.policies.base import Policy
-    from phantom_market.market.populations.solved import MarketSet
+from phantom_market.results.stats import ONE_MARKET_NOTE, ONE_SEED_NOTE
+from phantom_market.shop.settings import POLICY_SETTINGS
 
 _MOST_CELLS, _MOST_EPISODES = 1000, 20_000_000
 
@@ -65,37 +65,62 @@ def vary_rule(name: str, raw: Any, options: Options) -> dict[str, tuple[Any, ...
     return varied
 
 
-OWN_OPTIONS = {
-    "markets": Option(
+@dataclasses.dataclass(frozen=True)
+class EvaluateOptions:
+    """world: the flags given about the markets. code: those given about how stored policies are loaded and act."""
+
+    markets: str = option(
         markets_rule, "markets to score on: heldout, validation, train, a named market, or a markets file", "heldout"
-    ),
-    "n_markets": Option(
+    )
+    n_markets: int | None = option(
         count(1, MAX_MARKETS),
         "number of markets to score on (default: the whole set, which is 512 for drawn held-out markets)",
-    ),
-    "episodes": Option(count(1, 100_000), "episodes in each market (default: 4, and more where markets are few)"),
-    "seed": Option(SEED, "random seed for the episodes", 0),
-    "vary": Option(
+    )
+    episodes: int | None = option(
+        count(1, 100_000), "episodes in each market (default: 4, and more where markets are few)"
+    )
+    seed: int = option(SEED, "random seed for the episodes", 0)
+    vary: Mapping[str, tuple[Any, ...]] | None = option(
         vary_rule,
         "also evaluate with a field or setting at these values, as alpha=0,0.4,0.8; repeat for a grid",
         names_others=True,
-    ),
-    "against": Option(
+    )
+    against: Any = option(
         lambda _, policy: policy, "a second policy, or several seeds of one, to compare with on the same episodes"
-    ),
-    "trace": Option(count(0), "record one episode's prices in the market with this index, counting from 0"),
-    "out": Option(
+    )
+    trace: int | None = option(count(0), "record one episode's prices in the market with this index, counting from 0")
+    out: str | None = option(
         text, "write the result to this .json, or its table (by market, or by --vary value) to a .csv or .tex"
-    ),
-    "overwrite": Option(switch, "replace the --out file if it exists", False),
-    **{name: COMMON_OPTIONS[name] for name in ("compile_cache", "threads")},
-}
+    )
+    overwrite: bool = option(switch, "replace the --out file if it exists", False)
+    compile_cache: str | None = option(**vars(COMMON_OPTIONS["compile_cache"]))
+    threads: int | None = option(**vars(COMMON_OPTIONS["threads"]))
+    world: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    code: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of(cls, flags: Mapping[str, Any]) -> EvaluateOptions:
+        own, passed = split_options(with_markets_in_memory(flags), table_of(cls), _PASSED)
+        world, code = split_code(passed)
+        return cls(**own, world=world, code=code)
+
+    @property
+    def cells(self) -> list[dict[str, Any]]:
+        """Each combination of the values in `vary`."""
+        if not self.vary:
+            return []
+        return [dict(zip(self.vary, values, strict=True)) for values in itertools.product(*self.vary.values())]
+
+    def markets_for(self, subject: Subject, cell: Mapping[str, Any] = {}) -> Chosen:
+        return choose_markets(subject, self.markets, self.n_markets, {**self.world, **cell})
+
+
 _PASSED = CODE_AGAIN | ACTING_OPTIONS | WORLD_OPTIONS
-EVALUATE_OPTIONS = OWN_OPTIONS | _PASSED
+EVALUATE_OPTIONS = table_of(EvaluateOptions) | _PASSED
 
 
 @documented(EVALUATE_OPTIONS)
-def evaluate(policy: Any, **options: Any) -> dict[str, Any]:
+def evaluate(policy: Any, **flags: Any) -> dict[str, Any]:
     """Scores a policy in simulated markets, and returns the dict that `phantom evaluate --json` prints.
 
     `policy` is a `.pkl` file, `baseline:<name>`, `module:name`, a `Policy`, or a JAX function of one observation. A
@@ -103,52 +128,80 @@ def evaluate(policy: Any, **options: Any) -> dict[str, Any]:
     between them. `markets` may also be a `Market`. Amounts of money are per step, and every policy meets the same
     random numbers.
     """
-    own, world = split_options(with_markets_in_memory(options), OWN_OPTIONS, _PASSED)
-    out, code = own["out"] and output_file(own["out"], own["overwrite"], [".json", *exports.ENDINGS]), take_code(world)
-    subjects = find_subjects(policy, code)
-    rivals = (
-        []
-        if own["against"] is None
-        else find_subjects(own["against"], {k: v for k, v in code.items() if k in CODE_AGAIN})
-    )
-    if rivals and len(rivals) not in (1, len(subjects)) and len(subjects) > 1:
+    options = EvaluateOptions.of(flags)
+    out = output_file(options.out, options.overwrite, [".json", *exports.ENDINGS]) if options.out else None
+    subjects = find_subjects(policy, options.code)
+    rivals = _rivals(options, len(subjects))
+    chosen = options.markets_for(subjects[0])
+    varied = [options.markets_for(subjects[0], cell) for cell in options.cells]
+    for subject in subjects[1:]:
+        _check_same_markets(subjects[0], chosen, subject, options.markets_for(subject))
+    check_code_is_used(options.code, subjects + rivals)
+    if (options.trace or 0) >= len(chosen):
+        raise InputError(f"--trace is {options.trace}, but the markets are numbered 0 to {len(chosen) - 1}. Pick one.")
+
+    document = _evaluation(options, subjects, rivals, chosen, varied)
+    if out:
+        _write(out, document)
+    return plain(document)
+
+
+def score_markets(
+    policy: Any, markets: str, episodes: int | None = None, seed: int = 0, **flags: Any
+) -> dict[str, Any]:
+    """The figures behind `evaluate`, each (markets, episodes), for studies that pair and pool them.
+
+    With them come the markets' `indices`, and those that were `left_out`.
+    """
+    world, code = split_code(check_options(flags, _PASSED))
+    subject = find_subject(policy, code)
+    chosen = choose_markets(subject, markets, None, world)
+    solved = chosen.solved()
+    from phantom_market.lab.evaluation.methods import Method
+
+    method = Method([subject], episodes or _usual_episodes(subject, len(solved), chosen.all_parts), seed)
+    results = {name: values[0] for name, values in method.play(solved, chosen.settings).items()}
+    return results | {"indices": solved.indices, "left_out": solved.left_out}
+
+
+def _rivals(options: EvaluateOptions, n_subjects: int) -> list[Subject]:
+    if options.against is None:
+        return []
+    # A flag that changes how a policy acts is for the one being evaluated, so that it can be held against itself.
+    rivals = find_subjects(options.against, {name: value for name, value in options.code.items() if name in CODE_AGAIN})
+    if n_subjects > 1 and len(rivals) not in (1, n_subjects):
         raise InputError(
-            f"--against has {len(rivals)} policies, but they must pair with the {len(subjects)} being evaluated. "
+            f"--against has {len(rivals)} policies, but they must pair with the {n_subjects} being evaluated. "
             "Give one policy, or one for each."
         )
+    return rivals
 
-    varied = own["vary"] or {}
-    cells = [dict(zip(varied, values, strict=True)) for values in itertools.product(*varied.values())] if varied else []
-    chosen = [choose_markets(subjects[0], own["markets"], own["n_markets"], world | cell) for cell in [{}, *cells]]
-    for subject in subjects[1:]:
-        _check_same_markets(
-            subjects[0], chosen[0], subject, choose_markets(subject, own["markets"], own["n_markets"], world)
-        )
-    check_code_is_used(code, subjects + rivals)
-    parts = tuple(dict.fromkeys(part for one in chosen for part in one.all_parts))
-    _checked_episodes(subjects[0], own, len(chosen[0]), parts)
-    if (own["trace"] or 0) >= len(chosen[0]):
-        raise InputError(
-            f"--trace is {own['trace']}, but the markets are numbered 0 to {len(chosen[0]) - 1}. Pick one."
-        )
 
-    prepare_jax(own["compile_cache"], own["threads"])
-    n_markets = len(markets := chosen[0].solved())
-    if own["trace"] is not None and own["trace"] not in markets.indices:
-        raise InputError(f"--trace is {own['trace']}, but that market is left out. Pick another.")
-    episodes = _checked_episodes(subjects[0], own, n_markets, parts)
-    method, rival = (_Method(found, episodes, own["seed"]) for found in (subjects, rivals))
-    results, summary = _compare(method, rival, chosen[0], markets)
+def _evaluation(
+    options: EvaluateOptions, subjects: list[Subject], rivals: list[Subject], chosen: Chosen, varied: list[Chosen]
+) -> dict[str, Any]:
+    """Plays the episodes. `varied` has the markets of each of the options' cells."""
+    parts = tuple(dict.fromkeys(part for one in (chosen, *varied) for part in one.all_parts))
+    _checked_episodes(options, subjects[0], len(chosen), parts)  # Before the markets are solved, which takes time.
+    prepare_jax(options.compile_cache, options.threads)
+    from phantom_market.lab.evaluation.methods import Method, compare, figures_of, solved_alike
+
+    markets, settings = chosen.solved(), chosen.settings
+    if options.trace is not None and options.trace not in markets.indices:
+        raise InputError(f"--trace is {options.trace}, but that market is left out. Pick another.")
+    episodes = _checked_episodes(options, subjects[0], len(markets), parts)
+    method, rival = Method(subjects, episodes, options.seed), Method(rivals, episodes, options.seed)
+    results, summary = compare(method, rival, chosen, markets)
     document = {
         "format": FORMAT,
         "kind": "evaluation",
         "policy": method.name,
-        "on": f"{n_markets:,} {markets.label}" if n_markets > 1 else f"the {markets.label}",
+        "on": f"{len(markets):,} {markets.label}" if len(markets) > 1 else f"the {markets.label}",
         "episodes": episodes,
-        "seed": own["seed"],
-        "note": f"{_interval_note(len(subjects), n_markets, episodes)} {oracle_caveat(parts)}".strip()
-        + method.caveat(markets, chosen[0].settings, parts)
-        + rival.caveat(markets, chosen[0].settings, parts),
+        "seed": options.seed,
+        "note": f"{_interval_note(len(subjects), len(markets), episodes)} {oracle_caveat(parts)}".strip()
+        + method.caveat(markets, settings, parts)
+        + rival.caveat(markets, settings, parts),
         **summary,
     }
     if len(subjects) > 1:
@@ -156,52 +209,45 @@ def evaluate(policy: Any, **options: Any) -> dict[str, Any]:
             {"policy": subject.name, "score": scores.mean()}
             for subject, scores in zip(subjects, results["score"], strict=True)
         ]
-    if cells:
+    if varied:
         document["vary"] = [
-            {"set": cell, **_compare(method, rival, found, solved)[1]}
-            for cell, found, solved in zip(cells, chosen[1:], _alike(chosen[1:]), strict=True)
+            {"set": cell, **compare(method, rival, found, solved)[1]}
+            for cell, found, solved in zip(options.cells, varied, solved_alike(varied), strict=True)
         ]
-    compared = [summary, *document.get("vary", ())]
-    document["note"] += caveats_of([one | {"left_out": summary["left_out"]} for one in compared])
-    if cells and (left_out := document["vary"][0]["left_out"]) != summary["left_out"]:
-        document["note"] += " " + (left_out_note(left_out, " of every varied row") or "The varied rows leave none out.")
-    if early := max(one.get("against", {}).get("ended_early", 0) for one in compared):
-        document["note"] += " " + ended_early_note(early, f"the episodes of {rival.name}")
-    if own["trace"] is not None:
-        document["trace"] = method.trace(markets, chosen[0].settings, markets.indices.tolist().index(own["trace"]))
-    means = {
-        name: results[name].mean(axis=(0, 2)).tolist() for name in ("oracle", "score", *["against"] * bool(rivals))
+    document["note"] += _losses_note(summary, document.get("vary", []), rival.name)
+    if options.trace is not None:
+        document["trace"] = method.trace(markets, settings, markets.indices.tolist().index(options.trace))
+    means: dict[str, Any] = {
+        name: results[name].mean(axis=(0, 2)).tolist() for name in ("oracle", "score", "against") if name in results
     }
     means |= figures_of(results, markets.markets.parts, axis=(0, 2))
     document["markets"] = [
-        {"name": markets.name(i), **{name: values[i] for name, values in means.items()}} for i in range(n_markets)
+        {"name": markets.name(i), **{name: values[i] for name, values in means.items()}} for i in range(len(markets))
     ]
-    if out and out.suffix.lower() in exports.ENDINGS:
-        exports.export_table(out, *as_table(document, is_brief=out.suffix.lower() == ".tex"))
-    elif out:
+    return document
+
+
+def _losses_note(summary: dict[str, Any], cells: list[dict[str, Any]], rival: str) -> str:
+    """Which markets were left out, and how many episodes ended early. It starts with a space, unless it is empty."""
+    compared = [summary, *cells]
+    note = caveats_of([one | {"left_out": summary["left_out"]} for one in compared])
+    if cells and (left_out := cells[0]["left_out"]) != summary["left_out"]:
+        note += " " + (left_out_note(left_out, " of every varied row") or "The varied rows leave none out.")
+    if early := max(one.get("against", {}).get("ended_early", 0) for one in compared):
+        note += " " + ended_early_note(early, f"the episodes of {rival}")
+    return note
+
+
+def _write(out: Path, document: dict[str, Any]) -> None:
+    if (ending := out.suffix.lower()) in exports.ENDINGS:
+        exports.export_table(out, *as_table(document, is_brief=ending == ".tex"))
+    else:
         write_json(out, document)
-    return plain(document)
 
 
-def score_markets(
-    policy: Any, markets: str, episodes: int | None = None, seed: int = 0, **options: Any
-) -> dict[str, Any]:
-    """The figures behind `evaluate`, each (markets, episodes), for studies that pair and pool them.
-
-    With them come the markets' `indices`, and those that were `left_out`.
-    """
-    world = check_options(options, _PASSED)
-    subject = find_subject(policy, take_code(world))
-    chosen = choose_markets(subject, markets, None, world)
-    solved = chosen.solved()
-    method = _Method([subject], episodes or _usual_episodes(subject, len(solved), chosen.all_parts), seed)
-    results = {name: values[0] for name, values in method.play(solved, chosen.settings).items()}
-    return results | {"indices": solved.indices, "left_out": solved.left_out}
-
-
-def _checked_episodes(subject: Subject, own: Mapping[str, Any], n_markets: int, parts: Parts) -> int:
+def _checked_episodes(options: EvaluateOptions, subject: Subject, n_markets: int, parts: Parts) -> int:
     # The first markets of a split get the episodes that they would get in the whole.
-    episodes: int = own["episodes"] or _usual_episodes(subject, TEST_MARKETS if own["n_markets"] else n_markets, parts)
+    episodes = options.episodes or _usual_episodes(subject, TEST_MARKETS if options.n_markets else n_markets, parts)
     if n_markets * episodes > _MOST_EPISODES:
         raise InputError(
             f"The evaluation has {n_markets * episodes:,} episodes in all, but the limit is {_MOST_EPISODES:,}. "
@@ -240,100 +286,3 @@ def _check_same_markets(first: Subject, ours: Chosen, other: Subject, theirs: Ch
             f"{first.name} and {other.name} would be scored on markets that differ in {differing[0]}, but the seeds of "
             "one method must share theirs. Evaluate them separately, or set that with a flag or --markets."
         )
-
-
-@dataclasses.dataclass(frozen=True)
-class _Method:
-    """The seeds of one method, or one policy."""
-
-    subjects: list[Subject]
-    episodes: int
-    seed: int
-
-    @property
-    def name(self) -> str:
-        return ", ".join(subject.name for subject in self.subjects)
-
-    @functools.cached_property
-    def policies(self) -> list[Policy]:
-        return [subject.load() for subject in self.subjects]
-
-    def play(self, markets: MarketSet, settings: Settings) -> dict[str, NDArray]:
-        """Each figure is (seeds, markets, episodes)."""
-        from phantom_market.lab.evaluation.policy_checks import check_played, check_policy
-        from phantom_market.lab.evaluation.rollouts import play
-
-        played = []
-        for subject, policy in zip(self.subjects, self.policies, strict=True):
-            own = own_settings(policy, settings)
-            if not subject.is_ours:
-                check_policy(subject.name, own, policy, markets)
-            played.append(play(own, policy, markets, self.episodes, self.seed))
-            check_played(subject.name, own, markets, played[-1])
-        return {name: np.stack([results[name] for results in played]) for name in played[0]}
-
-    def caveat(self, markets: MarketSet, settings: Settings, parts: Parts) -> str:
-        from phantom_market.lab.evaluation.policy_checks import clicks_caveat
-
-        # Of our baselines, only those that say so read the observation.
-        needs_clicks = any(
-            policy.needs_clicks
-            or (not isinstance(subject.source, str) and own_settings(policy, settings).layout.needs_clicks)
-            for subject, policy in zip(self.subjects, self.policies, strict=True)
-        )
-        blindness = ""
-        if self.subjects and (self.policies[0].observation_version or not isinstance(self.subjects[0].source, str)):
-            blindness = blindness_caveat(self.name, own_settings(self.policies[0], settings), parts)
-        elif needs_clicks:
-            blindness = blindness_caveat(self.name, None, parts)
-        return "".join(
-            f" {note}" for note in (clicks_caveat(self.name, needs_clicks, markets.markets), blindness) if note
-        )
-
-    def trace(self, markets: MarketSet, settings: Settings, index: int) -> dict[str, Any]:
-        """Records one episode of the first seed's policy."""
-        from phantom_market.lab.evaluation.best_results import planned_in, planned_prices
-        from phantom_market.lab.evaluation.rollouts import trace_with_parts
-
-        own = own_settings(self.policies[0], settings)
-        prices, series = trace_with_parts(own, self.policies[0], markets, index, self.seed)
-        found = {"market": markets.name(index), "oracle_prices": markets.oracle.prices[index], "prices": prices}
-        if planned_in(markets)[index]:
-            found |= {"planner_prices": planned_prices(own, markets, index, self.seed), "history": own.history}
-        return found | ({"parts": series} if series else {})
-
-
-def _alike(chosen: list[Chosen]) -> list[MarketSet]:
-    """Returns the markets of each choice, without those that any of the choices leaves out."""
-    from phantom_market.market.populations.solved import scored_in_all
-
-    sets = [one.solved() for one in chosen]
-    shared = scored_in_all(markets.indices for markets in sets)
-    left_out = list({one["name"]: one for markets in sets for one in markets.left_out}.values())
-    return [markets.only(shared, left_out) for markets in sets]
-
-
-def _compare(
-    method: _Method, rival: _Method, chosen: Chosen, markets: MarketSet
-) -> tuple[dict[str, NDArray], dict[str, Any]]:
-    """The method's figures in `markets`, which are of those `chosen`, and their summary."""
-    results = method.play(markets, chosen.settings)
-    scores = resampled_units(results["score"])
-    summary = {"score": summarise(scores), **figures_of(results, markets.markets.parts)}
-    summary["left_out"] = list(markets.left_out)
-    if chosen.split.history is not None:
-        from phantom_market.lab.evaluation.rollouts import steady_scores
-
-        summary["historical"] = summarise(
-            steady_scores(chosen.settings, markets, chosen.split.history[markets.indices])
-        )
-    if rival.subjects:
-        played = rival.play(markets, chosen.settings)
-        results["against"], theirs = played["score"], resampled_units(played["score"])
-        summary["against"] = {
-            "policy": rival.name,
-            "score": summarise(theirs),
-            "difference": paired_difference(scores, theirs),
-            "ended_early": played["ended_early"].mean(),
-        }
-    return results, summary

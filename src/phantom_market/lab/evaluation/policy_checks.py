@@ -41,9 +41,8 @@ def check_policy(name: str, settings: Settings, policy: Policy, markets: MarketS
                 f"The policy {name} returned {shapes_of(result)}, and no pair of action and memory. {rule}"
             )
         action, memory = result
-        if not isinstance(action, jax.Array | np.ndarray | np.number | float | int) or jnp.asarray(
-            action
-        ).shape not in ((), (1,), (size,)):
+        is_numeric = isinstance(action, jax.Array | np.ndarray | np.number | float | int)
+        if not is_numeric or jnp.asarray(action).shape not in ((), (1,), (size,)):
             raise InputError(f"The policy {name} returned {shapes_of(action)} as its action. {rule}")
         if shapes_of(memory) != shapes_of(now.memory):
             raise InputError(
@@ -82,7 +81,6 @@ def check_parts_played(markets: MarketSet, results: Mapping[str, NDArray]) -> No
 def clicks_caveat(who: str, needs_clicks: bool, markets: Market) -> str:
     """A sentence for a policy that is shown more than some of these shops record; otherwise empty."""
     without = int(np.sum(markets.columns().get("records", "clicks") != "clicks")) if needs_clicks else 0
-    return (
-        f"{who} needs clicks, which {without:,} of the markets do not record, so it is shown simulated ones there."
-        * bool(without)
-    )
+    if not without:
+        return ""
+    return f"{who} needs clicks, which {without:,} of the markets do not record, so it is shown simulated ones there."

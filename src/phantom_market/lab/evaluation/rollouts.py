@@ -104,7 +104,8 @@ def _episode(
 ) -> dict[str, jax.Array]:
     start_key, steps_key = episode_keys(seed, index, episode)
     has_buyers = tells_buyers_apart(market.parts)
-    flows = (*FLOWS, *PAYMENTS * has_buyers, *part_metrics(market.parts))
+    payments = PAYMENTS if has_buyers else ()
+    flows = (*FLOWS, *payments, *part_metrics(market.parts))
 
     def one_step(clock: jax.Array, carry: tuple[EpisodeState, jax.Array]) -> tuple[EpisodeState, jax.Array]:
         now, sums = carry
@@ -113,7 +114,8 @@ def _episode(
         if any_overrides(market.parts, "near_end"):
             steps_left = settings.history + settings.episode_length - clock
             metrics["objective"] = _objective_within_share(now.shop, step, steps_left)
-        metrics |= _payments(metrics) if has_buyers else {}
+        if has_buyers:
+            metrics |= _payments(metrics)
         figures = jnp.stack([*(metrics[name] for name in flows + LEVELS), *_faults(settings, action, step), 1.0])
         return after, sums + jnp.where(now.alive & (clock >= settings.history), figures, 0.0)
 
@@ -162,16 +164,11 @@ def compile_play(settings: Settings, policy: Policy, markets: MarketSet) -> None
     compile_oracle(settings, markets, size)
 
 
-def trace(settings: Settings, policy: Policy, markets: MarketSet, index: int = 0, seed: int = 0) -> NDArray:
-    """(steps + 1, P): the prices of the first episode that `play` scores in one market."""
-    return trace_with_parts(settings, policy, markets, index, seed)[0]
-
-
 @in_32_bits
-def trace_with_parts(
+def trace(
     settings: Settings, policy: Policy, markets: MarketSet, index: int, seed: int
 ) -> tuple[NDArray, dict[str, NDArray]]:
-    """`trace`, and what the market's parts have to draw, each (steps + 1, P)."""
+    """The prices and the parts' series, each (steps + 1, P), of the first episode that `play` scores in one market."""
     market, oracle = jax.tree.map(lambda column: column[index], (markets.markets, markets.oracle))
     rows = np.int32(seed), market, oracle, np.int32(markets.indices[index])
     first, later, alive = jax.device_get(_episode_figures(settings, policy, *rows))

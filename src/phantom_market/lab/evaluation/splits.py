@@ -56,7 +56,9 @@ class Split(NamedTuple):
         from phantom_market.market.params import on_host
         from phantom_market.market.populations.solved import solve_to_score
 
-        label = self.label + f" with {' and '.join(type(part).__name__ for part in parts)}" * bool(parts)
+        label = self.label
+        if parts:
+            label += f" with {' and '.join(type(part).__name__ for part in parts)}"
         return solve_to_score(settings, on_host(self.columns, parts), label, self.names, self.is_fitted)
 
 
@@ -96,11 +98,11 @@ def drawn_split(config: Config, split: str, n: int = TEST_MARKETS) -> Split:
         return one_market(
             named_fields(config.mode) | dict(config.pins), config, "training markets", config.mode.removeprefix("test:")
         )
-    return Split(
-        columns,
-        f"{_WORDS[split]}{f' {config.population}' * (config.population in POPULATION_RANGES)} markets"
-        + f" of {config.population}" * is_reference(config.population),
-    )
+    if is_reference(config.population):
+        return Split(columns, f"{_WORDS[split]} markets of {config.population}")
+    if config.population in POPULATION_RANGES:
+        return Split(columns, f"{_WORDS[split]} {config.population} markets")
+    return Split(columns, f"{_WORDS[split]} markets")
 
 
 def one_market(fields: Mapping[str, Any], config: Config, label: str, name: str) -> Split:

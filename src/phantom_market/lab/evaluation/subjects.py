@@ -121,10 +121,10 @@ def find_subject(policy: Any, code: Mapping[str, Any] = {}) -> Subject:
     return Subject(name, None, read_policy_file(name), code)
 
 
-def take_code(options: dict[str, Any]) -> dict[str, Any]:
-    """Removes from a command's checked `options` those that are about stored policies, and not about markets."""
-    world = world_of(options)
-    return {name: options.pop(name) for name in list(options) if name not in world}
+def split_code(flags: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Those of the checked `flags` that are about the markets, and those that are about stored policies."""
+    world = world_of(flags)
+    return world, {name: value for name, value in flags.items() if name not in world}
 
 
 def check_code_is_used(code: Mapping[str, Any], subjects: Sequence[Subject]) -> None:

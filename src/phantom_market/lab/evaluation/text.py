@@ -8,6 +8,7 @@ from phantom_market.common import console
 from phantom_market.results.stats import with_interval
 
 _COSTS = {"coi_watchers": "information cost, watchers", "coi_others": "others"}
+_WORST_SHOWN = 5
 
 
 def describe(document: dict[str, Any], most_markets: int = 20) -> str:
@@ -47,10 +48,11 @@ def describe(document: dict[str, Any], most_markets: int = 20) -> str:
         costs = _COSTS if any(cell.get("coi_watchers") is not None for cell in document["vary"]) else {}
         for row, cell in zip(rows, document["vary"], strict=True):
             row += ["-" if cell.get(name) is None else console.amount(cell[name]) for name in costs]
-        parts.append(console.table(["with", *header, *["difference"] * bool(rival), *costs.values()], rows))
+        compared = ["difference"] if rival else []
+        parts.append(console.table(["with", *header, *compared, *costs.values()], rows))
     if len(markets) > 1:
         is_cut = len(markets) > most_markets
-        shown = sorted(markets, key=lambda market: market["score"])[:5] if is_cut else markets
+        shown = sorted(markets, key=lambda market: market["score"])[:_WORST_SHOWN] if is_cut else markets
         rows = [[" ".join(market["name"].split()), *figures(market)] for market in shown]
         parts.append(console.table(["worst markets" if is_cut else "market", *header], rows))
     listing = " --per_market lists every market." if len(markets) > most_markets else ""
@@ -61,7 +63,8 @@ def as_table(document: dict[str, Any], is_brief: bool) -> tuple[list[str], list[
     """A header and rows, to export: one for each varied cell, or else for each market."""
     first = document["markets"][0]
     names = [name for name in ("score", "against", "revenue", "profit") if name in first]
-    names += [name for name in first if name not in ("name", *names)] * (not is_brief)
+    if not is_brief:
+        names += [name for name in first if name not in ("name", *names)]
     if "vary" not in document:
         return ["market", *names], [[row[name] for name in ("name", *names)] for row in document["markets"]]
 
