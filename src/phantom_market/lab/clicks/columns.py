@@ -7,8 +7,6 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Mapping
-from typing import Any
 
 import polars as pl
 
@@ -42,13 +40,13 @@ USUAL_EVENTS = {
 }
 
 
-def flattened(table: Table, options: Mapping[str, Any]) -> Table:
+def flattened(table: Table, event_column: str | None) -> Table:
     """One row for each event, with GA4's and Segment's nested session ids as columns."""
     if key := table.find("event_params.key"):  # GA4, flattened to a row for each parameter.
         table = table.take((table.frame[key] == "ga_session_id").arg_true())
         if value := table.find("event_params.value.int_value", "int_value"):
             table = dataclasses.replace(table, frame=table.frame.with_columns(ga_session_id=value))
-    table = _one_event_a_row(table, options)
+    table = _one_event_a_row(table, event_column)
     for column, name, pattern in (
         ("event_params", "ga_session_id", r"ga_session_id\D*(\d+)"),
         ("context", "context_session_id", r'(?i)"session_?id"\s*:\s*"?([\w-]+)'),
@@ -60,9 +58,9 @@ def flattened(table: Table, options: Mapping[str, Any]) -> Table:
     return table
 
 
-def _one_event_a_row(table: Table, options: Mapping[str, Any]) -> Table:
+def _one_event_a_row(table: Table, event_column: str | None) -> Table:
     """A line may hold a session with a list of its events. Other lists, such as an event's items, are not events."""
-    wanted = {plain_name(name) for name in ([options["event"]] if options["event"] else USUAL_NAMES["event"])}
+    wanted = {plain_name(name) for name in ([event_column] if event_column else USUAL_NAMES["event"])}
     nested = [
         name
         for name, kind in table.frame.schema.items()

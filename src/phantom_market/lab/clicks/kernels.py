@@ -6,6 +6,7 @@ expectation-maximisation, because a log does not show which visitors were willin
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,14 +15,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phantom_market.common.errors import InputError
-from phantom_market.common.options import Option, assignments, documented, with_defaults
+from phantom_market.common.options import assignments, documented, from_flags, option, table_of
 from phantom_market.common.rules import POSITIVE, ListOf, Number, choice, switch, text
 from phantom_market.common.upgrade import FORMAT
 from phantom_market.common.writes import StrPath, output_files, write_json
-from phantom_market.lab.clicks.options import EVENT_OPTIONS, skipped_lines
+from phantom_market.lab.clicks.log import read_events
+from phantom_market.lab.clicks.options import EventOptions, skipped_lines
 from phantom_market.shop.behaviour import ACTORS, BUYING, DEFAULT_BEHAVIOUR, END, EVENTS, PURCHASE, START, Behaviour
 
 UNLABELLED = "The log has no labels, so every session is taken for a person's."
+_MOST_ROUNDS, _TOLERANCE = 20_000, 1e-10
 
 
 def shares_rule(name: str, raw: Any) -> tuple[float, float]:
@@ -38,28 +41,32 @@ def shares_rule(name: str, raw: Any) -> tuple[float, float]:
     return shares[0], shares[-1]
 
 
-BEHAVIOUR_OPTIONS = {
-    "willing_share": Option(shares_rule, "the shares of people and of agents who were willing to buy, such as 0.8,0.3"),
-    "smoothing": Option(POSITIVE, "the pseudo-count that is added to every transition between the log's events", 0.5),
-    "label": Option(text, "the column that tells agents from people (default: is_agent or actor_type)"),
-    **EVENT_OPTIONS,
-    "out": Option(text, "the JSON file to write the fitted kernels to, for use with --behaviour"),
-    "overwrite": Option(switch, "replace the file of --out if it exists", False),
-}
+@dataclasses.dataclass(frozen=True)
+class BehaviourOptions(EventOptions):
+    willing_share: tuple[float, float] | None = option(
+        shares_rule, "the shares of people and of agents who were willing to buy, such as 0.8,0.3"
+    )
+    smoothing: float = option(
+        POSITIVE, "the pseudo-count that is added to every transition between the log's events", 0.5
+    )
+    label: str | None = option(text, "the column that tells agents from people (default: is_agent or actor_type)")
+    out: str | None = option(text, "the JSON file to write the fitted kernels to, for use with --behaviour")
+    overwrite: bool = option(switch, "replace the file of --out if it exists", False)
+
+
+BEHAVIOUR_OPTIONS = table_of(BehaviourOptions)
 
 
 @documented(BEHAVIOUR_OPTIONS)
-def fit_behaviour(path: StrPath, **options: Any) -> dict[str, Any]:
+def fit_behaviour(path: StrPath, **flags: Any) -> dict[str, Any]:
     """Estimates from a click log how people and agents go from each event to the next.
 
-    `options` are the flags of `phantom fit behaviour`. Returns the content of a file for `--behaviour` as a dictionary,
+    `flags` are those of `phantom fit behaviour`. Returns the content of a file for `--behaviour` as a dictionary,
     and writes that file if `out` is given. Its `"fit"` says what was assumed and which rows were skipped.
     """
-    from phantom_market.lab.clicks.log import read_events
-
-    own = with_defaults(options, BEHAVIOUR_OPTIONS)
-    (out,) = output_files(own, {"out": [".json"]}, path)
-    log = read_events(path, own, with_labels=True)
+    options = from_flags(BehaviourOptions, flags)
+    (out,) = output_files(vars(options), {"out": [".json"]}, path)
+    log = read_events(path, options, with_labels=True, label_column=options.label)
     labels, notes = log.is_agent, list(log.notes)
     if not (has_labels := bool((labels >= 0).any())):
         labels = np.zeros_like(labels)
@@ -67,7 +74,7 @@ def fit_behaviour(path: StrPath, **options: Any) -> dict[str, Any]:
     elif unlabelled := int((labels < 0).sum()):
         notes.append(f"{unlabelled:,} sessions have no label, and are not used.")
 
-    shares, buyers = own["willing_share"] or (1.0, 1.0), log.took_buying_step
+    shares, buyers = options.willing_share or (1.0, 1.0), log.took_buying_step
     is_seen = log.counts(labels >= 0).sum(axis=0) > 0
     kernels, sessions = {}, {}
     for index, actor in enumerate(ACTORS):
@@ -83,9 +90,9 @@ def fit_behaviour(path: StrPath, **options: Any) -> dict[str, Any]:
                 "a step towards buying, which only the willing do. Give a larger share."
             )
         idle_endings = log.counts(own_sessions & ~buyers)[:, END]
-        kernel = willing_kernel(log.counts(own_sessions), idle_endings, shares[index], own["smoothing"] * is_seen)
+        kernel = willing_kernel(log.counts(own_sessions), idle_endings, shares[index], options.smoothing * is_seen)
         kernels[actor] = tuple(map(tuple, kernel.tolist()))
-    if not own["willing_share"]:
+    if not options.willing_share:
         notes.append(
             "Without --willing_share, every visitor is taken as willing to buy. If some were not, the probabilities "
             "of steps towards buying are understated."
@@ -93,10 +100,12 @@ def fit_behaviour(path: StrPath, **options: Any) -> dict[str, Any]:
     if not is_seen[PURCHASE]:
         notes.append("The log has no purchase_complete, so nobody buys under the fitted kernels. Map that event.")
 
-    fit = {"source": Path(path).name, "sessions": sessions, "willing_share": dict(zip(ACTORS, shares, strict=True))}
-    fit = fit | {
+    fit = {
+        "source": Path(path).name,
+        "sessions": sessions,
+        "willing_share": dict(zip(ACTORS, shares, strict=True)),
         "has_labels": has_labels,
-        "smoothing": own["smoothing"],
+        "smoothing": options.smoothing,
         "skipped": log.skipped,
         "notes": [note for note in notes if "per day" not in note],
     }
@@ -118,14 +127,14 @@ def willing_kernel(counts: NDArray, idle_endings: NDArray, willing_share: float,
     smoothed = counts + np.outer(is_reached, prior)
     smoothed[~is_reached, END] = 1.0
     kernel = smoothed / smoothed.sum(axis=1, keepdims=True)
-    for _ in range(20_000):
+    for _ in range(_MOST_ROUNDS):
         turned_away = (1 - willing_share) * kernel[:, BUYING]
         credited = idle_endings[:, None] * turned_away / (kernel[:, END:] + turned_away.sum(axis=1, keepdims=True))
         completed = smoothed.copy()
         completed[:, BUYING] += credited
         completed[:, END] -= credited.sum(axis=1)
         kernel, before = completed / completed.sum(axis=1, keepdims=True), kernel
-        if np.abs(kernel - before).max() < 1e-10:
+        if np.abs(kernel - before).max() < _TOLERANCE:
             break
     return kernel
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -17,6 +16,7 @@ from phantom_market.common.tables import Table, plain_name, read_table
 from phantom_market.common.times import read_times
 from phantom_market.common.writes import StrPath
 from phantom_market.lab.clicks.columns import USUAL_EVENTS, USUAL_NAMES, event_names, flattened, session_ids
+from phantom_market.lab.clicks.options import EventOptions
 from phantom_market.shop.behaviour import BUYING, END, EVENTS, START
 
 _IDLE_MINUTES = 30
@@ -60,18 +60,18 @@ class EventLog:
         return self.totals(np.tile(np.isin(np.arange(len(EVENTS)), BUYING), (len(EVENTS), 1))) > 0
 
 
-def read_events(path: StrPath, options: Mapping[str, Any], with_labels: bool) -> EventLog:
-    """`options` are `EVENT_OPTIONS`."""
-    known = [name for role, names in USUAL_NAMES.items() for name in (*names, options.get(role)) if name]
+def read_events(path: StrPath, options: EventOptions, with_labels: bool, label_column: str | None = None) -> EventLog:
+    given = {"session": options.session, "event": options.event, "time": options.time, "label": label_column}
+    known = [name for role, names in USUAL_NAMES.items() for name in (*names, given.get(role)) if name]
     table = read_table(path, "event log", known, every_sheet=True)
-    table, notes = flattened(table, options), list(table.notes)
+    table, notes = flattened(table, options.event), list(table.notes)
     time, label = (
-        table.need(f"--{role}", options[role]) if options.get(role) else table.find(*USUAL_NAMES[role])
+        table.need(f"--{role}", given[role]) if given[role] else table.find(*USUAL_NAMES[role])
         for role in ("time", "label")
     )
-    ids, are_visitors = session_ids(table, options["session"], bool(time))
-    names = event_names(table, options["event"])
-    codes = _event_codes(path, names, options["mapping"], notes)
+    ids, are_visitors = session_ids(table, options.session, bool(time))
+    names = event_names(table, options.event)
+    codes = _event_codes(path, names, options.mapping, notes)
     skipped = {"no event name": names.null_count(), "no session": int((codes.is_not_null() & ids.is_null()).sum())}
     unknown = (
         names.filter(codes.is_null())
@@ -91,7 +91,7 @@ def read_events(path: StrPath, options: Mapping[str, Any], with_labels: bool) ->
         table = dataclasses.replace(table, frame=frame, lines=table.lines.filter(keep))
         codes, ids = codes.filter(keep), ids.filter(keep)
     del names
-    times, has_dates = read_times(table, time, options["date_order"]) if time else (table.lines, False)
+    times, has_dates = read_times(table, time, options.date_order) if time else (table.lines, False)
     if not time:
         notes.append("No column holds times, so events are taken in the file's order. --time can name one.")
     if not has_dates:

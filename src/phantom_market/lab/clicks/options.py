@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from phantom_market.common.options import Option, assignments
+from phantom_market.common.console import counted
+from phantom_market.common.options import assignments, option, table_of
 from phantom_market.common.reading import read_json, read_toml
 from phantom_market.common.rules import choice, table, text
 from phantom_market.shop.behaviour import EVENTS
@@ -20,19 +22,22 @@ def mapping_rule(name: str, raw: Any) -> dict[str, str]:
     return {theirs: choice(*EVENTS)(f"{theirs} in {name}", ours) for theirs, ours in assignments(name, raw).items()}
 
 
-EVENT_OPTIONS = {
-    "mapping": Option(
+@dataclasses.dataclass(frozen=True)
+class EventOptions:
+    mapping: Mapping[str, str] | None = option(
         mapping_rule,
         "map the log's event names to the package's, as clicks=view_item_page,... or in a JSON or TOML file",
-    ),
-    "session": Option(text, "the column of session ids"),
-    "event": Option(text, "the column of event names"),
-    "time": Option(text, "the column that holds the time of each event"),
-    "date_order": Option(
+    )
+    session: str | None = option(text, "the column of session ids")
+    event: str | None = option(text, "the column of event names")
+    time: str | None = option(text, "the column that holds the time of each event")
+    date_order: str | None = option(
         choice("dmy", "mdy"), "whether a date like 01/02/2026 has the day first (dmy) or the month first (mdy)"
-    ),
-}
+    )
+
+
+EVENT_OPTIONS = table_of(EventOptions)
 
 
 def skipped_lines(skipped: Mapping[str, int]) -> list[str]:
-    return [f"Skipped {n:,} row{'s' * (n != 1)} with {reason}." for reason, n in skipped.items()]
+    return [f"Skipped {counted(n, 'row')} with {reason}." for reason, n in skipped.items()]

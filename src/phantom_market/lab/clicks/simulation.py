@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from phantom_market.common.errors import InputError
-from phantom_market.common.options import Option, check_options, documented, with_defaults
+from phantom_market.common.options import (
+    documented,
+    option,
+    split_options,
+    table_of,
+)
 from phantom_market.common.rules import POSITIVE, SEED, PerProduct, count, switch, text
+from phantom_market.common.table_output import write_table
 from phantom_market.common.writes import output_file
 from phantom_market.lab.options.world import FIELD_GROUP, WORLD_OPTIONS, parts_of, pins_of, settings_from, with_kernels
 from phantom_market.market.fields import Parts, complete_fields, parts_in_use
@@ -20,27 +28,37 @@ from phantom_market.shop.behaviour import END, EVENTS, PURCHASE
 from phantom_market.shop.sessions import walk_sessions
 from phantom_market.shop.settings import Settings
 
-if TYPE_CHECKING:
-    import polars as pl
-
-
 _FIRST_DAY_MS = 1_767_225_600_000  # 2026-01-01, UTC.
 _DAY_MS = 86_400_000
 _CHUNK = 200_000
 _BUYERS_TRIED = 50_000
 
-SIMULATE_OPTIONS = {
-    "sessions": Option(count(1, 10_000_000), "the number of visits to simulate", 10_000),
-    "price": Option(
+
+@dataclasses.dataclass(frozen=True)
+class SimulateOptions:
+    """`world` holds the flags that were given about the market."""
+
+    sessions: int = option(count(1, 10_000_000), "the number of visits to simulate", 10_000)
+    price: float | tuple[float, ...] | None = option(
         PerProduct(POSITIVE), "one price for all products, or one for each (default: 0.8 times --valuation)"
-    ),
-    "days": Option(count(1, 3650), "the number of days that the visits are spread over", 7),
-    "seed": Option(SEED, "the random seed of the simulation", 0),
-    "out": Option(text, "the .csv or .parquet file to write the event log to"),
-    "overwrite": Option(switch, "replace the file of --out if it exists", False),
+    )
+    days: int = option(count(1, 3650), "the number of days that the visits are spread over", 7)
+    seed: int = option(SEED, "the random seed of the simulation", 0)
+    out: str | None = option(text, "the .csv or .parquet file to write the event log to")
+    overwrite: bool = option(switch, "replace the file of --out if it exists", False)
+    world: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of(cls, flags: Mapping[str, Any]) -> SimulateOptions:
+        own, world = split_options(flags, table_of(cls), _PASSED)
+        return cls(**own, world=world)
+
+
+_PASSED = {
     **{name: WORLD_OPTIONS[name] for name in ("n_products", "parts", "behaviour", "kernels", "max_session_steps")},
-    **{name: option for name, option in WORLD_OPTIONS.items() if option.group == FIELD_GROUP},
+    **{name: field for name, field in WORLD_OPTIONS.items() if field.group == FIELD_GROUP},
 }
+SIMULATE_OPTIONS = table_of(SimulateOptions) | _PASSED
 
 
 def willing_chances(fields: Mapping[str, Any], prices: NDArray, parts: Parts = ()) -> NDArray:
@@ -51,12 +69,15 @@ def willing_chances(fields: Mapping[str, Any], prices: NDArray, parts: Parts = (
     return np.array(at_rest(on_host(fields, parts, np.float64), prices).willing, float)
 
 
-def shop_of(options: Mapping[str, Any]) -> tuple[dict[str, Any], NDArray]:
-    """The market's fields and its prices (P,), from the options of `simulate`."""
-    given = check_options(options, SIMULATE_OPTIONS)
-    price = given.get("price")
-    n_products = given.get("n_products") or (len(price) if isinstance(price, tuple) else None)
-    fields = complete_fields(pins_of(given, parts_of(given)), n_products, parts_of(given))
+def shop_of(flags: Mapping[str, Any]) -> tuple[dict[str, Any], NDArray]:
+    """The market's fields and its prices (P,), from the flags of `simulate`."""
+    return _shop(SimulateOptions.of(flags))
+
+
+def _shop(options: SimulateOptions) -> tuple[dict[str, Any], NDArray]:
+    price, parts = options.price, parts_of(options.world)
+    n_products = options.world.get("n_products") or (len(price) if isinstance(price, tuple) else None)
+    fields = complete_fields(pins_of(options.world, parts), n_products, parts)
     low, high = np.array(fields["price_low"]), np.array(fields["price_high"])
     prices = np.clip(0.8 * np.array(fields["valuation"]), low, high) if price is None else np.array(price)
     if prices.size not in (1, len(low)) or (prices < low).any() or (prices > high).any():
@@ -68,34 +89,38 @@ def shop_of(options: Mapping[str, Any]) -> tuple[dict[str, Any], NDArray]:
 
 
 @documented(SIMULATE_OPTIONS)
-def simulate(**options: Any) -> pl.DataFrame:
+def simulate(**flags: Any) -> pl.DataFrame:
     """Simulates visits to a shop, and returns their events in order of time as a Polars DataFrame.
 
-    The columns are sessionId, ts, eventName, productId, price and is_agent. `options` are the flags of `phantom
+    The columns are sessionId, ts, eventName, productId, price and is_agent. `flags` are those of `phantom
     simulate`, and the log is also written if `out` is given. Agents make a share `alpha` of the visits, and no
     adversary changes that. Each day is one step for the market's parts. Any stock limits the purchases in the log
     itself, so choose it to suit `sessions` and not `traffic`.
     """
-    import polars as pl
+    options = SimulateOptions.of(flags)
+    out = output_file(options.out, options.overwrite, [".csv", ".parquet"]) if options.out else None
+    log = _events(options)
+    if out:
+        write_table(out, log)
+    return log
 
-    from phantom_market.common.table_output import write_table
 
-    own = with_defaults(options, SIMULATE_OPTIONS)
-    out = own["out"] and output_file(own["out"], own["overwrite"], [".csv", ".parquet"])
-    settings = settings_from(with_kernels(check_options(options, SIMULATE_OPTIONS)))
-    (fields, prices), rng = shop_of(options), np.random.default_rng(own["seed"])
+def _events(options: SimulateOptions) -> pl.DataFrame:
+    settings = settings_from(with_kernels(dict(options.world)))
+    fields, prices = _shop(options)
+    rng = np.random.default_rng(options.seed)
     if fields.get("records", "clicks") != "clicks":
         raise InputError(f"--records is {fields['records']}, but an event log is a record of clicks. Leave it out.")
-    own_parts, chunks = parts_of(own), []
+    own_parts, chunks = parts_of(options.world), []
     in_use = parts_in_use(own_parts, fields)
     if in_use:
         from phantom_market.lab.clicks.days import PERSON, WATCHER, play_days
 
-        play = functools.partial(play_days, settings, fields, prices, own_parts, own["days"], own["seed"])
+        play = functools.partial(play_days, settings, fields, prices, own_parts, options.days, options.seed)
         visits, chances, _ = play()
-        is_recorded = rng.random((own["days"], len(prices))) >= fields.get("missing", 0.0)
-    for first in range(0, own["sessions"], _CHUNK):
-        n = min(_CHUNK, own["sessions"] - first)
+        is_recorded = rng.random((options.days, len(prices))) >= fields.get("missing", 0.0)
+    for first in range(0, options.sessions, _CHUNK):
+        n = min(_CHUNK, options.sessions - first)
         if in_use:
             day, actor, product = np.unravel_index(
                 rng.choice(visits.size, n, p=visits.ravel() / visits.sum()), visits.shape
@@ -112,7 +137,7 @@ def simulate(**options: Any) -> pl.DataFrame:
             events[~is_recorded[day, product]] = END
         session, step = np.nonzero(events != END)
         waited = rng.integers(1_000, 30_000, len(session)).cumsum()
-        began = day * _DAY_MS + rng.integers(0, _DAY_MS if in_use else own["days"] * _DAY_MS, n)
+        began = day * _DAY_MS + rng.integers(0, _DAY_MS if in_use else options.days * _DAY_MS, n)
         columns = {
             "sessionId": first + session + 1,
             "ts": _FIRST_DAY_MS + began[session] + waited - waited[step == 0][np.cumsum(step == 0) - 1],
@@ -126,10 +151,7 @@ def simulate(**options: Any) -> pl.DataFrame:
     log = pl.concat(chunks).sort("ts", "sessionId")
     if any_overrides(in_use, "sales_limit"):
         log = _within_limits(log, lambda wanted: play(wanted).limits, is_recorded)
-    log = log.drop("day").with_columns(pl.from_epoch("ts", "ms").dt.replace_time_zone("UTC"))
-    if out:
-        write_table(out, log)
-    return log
+    return log.drop("day").with_columns(pl.from_epoch("ts", "ms").dt.replace_time_zone("UTC"))
 
 
 def _walk(
@@ -151,8 +173,6 @@ def _walk(
 
 def _within_limits(log: pl.DataFrame, limits_for: Callable[[NDArray], NDArray], is_recorded: NDArray) -> pl.DataFrame:
     """Less the purchases that came after a product had sold out, and the days whose record was lost."""
-    import polars as pl
-
     is_purchase = pl.col("eventName") == EVENTS[PURCHASE]
     place = log["day"].to_numpy(), log["productId"].to_numpy() - 1
     wanted = np.zeros(is_recorded.shape, np.float32)
