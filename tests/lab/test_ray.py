@@ -18,8 +18,8 @@ from helpers import TINY_FLAGS, free_port, in_process, phantom, rows_in, start, 
 
 import phantom_market as pm
 from phantom_market.cli import main
-from phantom_market.lab.cluster.environment import read_env_file
 from phantom_market.lab.cluster.jobs import _reason
+from phantom_market.lab.cluster.submission import read_env_file
 from phantom_market.lab.execution.ray_connection import _connect
 from phantom_market.shop.policy_files import read_policy_file
 
@@ -54,7 +54,8 @@ def workers(mark):
     found = []
     for process in marked(mark):
         with contextlib.suppress(psutil.Error):
-            found += [process] * ("phantom_market.lab.execution.worker" in process.cmdline())
+            if "phantom_market.lab.execution.worker" in process.cmdline():
+                found.append(process)
     return found
 
 

@@ -187,8 +187,8 @@ def test_a_run_does_not_wait_for_wandb_for_ever(wandb_service, fault, tmp_path):
     service.hangs.set()
     env = {name: value for name, value in env.items() if fault == "upload" or name != "WANDB_API_KEY"}
     code = """
-from phantom_market.options.config import Config
-from phantom_market.training import trackers
+from phantom_market.lab.options.config import Config
+from phantom_market.lab.training import trackers
 trackers._LOGIN_SECONDS = trackers._FINISH_SECONDS = 1
 trackers.Trackers(Config(tag="r", tracker=("wandb",)), "id", 0).close("finished")
 """

@@ -23,11 +23,12 @@ from phantom_market.common.console import say
 from phantom_market.common.errors import InputError, RunFailed, require
 from phantom_market.common.reading import read_json
 from phantom_market.common.writes import write_bytes, write_json
-from phantom_market.lab.cluster.environment import hide
 from phantom_market.lab.execution.ray_connection import ANSWER_SECONDS, bad_token, import_ray, is_loopback
 
 DEFAULT_ADDRESS = "http://127.0.0.1:8265"
 _FETCH_SECONDS = 600
+# Shorter values, such as 1 or cpu, are no secrets, and hiding them would garble a log.
+_SHORTEST_SECRET = 6
 
 
 def submission_id_rule(name: str, raw: Any) -> str:
@@ -50,6 +51,13 @@ def pinned_requirements(extras: Iterable[str]) -> list[str]:
             except importlib.metadata.PackageNotFoundError:
                 found.append(f"{name}{requirement.specifier}")
     return found
+
+
+def _hide(text: str, secrets: Iterable[str]) -> str:
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, "***")
+    return text
 
 
 def _reason(message: str) -> str:
@@ -112,7 +120,7 @@ class Jobs:
         `status` is pending, running, succeeded, failed or stopped. `exit_status` is None until the job has one.
         """
         info = self._info(submission_id)
-        message = hide(_reason(info.message or ""), self._secrets(info))
+        message = _hide(_reason(info.message or ""), self._secrets(info))
         status = info.status.value.lower()
         return {
             "submission_id": submission_id,
@@ -124,7 +132,7 @@ class Jobs:
     def logs(self, submission_id: str) -> str:
         secrets = self._secrets(self._info(submission_id))
         with self._asking():
-            return hide(self._client.get_job_logs(submission_id), secrets)
+            return _hide(self._client.get_job_logs(submission_id), secrets)
 
     def wait(self, submission_id: str, stream: bool = True, seconds: float = float("inf")) -> dict[str, Any]:
         """Returns the status once the job has ended, printing its log as it comes if `stream`."""
@@ -209,7 +217,7 @@ class Jobs:
         except self._ray.exceptions.AuthenticationError:
             raise bad_token(self.address) from None
         except (RuntimeError, OSError) as error:
-            reason = hide(str(error).strip().splitlines()[-1], secrets)
+            reason = _hide(str(error).strip().splitlines()[-1], secrets)
             raise RunFailed(f"Ray at {self.address} refused or did not answer: {reason}") from None
 
 

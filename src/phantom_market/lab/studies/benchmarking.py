@@ -7,20 +7,22 @@ in which an adversary moves the agents' share to the nearby value that is worst 
 from __future__ import annotations
 
 import csv
+import dataclasses
 import io
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from phantom_market.common import console
 from phantom_market.common.caveats import caveats_of
 from phantom_market.common.errors import InputError
 from phantom_market.common.named import Named, load, object_name
-from phantom_market.common.options import Option, check_options, documented, flag, split_options
+from phantom_market.common.options import Option, check_options, documented, flag, option, table_of
 from phantom_market.common.rules import SEED, SHARE, ListOf, OursOrYours, count, switch
 from phantom_market.common.upgrade import FORMAT
 from phantom_market.common.writes import plain, write_bytes, write_json
@@ -34,15 +36,22 @@ from phantom_market.lab.learners.resolve import resolve
 from phantom_market.lab.options.world import parts_called_for, parts_of, pins_of, world_of
 from phantom_market.lab.policies.baselines import BASELINES
 from phantom_market.lab.studies.earlier import stored_study, with_stored_options
-from phantom_market.lab.studies.study import RUN_OPTIONS, Study, code_in, failures, study_options
+from phantom_market.lab.studies.study import (
+    RUN_OPTIONS,
+    Study,
+    StudyOptions,
+    code_in,
+    failures,
+    out_option,
+)
 from phantom_market.market.declarations import oracle_caveat
 from phantom_market.results import robustness
 from phantom_market.results.stats import ONE_SEED_NOTE, paired_difference, summarise
 from phantom_market.shop.settings import POLICY_SETTINGS, SETTING_RULES
 
-_ROBUST_RADIUS = 0.2
+ROBUST_RADIUS = 0.2
 # Without --dataset, a tier that needs logs learns from this much of the surge rule's logs.
-_LOGS = {"episodes": 1000, "noise": 0.3}
+_LOGGED_EPISODES, _SMOKE_EPISODES, _LOGGED_NOISE = 1000, 20, 0.3
 _FIGURES = ("score", "revenue", "profit", "coi_leakage", "volatility")
 
 
@@ -67,56 +76,65 @@ def policy_of_tier(tier: str) -> str:
 
 
 def learners_options(tiers: Iterable[str]) -> dict[str, Option]:
-    return {name: option for tier in filter(is_learner, tiers) for name, option in options_of(tier).items()}
+    return {name: own for tier in filter(is_learner, tiers) for name, own in options_of(tier).items()}
 
 
-OWN_OPTIONS = {
-    "tiers": Option(
+@dataclasses.dataclass(frozen=True)
+class BenchmarkOptions(StudyOptions):
+    tiers: tuple[str, ...] = option(
         ListOf(tier_rule, True),
         "the baselines and learners to compare: built-in names, or your own as module:name",
         ("static", "surge", "linear", "qtable", "ppo"),
         brings=learners_options,
-    ),
-    "alpha_values": Option(
+    )
+    alpha_values: tuple[float, ...] = option(
         ListOf(SHARE, True),
         "values of alpha, the AI agents' share of the visits, to test at",
         (0.0, 0.1, 0.25, 0.4, 0.6, 0.8),
-    ),
-    "seeds": Option(ListOf(SEED, True), "random seeds for training and for the test episodes", (0, 1, 2)),
-    "episodes": Option(count(1, 10_000), "test episodes in each held-out market", 12),
-    "compare_robust": Option(
+    )
+    seeds: tuple[int, ...] = option(
+        ListOf(SEED, True), "random seeds for training and for the test episodes", (0, 1, 2)
+    )
+    episodes: int = option(count(1, 10_000), "test episodes in each held-out market", 12)
+    compare_robust: bool = option(
         switch,
         "train each learner three ways: robustly, plainly, and once over the whole range of --alpha_values",
         False,
-    ),
-    "robust_radius": Option(
+    )
+    robust_radius: float | None = option(
         SHARE,
-        f"how far the adversary may move alpha in training (default: {_ROBUST_RADIUS} with --compare_robust, or 0)",
-    ),
-    "robust_points": Option(
+        f"how far the adversary may move alpha in training (default: {ROBUST_RADIUS} with --compare_robust, or 0)",
+    )
+    robust_points: int = option(
         SETTING_RULES["robust_points"][0],
         "number of values of alpha that the adversary chooses from in robust training",
         7,
-    ),
-    "train_alpha": Option(SHARE, "train at this one value of alpha, and test at every one of --alpha_values"),
-    **study_options("runs/benchmark"),
-}
+    )
+    train_alpha: float | None = option(
+        SHARE, "train at this one value of alpha, and test at every one of --alpha_values"
+    )
+    out: str = out_option("runs/benchmark")
+
+    @property
+    def learners(self) -> list[str]:
+        return [tier for tier in self.tiers if is_learner(tier)]
+
+    @property
+    def cells(self) -> list[Cell]:
+        arms = robustness.ARMS if self.compare_robust else ["robust" if self.robust_radius else "plain"]
+        cells = itertools.starmap(Cell, itertools.product(self.tiers, self.alpha_values, arms, self.seeds))
+        return [cell for cell in cells if is_learner(cell.tier) or cell.arm != "all_alphas"]
+
+
+# The flags of `train` that the benchmark sets for each run, or that make no sense in it.
 _SET_HERE = (
-    "algo",
-    "seed",
-    "tag",
-    "mode",
-    "markets",
-    "holdout",
-    "jitter",
-    "alpha",
-    "alpha_range",
-    "robust_radius_range",
-    "eval_with",
+    *("algo", "seed", "tag", "mode", "markets", "holdout", "jitter"),
+    *("alpha", "alpha_range", "robust_radius_range", "eval_with"),
 )
 _VARIED = ("seed", "alpha", "alpha_range", "robust_radius", "eval_with")
-_PASSED = {name: option for name, option in RUN_OPTIONS.items() if name not in (*_SET_HERE, *OWN_OPTIONS)}
-BENCHMARK_OPTIONS = OWN_OPTIONS | _PASSED
+_RECORDED = [name for name in table_of(BenchmarkOptions) if name not in table_of(StudyOptions)]
+_PASSED = {name: RUN_OPTIONS[name] for name in RUN_OPTIONS if name not in (*_SET_HERE, *table_of(BenchmarkOptions))}
+BENCHMARK_OPTIONS = table_of(BenchmarkOptions) | _PASSED
 
 
 class Cell(NamedTuple):
@@ -128,34 +146,40 @@ class Cell(NamedTuple):
     seed: int
 
 
+class _Played(NamedTuple):
+    """A cell's mean figures, each (markets,), the indices of those markets, and the markets that were left out."""
+
+    means: dict[str, NDArray]
+    indices: NDArray
+    left_out: Sequence[dict[str, str]]
+
+
 @documented(BENCHMARK_OPTIONS)
-def benchmark(**options: Any) -> dict[str, Any]:
+def benchmark(**flags: Any) -> dict[str, Any]:
     """Trains and scores each baseline and learner in `tiers` at each share of agents, and returns the results.
 
     It writes `<out>/benchmark.json` and `<out>/benchmark.csv`, and returns the JSON's content as a dict. Like `sweep`,
     it continues an earlier study in the same folder, and lists a failed run under `"failed"` without stopping.
     """
-    given = check_options(options, BENCHMARK_OPTIONS)
-    out = given.get("out", OWN_OPTIONS["out"].default)
+    given = check_options(flags, BENCHMARK_OPTIONS)
+    out = given.get("out", BenchmarkOptions.out)
     stored = stored_study(given, out, "benchmark.json", "benchmark").get("options", {})
-    if stored.get("robust_radius") == _ROBUST_RADIUS * bool(stored.get("compare_robust")):
+    if stored.get("robust_radius") == _usual_radius(stored.get("compare_robust", False)):
         del stored["robust_radius"]  # That is its default, which follows the switch.
-    own, shared = split_options(with_stored_options(given, stored, BENCHMARK_OPTIONS, out), OWN_OPTIONS, _PASSED)
-    if own["robust_radius"] is None:
-        own["robust_radius"] = _ROBUST_RADIUS * own["compare_robust"]
-    _check(own, shared)
-    arms = robustness.ARMS if own["compare_robust"] else ["robust" if own["robust_radius"] else "plain"]
-    cells = [Cell(*cell) for cell in itertools.product(own["tiers"], own["alpha_values"], arms, own["seeds"])]
-    cells = [cell for cell in cells if is_learner(cell.tier) or cell.arm != "all_alphas"]
-    runs = {cell: _run_of(cell, own, shared) for cell in cells if is_learner(cell.tier)}
+    options = BenchmarkOptions.of(with_stored_options(given, stored, BENCHMARK_OPTIONS, out), _PASSED)
+    if options.robust_radius is None:
+        options = dataclasses.replace(options, robust_radius=_usual_radius(options.compare_robust))
+    _check(options)
+    runs = {cell: _run_of(cell, options) for cell in options.cells if is_learner(cell.tier)}
     distinct = list({run["tag"]: run for run in runs.values()}.values())
 
-    study = Study(own, _VARIED + ("dataset",) * ("dataset" not in shared), "*_s*" if stored else None, shared)
+    varied = _VARIED if "dataset" in options.shared else (*_VARIED, "dataset")
+    study = Study(options, varied, "*_s*" if stored else None)
     needing_logs = [run for run in distinct if "dataset" in learner_of(run["algo"]).names and "dataset" not in run]
     study.check(ready := study.continued([run for run in distinct if run not in needing_logs]))
     for run in needing_logs:
         resolve(run)
-    chosen = {name: own[name] for name in OWN_OPTIONS if name not in study_options("")} | shared
+    chosen = options.to_record(*_RECORDED)
     with study.locked("benchmark.json", "benchmark", chosen):
         for run in needing_logs:
             run["dataset"] = _surge_logs(study, run)
@@ -163,7 +187,7 @@ def benchmark(**options: Any) -> dict[str, Any]:
         outcomes = study.run_all(ready + from_logs) if distinct else {}
         policies = {
             cell: study.files(runs[cell]["tag"]).policy if cell in runs else policy_of_tier(cell.tier)
-            for cell in cells
+            for cell in options.cells
             if cell not in runs or outcomes[runs[cell]["tag"]].status == "finished"
         }
         document: dict[str, Any] = {
@@ -171,10 +195,10 @@ def benchmark(**options: Any) -> dict[str, Any]:
             "kind": "benchmark",
             "options": chosen,
             "note": "Intervals are 95%. "
-            + ("They are over seeds and markets." if len(own["seeds"]) > 1 else ONE_SEED_NOTE)
-            + f" {oracle_caveat(parts_called_for(shared))}".rstrip(),
-            "untrained": [tier for tier in own["tiers"] if not is_learner(tier)],
-            **_results(study, own, shared, policies),
+            + ("They are over seeds and markets." if len(options.seeds) > 1 else ONE_SEED_NOTE)
+            + f" {oracle_caveat(parts_called_for(options.shared))}".rstrip(),
+            "untrained": [tier for tier in options.tiers if not is_learner(tier)],
+            **_results(_play(study, options, policies)),
             "failed": failures(outcomes),
         }
         document["note"] += caveats_of(document["cells"])
@@ -186,16 +210,20 @@ def benchmark(**options: Any) -> dict[str, Any]:
     return plain(document)
 
 
-def _check(own: Mapping[str, Any], shared: Mapping[str, Any]) -> None:
-    learners = [tier for tier in own["tiers"] if is_learner(tier)]
+def _usual_radius(compare_robust: bool) -> float:
+    return ROBUST_RADIUS if compare_robust else 0.0
+
+
+def _check(options: BenchmarkOptions) -> None:
+    learners, shared = options.learners, options.shared
     for name in shared:
         if learners and not any(applies_to(algo, name, learners) for algo in learners):
             raise InputError(
-                f"{flag(name)} is {shared[name]}, but no tier ({', '.join(own['tiers'])}) uses it. Leave it out."
+                f"{flag(name)} is {shared[name]}, but no tier ({', '.join(options.tiers)}) uses it. Leave it out."
             )
-    if own["compare_robust"] and not (own["robust_radius"] and own["robust_points"] > 1):
+    if options.compare_robust and not (options.robust_radius and options.robust_points > 1):
         raise InputError(
-            f"--robust_radius is {own['robust_radius']:g} and --robust_points {own['robust_points']}, but "
+            f"--robust_radius is {options.robust_radius:g} and --robust_points {options.robust_points}, but "
             "--compare_robust needs an adversary that can move. Raise them, or leave them out."
         )
     check_splits(resolve(world_of(shared)))
@@ -210,17 +238,15 @@ def _stem(tier: str) -> str:
     return re.sub(r"\W", "", object_name(tier).rpartition(".")[2]).lower()
 
 
-def _run_of(cell: Cell, own: Mapping[str, Any], shared: Mapping[str, Any]) -> dict[str, Any]:
+def _run_of(cell: Cell, options: BenchmarkOptions) -> dict[str, Any]:
     """The arms differ in nothing but the radius, so they train on the same random numbers."""
-    run = {
-        name: value for name, value in shared.items() if applies_to(cell.tier, name, filter(is_learner, own["tiers"]))
-    }
-    run |= {"algo": cell.tier, "seed": cell.seed, "robust_points": own["robust_points"]}
-    run["robust_radius"] = own["robust_radius"] if cell.arm == "robust" else 0.0
+    run = {name: value for name, value in options.shared.items() if applies_to(cell.tier, name, options.learners)}
+    run |= {"algo": cell.tier, "seed": cell.seed, "robust_points": options.robust_points}
+    run["robust_radius"] = options.robust_radius if cell.arm == "robust" else 0.0
     if cell.arm == "all_alphas":
-        shares = min(own["alpha_values"]), max(own["alpha_values"])
+        shares = min(options.alpha_values), max(options.alpha_values)
         return run | {"alpha_range": shares, "tag": f"{_stem(cell.tier)}_all_alphas_s{cell.seed}"}
-    alpha = cell.alpha if own["train_alpha"] is None else own["train_alpha"]
+    alpha = cell.alpha if options.train_alpha is None else options.train_alpha
     scored_with = pins_of(run, parts_of(run)) | {"alpha": alpha, "robust_radius": 0.0}
     return run | {
         "alpha": alpha,
@@ -231,44 +257,47 @@ def _run_of(cell: Cell, own: Mapping[str, Any], shared: Mapping[str, Any]) -> di
 
 def _surge_logs(study: Study, run: Mapping[str, Any]) -> str:
     path = study.out / "datasets" / f"{run['tag']}.npz"
-    if not path.exists() or study.options["overwrite"]:
+    if not path.exists() or study.options.overwrite:
         world = study.kept_world | world_of(run) | {name: run.get(name) for name in ("n_markets", "seed")}
-        logs = _LOGS | ({"episodes": 20} if run.get("smoke") else {})
-        collect("baseline:surge", **world, **logs, out=path, overwrite=True)
+        episodes = _SMOKE_EPISODES if run.get("smoke") else _LOGGED_EPISODES
+        collect("baseline:surge", **world, episodes=episodes, noise=_LOGGED_NOISE, out=path, overwrite=True)
     return str(path)
 
 
-def _results(
-    study: Study, own: Mapping[str, Any], shared: Mapping[str, Any], policies: Mapping[Cell, Any]
-) -> dict[str, Any]:
+def _play(study: Study, options: BenchmarkOptions, policies: Mapping[Cell, Any]) -> dict[Cell, _Played]:
+    world = study.kept_world | world_of(options.shared) | {"robust_points": options.robust_points}
+
+    def play(cell: Cell, policy: Any) -> _Played:
+        flags = dict(world)
+        if is_learner(cell.tier):
+            flags = {name: value for name, value in world.items() if name not in POLICY_SETTINGS}
+            flags |= code_in(_run_of(cell, options))
+        flags |= {"alpha": cell.alpha, "robust_radius": 0.0}
+        results = score_markets(policy, "heldout", options.episodes, cell.seed, **flags)
+        means = {name: results[name].mean(axis=1) for name in (*_FIGURES, "ended_early")}
+        return _Played(means, results["indices"], results["left_out"])
+
+    found: dict[tuple[Any, float, int], _Played] = {}
+    study.say(f"Scoring {console.counted(len(policies), 'cell')} on the held-out markets")
+    with console.progress_bar(len(policies), "scoring", options.quiet) as show:
+        for done, (cell, policy) in enumerate(policies.items(), start=1):
+            if (key := (policy, cell.alpha, cell.seed)) not in found:  # A baseline serves both arms.
+                found[key] = play(cell, policy)
+            show(done, "scoring")
+    return {cell: found[policy, cell.alpha, cell.seed] for cell, policy in policies.items()}
+
+
+def _results(played: Mapping[Cell, _Played]) -> dict[str, Any]:
+    """The rows and the summaries over seeds, on the markets that no cell leaves out."""
     from phantom_market.market.populations.solved import scored_in_all
 
-    world = study.kept_world | world_of(shared) | {"robust_points": own["robust_points"]}
-    played: dict[tuple[Any, float, int], dict[str, Any]] = {}
-    scores: defaultdict[tuple[str, float, str], dict[int, Any]] = defaultdict(dict)
-    indices: dict[tuple[Any, float, int], Any] = {}
-    left_out: dict[str, Any] = {}
+    in_all: Any = scored_in_all(one.indices for one in played.values()) if played else []
+    left_out = {market["name"]: market for one in played.values() for market in one.left_out}
     rows: dict[str, list[dict[str, Any]]] = {"rows": [], "all_alphas": []}
-    study.say(f"Scoring {console.counted(len(policies), 'cell')} on the held-out markets")
-    with console.progress_bar(len(policies), "scoring", own["quiet"]) as show:
-        for done, (cell, policy) in enumerate(policies.items()):
-            if (key := (policy, cell.alpha, cell.seed)) not in played:  # A baseline serves both arms.
-                fitting = dict(world)
-                if is_learner(cell.tier):
-                    fitting = {name: value for name, value in world.items() if name not in POLICY_SETTINGS}
-                    fitting |= code_in(_run_of(cell, own, shared))
-                pins = {"alpha": cell.alpha, "robust_radius": 0.0}
-                results = score_markets(policy, "heldout", own["episodes"], cell.seed, **fitting | pins)
-                played[key] = {name: results[name].mean(axis=1) for name in (*_FIGURES, "ended_early")}
-                indices[key] = results["indices"]
-                left_out |= {market["name"]: market for market in results["left_out"]}
-            show(done + 1, "scoring")
-
-    in_all: Any = scored_in_all(indices.values()) if indices else []
+    scores: defaultdict[tuple[str, float, str], dict[int, Any]] = defaultdict(dict)
     early: defaultdict[tuple[str, float, str], list[float]] = defaultdict(list)
-    for cell, policy in policies.items():
-        key = policy, cell.alpha, cell.seed
-        figures = {name: values[np.isin(indices[key], in_all)] for name, values in played[key].items()}
+    for cell, one in played.items():
+        figures = {name: values[np.isin(one.indices, in_all)] for name, values in one.means.items()}
         early[cell.tier, cell.alpha, cell.arm].append(figures.pop("ended_early").mean())
         scores[cell.tier, cell.alpha, cell.arm][cell.seed] = figures["score"]
         row = {"tier": cell.tier, "alpha": cell.alpha, "robust": cell.arm == "robust", "seed": cell.seed}

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from phantom_market.common import console
 from phantom_market.common.errors import InputError, missing_extra
-from phantom_market.common.options import Option, check_options, documented, flag, split_options
+from phantom_market.common.options import check_options, documented, flag, option, table_of
 from phantom_market.common.records import BOOKKEEPING, RunLog
 from phantom_market.common.rules import SEED, ListOf, choice, count, switch, text
 from phantom_market.common.upgrade import FORMAT
@@ -27,58 +27,56 @@ from phantom_market.lab.execution.pool import Launch
 from phantom_market.lab.learners import applies_to
 from phantom_market.lab.options.world import WORLD_OPTIONS, with_markets_in_memory, world_of
 from phantom_market.lab.studies import wandb_sweeps
-from phantom_market.lab.studies.benchmarking import is_learner, policy_of_tier
+from phantom_market.lab.studies.benchmarking import ROBUST_RADIUS, is_learner, policy_of_tier
 from phantom_market.lab.studies.earlier import stored_study, with_stored_options
 from phantom_market.lab.studies.space import KINDS, METHOD, RUN_CAP, SEARCHABLE, Space, read_space, shipped_space
-from phantom_market.lab.studies.study import Outcome, Study, code_in, failures, study_options
+from phantom_market.lab.studies.study import Outcome, Study, StudyOptions, code_in, failures, out_option
 from phantom_market.lab.studies.trials import Trials, stored_definition
 from phantom_market.lab.training.inputs import Inputs
 from phantom_market.lab.training.prepare import preflight
 from phantom_market.results import importance
 from phantom_market.results.stats import paired_difference, resampled_units, summarise
 
-_ROBUST_RADIUS = 0.2
 
-OWN_OPTIONS = {
-    "kind": Option(
-        lambda name, raw: raw if str(raw).endswith(".toml") else choice(*KINDS)(name, raw),
-        "a built-in search space: " + ", ".join(KINDS),
-    ),
-    "profile": Option(choice("robust_revenue"), "a variant of the built-in search space --kind train"),
-    "space": Option(text, "a TOML file that defines your own search space"),
-    "method": Option(METHOD, "how each trial's settings are chosen (default: as the search space says)"),
-    "run_cap": Option(
+@dataclasses.dataclass(frozen=True)
+class SearchOptions(StudyOptions):
+    kind: str | None = option(choice(*KINDS), "a built-in search space")
+    profile: str | None = option(choice("robust_revenue"), "a variant of the built-in search space --kind train")
+    space: str | None = option(text, "a TOML file that defines your own search space")
+    method: str | None = option(METHOD, "how each trial's settings are chosen (default: as the search space says)")
+    run_cap: int | None = option(
         RUN_CAP, "total number of trials, including any from before a restart (default: as the search space says)"
-    ),
-    "compare_best": Option(
+    )
+    compare_best: bool = option(
         switch, "train the best trial's settings again on fresh seeds, with and without robust training", False
-    ),
-    "compare_seeds": Option(
+    )
+    compare_seeds: tuple[int, ...] = option(
         ListOf(SEED, True), "random seeds of the runs that --compare_best trains", (1001, 1002, 1003)
-    ),
-    "create_sweep": Option(
+    )
+    create_sweep: bool = option(
         switch, "create a Weights & Biases sweep from the search space and print its id, without running trials", False
-    ),
-    "sweep_id": Option(text, "run the trials that the Weights & Biases sweep with this id chooses"),
-    "agents_per_node": Option(count(1, 1024), "number of trials to run at the same time on each machine"),
-    **study_options("runs/search"),
-}
-_PASSED = {name: option for name, option in SEARCHABLE.items() if name != "tier"}
-SEARCH_OPTIONS = OWN_OPTIONS | _PASSED
+    )
+    sweep_id: str | None = option(text, "run the trials that the Weights & Biases sweep with this id chooses")
+    agents_per_node: int | None = option(count(1, 1024), "number of trials to run at the same time on each machine")
+    out: str = out_option("runs/search")
+
+
+_PASSED = {name: SEARCHABLE[name] for name in SEARCHABLE if name != "tier"}
+SEARCH_OPTIONS = table_of(SearchOptions) | _PASSED
 
 
 @documented(SEARCH_OPTIONS)
-def search(**options: Any) -> dict[str, Any]:
+def search(**flags: Any) -> dict[str, Any]:
     """Searches for the best settings in up to `run_cap` trials, and returns a summary as a dict.
 
     The summary, whose `"best"` is the winning trial, is also written to `<out>/summary.json`. A search that was stopped
     or killed continues when it is called again, and keeps its own options wherever none is given. With `create_sweep`,
     it runs no trial and returns the new Weights & Biases sweep's id under `"sweep_id"`.
     """
-    own, shared, space = _settled(check_options(with_markets_in_memory(options), SEARCH_OPTIONS))
-    method, run_cap = own["method"] or space.method, own["run_cap"] or space.run_cap
-    study = Study(own, (*space.parameters, "eval_with"), "trial_*", space.fixed)
-    if own["create_sweep"]:
+    options, space = _settled(check_options(with_markets_in_memory(flags), SEARCH_OPTIONS))
+    method, run_cap = options.method or space.method, options.run_cap or space.run_cap
+    study = Study(dataclasses.replace(options, shared=space.fixed), (*space.parameters, "eval_with"), "trial_*")
+    if options.create_sweep:
         sweep_id = wandb_sweeps.create_sweep(space, method, run_cap)
         study.say(f"To run agents, repeat this command with --sweep_id {sweep_id} in place of --create_sweep.")
         return {"sweep_id": sweep_id, "failed": []}
@@ -86,56 +84,55 @@ def search(**options: Any) -> dict[str, Any]:
         raise missing_extra("optuna", "search")
     _check_first_trials(space, study.is_elsewhere)
 
-    chosen = {name: own[name] for name in ("kind", "profile", "space", "method", "run_cap", "compare_best")}
-    chosen |= {"compare_seeds": own["compare_seeds"]} if own["compare_best"] else {}
-    with study.locked("summary.json", "search", chosen | shared | {"cap_of_space": space.run_cap}):
+    recorded = ["kind", "profile", "space", "method", "run_cap", "compare_best"]
+    if options.compare_best:
+        recorded.append("compare_seeds")
+    chosen = options.to_record(*recorded)
+    with study.locked("summary.json", "search", chosen | {"cap_of_space": space.run_cap}):
         journal = study.out / "study.journal"
-        if own["overwrite"]:
+        if options.overwrite:
             journal.unlink(missing_ok=True)
         trials = Trials(journal, space, method, space.fixed.get("seed", 0))
         fixed = {name: value for name, value in space.fixed.items() if name not in BOOKKEEPING}
-        definition = dataclasses.asdict(space) | {"method": method, "sweep_id": own["sweep_id"], "fixed": fixed}
+        definition = dataclasses.asdict(space) | {"method": method, "sweep_id": options.sweep_id, "fixed": fixed}
         trials.check_same(
             {name: value for name, value in definition.items() if name not in ("about", "run_cap")}, study.out
         )
-        agents = wandb_sweeps.Agents(own["sweep_id"], space) if own["sweep_id"] else None
-        runner = _Search(study, space, trials, trials.limit(run_cap), agents)
+        agents = wandb_sweeps.Agents(options.sweep_id, space) if options.sweep_id else None
+        runner = _Search(options, study, space, trials, trials.limit(run_cap), agents)
         runner.run()
         summary = {"format": FORMAT, "kind": "search", "about": space.about, "method": method, "metric": space.metric}
-        summary |= {"options": chosen | shared, **runner.results()}
+        summary |= {"options": chosen, **runner.results()}
         write_json(study.out / "summary.json", summary)
     study.say(f"\n{console.table(*importance.trials_table(summary, most=10))}\n\n{importance.finding(summary)}")
     study.say(f"Wrote {study.out / 'summary.json'}. For the plots: phantom report {study.out}")
     return plain(summary)
 
 
-def _settled(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any], Space]:
-    """The search's own options, those that it passes on, and its space: from the folder, where they are not `given`."""
+def _settled(given: Mapping[str, Any]) -> tuple[SearchOptions, Space]:
+    """The search's options and its space: from the folder, where they are not `given`."""
     if given.get("space") and (given.get("kind") or given.get("profile")):
         raise InputError("--space and --kind both choose the search space, so only one may be given. Drop one.")
-    out, is_new = given.get("out", OWN_OPTIONS["out"].default), given.get("overwrite") or given.get("create_sweep")
+    out, is_new = given.get("out", SearchOptions.out), given.get("overwrite") or given.get("create_sweep")
     record = {} if is_new else stored_study(given, out, "summary.json", "search")
     definition = None if is_new else stored_definition(Path(out, "study.journal"))
     stored = record.get("options", {}) if definition else {}
     # A stored path is never read, since that file could name code. A shipped space may have been retuned.
-    is_file = given.get("space") or given.get("kind", "train") not in KINDS
     is_other = any(
         name in given and given[name] != (stored.get(name) or default)
         for name, default in (("kind", "train"), ("profile", None))
     )
-    if definition and not is_file and not is_other and not (stored.get("space") and "kind" in given):
+    if definition and "space" not in given and not is_other and not (stored.get("space") and "kind" in given):
         space = Space.from_definition(definition, given, record.get("about", ""), f"The search in {out}")
         space = dataclasses.replace(space, run_cap=stored.get("cap_of_space") or len(record.get("trials", ())) or None)
     else:
-        kind = given.get("kind", "train")
-        space = read_space(
-            given.get("space") or (shipped_space(kind, given.get("profile")) if kind in KINDS else kind), given
-        )
+        path = given.get("space") or shipped_space(given.get("kind", "train"), given.get("profile"))
+        space = read_space(path, given)
         # The journal has the flags of a search that never got as far as its summary.
         flags = {name: value for name, value in (definition or {}).get("fixed", {}).items() if name not in space.fixed}
         stored = {name: value for name, value in (flags | stored).items() if name not in ("kind", "profile", "space")}
-    own, shared = split_options(with_stored_options(given, stored, SEARCH_OPTIONS, out), OWN_OPTIONS, _PASSED)
-    return own, shared, _with_flags(space, shared)
+    options = SearchOptions.of(with_stored_options(given, stored, SEARCH_OPTIONS, out), _PASSED)
+    return options, _with_flags(space, options.shared)
 
 
 def _with_flags(space: Space, shared: Mapping[str, Any]) -> Space:
@@ -167,6 +164,7 @@ def _check_first_trials(space: Space, is_elsewhere: bool) -> None:
 
 @dataclasses.dataclass
 class _Search:
+    options: SearchOptions
     study: Study
     space: Space
     trials: Trials
@@ -211,7 +209,7 @@ class _Search:
             return None
         # Whatever is under a new trial's tag is from a search that was overwritten.
         with self.study.files(_tag(len(self.trials))).locked() as files:
-            if files.exists() and not self.study.options["overwrite"]:
+            if files.exists() and not self.options.overwrite:
                 raise InputError(f"{files.log} is not of this search, and would be lost. Choose another --out.")
             files.clear()
         trial = self.trials.begin()
@@ -280,7 +278,7 @@ class _Search:
                 "heldout_revenue": heldout["revenue"].mean(),
                 **{name: heldout[name] for name in ("ended_early", "left_out")},
             }
-            if self.study.options["compare_best"]:
+            if self.options.compare_best:
                 results["compare_best"] = self._compare(best["params"], failed)
         return results
 
@@ -288,8 +286,8 @@ class _Search:
         if not is_learner(tier := self.space.tier_of(params)):
             console.warn(f"The winner is {policy_of_tier(tier)}, which is not trained, so there is nothing to compare.")
             return None
-        winner, seeds = self.space.options(params), self.study.options["compare_seeds"]
-        radii = {"robust": winner.get("robust_radius") or _ROBUST_RADIUS, "plain": 0.0}
+        winner, seeds = self.space.options(params), list(self.options.compare_seeds)
+        radii = {"robust": winner.get("robust_radius") or ROBUST_RADIUS, "plain": 0.0}
         stem = f"best_{next(r['number'] for r in self.trials.records() if r['params'] == params):04d}"
         runs = [
             winner | {"robust_radius": radius, "seed": seed, "tag": f"{stem}_{arm}_s{seed}"}

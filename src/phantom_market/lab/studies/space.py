@@ -15,6 +15,7 @@ from phantom_market.common.named import CODE_OPTIONS, Named, named_in, reference
 from phantom_market.common.options import Option, Options, check_options, extended, with_defaults
 from phantom_market.common.reading import read_toml
 from phantom_market.common.rules import ListOf, Number, choice, count, switch, table, text
+from phantom_market.common.upgrade import upgrade
 from phantom_market.common.writes import StrPath
 from phantom_market.lab.learners import applies_to
 from phantom_market.lab.options.world import FIELD_GROUP, RANGE_GROUP, WORLD_OPTIONS, pinnable, world_of
@@ -198,7 +199,7 @@ def shipped_space(kind: str, profile: str | None = None) -> Path:
 
 def read_space(path: StrPath, given: Mapping[str, Any] = {}) -> Space:
     """Parts or a learner among the `given` flags bring options that the file may use."""
-    data = {"eval_with" if key == "judge" else key: value for key, value in read_toml(path, "search space").items()}
+    data = upgrade(read_toml(path, "search space"), path)
     try:
         if unknown := [key for key in data if key not in _KEYS]:
             raise InputError(f"{unknown[0]!r} is not part of a search space. {suggest(unknown[0], _KEYS)}")

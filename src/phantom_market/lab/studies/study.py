@@ -8,13 +8,13 @@ import itertools
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from phantom_market.common import console
 from phantom_market.common.errors import InputError, Interrupted
 from phantom_market.common.locks import hold
 from phantom_market.common.named import CODE_OPTIONS, named_in
-from phantom_market.common.options import Option, check_options, flag
+from phantom_market.common.options import Option, Options, check_options, flag, option, split_options, table_of
 from phantom_market.common.reading import read_json
 from phantom_market.common.records import BOOKKEEPING, KERNELS, RunLog
 from phantom_market.common.rules import switch, text
@@ -45,20 +45,57 @@ _POLL_SECONDS, _STOP_SECONDS = 0.1, 15.0
 
 # `train`'s options, less those that a study sets for each run.
 RUN_OPTIONS = {
-    name: option
-    for name, option in TRAIN_OPTIONS.items()
+    name: run_option
+    for name, run_option in TRAIN_OPTIONS.items()
     if name not in ("out", "quiet", "resume", "overwrite", "threads", "coordinator", "num_processes", "process_id")
 }
 
 
+def out_option(default: str) -> Any:
+    return option(text, "folder for the runs and the results", default)
+
+
+@dataclasses.dataclass(frozen=True)
+class Resources:
+    """What each run is given, and how many train at once."""
+
+    max_parallel: int | None = option(**vars(EXECUTOR_OPTIONS["max_parallel"]))
+    threads: int | None = option(**vars(EXECUTOR_OPTIONS["threads"]))
+    retries: int = option(**vars(EXECUTOR_OPTIONS["retries"]))
+    worker_cpus: float | None = option(**vars(EXECUTOR_OPTIONS["worker_cpus"]))
+    gpus_per_task: float | None = option(**vars(EXECUTOR_OPTIONS["gpus_per_task"]))
+    tpus_per_task: int | None = option(**vars(EXECUTOR_OPTIONS["tpus_per_task"]))
+
+    def suited_to(self, run: Mapping[str, Any]) -> Self:
+        """With the accelerators that the `platform` among a `run`'s flags calls for."""
+        return dataclasses.replace(self, **resources_for(run, vars(self)))
+
+
+@dataclasses.dataclass(frozen=True)
+class StudyOptions(Resources):
+    """What every study takes. `shared` holds the flags of `train` that were given, which go to all of its runs."""
+
+    out: str = out_option("runs")
+    overwrite: bool = option(switch, "retrain the runs that the --out folder already holds", False)
+    quiet: bool = option(**vars(TRAIN_OPTIONS["quiet"]))
+    executor: str = option(**vars(EXECUTOR_OPTIONS["executor"]))
+    address: str | None = option(**vars(EXECUTOR_OPTIONS["address"]))
+    shared: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of(cls, flags: Mapping[str, Any], passed: Options) -> Self:
+        """`passed` are the options of `train` that this kind of study takes."""
+        own, shared = split_options(flags, table_of(cls), passed)
+        return cls(**own, shared=shared)
+
+    def to_record(self, *names: str) -> dict[str, Any]:
+        """The options with these `names` and the shared flags, as a study's result stores them."""
+        return {**{name: getattr(self, name) for name in names}, **self.shared}
+
+
 def study_options(out: str) -> dict[str, Option]:
-    return {
-        "out": Option(text, "folder for the runs and the results", out),
-        "overwrite": Option(switch, "retrain the runs that the --out folder already holds", False),
-        "resume": Option(switch, "has no effect, since a study always continues from the runs in its folder", False),
-        "quiet": TRAIN_OPTIONS["quiet"],
-        **EXECUTOR_OPTIONS,
-    }
+    """No longer needed: use `StudyOptions`."""
+    return table_of(StudyOptions)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,25 +110,20 @@ class Outcome:
 
 @dataclasses.dataclass
 class Study:
-    """`options` holds every one of `study_options`.
+    """varied: the options that differ between its runs. earlier_runs: a pattern for the tags that it had before."""
 
-    varied: the options that differ between its runs. earlier_runs: a pattern for the tags that it had before.
-    shared: the options that all of its runs have, whose `platform` says what to ask Ray for.
-    """
-
-    options: Mapping[str, Any]
+    options: StudyOptions
     varied: Collection[str] = ()
     earlier_runs: str | None = None
-    shared: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        check_executor(self.options)
-        if self.options["executor"] == "ray":
-            self.options = {**self.options, **resources_for(self.shared, self.options)}
+        check_executor(vars(self.options))
+        if self.options.executor == "ray":
+            self.options = self.options.suited_to(self.options.shared)
         # Another machine's memory is for its own run to judge.
-        self.is_elsewhere = bool(self.options["address"])
-        self.out: Path = output_folder(self.options["out"])
-        self.say = console.speaker(self.options["quiet"])
+        self.is_elsewhere = bool(self.options.address)
+        self.out: Path = output_folder(self.options.out)
+        self.say = console.speaker(self.options.quiet)
         # What its earlier runs had of the world, where that is not today's default.
         self.kept_world: dict[str, Any] = {}
         self._run_bytes, self._inputs, self._told = 0.0, Inputs(), set[str]()
@@ -109,7 +141,7 @@ class Study:
             found = kind
             with contextlib.suppress(InputError, AttributeError):
                 found = read_json(self.out / result, "result").get("kind", "another study")
-            if found != kind and not self.options["overwrite"]:
+            if found != kind and not self.options.overwrite:
                 raise InputError(f"{self.out / result} is from {found}, and would be lost. Choose another --out.")
             write_json(self.out / UNFINISHED, {"format": FORMAT, "kind": kind, "options": dict(options)})
             try:
@@ -124,7 +156,7 @@ class Study:
         earlier = sorted(path.stem for path in self.out.glob(f"{self.earlier_runs}.json")) if self.earlier_runs else []
         found = (self.files(tag).read_log() for tag in dict.fromkeys([*(run["tag"] for run in runs), *earlier]))
         # A study's runs are quiet. Any other is a lone run whose tag happens to be ours, and has no say.
-        logs = [] if self.options["overwrite"] else [log for log in found if log and log["config"].get("quiet")]
+        logs = [] if self.options.overwrite else [log for log in found if log and log["config"].get("quiet")]
         kinds = [tuple((name, run[name]) for name in ("algo", "network") if name in run) for run in runs]
         kept: dict[Any, dict[str, Any]] = {}
         for kind, run in zip(kinds, runs, strict=True):
@@ -151,7 +183,7 @@ class Study:
         """Refuses, before anything is trained, a bad run or one whose tag has other settings already."""
         for options in runs:
             files = self.files(options["tag"])
-            stored = None if self.options["overwrite"] else files.read_log()
+            stored = None if self.options.overwrite else files.read_log()
             before = stored["config"] | stored.get("fingerprints", {}) if stored else {}
             config, self._inputs = preflight(
                 options,
@@ -180,7 +212,7 @@ class Study:
         outcomes, waiting = {}, []
         for options, node in itertools.zip_longest(runs, nodes):
             files = self.files(options["tag"])
-            if self.options["overwrite"]:
+            if self.options.overwrite:
                 with files.locked():
                     files.clear()
             if (stored := files.read_log()) and stored["status"] == "finished" and files.policy.exists():
@@ -212,8 +244,8 @@ class Study:
         active: dict[str, _Active] = {}
         begun, done_before = time.monotonic(), done
         with (
-            open_pool(self.options, self._run_bytes) as pool,
-            console.progress_bar(total, "starting", self.options["quiet"]) as show,
+            open_pool(vars(self.options), self._run_bytes) as pool,
+            console.progress_bar(total, "starting", self.options.quiet) as show,
             catching_signals() as stop,
         ):
             while not stop.signal:
@@ -246,11 +278,11 @@ class Study:
 
     def placed(self, launch: Launch) -> Launch:
         """`launch`, with the options that put its run in this study."""
-        placement = {"out": str(self.out), "threads": threads_per_run(self.options)}
+        placement: dict[str, Any] = {"out": str(self.out), "threads": threads_per_run(vars(self.options))}
         # Only from this folder: with no files here, --resume would fetch another study's run of this tag from W&B.
         placement["resume"] = launch.options.get("resume") or self.files(launch.options["tag"]).exists()
         # A run that was given an accelerator fails if it finds none, rather than train on the CPU in silence.
-        defaults = {"quiet": True, "platform": requested_platform(self.options)}
+        defaults = {"quiet": True, "platform": requested_platform(vars(self.options))}
         return launch._replace(
             options={name: value for name, value in defaults.items() if value}
             | with_kernels(dict(launch.options))
@@ -269,7 +301,7 @@ class Study:
             return Outcome(ended.name, "pruned", log)
         # A run that reported its own failure would only fail again.
         was_lost = ended.status not in (1, 2)
-        if was_lost and run.retries < self.options["retries"]:
+        if was_lost and run.retries < self.options.retries:
             run.retries += 1
             console.warn(
                 f"The process of {ended.name} died; it goes on from its last checkpoint (retry {run.retries})."

@@ -14,6 +14,9 @@ from phantom_market.lab.studies.space import Parameter, Space
 
 # A run is hopeless if, past this share of its steps, it is in the worst quarter of the finished ones.
 _PRUNE_AFTER_PERCENT, _KEPT_PERCENTILE, _FINISHED_BEFORE_PRUNING = 30, 75.0, 4
+_USUAL_CAP = 20
+# A Bayesian search draws this many trials at random, before it models their results.
+_RANDOM_AT_FIRST = 6
 
 
 class Trials:
@@ -45,7 +48,7 @@ class Trials:
 
     def limit(self, run_cap: int | None) -> int:
         """How many trials the search will have: the cap, unless a grid is smaller."""
-        return min(run_cap or len(self._grid), len(self._grid)) if self._grid else run_cap or 20
+        return min(run_cap or len(self._grid), len(self._grid)) if self._grid else run_cap or _USUAL_CAP
 
     def check_same(self, definition: Mapping[str, Any], out: Path) -> None:
         """Refuses to add trials of another search to this one."""
@@ -71,7 +74,7 @@ class Trials:
         # A seed for each trial, so that a search that starts again does not repeat its first draws.
         seed = (self._seed * 100_003 + trial.number) % 2**32
         sampler = (
-            samplers.TPESampler(seed=seed, n_startup_trials=6)
+            samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_AT_FIRST)
             if self._method == "bayes"
             else samplers.RandomSampler(seed)
         )
