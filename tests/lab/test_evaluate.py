@@ -10,10 +10,7 @@ from helpers import WORLD
 
 import phantom_market as pm
 from phantom_market.cli import main
-from phantom_market.lab.policies.base import View
 from phantom_market.lab.policies.baselines import BASELINES
-from phantom_market.shop.knowledge import Catalogue, Traffic
-from phantom_market.shop.settings import Settings
 
 
 def score(name, **options):
@@ -42,13 +39,13 @@ def test_no_two_baselines_look_alike_to_jit():
 
 def test_surge_moves_by_a_fifth_up_and_a_tenth_down():
     visits, ones = jnp.full(3, 1000.0), jnp.ones(3)
-    view = View(
+    view = pm.View(
         None,
         50 * ones,
-        Catalogue(ones, 100 * ones, ones),
-        Traffic(visits, visits * jnp.array([4.9, 3.4, 1.8]), ones, ones),
+        pm.Catalogue(ones, 100 * ones, ones),
+        pm.Traffic(visits, visits * jnp.array([4.9, 3.4, 1.8]), ones, ones),
     )
-    action, _ = pm.baseline("surge", pooling=0.0).act(Settings(), Traffic(*[0 * ones] * 4), view, None)
+    action, _ = pm.baseline("surge", pooling=0.0).act(pm.Settings(), pm.Traffic(*[0 * ones] * 4), view, None)
     assert (1 + 0.2 * action).tolist() == pytest.approx([1.2, 1, 0.9])
 
 

@@ -11,7 +11,19 @@ from pathlib import Path
 import psutil
 import pytest
 import wandb_mock
-from helpers import TINY, TINY_FLAGS, WORLD, contents, in_process, phantom, rows_in, start, strict_json, wait_for
+from helpers import (
+    FIXTURES,
+    TINY,
+    TINY_FLAGS,
+    WORLD,
+    contents,
+    in_process,
+    phantom,
+    rows_in,
+    start,
+    strict_json,
+    wait_for,
+)
 
 import phantom_market as pm
 from phantom_market.lab.learners.resolve import resolve
@@ -124,6 +136,10 @@ def test_every_point_of_a_shipped_space_is_a_valid_run(path):
         if space.tier_of(params) in ("ppo", "a2c", "dqn", "qtable"):
             resolve(space.options(params))
     assert len(tested) == (len(space.parameters["alpha"].values) if space.follow else 1)
+
+
+def test_a_format_1_space_still_opens():
+    assert spaces.read_space(FIXTURES / "format1/space.toml").eval_with
 
 
 @pytest.mark.parametrize(

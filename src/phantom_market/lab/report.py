@@ -41,6 +41,23 @@ class ReportOptions:
 REPORT_OPTIONS = table_of(ReportOptions)
 _SIGNATURE = '<meta name="generator" content="phantom-market">'
 _MOST_CURVES = 6
+_WIDE_INCHES = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class _Plot:
+    """Drawing takes most of a report's time, so it waits for the page, and an exported table does without."""
+
+    figure: Figure
+    description: str
+
+    @property
+    def data(self) -> str:
+        return base64.b64encode(plots.render(self.figure, "svg")).decode()
+
+    @property
+    def is_wide(self) -> bool:
+        return bool(self.figure.get_figwidth() > _WIDE_INCHES)
 
 
 @dataclasses.dataclass
@@ -65,8 +82,7 @@ class _Section:
         self.blocks.append(("table", {"header": header, "rows": rows, "last": last}))
 
     def plot(self, figure: Figure, description: str) -> None:
-        data = base64.b64encode(plots.render(figure, "svg")).decode()
-        self.blocks.append(("plot", {"data": data, "description": description, "is_wide": figure.get_figwidth() > 8}))
+        self.blocks.append(("plot", _Plot(figure, description)))
 
 
 @documented(REPORT_OPTIONS)
