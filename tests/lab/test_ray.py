@@ -72,9 +72,11 @@ def cluster(token):
     (home / "ray_bootstrap_config.yaml").write_text(
         "provider: {type: local}\n"
     )  # Or the head asks cloud metadata addresses.
+    (home / "ray").mkdir()  # Ray's test cluster notes its address in $RAY_TMPDIR/ray, and does not make that folder.
     programs, ports = Path(sys.executable).parent, [str(free_port()) for _ in range(3)]
     env = os.environ | {
         "HOME": str(home),
+        "RAY_TMPDIR": str(home),
         "PATH": f"{programs}:{os.environ['PATH']}",
         "PHANTOM_TEST_MARK": home.name,
         "SPT_NOENV": "1",
