@@ -1,4 +1,4 @@
-"""Times whole commands, as run from this checkout or from an earlier release."""
+"""Times whole commands, each in a process of its own."""
 
 from __future__ import annotations
 
@@ -22,13 +22,6 @@ class Checkout:
 
     root: Path
     folder: Path
-
-    @classmethod
-    def of_commit(cls, commit: str, folder: Path) -> Checkout:
-        (root := folder / commit).mkdir()
-        archive = subprocess.run(["git", "archive", commit, "src"], cwd=ROOT, stdout=subprocess.PIPE, check=True)
-        subprocess.run(["tar", "-x", "-C", root], input=archive.stdout, check=True)
-        return cls(root, root)
 
     def seconds(self, command: str, cache: str, **environment: str) -> float:
         """The time that `phantom COMMAND` takes. `cache` names a cache of compiled code, which starts empty."""

@@ -48,10 +48,8 @@ def best_results(settings: Settings, markets: MarketSet, episodes: int, seed: in
     if not (market_moves(parts) or is_planned(parts)):
         return None
     if (key := (conditions, episodes, seed)) not in markets.moving_oracles:
-        best, planned = (
-            np.repeat(markets.oracle.objective[:, None], episodes, axis=1).astype(float),
-            planned_in(markets),
-        )
+        best = np.repeat(markets.oracle.objective[:, None], episodes, axis=1).astype(float)
+        planned = planned_in(markets)
         if market_moves(parts) and not planned.all():
             follow = functools.partial(_moving_oracles, *conditions, np.int32(seed))
             best = over_episodes(follow, settings, markets, episodes)

@@ -134,13 +134,13 @@ def are_fitted(entries: list[Entry]) -> bool:
 
 
 def _file_split(config: Config, entries: list[Entry], split: str) -> Split:
-    parts = _divide(config, entries)
-    chosen = parts[split] or parts["train"][: config.n_markets][:TEST_MARKETS]
+    divided = _divide(config, entries)
+    chosen = divided[split] or divided["train"][: config.n_markets][:TEST_MARKETS]
     pins = config.pins if split == "train" else scoring_conditions(config)[0]
     columns, names = as_columns(chosen, pins, config.n_products, config.own_parts), [entry.name for entry in chosen]
     if split == "train":
         n, label = config.n_markets, f"training markets from {config.markets}"
-    elif parts[split]:
+    elif divided[split]:
         return Split(columns, f"{_WORDS[split]} markets from {config.markets}", names, price_history(chosen, columns))
     elif config.jitter:
         n, label = TEST_MARKETS, f"fresh draws around the training markets of {config.markets} (none was held out)"
@@ -170,12 +170,12 @@ def _divide(config: Config, entries: list[Entry]) -> dict[str, list[Entry]]:
     n = len(entries)
     share = min(TEST_MARKETS, max(1, int(config.holdout * n))) if config.holdout and n >= _FEWEST_TO_SPLIT else 0
     order = np.random.default_rng(0).permutation(n)
-    parts: dict[str, Any] = {
+    rows: dict[str, Any] = {
         "heldout": sorted(order[:share]),
         "validation": sorted(order[share : 2 * share]),
         "train": order[2 * share :],
     }
-    return {split: [entries[index] for index in indices] for split, indices in parts.items()}
+    return {split: [entries[index] for index in indices] for split, indices in rows.items()}
 
 
 def _jittered(columns: Columns, entries: list[Entry], scale: float, rng: np.random.Generator) -> Columns:
