@@ -1,6 +1,7 @@
-"""Holds the learners, which are the algorithms that train a policy, and the options of `train`.
+"""The learners, which are the algorithms that train a policy, and the table of `train`'s options.
 
-Each learner is described by a `Learner`, which does not import JAX until it runs.
+To add a learner, write a subclass of `base.Learner` in a file of this folder, as `apg.py` does, and name it in
+`LEARNERS`. Its options then become flags. It must not import JAX until it runs, so that a bad flag is refused at once.
 """
 
 from __future__ import annotations
@@ -14,10 +15,11 @@ from phantom_market.common.named import Named, instance_of, require_named_again,
 from phantom_market.common.options import Option
 from phantom_market.common.rules import OursOrYours, shown
 from phantom_market.lab.learners.apg import APG
-from phantom_market.lab.learners.base import SHARED_OPTIONS, Learner
+from phantom_market.lab.learners.base import Learner
 from phantom_market.lab.learners.fmq import FlowMapQ
 from phantom_market.lab.learners.ppo import A2C, PPO
 from phantom_market.lab.learners.q_learning import DQN, QTable
+from phantom_market.lab.learners.shared_options import SHARED_OPTIONS
 from phantom_market.lab.options.config import COMMON_OPTIONS, Config
 
 _EXPECTED = "a subclass of phantom_market.Learner"

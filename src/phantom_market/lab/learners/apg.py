@@ -85,18 +85,15 @@ class APG(Learner):
         "anneal_lr": True,
         "max_grad_norm": 0.3,
     }
-    on_accelerator: ClassVar = {"steps": 200_000_000, "num_envs": 1024}
     on_dynamic: ClassVar = {"optimizer": "muon", "hidden": (64, 64), "learning_rate": 0.01, "steps": 3_000_000}
+    on_accelerator: ClassVar = {"steps": 200_000_000, "num_envs": 1024}
+    # It needs updates more than steps, so more environments would lower its score.
+    tuned: ClassVar = {
+        ("gpu", 1): {"steps": 12_000_000},
+        ("gpu", 2): {"steps": 30_000_000},
+        ("gpu", 3): {"steps": 30_000_000},
+    }
     on_smoke: ClassVar = {"num_envs": 16}
-
-    def defaults_for(
-        self, platform: str = "cpu", network: Any = None, smoke: bool = False, is_wide: bool = False
-    ) -> dict[str, Any]:
-        found = super().defaults_for(platform, network, smoke, is_wide)
-        if platform == "gpu" and not smoke and network in (None, "shared", "attention"):
-            # It needs updates more than steps, so more environments would lower its score.
-            return found | {"steps": 30_000_000 if is_wide else 12_000_000}
-        return found
 
     def check_resume(self, stored: Mapping[str, Any], step: int, config: Config) -> None:
         if (before := stored.get("optimizer", "adam")) != config.optimizer:

@@ -8,12 +8,10 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 from phantom_market.market.envs.shim import device_put_replicated  # isort: skip  (It must come before Brax.)
 from phantom_market.market.envs.shim import shard_over  # isort: skip  (It must come before Brax.)
-
-from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +23,8 @@ from numpy.typing import NDArray
 from phantom_market.common.errors import InputError
 from phantom_market.common.named import Named
 from phantom_market.lab.datasets import Dataset
-from phantom_market.lab.learners.base import TRACED_OPTIONS, Plan
+from phantom_market.lab.learners.epochs import Plan
+from phantom_market.lab.learners.shared_options import TRACED_OPTIONS
 from phantom_market.lab.learners.snapshot import Snapshot, replicas_of
 from phantom_market.lab.learners.spec import PolicySpec
 from phantom_market.lab.options.config import Config

@@ -5,36 +5,17 @@ Each estimate is in bytes, and is keyed by the flags that would reduce it, so th
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
+from phantom_market.lab.learners.base import Learner
+from phantom_market.lab.learners.epochs import activation_bytes, layer_widths, shop_bytes
 from phantom_market.lab.options.config import Config
-
-if TYPE_CHECKING:
-    from phantom_market.lab.learners.base import Learner
 
 
 def population_bytes(n_markets: int, n_products: int) -> dict[str, float]:
     return {"--n_markets or --n_products": 16.0 * n_markets * (6 * n_products + 10)}
 
 
-def _layers(config: Config) -> tuple[int, ...]:
-    return (*config.learning.get("hidden", ()), *config.learning.get("value_hidden", ()))
-
-
-def activation_bytes(config: Config, rows: int) -> float:
-    """Estimates the bytes of activations in one gradient step on `rows` observations."""
-    network, products = config.learning.get("network"), config.n_products
-    per_row = sum(_layers(config)) * (1 if network == "mlp" else products) + 2 * products**2 * (network == "attention")
-    return 16.0 * per_row * rows
-
-
-def shop_bytes(config: Config) -> float:
-    """Estimates the bytes that one step in one environment needs."""
-    return 32.0 * config.settings.n_sessions + 24 * config.settings.layout.size(config.n_products)
-
-
 def memory_needs(config: Config, learner: Learner) -> dict[str, float]:
-    layout, layers, options = config.settings.layout, _layers(config), config.learning
+    layout, layers, options = config.settings.layout, layer_widths(config), config.learning
     size = layout.size(config.n_products)
     inputs = size if options.get("network") == "mlp" else len(layout.product_features)
     return {

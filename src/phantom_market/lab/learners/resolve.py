@@ -1,71 +1,141 @@
-"""Turns the options that a user gave into a complete, consistent `Config`, or refuses them."""
+"""From a user's flags to a run's `Config`.
+
+`read_flags` checks the flags, and `build_config` gives every option its value. The first of these that has one wins:
+
+1. a flag
+2. what the dataset implies
+3. the run that is resumed, or whose weights training starts from
+4. the learner's defaults for this device and observation version, from `Learner.defaults_for`
+5. the population's defaults, and then the option's own
+
+Last, sizes that were not given are fitted to those that were, and to the number of devices.
+"""
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from phantom_market.common.errors import InputError
 from phantom_market.common.named import require_named_again
 from phantom_market.common.options import check_options, flag
+from phantom_market.lab.datasets import Dataset
 from phantom_market.lab.learners import LEARNERS, TRAIN_OPTIONS, applies_to, learner_of
 from phantom_market.lab.learners.base import round_up
 from phantom_market.lab.options.config import Config
+from phantom_market.lab.options.flags import Flags
 from phantom_market.lab.options.world import parts_called_for, parts_of, pins_of, population_settings, with_kernels
 from phantom_market.market.declarations import default_observation, features_to_show
 from phantom_market.market.fields import DEFAULT_PRODUCTS, Parts, count_products
 
-_SMOKE = {"num_evals": 2, "eval_episodes": 1}
+_SMOKE_SCORING = {"num_evals": 2, "eval_episodes": 1}
+_HOLDOUT = 0.15
+
+
+class Hardware(NamedTuple):
+    """Where a run trains: on `devices` of one `platform`, on each of `hosts`."""
+
+    platform: str = "cpu"
+    devices: int = 1
+    hosts: int = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Facts:
+    """All that a run's defaults depend on, apart from its flags.
+
+    inherited: the stored options that it keeps from the run that it resumes or starts from.
+    parts: those that its markets file or its sampler calls for, which no flag shows.
+    """
+
+    hardware: Hardware = dataclasses.field(default_factory=Hardware)
+    inherited: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    dataset: Dataset | None = None
+    parts: Parts = ()
+
+
+def read_flags(options: Mapping[str, Any]) -> Flags:
+    """Checks the keywords of `train`, each alone and then together."""
+    return Flags.of(with_kernels(check_options(options, TRAIN_OPTIONS)))
 
 
 def resolve(
-    given: Mapping[str, Any],
+    options: Mapping[str, Any],
     platform: str = "cpu",
     devices: int = 1,
-    hosts: int = 1,
+    *,
     inherited: Mapping[str, Any] | None = None,
-    has_wide_field: bool = False,
-    more_parts: Parts = (),
 ) -> Config:
-    """Fills in what was not `given`: from `inherited`, or the defaults for `devices` on each of `hosts`.
+    """The config that the keywords of `train` give on one host, without reading a markets file or a dataset."""
+    return build_config(read_flags(options), Facts(Hardware(platform, devices), inherited or {}))
 
-    `has_wide_field` and `more_parts` say what the options cannot: what a file or a sampler sets.
-    """
-    given, inherited = with_kernels(check_options(given, TRAIN_OPTIONS)), dict(inherited or {})
-    require_named_again(inherited, given, "The run")
-    chosen = inherited | given
-    algo = chosen.get("algo", "ppo")
-    learner = learner_of(algo)
-    _check_learner(algo, given)
-    check_pairings(given)
 
-    options = {"algo": algo, "action": learner.actions[0], "platform": platform, "devices": devices}
-    parts, readable = parts_called_for(chosen), learner.observation_versions
-    usual = max(1 + has_wide_field, default_observation((*parts, *more_parts)))
-    version = chosen.get(
-        "observation_version", usual if usual == 1 or (usual > 2 and usual in readable) else readable[0]
-    )
-    if version not in learner.observation_versions:
-        raise InputError(f"--observation_version is {version}, but --algo {algo} cannot read it. Leave it out.")
-    options |= {"observation_version": version, **population_settings(chosen.get("population", "classic"))}
-    options |= learner.defaults_for(platform, chosen.get("network"), given.get("smoke", False), version > 1)
-    if version > 2:
-        on_cpu = learner.defaults_for("cpu", None, False, True)
-        options |= {name: value for name, value in learner.on_dynamic.items() if options[name] == on_cpu[name]}
-    options |= (_SMOKE if given.get("smoke") else {}) | chosen
+def build_config(flags: Flags, facts: Facts) -> Config:
+    """Gives every option its value, or refuses the flags. The module's docstring has the order of precedence."""
+    require_named_again(facts.inherited, flags.given, "The run")
+    given = {**_implied_by_dataset(flags, facts), **flags.given}
+    chosen = {**facts.inherited, **given}
+    algo = chosen.get("algo", Config.algo)
+    learner, (platform, devices, hosts) = learner_of(algo), facts.hardware
+    _check_learner(algo, flags.given)
+
+    parts = parts_called_for(chosen)
+    version = _observation_version(algo, chosen.get("observation_version"), (*parts, *facts.parts))
+    options = {
+        "platform": platform,
+        "devices": devices,
+        "action": learner.actions[0],
+        "observation_version": version,
+        **population_settings(chosen.get("population", Config.population)),
+        **learner.defaults_for(platform, chosen.get("network"), flags.smoke, observation_version=version),
+        **(_SMOKE_SCORING if flags.smoke else {}),
+        **chosen,
+        **market_sizes(chosen, given),
+    }
     if shown := features_to_show(parts, options.get("part_features"), "part_features" in given, flag):
         options["part_features"] = shown
-    if "reward" not in given and options.get("discounting") == 1 and options.get("reward") == "shaped":
-        options["reward"] = "expected"
-    if "markets" in options:  # The file has its own say in the sizes; see `sized_to_file`.
-        options.setdefault("holdout", 0.15)
-    else:
-        options.setdefault("n_markets", Config.n_markets if options.get("mode", "scaling") == "scaling" else 1)
-        pins = pins_of(given, parts_of(options))
-        options["n_products"] = count_products(pins, chosen.get("n_products")) or DEFAULT_PRODUCTS
+    if "reward" not in given and options.get("reward") == "shaped" and options.get("discounting") == 1:
+        options["reward"] = "expected"  # Shaping needs a discount below 1.
     _spread_over(devices * hosts, options, given)
-    learner.settle(options, given, "steps" in inherited, devices * hosts)
+    is_resumed = "steps" in facts.inherited
+    learner.settle(options, given, is_resumed, devices * hosts)
     return Config.from_dict(options, learner.names)
+
+
+def market_sizes(chosen: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The numbers of markets and products. A markets file has its own, so it gets only the share to hold out."""
+    if "markets" in chosen:
+        return {"holdout": chosen.get("holdout", _HOLDOUT)}
+    has_many = chosen.get("mode", Config.mode) == "scaling"
+    pins = pins_of(given, parts_of(chosen))
+    return {
+        "n_markets": chosen.get("n_markets", Config.n_markets if has_many else 1),
+        "n_products": count_products(pins, chosen.get("n_products")) or DEFAULT_PRODUCTS,
+    }
+
+
+def _implied_by_dataset(flags: Flags, facts: Facts) -> dict[str, Any]:
+    if facts.dataset is None:
+        return {}
+    implied = {name: value for name, value in facts.dataset.layout_options().items() if value is not None}
+    if not (flags.markets or "markets" in facts.inherited):
+        implied["n_products"] = facts.dataset.n_products
+    return implied
+
+
+def _observation_version(algo: str, chosen: int | None, parts: Parts) -> int:
+    """The `chosen` version, or else the one that the markets' `parts` call for, as `Learner` describes."""
+    readable, called_for = learner_of(algo).observation_versions, default_observation(parts)
+    if chosen is not None:
+        version = chosen
+    elif called_for == 1 or (called_for > 2 and called_for in readable):
+        version = called_for
+    else:
+        version = readable[0]
+    if version not in readable:
+        raise InputError(f"--observation_version is {version}, but --algo {algo} cannot read it. Leave it out.")
+    return version
 
 
 def _spread_over(devices: int, options: dict[str, Any], given: Mapping[str, Any]) -> None:
@@ -93,51 +163,3 @@ def _check_learner(algo: str, given: Mapping[str, Any]) -> None:
         raise InputError(
             f"--action is {given['action']}, but --algo {algo} cannot use it. Use --action {' or '.join(actions)}."
         )
-
-
-def check_pairings(given: Mapping[str, Any]) -> None:
-    mode = given.get("mode", "scaling")
-    hosts = [name for name in ("coordinator", "num_processes", "process_id") if name in given]
-    problems = (
-        (given.get("resume") and "tag" not in given, "--resume needs a tag, to know which run. Add --tag NAME."),
-        (
-            given.get("resume") and given.get("overwrite"),
-            "--resume keeps a run and --overwrite replaces it, so only one may be given. Drop one.",
-        ),
-        (
-            mode != "scaling" and given.get("n_markets", 1) != 1,
-            f"--n_markets is {given.get('n_markets')}, but --mode {mode} has one market. Use --mode scaling.",
-        ),
-        (
-            mode != "scaling" and "markets" in given,
-            f"--mode {mode} and --markets both choose the markets, so only one may be given. Drop one.",
-        ),
-        *(
-            (
-                name in given and "markets" not in given,
-                f"{flag(name)} is {given.get(name)}, but it applies to a markets file. Add --markets FILE.",
-            )
-            for name in ("holdout", "jitter")
-        ),
-        (
-            given.get("population", "classic") != "classic" and "markets" in given,
-            "--population and --markets both choose the markets, so only one may be given. Drop one.",
-        ),
-        (
-            given.get("reward") == "shaped" and given.get("discounting") == 1,
-            "--discounting is 1, but --reward shaped needs it below 1. Lower it, or use --reward expected.",
-        ),
-        (
-            0 < len(hosts) < 3 and given.get("coordinator") != "auto",
-            f"You gave only {' and '.join(map(flag, hosts))}, but training on several hosts needs --coordinator, "
-            "--num_processes and --process_id together. Add the rest.",
-        ),
-        (
-            given.get("process_id", 0) >= given.get("num_processes", float("inf")),
-            f"--process_id is {given.get('process_id')}, but it must be below --num_processes "
-            f"({given.get('num_processes')}). Count from 0.",
-        ),
-    )
-    for is_wrong, message in problems:
-        if is_wrong:
-            raise InputError(message)

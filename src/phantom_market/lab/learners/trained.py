@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -20,7 +19,7 @@ from phantom_market.lab.learners.spec import PolicySpec
 from phantom_market.lab.options.config import Config
 from phantom_market.lab.options.world import without_former_parts
 from phantom_market.lab.policies.base import Policy, View
-from phantom_market.shop.policy_files import is_shipped, read_policy_file
+from phantom_market.shop.policy_files import read_policy_file
 from phantom_market.shop.settings import Settings
 
 
@@ -48,20 +47,6 @@ class TrainedPolicy(Policy):
         return self is other
 
 
-class Pretrained(TrainedPolicy):
-    """The newest policy in the package. It hands an observation of version 2 to `pretrained:wide`."""
-
-    wide: TrainedPolicy
-
-    def __call__(self, obs: Any, key: jax.Array | None = None) -> jax.Array:
-        obs = jnp.asarray(obs, jnp.float32)
-        is_earlier = obs.ndim and self.wide.spec.layout.products_in(obs.shape[-1])
-        return self.wide(obs, key) if is_earlier else TrainedPolicy.__call__(self, obs, key)
-
-    # A dataclass would compare its fields again.
-    __hash__, __eq__ = TrainedPolicy.__hash__, TrainedPolicy.__eq__
-
-
 def load_policy(path: StrPath, *, network: Any = None, algo: Any = None) -> TrainedPolicy:
     """Loads a run's `.pkl` or one of its checkpoints, and returns a function from observations to actions.
 
@@ -70,10 +55,7 @@ def load_policy(path: StrPath, *, network: Any = None, algo: Any = None) -> Trai
     """
     record = read_policy_file(path)
     spec = stored_spec(record, check_options({"network": network, "algo": algo}, CODE_AGAIN), path)
-    policy = policy_of(record, spec, path)
-    if is_shipped(path) and os.fspath(path) == "pretrained":
-        return Pretrained(policy.params, spec, load_policy("pretrained:wide"))
-    return policy
+    return policy_of(record, spec, path)
 
 
 def stored_spec(record: Checkpoint, given: Mapping[str, Any], path: StrPath) -> PolicySpec:

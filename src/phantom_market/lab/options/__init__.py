@@ -1,4 +1,4 @@
-"""Describes each option once, for use as a flag, a config-file key and a Python keyword.
+"""The options of a training run: `Flags` as the user gave them, and `Config` as the run uses them.
 
 Nothing here imports JAX.
 """

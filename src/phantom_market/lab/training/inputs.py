@@ -11,8 +11,7 @@ from phantom_market.common.reading import input_file
 from phantom_market.common.writes import StrPath
 from phantom_market.lab.datasets import Dataset, load_dataset
 from phantom_market.lab.options.config import Config
-from phantom_market.lab.options.pretrained import suited_to_markets
-from phantom_market.lab.options.world import parts_of
+from phantom_market.market.fields import Parts
 from phantom_market.market.files.reading import IN_MEMORY, Entry, as_columns, fingerprint, read_markets
 from phantom_market.shop.policy_files import SHIPPED
 
@@ -27,14 +26,23 @@ class Inputs:
     fingerprints: dict[str, str] = dataclasses.field(default_factory=dict)
     _checked: set[str] = dataclasses.field(default_factory=set)
 
-    def of(self, options: Mapping[str, Any]) -> Inputs:
-        """Returns the inputs that the checked `options` name, and reads the files only if they are other ones."""
-        markets, dataset, parts = sources = options.get("markets"), options.get("dataset"), parts_of(options)
+    def of(self, markets: str | None, dataset: str | None, parts: Parts) -> Inputs:
+        """Returns the inputs from these files, and reads them only if they are other ones than its own."""
+        sources = markets, dataset, parts
         if sources == self.sources:
             return self
-        entries, logged = read_markets(markets, parts) if markets else None, load_dataset(dataset) if dataset else None
-        fingerprints = {"markets": entries and fingerprint(entries), "dataset": logged and logged.fingerprint()}
-        return Inputs(sources, entries, logged, {name: str(value) for name, value in fingerprints.items() if value})
+        entries = read_markets(markets, parts) if markets else None
+        logged = load_dataset(dataset) if dataset else None
+        fingerprints = {}
+        if entries:
+            fingerprints["markets"] = str(fingerprint(entries))
+        if logged:
+            fingerprints["dataset"] = logged.fingerprint()
+        return Inputs(sources, entries, logged, fingerprints)
+
+    @property
+    def dataset_bytes(self) -> int:
+        return self.dataset.nbytes if self.dataset else 0
 
     def check_fit(self, config: Config) -> None:
         if self.entries and (key := repr((config.pins, config.n_products))) not in self._checked:
@@ -44,15 +52,12 @@ class Inputs:
             self.dataset.check_fits(config.n_products, config.settings)
 
 
-def weights_file(source: str, out: StrPath, options: Mapping[str, Any] = {}) -> StrPath:
-    """`--init_from` takes a `.pkl`, the run's `.json`, the tag of a run in `--out`, or a policy in the package.
-
-    `options` are the new run's.
-    """
+def weights_file(source: str, out: StrPath) -> StrPath:
+    """`--init_from` takes a `.pkl`, the run's `.json`, the tag of a run in `--out`, or a policy in the package."""
     guesses = Path(f"{source.removesuffix('.json')}.pkl"), Path(out) / f"{source}.pkl"
     if found := next((path for path in guesses if path.is_file()), None):
         return found
-    return SHIPPED[suited_to_markets(source, options)] if source in SHIPPED else source
+    return SHIPPED.get(source, source)
 
 
 def named_files(options: Mapping[str, Any]) -> dict[str, Path]:
@@ -63,5 +68,5 @@ def named_files(options: Mapping[str, Any]) -> dict[str, Path]:
         if options.get(name) not in (None, IN_MEMORY)
     }
     if source := options.get("init_from"):
-        found[source] = input_file(weights_file(source, options.get("out", Config.out), options), "policy file")
+        found[source] = input_file(weights_file(source, options.get("out", Config.out)), "policy file")
     return found

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import functools
 import os
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,28 +15,28 @@ from jax._src import xla_bridge
 from jax.experimental import multihost_utils
 
 from phantom_market.common.errors import InputError, RunFailed
-from phantom_market.lab.options.config import Config
+from phantom_market.lab.learners.resolve import Hardware
+from phantom_market.lab.learners.snapshot import Snapshot
+from phantom_market.lab.options.flags import Flags, RunOptions
 from phantom_market.market.runtime.accelerators import PLUGINS, gpus_of_task, has_plugin
 from phantom_market.market.runtime.compiling import prepare_jax
 from phantom_market.market.runtime.patches import patch_target
 from phantom_market.shop import policy_files
-
-if TYPE_CHECKING:
-    from phantom_market.lab.learners.context import Snapshot
 
 _JOIN_SECONDS, _HEARTBEAT_SECONDS = 300, 30
 # JAX's index of the host that has the run's files.
 _first_host = 0
 
 
-def start_jax(config: Config, platform: str | None, devices: int | None) -> tuple[str, int]:
-    """Joins the other hosts, if any, and returns the platform and how many local devices to use."""
-    prepare_jax(config.compile_cache, config.threads)
+def start_jax(flags: Flags) -> Hardware:
+    """Joins the other hosts, if any, and returns the devices that the run is to use."""
+    platform, devices = flags.platform, flags.devices
+    prepare_jax(flags.compile_cache, flags.threads)
     before = jax.config.values["jax_platforms"]
     if platform:  # Left to itself, JAX takes a GPU of any make.
         jax.config.update("jax_platforms", {"cpu": "cpu", "gpu": "", "tpu": "tpu,cpu"}[platform])
-    if config.coordinator:
-        _join(config, config.coordinator)
+    if flags.coordinator:
+        _join(flags, flags.coordinator)
     try:
         found = jax.default_backend()
         if platform not in (None, "cpu", found):
@@ -56,15 +58,16 @@ def start_jax(config: Config, platform: str | None, devices: int | None) -> tupl
         raise InputError(
             f"--devices is {devices}, but several hosts each use all of theirs ({available}). Leave it out."
         )
-    return str(found), devices or available
+    return Hardware(str(found), devices or available, jax.process_count())
 
 
 def _no_devices(platform: str | None, error: Exception) -> InputError:
     if platform in PLUGINS and not has_plugin(platform):
+        install = f'pip install ".[{PLUGINS[platform][1]}]"'
+        if platform == "gpu":
+            install += ", or [cuda13] for CUDA 13"
         return InputError(
-            f"--platform is {platform}, but JAX finds none. Install the extra with "
-            f'pip install ".[{PLUGINS[platform][1]}]"{", or [cuda13] for CUDA 13" * (platform == "gpu")}, '
-            "or leave it out."
+            f"--platform is {platform}, but JAX finds none. Install the extra with {install}, or leave it out."
         )
     # A plugin that may fail quietly leaves its reason here.
     quiet = [reason for name, reason in xla_bridge._backend_errors.items() if (name == "tpu") == (platform == "tpu")]
@@ -75,7 +78,7 @@ def _no_devices(platform: str | None, error: Exception) -> InputError:
     )
 
 
-def _join(config: Config, coordinator: str) -> None:
+def _join(flags: RunOptions, coordinator: str) -> None:
     if jax.distributed.is_initialized():
         return
     # JAX's own preemption service would take SIGTERM for itself.
@@ -87,8 +90,8 @@ def _join(config: Config, coordinator: str) -> None:
     try:
         if coordinator == "auto":
             jax.distributed.initialize(
-                num_processes=config.num_processes,
-                process_id=config.process_id,
+                num_processes=flags.num_processes,
+                process_id=flags.process_id,
                 local_device_ids=gpus_of_task(),
                 **timeouts,
             )
@@ -99,8 +102,8 @@ def _join(config: Config, coordinator: str) -> None:
             _keep_collectives_on_loopback()
         jax.distributed.initialize(
             coordinator,
-            config.num_processes,
-            config.process_id,
+            flags.num_processes,
+            flags.process_id,
             cluster_detection_method="deactivate",
             coordinator_bind_address=coordinator if is_loopback else None,
             **timeouts,
@@ -123,6 +126,16 @@ def abandon_hosts(status: int) -> None:
     """After a failure, exit without waiting for the others. They fail in turn when they miss us."""
     if jax.distributed.is_initialized():
         atexit.register(os._exit, status)
+
+
+@contextlib.contextmanager
+def abandoning_hosts_on_bad_input() -> Iterator[None]:
+    """For checks that may fail on this host alone."""
+    try:
+        yield
+    except InputError:
+        abandon_hosts(2)
+        raise
 
 
 def choose_first_host(newest_step: int, process_id: int | None) -> None:

@@ -11,7 +11,7 @@ import psutil
 
 from phantom_market.common import console
 from phantom_market.common.records import Row
-from phantom_market.lab.learners.context import Snapshot
+from phantom_market.lab.learners.snapshot import Snapshot
 from phantom_market.lab.training import machine
 from phantom_market.lab.training.stopwatch import Stopwatch
 

@@ -1,4 +1,8 @@
-"""Does all the checking and setting up of a run that is possible before JAX is imported."""
+"""All the checking and setting up of a run that is possible before JAX is imported.
+
+`claim` finds what the run starts from, and `prepare` gathers the facts that its defaults depend on and has its `Config`
+built. Everything after that takes the `Config`.
+"""
 
 from __future__ import annotations
 
@@ -16,10 +20,12 @@ from phantom_market.common.named import is_reference, object_name
 from phantom_market.common.records import Checkpoint, RunLog
 from phantom_market.common.writes import output_folder
 from phantom_market.lab.evaluation.splits import check_splits, drawn_split, sized_to_file
-from phantom_market.lab.learners import learner_of
+from phantom_market.lab.learners import applies_to, learner_of
 from phantom_market.lab.learners.footprint import needs_by_place
-from phantom_market.lab.learners.resolve import check_pairings, resolve
+from phantom_market.lab.learners.resolve import Facts, Hardware, build_config, market_sizes, read_flags
 from phantom_market.lab.options.config import Config
+from phantom_market.lab.options.flags import Flags
+from phantom_market.lab.options.world import parts_of
 from phantom_market.lab.training import resume
 from phantom_market.lab.training.inputs import Inputs, weights_file
 from phantom_market.lab.training.trackers import check_trackers, fetch_checkpoint
@@ -28,76 +34,76 @@ from phantom_market.market.runtime.accelerators import likely_platform
 from phantom_market.results.runs import RunFiles, claim_new_tag
 from phantom_market.shop.policy_files import read_policy_file
 
+# Markets drawn from a user's sampler to see which fields it sets.
+_TRIAL_MARKETS = 8
 
-@dataclasses.dataclass
-class Request:
-    """A run as it was asked for.
 
-    given: the user's checked options. inherited: those of the run that it resumes or starts from.
-    checkpoint: the record to go on from. weights: the params of `--init_from`.
-    finished: the stored log, if there is nothing left to do. inputs: the files, once they are read.
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """What a run starts from.
+
+    inherited: the stored options that it keeps. checkpoint: the record to go on from.
+    weights: the params of `--init_from`.
     """
 
-    given: dict[str, Any]
-    inherited: dict[str, Any] = dataclasses.field(default_factory=dict)
+    inherited: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     checkpoint: Checkpoint | None = None
     weights: dict[str, Any] | None = None
-    finished: RunLog | None = None
-    inputs: Inputs = dataclasses.field(default_factory=Inputs)
 
 
-def configure(
-    request: Request,
-    platform: str | None = None,
-    devices: int | None = None,
-    hosts: int = 1,
-    is_elsewhere: bool = False,
-) -> Config:
-    """The whole config, checked as far as is possible without JAX, for these devices or else those asked for.
+@dataclasses.dataclass(frozen=True)
+class Prepared:
+    """A run that is ready to train, with its `config` and what that was built from."""
 
-    If the run `is_elsewhere`, this machine's memory has no say.
-    """
-    given, inherited = request.given, request.inherited
-    machine = platform or given.get("platform", "cpu"), devices or given.get("devices", 1), hosts
-    config = resolve(given, *machine, inherited)
-    if "dataset" in config.learning and not config.dataset:
-        raise InputError(
-            f"--algo {config.algo} learns from logs, so it needs --dataset FILE. Make one with phantom collect."
-        )
-    request.inputs = inputs = request.inputs.of(config.to_dict())
-    if logged := inputs.dataset:
-        sizes = {} if config.markets else {"n_products": logged.n_products}
-        config = resolve({**sizes, **logged.layout_options(), **given}, *machine, inherited)
-    elif more_parts := _parts_beyond_options(config, inputs):
-        config = resolve(given, *machine, inherited, more_parts=more_parts)
-    if record := request.checkpoint:
-        resume.check_fingerprints(record["fingerprints"], inputs.fingerprints, str(config.tag))
-        learner_of(config.algo).check_resume(record["config"], record["step"], config)
-    if inputs.entries:
-        config = sized_to_file(config, inputs.entries, inherited | given)
-    elif config.mode != "scaling":
-        drawn_split(config, "train")
-    inputs.check_fit(config)
-    check_splits(config)
-    if not is_elsewhere:
-        # Until JAX has started, the platform is a guess.
-        placed = dataclasses.replace(config, platform=platform or given.get("platform") or likely_platform())
-        check_memory(
-            needs_by_place(
-                placed, learner_of(config.algo), logged.nbytes if logged else 0, max(hosts, config.num_processes or 1)
-            )[0]
-        )
-    check_trackers(config)
-    return config
+    config: Config
+    flags: Flags
+    origin: Origin
+    hardware: Hardware
+    inputs: Inputs
+
+    def on(self, hardware: Hardware) -> Prepared:
+        """The same run on the devices that JAX has found, which need other defaults unless they were expected."""
+        if hardware == self.hardware:
+            return self
+        moved = prepare(self.flags, self.origin, hardware, self.inputs)
+        moved.check_host_memory(hardware.platform)
+        return moved
+
+    def check_host_memory(self, platform: str) -> None:
+        config = dataclasses.replace(self.config, platform=platform)
+        hosts = max(self.hardware.hosts, config.num_processes or 1)
+        on_host, _ = needs_by_place(config, learner_of(config.algo), self.inputs.dataset_bytes, hosts)
+        check_memory(on_host)
 
 
-def _parts_beyond_options(config: Config, inputs: Inputs) -> Parts:
-    """Those that a markets file or a sampler calls for."""
-    if inputs.entries:
-        return tuple({part for entry in inputs.entries for part in parts_in_use(config.own_parts, entry.fields)})
-    if is_reference(config.population):
-        return parts_in_use(config.own_parts, drawn_split(config, "validation", 8).columns)
-    return ()
+@dataclasses.dataclass(frozen=True)
+class Finished:
+    """A resumed run that has nothing left to do."""
+
+    log: RunLog
+
+
+def claim(stack: contextlib.ExitStack, flags: Flags, hardware: Hardware) -> Prepared | Finished:
+    """Locks the run's tag for the life of `stack`, finds what the run starts from, and prepares it."""
+    out, origin = output_folder(flags.out), Origin()
+    if flags.tag is not None:
+        files = stack.enter_context(RunFiles(out, flags.tag).locked())
+        if flags.resume:
+            log = files.read_log()
+            if log and _is_done(log, flags):
+                return Finished(log)
+            origin = _earlier_run(flags, files, log)
+        elif files.exists() and not flags.overwrite:
+            raise InputError(
+                f"--tag is {files.tag!r}, but {out} already has a run of that name. "
+                "Use another tag, --resume to go on with it, or --overwrite to replace it."
+            )
+    run = prepare(flags, _with_initial_weights(flags, origin, out), hardware, Inputs())
+    run.check_host_memory(hardware.platform)
+    if flags.tag is not None:
+        return run
+    tag = claim_new_tag(stack, out, default_tag(run.config)).tag
+    return dataclasses.replace(run, flags=flags.with_tag(tag), config=dataclasses.replace(run.config, tag=tag))
 
 
 def preflight(
@@ -107,78 +113,101 @@ def preflight(
     inputs: Inputs | None = None,
     is_elsewhere: bool = False,
 ) -> tuple[Config, Inputs]:
-    """What a new run of these options would be, without touching anything. Earlier `inputs` are not read again."""
-    request = Request(dict(given), inputs=inputs or Inputs())
-    if "init_from" in given:
-        _find_weights(request, Path(given.get("out", Config.out)))
-    return configure(request, platform, devices, is_elsewhere=is_elsewhere), request.inputs
+    """What a new run of these options would be, without touching anything. Earlier `inputs` are not read again.
+
+    If the run `is_elsewhere`, this machine's memory has no say.
+    """
+    flags = read_flags(given)
+    hardware = Hardware(platform or flags.platform or "cpu", devices or flags.devices or 1)
+    run = prepare(flags, _with_initial_weights(flags, Origin(), Path(flags.out)), hardware, inputs or Inputs())
+    if not is_elsewhere:
+        run.check_host_memory(platform or flags.platform or likely_platform())
+    return run.config, run.inputs
 
 
-def claim(stack: contextlib.ExitStack, given: dict[str, Any]) -> Request:
-    """Locks the run's tag for the life of `stack`, and finds what the run starts from."""
-    request, out = Request(given), output_folder(given.get("out", Config.out))
-    check_pairings(given)
-    if "tag" in given:
-        files = stack.enter_context(RunFiles(out, given["tag"]).locked())
-        if given.get("resume"):
-            _find_earlier(request, files)
-        elif files.exists() and not given.get("overwrite"):
-            raise InputError(
-                f"--tag is {files.tag!r}, but {out} already has a run of that name. "
-                "Use another tag, --resume to go on with it, or --overwrite to replace it."
-            )
-    if "init_from" in given and not request.checkpoint and not request.finished:
-        _find_weights(request, out)
-    if not request.finished:
-        config = configure(request)
-        if "tag" not in given:
-            request.given = given | {"tag": claim_new_tag(stack, out, default_tag(config)).tag}
-    return request
+def prepare(flags: Flags, origin: Origin, hardware: Hardware, read_before: Inputs) -> Prepared:
+    """Reads the run's files, builds its config, and checks that they fit each other."""
+    chosen = {**origin.inherited, **flags.given}
+    # A learner that would ignore a dataset is refused below, whatever the file holds.
+    dataset = chosen.get("dataset") if applies_to(chosen.get("algo", Config.algo), "dataset") else None
+    inputs = read_before.of(chosen.get("markets"), dataset, parts_of(chosen))
+    parts = _parts_beyond_flags(flags, chosen, inputs)
+    config = build_config(flags, Facts(hardware, origin.inherited, inputs.dataset, parts))
+
+    if "dataset" in config.learning and inputs.dataset is None:
+        raise InputError(
+            f"--algo {config.algo} learns from logs, so it needs --dataset FILE. Make one with phantom collect."
+        )
+    if record := origin.checkpoint:
+        resume.check_fingerprints(record["fingerprints"], inputs.fingerprints, str(config.tag))
+        learner_of(config.algo).check_resume(record["config"], record["step"], config)
+    if inputs.entries:
+        config = sized_to_file(config, inputs.entries, chosen)
+    elif config.mode != "scaling":
+        drawn_split(config, "train")  # It refuses pins that make the one market invalid.
+    inputs.check_fit(config)
+    check_splits(config)
+    check_trackers(config)
+    return Prepared(config, flags, origin, hardware, inputs)
+
+
+def _parts_beyond_flags(flags: Flags, chosen: Mapping[str, Any], inputs: Inputs) -> Parts:
+    """Those that a markets file or a sampler calls for. They decide the observation, unless a dataset does."""
+    if inputs.dataset:
+        return ()
+    own = parts_of(chosen)
+    if inputs.entries:
+        return tuple({part for entry in inputs.entries for part in parts_in_use(own, entry.fields)})
+    if is_reference(chosen.get("population")):
+        markets = Config.from_dict({**chosen, **market_sizes(chosen, flags.given)})
+        return parts_in_use(own, drawn_split(markets, "validation", _TRIAL_MARKETS).columns)
+    return ()
 
 
 def default_tag(config: Config) -> str:
+    """A name such as `smoke_dqn_scaling_n100_s0`, which leaves out the default learner and population."""
+    words = ["smoke"] if config.smoke else []
+    for code in (*config.parts, config.population, config.algo):
+        if code not in (Config.population, Config.algo):
+            words.append(re.sub(r"\W", "", object_name(code).rpartition(".")[2]).lower()[:20])
     kind = Path(config.markets).stem.lstrip(".").strip("<>")[:30] if config.markets else config.mode.replace(":", "-")
-    words = [
-        "smoke" * config.smoke,
-        *(
-            re.sub(r"\W", "", object_name(code).rpartition(".")[2]).lower()[:20]
-            for code in (*config.parts, config.population, config.algo)
-            if code not in ("classic", "ppo")
-        ),
-        kind,
-        f"n{config.n_markets}",
-        f"s{config.seed}",
-    ]
+    words += [kind, f"n{config.n_markets}", f"s{config.seed}"]
     return "_".join(filter(None, words))
 
 
-def _find_earlier(request: Request, files: RunFiles) -> None:
-    log = files.read_log()
-    if log and log["status"] == "finished":
-        asked = resolve(request.given, inherited=resume.inherited_options(log["config"], request.given))
-        if asked.steps <= log["final"]["steps"]:
-            found = request.inputs.of(request.given).fingerprints
-            resume.check_fingerprints(log.get("fingerprints", {}), found, files.tag)
-            request.finished = log
-            return
+def _is_done(log: RunLog, flags: Flags) -> bool:
+    """Whether the stored run has all the steps that the flags ask for. It reads only files that the flags name."""
+    if log["status"] != "finished":
+        return False
+    asked = build_config(flags, Facts(inherited=resume.inherited_options(log["config"], flags.given)))
+    if asked.steps > log["final"]["steps"]:
+        return False
+    inputs = Inputs().of(flags.markets, flags.given.get("dataset"), asked.own_parts)
+    resume.check_fingerprints(log.get("fingerprints", {}), inputs.fingerprints, str(flags.tag))
+    return True
+
+
+def _earlier_run(flags: Flags, files: RunFiles, log: RunLog | None) -> Origin:
     record = files.newest_checkpoint(warn)
     if record is None and not files.exists():
-        record = fetch_checkpoint(resolve(request.given))
+        record = fetch_checkpoint(flags)
     if record is None and log and log["log"]:
         raise InputError(
             f"The run {files.tag!r} has a log but no checkpoint to resume from. Restore {files.policy}, "
             "or start again with --overwrite."
         )
-    if stored := record or log:
-        request.inherited = resume.inherited_options(stored["config"], request.given)
-    if record:
-        if not {"step", "learner", "history", "fingerprints"} <= record.keys():
-            raise InputError(f"The run {files.tag!r} has weights but no state to resume from. Use --init_from.")
-        request.checkpoint = record
+    stored = record or log
+    inherited = resume.inherited_options(stored["config"], flags.given) if stored else {}
+    if record and not {"step", "learner", "history", "fingerprints"} <= record.keys():
+        raise InputError(f"The run {files.tag!r} has weights but no state to resume from. Use --init_from.")
+    return Origin(inherited, record)
 
 
-def _find_weights(request: Request, out: Path) -> None:
-    path = weights_file(request.given["init_from"], out, request.given)
+def _with_initial_weights(flags: Flags, origin: Origin, out: Path) -> Origin:
+    """`origin` with the weights of `--init_from`, unless it has a checkpoint of its own."""
+    if flags.init_from is None or origin.checkpoint:
+        return origin
+    path = weights_file(flags.init_from, out)
     record = read_policy_file(path)
-    request.inherited = resume.shape_options(record["config"], request.given, str(path)) | request.inherited
-    request.weights = record["params"]
+    shapes = resume.shape_options(record["config"], flags.given, str(path))
+    return Origin({**shapes, **origin.inherited}, weights=record["params"])

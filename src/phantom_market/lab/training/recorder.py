@@ -15,7 +15,7 @@ import numpy as np
 from phantom_market.common.records import Checkpoint, History, LearnerState, Row, RunLog, Status, make_checkpoint
 from phantom_market.common.upgrade import FORMAT
 from phantom_market.common.writes import plain, write_json
-from phantom_market.lab.learners.context import Snapshot
+from phantom_market.lab.learners.snapshot import Snapshot
 from phantom_market.lab.options.config import Config
 from phantom_market.lab.options.world import brought_by_parts
 from phantom_market.lab.training.stopwatch import Stopwatch

@@ -72,7 +72,9 @@ def check_fingerprints(stored: Mapping[str, str], found: Mapping[str, str], tag:
 def shape_options(source: Mapping[str, Any], given: Mapping[str, Any], path: str) -> dict[str, Any]:
     """The options that `--init_from` takes from its run. Refuses `given` ones that its weights do not fit."""
     require_named_again(source, given, path, ("network", "algo"))
-    names = (*_shapes(source, given), *["n_products"] * (source.get("network") == "mlp"))
+    names = _shapes(source, given)
+    if source.get("network") == "mlp":
+        names += ("n_products",)
     for name in names:
         if (
             name in given

@@ -20,16 +20,18 @@ from phantom_market.common.signals import catching_signals
 from phantom_market.lab.evaluation.policy_checks import clicks_caveat
 from phantom_market.lab.evaluation.splits import drawn_split, file_split, scoring_conditions
 from phantom_market.lab.learners import data_options_of, learner_of
-from phantom_market.lab.learners.base import Plan
-from phantom_market.lab.learners.context import Snapshot, TrainingContext
+from phantom_market.lab.learners.context import TrainingContext
+from phantom_market.lab.learners.epochs import Plan
 from phantom_market.lab.learners.footprint import needs_by_place
 from phantom_market.lab.learners.networks import check_network
-from phantom_market.lab.learners.trained import PolicySpec
+from phantom_market.lab.learners.snapshot import Snapshot
+from phantom_market.lab.learners.spec import PolicySpec
 from phantom_market.lab.options.config import Config
+from phantom_market.lab.options.flags import Flags
 from phantom_market.lab.options.world import without_kernels
 from phantom_market.lab.training import machine, resume
 from phantom_market.lab.training.meter import Meter
-from phantom_market.lab.training.prepare import Request, configure
+from phantom_market.lab.training.prepare import Origin, Prepared
 from phantom_market.lab.training.recorder import Recorder, new_history, snapshot_in
 from phantom_market.lab.training.scores import plan_ahead
 from phantom_market.lab.training.stopwatch import Stopwatch
@@ -42,14 +44,14 @@ from phantom_market.results.stats import ONE_MARKET_NOTE, ONE_SEED_NOTE, with_in
 
 
 @in_32_bits
-def run(request: Request, platform: str, devices: int) -> RunLog:
-    config, inputs = configure(request, platform, devices, jax.process_count()), request.inputs
+def run(prepared: Prepared) -> RunLog:
+    config, inputs, (platform, devices, hosts) = prepared.config, prepared.inputs, prepared.hardware
     learner, files = learner_of(config.algo), config.files
     if limit := machine.device_memory("bytes_limit"):
-        needs = needs_by_place(config, learner, inputs.dataset.nbytes if inputs.dataset else 0, jax.process_count())[1]
-        check_memory(needs, limit * devices, f"JAX, on {counted(devices, platform.upper())},")
+        _, on_devices = needs_by_place(config, learner, inputs.dataset_bytes, hosts)
+        check_memory(on_devices, limit * devices, f"JAX, on {counted(devices, platform.upper())},")
     check_network(PolicySpec.of(config))
-    start, history = _starting_point(request, config)
+    start, history = _starting_point(prepared.origin, config)
     plan = learner.plan(config, start.step if start else 0)
     is_first_host = machine.is_first_host()
     quiet = config.quiet or not is_first_host
@@ -79,7 +81,7 @@ def run(request: Request, platform: str, devices: int) -> RunLog:
             files.clear()
 
         with console.progress_bar(plan.end, "compiling", quiet) as show, catching_signals() as stop:
-            last = start if request.checkpoint else None
+            last = start if prepared.origin.checkpoint else None
             recorder = Recorder(config, history, stopwatch, inputs.fingerprints, test_markets)
             supervisor = Supervisor(
                 config, plan, scored, recorder, Meter(plan.end, learner.latest, stopwatch, show), stop, last
@@ -88,7 +90,7 @@ def run(request: Request, platform: str, devices: int) -> RunLog:
             def save_and_explain() -> str:
                 supervisor.abort("interrupted")
                 step = supervisor.last.step if supervisor.last else 0
-                return f"Stopped and saved at step {step:,}. To go on, {_how_to_resume(request)}"
+                return f"Stopped and saved at step {step:,}. To go on, {_how_to_resume(prepared.flags)}"
 
             try:
                 if jax.process_count() == 1:  # Several hosts must stop together, at the end of an epoch.
@@ -120,12 +122,12 @@ def run(request: Request, platform: str, devices: int) -> RunLog:
     return document
 
 
-def _starting_point(request: Request, config: Config) -> tuple[Snapshot | None, History]:
-    if record := request.checkpoint:
+def _starting_point(origin: Origin, config: Config) -> tuple[Snapshot | None, History]:
+    if record := origin.checkpoint:
         history = record["history"]
         history["resumes"].append({"step": record["step"], "changed": resume.changes(record["config"], config)})
         return snapshot_in(record), history
-    return Snapshot(0, request.weights) if request.weights else None, new_history()
+    return Snapshot(0, origin.weights) if origin.weights else None, new_history()
 
 
 def _markets_in_reach(config: Config, plan: Plan, start: Snapshot | None) -> int:
@@ -140,16 +142,18 @@ def _markets_in_reach(config: Config, plan: Plan, start: Snapshot | None) -> int
     return max(TEST_MARKETS, episodes + (max(start.cursors, default=0) + 1) * len(start.cursors) if start else episodes)
 
 
-def _how_to_resume(request: Request) -> str:
-    options = {name: value for name, value in without_kernels(request.given).items() if name != "overwrite"}
+def _how_to_resume(flags: Flags) -> str:
+    options = {name: value for name, value in without_kernels(flags.given).items() if name != "overwrite"}
     if all(map(is_importable, named_in(options))):
         return f"run:\n  {as_command('train', options | {'resume': True})}"
-    return f"call train again with the same arguments, and tag={options['tag']!r}, resume=True."
+    return f"call train again with the same arguments, and tag={flags.tag!r}, resume=True."
 
 
 def _opening(config: Config, plan: Plan, n_heldout: int, heldout: str) -> str:
     hosts = jax.process_count()
-    where = counted(config.devices, f"{config.platform.upper()} device") + (f" on each of {hosts} hosts" * (hosts > 1))
+    where = counted(config.devices, f"{config.platform.upper()} device")
+    if hosts > 1:
+        where += f" on each of {hosts} hosts"
     learner = {
         name: ",".join(map(str, value)) if isinstance(value, tuple) else value
         for name, value in config.learning.items()

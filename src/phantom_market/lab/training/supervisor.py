@@ -17,8 +17,8 @@ from phantom_market.common.named import CODE_OPTIONS, references_in
 from phantom_market.common.records import RunLog, Status
 from phantom_market.common.signals import Stop
 from phantom_market.lab.learners import learner_of
-from phantom_market.lab.learners.base import Plan
-from phantom_market.lab.learners.context import Snapshot
+from phantom_market.lab.learners.epochs import Plan
+from phantom_market.lab.learners.snapshot import Snapshot
 from phantom_market.lab.options.config import Config
 from phantom_market.lab.training import machine
 from phantom_market.lab.training.meter import HEADER, Meter, as_line

@@ -19,6 +19,7 @@ from phantom_market.common.errors import RunFailed, missing_extra
 from phantom_market.common.records import Checkpoint
 from phantom_market.common.writes import plain
 from phantom_market.lab.options.config import Config
+from phantom_market.lab.options.flags import RunOptions
 from phantom_market.shop.policy_files import read_policy_file
 
 _MODULES = {"tensorboard": "tensorboardX", "wandb": "wandb"}
@@ -124,18 +125,18 @@ def check_trackers(config: Config) -> None:
             raise missing_extra(_MODULES[name], name)
 
 
-def fetch_checkpoint(config: Config) -> Checkpoint | None:
+def fetch_checkpoint(flags: RunOptions) -> Checkpoint | None:
     """The newest checkpoint of this tag that W&B holds, if the run uses W&B and it can be reached."""
-    if "wandb" not in config.tracker or os.environ.get("WANDB_MODE", "online").lower() != "online":
+    if "wandb" not in flags.tracker or os.environ.get("WANDB_MODE", "online").lower() != "online":
         return None
     name = "/".join(
-        filter(None, [config.entity, wandb_project(config.project), f"{artifact_name(config.files.tag)}:latest"])
+        filter(None, [flags.entity, wandb_project(flags.project), f"{artifact_name(flags.files.tag)}:latest"])
     )
     with tempfile.TemporaryDirectory() as folder:
         try:
             import_wandb().Api(timeout=20).artifact(name).download(folder)
         except Exception as error:  # The client raises one kind for "no such artifact" and for "no service".
-            warn(f"W&B gave no checkpoint for {config.tag!r}, so the run starts from scratch: {error}")
+            warn(f"W&B gave no checkpoint for {flags.tag!r}, so the run starts from scratch: {error}")
             return None
         return read_policy_file(Path(folder) / "checkpoint.pkl")
 

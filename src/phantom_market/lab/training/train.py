@@ -1,27 +1,38 @@
-"""Provides `train`, which checks a run's options, trains the policy and writes the run's files."""
+"""`train`, which takes a run from its flags to its files.
+
+1. `learners.resolve.read_flags` turns the keywords into `Flags`.
+2. `prepare.claim` gathers the `Facts`, from which `learners.resolve.build_config` builds the `Config`.
+3. `machine.start_jax` finds the devices, and `run.run` trains on them.
+
+JAX is imported only for the last step, so that bad input is refused at once.
+"""
 
 from __future__ import annotations
 
 import contextlib
-from pathlib import Path
 from typing import Any
 
 from phantom_market.common import console
 from phantom_market.common.errors import InputError
 from phantom_market.common.named import CODE_OPTIONS
-from phantom_market.common.options import check_options, documented
+from phantom_market.common.options import documented
 from phantom_market.common.records import RunLog
 from phantom_market.common.signals import catching_signals
 from phantom_market.common.writes import plain
 from phantom_market.lab.learners import TRAIN_OPTIONS
-from phantom_market.lab.learners.resolve import resolve
-from phantom_market.lab.options.config import Config
-from phantom_market.lab.options.world import with_kernels, with_markets_in_memory
+from phantom_market.lab.learners.resolve import Hardware, read_flags
+from phantom_market.lab.options.flags import Flags
+from phantom_market.lab.options.world import with_markets_in_memory
 from phantom_market.lab.training.inputs import Inputs
-from phantom_market.lab.training.prepare import Request, claim
-from phantom_market.results.runs import RunFiles
+from phantom_market.lab.training.prepare import Finished, Origin, Prepared, claim, prepare
+from phantom_market.market.runtime.accelerators import likely_platform
 
-_HOST_OPTIONS = ("coordinator", "num_processes", "process_id", "compile_cache", "threads")
+# Every host trains by the first one's options, and keeps only its own place, paths and code.
+_OF_EACH_HOST = (
+    *("coordinator", "num_processes", "process_id", "compile_cache", "threads"),
+    *("markets", "dataset"),
+    *CODE_OPTIONS,
+)
 
 
 @documented(TRAIN_OPTIONS)
@@ -32,62 +43,68 @@ def train(**options: Any) -> RunLog:
     `network` and `algo` may be your own objects. Bad input raises `InputError`. A run that fails raises `RunFailed`,
     and one that is stopped by SIGINT or SIGTERM raises `Interrupted`; both save the run first.
     """
-    given = with_kernels(check_options(with_markets_in_memory(options), TRAIN_OPTIONS))
-    hosts = resolve({name: given[name] for name in _HOST_OPTIONS if name in given})
+    flags = read_flags(with_markets_in_memory(options))
     with contextlib.ExitStack() as stack:
-        stack.callback(console.is_quiet.reset, console.is_quiet.set(given.get("quiet", False)))
-        request = None if hosts.coordinator else claim(stack, given)
-        if request is None or not request.finished:
-            from phantom_market.lab.training import machine
-
-            platform, devices = machine.start_jax(hosts, given.get("platform"), given.get("devices"))
-            if hosts.coordinator:  # From here on the hosts wait for each other, so they must stop together.
-                stack.enter_context(catching_signals())
-            request = request or _claim_on_first_host(stack, given)
-        if request.finished:
-            final = request.finished["final"]
-            console.speaker(given.get("quiet", False))(
-                f"The run {given['tag']!r} is finished, at {final['steps']:,} steps. A larger --steps extends it."
+        stack.callback(console.is_quiet.reset, console.is_quiet.set(flags.quiet))
+        claimed = _claim_with_other_hosts(stack, flags) if flags.coordinator else _claim_alone(stack, flags)
+        if isinstance(claimed, Finished):
+            steps = claimed.log["final"]["steps"]
+            console.speaker(flags.quiet)(
+                f"The run {flags.tag!r} is finished, at {steps:,} steps. A larger --steps extends it."
             )
-            return request.finished
+            return claimed.log
 
-        from phantom_market.lab.training.run import run
+        from phantom_market.lab.training import machine, run
 
-        try:
-            return run(request, platform, devices)
-        except InputError:
-            machine.abandon_hosts(2)
-            raise
+        with machine.abandoning_hosts_on_bad_input():
+            return run.run(claimed)
 
 
-def _newest_step(given: dict[str, Any]) -> int:
-    """How far this host's files of a run that is to be resumed go, or -1 if it has none."""
-    if not (given.get("resume") and "tag" in given):
-        return -1
-    files = RunFiles(Path(given.get("out", Config.out)), given["tag"])
-    steps = (int(path.stem.removeprefix("step_")) for path in files.checkpoints())
-    return max(steps, default=0 if files.log.exists() else -1)
+def _claim_alone(stack: contextlib.ExitStack, flags: Flags) -> Prepared | Finished:
+    claimed = claim(stack, flags, Hardware(flags.platform or likely_platform(), flags.devices or 1))
+    if isinstance(claimed, Finished):
+        return claimed
+
+    from phantom_market.lab.training import machine
+
+    return claimed.on(machine.start_jax(flags))
 
 
-def _claim_on_first_host(stack: contextlib.ExitStack, given: dict[str, Any]) -> Request:
+def _claim_with_other_hosts(stack: contextlib.ExitStack, flags: Flags) -> Prepared | Finished:
     """Only the first host has the run's files, so it tells the others what it found, or what is wrong."""
-    from phantom_market.lab.training.machine import choose_first_host, from_first_host, is_first_host
+    from phantom_market.lab.training import machine
 
-    found: Any = None
-    inputs = Inputs()
-    choose_first_host(_newest_step(given), given.get("process_id"))
-    if is_first_host():
+    hardware = machine.start_jax(flags)
+    stack.enter_context(catching_signals())  # From here on the hosts wait for each other, so they must stop together.
+    machine.choose_first_host(_newest_step(flags), flags.process_id)
+
+    if machine.is_first_host():
         try:
-            request = claim(stack, given)
-            found = vars(request) | {"given": plain(request.given)}
-            inputs = found.pop("inputs")
+            claimed = claim(stack, flags, hardware)
         except InputError as error:
-            found = str(error)
-    found = from_first_host(found)
-    if isinstance(found, str):
-        raise InputError(found)
-    # Every host trains by the first one's options, and keeps only its own place, paths and code.
-    found["given"] |= {
-        name: given[name] for name in (*_HOST_OPTIONS, *CODE_OPTIONS, "markets", "dataset") if name in given
-    }
-    return Request(**found | {"given": check_options(found["given"], TRAIN_OPTIONS)}, inputs=inputs)
+            machine.from_first_host({"error": str(error)})
+            raise
+        if isinstance(claimed, Finished):
+            machine.from_first_host({"finished": claimed.log})
+        else:
+            machine.from_first_host({"given": plain(claimed.flags.given), "origin": vars(claimed.origin)})
+        return claimed
+
+    told = machine.from_first_host(None)
+    if "error" in told:
+        raise InputError(told["error"])
+    if "finished" in told:
+        return Finished(told["finished"])
+    own = {name: flags.given[name] for name in _OF_EACH_HOST if name in flags.given}
+    with machine.abandoning_hosts_on_bad_input():
+        prepared = prepare(read_flags(told["given"] | own), Origin(**told["origin"]), hardware, Inputs())
+        prepared.check_host_memory(hardware.platform)
+    return prepared
+
+
+def _newest_step(flags: Flags) -> int:
+    """How far this host's files of a run that is to be resumed go, or -1 if it has none."""
+    if not flags.resume:
+        return -1
+    steps = (int(path.stem.removeprefix("step_")) for path in flags.files.checkpoints())
+    return max(steps, default=0 if flags.files.log.exists() else -1)

@@ -14,8 +14,10 @@ from phantom_market.common.arrays import Array
 from phantom_market.common.errors import InputError
 from phantom_market.common.options import Option
 from phantom_market.common.rules import NOT_NEGATIVE, POSITIVE, Number, choice, count, switch
-from phantom_market.lab.learners.base import RATE, Learner, Plan
+from phantom_market.lab.learners.base import Learner
+from phantom_market.lab.learners.epochs import Plan
 from phantom_market.lab.learners.fmq import phases
+from phantom_market.lab.learners.shared_options import RATE
 from phantom_market.lab.options.config import Config
 
 if TYPE_CHECKING:

@@ -21,7 +21,8 @@ from phantom_market.lab.datasets import Dataset, load_dataset
 from phantom_market.lab.learners.fmq import updates
 from phantom_market.lab.learners.replay import Replay, Transition
 from phantom_market.lab.learners.resolve import resolve
-from phantom_market.lab.learners.trained import PolicySpec, TrainedPolicy
+from phantom_market.lab.learners.spec import PolicySpec
+from phantom_market.lab.learners.trained import TrainedPolicy
 from phantom_market.lab.options.world import without_former_parts
 from phantom_market.shop.policy_files import read_policy_file, write_pickle
 

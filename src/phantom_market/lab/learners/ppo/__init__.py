@@ -13,10 +13,9 @@ from phantom_market.common.arrays import Array
 from phantom_market.common.errors import InputError
 from phantom_market.common.options import Option
 from phantom_market.common.rules import NOT_NEGATIVE, POSITIVE, SHARE, count, switch
-from phantom_market.lab.learners.base import SIZE, Learner, round_up
-from phantom_market.lab.learners.epochs import Work
-from phantom_market.lab.learners.footprint import activation_bytes
-from phantom_market.lab.learners.ppo.loss_options import LOSS_OPTIONS
+from phantom_market.lab.learners.base import Learner, round_up
+from phantom_market.lab.learners.epochs import Work, activation_bytes
+from phantom_market.lab.learners.shared_options import LOSS_OPTIONS, SIZE
 from phantom_market.lab.options.config import Config
 
 if TYPE_CHECKING:
@@ -115,7 +114,6 @@ class PPO(_ActorCritic):
         "learning_rate": 0.004,
         "discounting": 0.7,
     }
-    on_accelerator: ClassVar = {"steps": 100_000_000, "num_envs": 4096, "batch_size": 256, "learning_rate": 0.001}
     on_wide: ClassVar = {
         "discounting": 0.8,
         "activation": "swish",
@@ -123,17 +121,14 @@ class PPO(_ActorCritic):
         "normalize_observations": False,
     }
     on_dynamic: ClassVar = {"discounting": 0.95, "normalize_observations": True}
+    on_accelerator: ClassVar = {"steps": 100_000_000, "num_envs": 4096, "batch_size": 256, "learning_rate": 0.001}
+    tuned: ClassVar = {
+        ("cpu", 1): _QUICK_ON_CPU,
+        ("gpu", 1): _QUICK_ON_GPU,
+        ("gpu", 2): _QUICK_ON_GPU,
+        ("gpu", 3): _QUICK_ON_GPU,
+    }
     on_smoke: ClassVar = {"num_minibatches": 4}
-
-    def defaults_for(
-        self, platform: str = "cpu", network: Any = None, smoke: bool = False, is_wide: bool = False
-    ) -> dict[str, Any]:
-        found = super().defaults_for(platform, network, smoke, is_wide)
-        if smoke or network not in (None, "shared", "attention"):
-            return found
-        if platform == "gpu":
-            return found | _QUICK_ON_GPU
-        return found | _QUICK_ON_CPU if platform == "cpu" and not is_wide else found
 
     def settle(self, options: dict[str, Any], given: Mapping[str, Any], is_resumed: bool, devices: int) -> None:
         """Brax needs `batch_size` times `num_minibatches` to be a multiple of `num_envs`."""

@@ -18,13 +18,14 @@ from brax.training.agents.ppo.networks import PPONetworks
 from brax.training.networks import FeedForwardNetwork
 from flax import serialization
 
-from phantom_market.lab.learners.context import Snapshot, TrainingContext
+from phantom_market.lab.learners.context import TrainingContext
 from phantom_market.lab.learners.networks import value_network
 from phantom_market.lab.learners.ppo import actor, brax_hooks
 from phantom_market.lab.learners.ppo.brax_hooks import FallingRate
-from phantom_market.lab.learners.ppo.loss_options import LOSS_OPTIONS
 from phantom_market.lab.learners.ppo.masked import LevelsDistribution
 from phantom_market.lab.learners.ppo.normal_tanh import NormalTanh
+from phantom_market.lab.learners.shared_options import LOSS_OPTIONS
+from phantom_market.lab.learners.snapshot import Snapshot
 from phantom_market.lab.learners.spec import PolicySpec
 from phantom_market.lab.options.config import Config
 

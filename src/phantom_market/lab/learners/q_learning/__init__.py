@@ -12,9 +12,10 @@ from phantom_market.common.arrays import Array
 from phantom_market.common.errors import InputError
 from phantom_market.common.options import Option
 from phantom_market.common.rules import SHARE, count
-from phantom_market.lab.learners.base import SIZE, TRACED_OPTIONS, Learner, round_up
+from phantom_market.lab.learners.base import Learner, round_up
 from phantom_market.lab.learners.epochs import Work
 from phantom_market.lab.learners.q_learning.table_features import TABLE_FEATURES
+from phantom_market.lab.learners.shared_options import SIZE, TRACED_OPTIONS
 from phantom_market.lab.options.config import Config
 
 if TYPE_CHECKING:
