@@ -168,7 +168,7 @@ def test_the_python_calls_freeze_store_and_update(logs):
     assert agent.state["bad_actions"] == 2
 
 
-def test_a_run_resumes_in_either_phase(logs, small_batches):
+def test_a_run_resumes_in_either_phase(logs):
     options = {**TINY, "algo": "fmq", "dataset": logs, "tag": "f", "resume": True, "learning_starts": 0}
     pm.train(**options, offline_steps=30, online_steps=0, selector="one_step")
     pm.train(**options, offline_steps=60)

@@ -15,9 +15,7 @@ import phantom_market as pm
 from phantom_market.lab.execution.ray_connection import forwarded_settings
 from phantom_market.lab.learners import LEARNERS, chunked_gradients, learner_of
 from phantom_market.lab.learners.epochs import gpu_seconds
-from phantom_market.lab.learners.networks import action_network
 from phantom_market.lab.learners.resolve import resolve
-from phantom_market.lab.learners.trained import PolicySpec
 from phantom_market.lab.training.resume import inherited_options
 from phantom_market.market.runtime import xla_flags
 from phantom_market.market.runtime.programs import GradientFreeJit
@@ -61,7 +59,7 @@ def test_a_users_network_has_no_chunks_and_so_keeps_autotuning(monkeypatch):
 @pytest.mark.parametrize(("network", "rows"), [("attention", 2048), ("mlp", 1031)])  # A prime number is padded.
 def test_chunks_change_no_gradient(network, rows):
     networks = [
-        action_network(PolicySpec.of(resolve(WORLD | {"network": network, "hidden": "8,8"}, platform)), 2)
+        pm.action_network(pm.PolicySpec.of(resolve(WORLD | {"network": network, "hidden": "8,8"}, platform)), 2)
         for platform in ("cpu", "gpu")
     ]
     obs = np.random.default_rng(0).normal(size=(rows, pm.MarketEnv(**WORLD).observation_size)).astype(np.float32)

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from scipy import optimize
 
-from phantom_market import MarketEnv, make_market, sample_markets
-from phantom_market.lab.learners.context import TrainingContext
+from phantom_market import MarketEnv, PolicySpec, TrainingContext, make_market, sample_markets
+from phantom_market.lab.learners import LEARNERS
 from phantom_market.lab.learners.networks import value_network
 from phantom_market.lab.learners.ppo import actor
 from phantom_market.lab.learners.ppo import trainer as ppo
@@ -17,14 +17,12 @@ from phantom_market.lab.learners.ppo.masked import LevelsDistribution
 from phantom_market.lab.learners.q_learning import action_values, dqn, qtable
 from phantom_market.lab.learners.replay import Replay, Transition
 from phantom_market.lab.learners.resolve import resolve
-from phantom_market.lab.learners.trained import PolicySpec, TrainedPolicy
+from phantom_market.lab.learners.trained import TrainedPolicy
 from phantom_market.market.envs.batched import PopulationEnv
 from phantom_market.market.populations.solved import solve
-from phantom_market.shop.layout import PRODUCT_FEATURES
+from phantom_market.shop.layout import LAYOUTS, PRODUCT_FEATURES
 
 from brax.envs.base import State  # isort: skip
-from phantom_market.lab.learners import LEARNERS
-from phantom_market.shop.layout import LAYOUTS
 
 KEY = jax.random.PRNGKey(0)
 GAMMA = 0.5

@@ -90,7 +90,9 @@ def test_nothing_stored_imports_what_it_names(runs, option, capsys):
         "train --config runs/own.json",
         "train --tag own --resume",
     ]
-    commands += ["sweep", "sweep --out study", *["train --init_from own"] * (option in ("network", "algo"))]
+    commands += ["sweep", "sweep --out study"]
+    if option in ("network", "algo"):
+        commands.append("train --init_from own")
     for command in commands:
         assert main([*command.split(), *others]) == 2, command
         assert f"add --{option} trap:Thing" in capsys.readouterr().err, command
@@ -281,16 +283,16 @@ class Away(Part):
     def willing(self, market, state, prices, willing):
         return willing._replace(person=willing.person * (1 - market.away))
 """,
-    "policies/baselines/top.py": """
-from phantom_market.policies.base import Policy
+    "lab/policies/baselines/top.py": """
+from phantom_market.lab.policies.base import Policy
 class Top(Policy):
     def act(self, settings, memory, view, key):
         return 0 * view.prices + 1, memory
 """,
-    "learners/still.py": """
+    "lab/learners/still.py": """
 from phantom_market.common.rules import Number
-from phantom_market.learners.base import Learner
-from phantom_market.options.option import Option
+from phantom_market.lab.learners.base import Learner
+from phantom_market.common.options import Option
 class Still(Learner):
     options = {"lean": Option(Number(-1, 1), "its one action", 0.0)}
     def act(self, spec, params, obs, key):
@@ -301,8 +303,8 @@ class Still(Learner):
 }
 REGISTERED = {
     "market/parts/__init__.py": ("_WIDE = (", "Line, Away,", "from .line import Line\nfrom .sale import Away\n"),
-    "policies/baselines/__init__.py": ("BASELINES = {", '"top": ("top", "Top"),', ""),
-    "learners/__init__.py": ('"apg": APG', ', "still": Still', "from .still import Still\n"),
+    "lab/policies/baselines/__init__.py": ("BASELINES = {", '"top": ("top", "Top"),', ""),
+    "lab/learners/__init__.py": ('"apg": APG', ', "still": Still', "from .still import Still\n"),
 }
 
 

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import ClassVar
 
 import jax
 import numpy as np
@@ -15,7 +16,7 @@ import phantom_market as pm
 from phantom_market.lab.learners import LEARNERS
 from phantom_market.lab.learners.resolve import resolve
 from phantom_market.lab.report import repeat_command
-from phantom_market.lab.training import supervisor
+from phantom_market.lab.training import prepare, supervisor
 from phantom_market.results.runs import RunFiles
 from phantom_market.shop.policy_files import read_policy_file, write_pickle
 
@@ -253,3 +254,43 @@ def test_defaults_follow_the_device():
     cpu, gpu = resolve({}), resolve({"network": "mlp"}, "gpu")
     assert (cpu.steps, gpu.steps, gpu.num_envs, gpu.hidden) == (1_600_000, 100_000_000, 4096, (256, 256, 128))
     assert resolve({"network": "mlp"}).steps == resolve({"population": "wide"}).steps == 3_000_000
+
+
+class Tabled(pm.Learner):
+    """Each table says its own name."""
+
+    options: ClassVar = {"source": pm.Option(lambda name, raw: raw, "where the value came from", "options")}
+    on_wide: ClassVar = {"source": "on_wide"}
+    on_dynamic: ClassVar = {"source": "on_dynamic"}
+    on_accelerator: ClassVar = {"source": "on_accelerator"}
+    tuned: ClassVar = {("gpu", 3): {"source": "tuned"}}
+    on_smoke: ClassVar = {"source": "on_smoke"}
+    train = act = print
+
+
+@pytest.mark.parametrize(
+    ("given", "platform", "inherited", "source"),
+    [
+        ({}, "cpu", {}, "options"),
+        ({"population": "wide"}, "cpu", {}, "on_wide"),
+        ({"population": "dynamic"}, "cpu", {}, "on_dynamic"),
+        ({"population": "dynamic"}, "tpu", {}, "on_accelerator"),
+        ({"population": "dynamic"}, "gpu", {}, "tuned"),
+        ({"population": "dynamic", "smoke": True}, "gpu", {}, "on_smoke"),
+        ({"smoke": True}, "gpu", {"source": "earlier run"}, "earlier run"),
+        ({"source": "flag"}, "gpu", {"source": "earlier run"}, "flag"),
+    ],
+)
+def test_each_source_of_a_value_wins_over_those_before_it(given, platform, inherited, source):
+    assert resolve({"algo": Tabled} | given, platform, inherited=inherited).source == source
+
+
+@pytest.mark.parametrize(("expected", "built_for"), [("cpu", ["cpu"]), ("gpu", ["gpu", "cpu"])])
+def test_a_config_is_built_once_unless_jax_finds_other_devices_than_expected(expected, built_for, monkeypatch):
+    built, build = [], prepare.build_config
+    monkeypatch.setattr(prepare, "build_config", lambda *given: built.append(build(*given)) or built[-1])
+    monkeypatch.setattr("phantom_market.lab.training.train.likely_platform", lambda: expected)
+    monkeypatch.setattr("phantom_market.lab.training.run.run", lambda prepared: prepared.config)
+    config = pm.train()
+    assert [one.platform for one in built] == built_for
+    assert (config.tag, config.platform, config.steps) == ("scaling_n100_s0", "cpu", 1_600_000)

@@ -168,27 +168,20 @@ def test_a_policy_that_cannot_see_stock_says_so_once(name, capsys):
     assert said.count("cannot see the stock") == 1 and "competitor" not in said
 
 
-def test_the_name_pretrained_takes_observations_of_both_versions():
-    newest, wide = pm.load_policy("pretrained"), pm.load_policy("pretrained:wide")
-    earlier, later = (np.random.default_rng(0).uniform(0, 1, (4, LAYOUTS[v].size(3))) for v in (2, 3))
-    np.testing.assert_allclose(jax.jit(newest)(earlier), wide(earlier), atol=1e-5)
-    factors = price_factors(SETTINGS, np.asarray(jax.jit(newest)(later)))
-    np.testing.assert_allclose(factors, plain_policy("pretrained").factors(np.float32(later), 0), atol=1e-5)
-    with pytest.raises(pm.InputError, match="of version 1, but the policy reads version 3"):
-        newest(np.zeros(LAYOUTS[1].size(3)))
+def test_pretrained_acts_the_same_in_jax_and_numpy_and_reads_only_version_3():
+    newest = pm.load_policy("pretrained")
+    obs = np.random.default_rng(0).uniform(0, 1, (4, LAYOUTS[3].size(3)))
+    factors = price_factors(SETTINGS, np.asarray(jax.jit(newest)(obs)))
+    np.testing.assert_allclose(factors, plain_policy("pretrained").factors(np.float32(obs), 0), atol=1e-5)
+    for version in (1, 2):
+        with pytest.raises(pm.InputError, match=f"of version {version}, but the policy reads version 3"):
+            newest(np.zeros(LAYOUTS[version].size(3)))
 
 
-@pytest.mark.parametrize(
-    ("given", "source"),
-    [
-        ({"population": "wide"}, "pretrained:wide"),
-        ({"population": "wide", "hidden": (48, 48), "observation_version": 2}, "pretrained:wide"),
-        ({"population": "wide", "observation_version": 3}, "pretrained"),
-        ({"population": "dynamic"}, "pretrained"),
-        ({"population": "dynamic", "init_from": "pretrained:wide"}, "pretrained:wide"),
-    ],
-)
-def test_a_run_starts_from_the_pretrained_weights_that_suit_its_markets(given, source):
-    config, stored = preflight({"init_from": "pretrained"} | given)[0], read_policy_file(source)["config"]
+@pytest.mark.parametrize("population", ["wide", "dynamic"])
+@pytest.mark.parametrize("source", ["pretrained", "pretrained:wide"])
+def test_a_run_takes_its_network_and_observation_from_the_pretrained_policy_that_it_names(source, population):
+    config = preflight({"init_from": source, "population": population})[0]
+    stored = read_policy_file(source)["config"]
     assert (config.algo, config.settings.observation_version) == ("apg", stored["observation_version"])
     assert list(config.hidden) == list(stored["hidden"])

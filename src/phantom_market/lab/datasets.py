@@ -53,9 +53,7 @@ class Dataset:
         for name, array in arrays.items():
             if array.dtype.kind not in "biuf":
                 raise InputError(f"The array {name} holds {array.dtype}, but it must hold numbers. Save it as float32.")
-        # Without any, it is left to the class, so that `vars(dataset)` holds arrays alone.
-        if features := features_rule("part_features", vars(self).pop("part_features")):
-            vars(self)["part_features"] = features
+        object.__setattr__(self, "part_features", features_rule("part_features", self.part_features))
         _check_shapes(arrays, self.part_features)
         for name, array in arrays.items():
             is_flag = name in ("terminated", "truncated")

@@ -41,7 +41,7 @@ _LOCAL = ("WANDB_SERVICE", "WANDB_RUN_ID", "WANDB_SWEEP_ID")
 
 def forwarded_settings(to_accelerator: bool = False) -> dict[str, str]:
     """A laptop's choice of platform does not go to runs that ask for an accelerator."""
-    local = _LOCAL + PLATFORM_SETTINGS * to_accelerator
+    local = (*_LOCAL, *PLATFORM_SETTINGS) if to_accelerator else _LOCAL
     found = os.environ | {"XLA_FLAGS": " ".join(users_flags().splitlines())}  # A node lacks our file of flags.
     return {name: value for name, value in found.items() if name.startswith(_FORWARDED) and name not in local and value}
 
@@ -162,8 +162,7 @@ def _check_answers(target: str) -> None:
         except grpc.FutureTimeoutError:
             raise InputError(
                 f"No Ray answers at {target} within {ANSWER_SECONDS} seconds. Check --address, and that "
-                "`ray start --head` "
-                "has run there."
+                "`ray start --head` has run there."
             ) from None
 
 

@@ -26,6 +26,7 @@ from phantom_market.lab.execution.ray_connection import (
     wanted_resources,
 )
 from phantom_market.lab.execution.user_code import code_of, source_files
+from phantom_market.lab.execution.worker import LAST_WORDS
 from phantom_market.lab.options.config import Config
 from phantom_market.lab.training.inputs import named_files
 from phantom_market.market.runtime.accelerators import memory_share
@@ -121,9 +122,11 @@ class RayPool:
             files = _files_of(run.launch)
             for name, data in news.files:
                 write_bytes(files.out / name, data)
-            for old in files.checkpoints()[: -run.launch.options.get("keep", Config.keep)] if news.files else ():
-                old.unlink()
-            run.output = (run.output + news.output)[-2000:]
+            if news.files:
+                keep = run.launch.options.get("keep", Config.keep)
+                for old in files.checkpoints()[:-keep]:
+                    old.unlink()
+            run.output = (run.output + news.output)[-LAST_WORDS:]
             if not run.launch.options.get("quiet"):
                 for line in news.output.splitlines():
                     say(f"[{run.launch.name}] {line}")
@@ -133,12 +136,11 @@ class RayPool:
         return None
 
     def _earlier(self, launch: Launch) -> dict[str, bytes]:
+        """The run's files so far, which only its first host needs."""
+        if launch.options.get("process_id"):
+            return {}
         files = _files_of(launch)
-        paths = (
-            [files.log, files.policy, files.best, *files.checkpoints()[-2:]]
-            if not launch.options.get("process_id")
-            else []
-        )
+        paths = [files.log, files.policy, files.best, *files.checkpoints()[-2:]]
         return {path.relative_to(files.out).as_posix(): path.read_bytes() for path in paths if path.exists()}
 
     def _shipped(self, launch: Launch) -> dict[str, Any]:

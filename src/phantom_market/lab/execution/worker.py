@@ -25,7 +25,9 @@ from typing import Any, NamedTuple
 
 import psutil
 
+from phantom_market.common.exits import end_process, exit_status
 from phantom_market.common.reading import shipped_files
+from phantom_market.common.signals import watch_signals
 from phantom_market.common.writes import to_json
 from phantom_market.lab.execution.user_code import Code, forget_learner, receive
 from phantom_market.market.runtime.compile_turns import taking_turns
@@ -36,6 +38,8 @@ _PROCESS_OPTIONS = ("threads", "platform", "compile_cache")
 # Runs of many shapes fill JAX's caches, so a process makes way for a fresh one once it has grown by this much.
 _MOST_GROWTH = 2**29
 _EXIT_SECONDS = 3
+# The characters of a run's output that are kept to explain its end.
+LAST_WORDS = 2000
 
 
 class _Run(NamedTuple):
@@ -106,7 +110,7 @@ class Worker:
         return self._printed().partition(self._done)[0]
 
     def last_words(self) -> str:
-        return self.output().strip()[-2000:]
+        return self.output().strip()[-LAST_WORDS:]
 
     def close(self) -> str:
         """Ends the process if it still runs, and returns the end of what the run printed."""
@@ -153,8 +157,6 @@ def _setup(options: Mapping[str, Any], environment: Mapping[str, str], code: Cod
 
 
 def main() -> None:
-    from phantom_market.common.exits import end_process, exit_status
-    from phantom_market.common.signals import watch_signals
     from phantom_market.market.runtime.programs import keeping_programs
 
     gc.set_threshold(200_000)  # Importing and tracing make millions of objects, and little garbage.

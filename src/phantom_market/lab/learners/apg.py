@@ -20,12 +20,12 @@ from phantom_market.common.options import Option
 from phantom_market.common.rules import NOT_NEGATIVE, POSITIVE, SHARE, choice
 from phantom_market.lab.learners.base import Learner
 from phantom_market.lab.learners.epochs import Work
+from phantom_market.lab.learners.spec import PolicySpec
 from phantom_market.lab.options.config import Config
 from phantom_market.market.declarations import is_planned
 
 if TYPE_CHECKING:
     from phantom_market.lab.learners.context import Carry, TrainingContext
-    from phantom_market.lab.learners.spec import PolicySpec
 
 
 def _before_tanh(spec: PolicySpec, params: Any, obs: Array) -> Array:
@@ -131,7 +131,7 @@ class APG(Learner):
         steps = self.round_steps(config) // context.device_count  # The loss is a mean over these.
 
         # Where prices have after-effects, the steps after an episode keep the policy from profiting by its end.
-        aftermath = AFTERMATH * is_planned(context.population.markets.parts)
+        aftermath = AFTERMATH if is_planned(context.population.markets.parts) else 0
 
         long_lived = math.ceil(config.long_lived_share * config.num_envs / context.device_count)
         way = optimiser(config.optimizer)
@@ -149,9 +149,9 @@ class APG(Learner):
 
             (policy_loss, after), gradients = jax.value_and_grad(loss, has_aux=True)(carry.params)
             gradients = jax.lax.pmean(gradients, context.axis)
-            rate = context.as_data(carry).learning_rate * (
-                0.5 + 0.5 * jax.numpy.cos(np.pi * progress * config.anneal_lr)
-            )
+            rate = context.as_data(carry).learning_rate
+            if config.anneal_lr:
+                rate *= 0.5 + 0.5 * jax.numpy.cos(np.pi * progress)
             moments = carry.state[config.optimizer]
             params, moments = descend(way, carry.params, moments, gradients, rate, config.max_grad_norm)
             figures = {"policy_loss": policy_loss, "gradient_norm": optax.tree.norm(gradients), "learning_rate": rate}

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from phantom_market.common.arrays import Array
 from phantom_market.common.options import Option
 from phantom_market.lab.learners.epochs import Plan, Work, rounds_in_an_epoch
+from phantom_market.lab.learners.spec import PolicySpec
 from phantom_market.lab.options.config import Config
 
 if TYPE_CHECKING:
     from phantom_market.lab.learners.context import TrainingContext
-    from phantom_market.lab.learners.spec import PolicySpec
 
 # The defaults of every learner, and those that `action_network` adds if its `defaults` name a network.
 _EVERY_LEARNER = {"steps": 1_000_000, "num_envs": 256}
@@ -24,10 +24,17 @@ NETWORK_DEFAULTS = {"network": "shared", "hidden": (32, 32), "activation": "relu
 _MLP_ON_CPU = {"hidden": (64, 64), "learning_rate": 0.001}
 _MLP_ON_ACCELERATOR = {"hidden": (256, 256, 128), "value_hidden": (256, 256, 128), "learning_rate": 0.0003}
 _SMOKE = {"steps": 40_960, "num_envs": 128, "batch_size": 32}
+# The share by which a run may grow so that its epochs are equal.
+_MOST_EXTRA_ROUNDS = 0.01
+
+
+def _units_in(value: int, unit: int) -> int:
+    """Rounded up, and exact for integers of any size."""
+    return -(-value // unit)
 
 
 def round_up(value: int, unit: int) -> int:
-    return -(-value // unit) * unit
+    return _units_in(value, unit) * unit
 
 
 class Learner:
@@ -95,11 +102,12 @@ class Learner:
     def plan(self, config: Config, start: int = 0) -> Plan:
         """Rounds the steps up to whole rounds, and by at most 1% more to get equal epochs."""
         unit = self.round_steps(config)
-        total, left = (-(-steps // unit) for steps in (config.steps, max(0, config.steps - start)))
+        total = _units_in(config.steps, unit)
+        left = _units_in(max(0, config.steps - start), unit)
         longest = max(1, min(rounds_in_an_epoch(config, unit, self.round_work(config)), total // config.num_evals))
         # Epochs that fit the whole run too, so that a resumed run finds its code compiled.
-        rounds = next(n for n in range(longest, 0, -1) if max(-total % n, -left % n) <= 0.01 * total)
-        return Plan(start, unit, rounds, max(0, -(-(config.steps - start) // (unit * rounds))))
+        rounds = next(n for n in range(longest, 0, -1) if max(-total % n, -left % n) <= _MOST_EXTRA_ROUNDS * total)
+        return Plan(start, unit, rounds, _units_in(left, rounds))
 
     def market_steps(self, config: Config, steps: int) -> int:
         """Returns how many steps it has taken in markets after `steps` of its own."""

@@ -11,7 +11,7 @@ from phantom_market.common.reading import input_file
 from phantom_market.common.writes import StrPath
 from phantom_market.lab.datasets import Dataset, load_dataset
 from phantom_market.lab.options.config import Config
-from phantom_market.market.fields import Parts
+from phantom_market.lab.options.world import parts_of
 from phantom_market.market.files.reading import IN_MEMORY, Entry, as_columns, fingerprint, read_markets
 from phantom_market.shop.policy_files import SHIPPED
 
@@ -26,9 +26,9 @@ class Inputs:
     fingerprints: dict[str, str] = dataclasses.field(default_factory=dict)
     _checked: set[str] = dataclasses.field(default_factory=set)
 
-    def of(self, markets: str | None, dataset: str | None, parts: Parts) -> Inputs:
-        """Returns the inputs from these files, and reads them only if they are other ones than its own."""
-        sources = markets, dataset, parts
+    def of(self, options: Mapping[str, Any]) -> Inputs:
+        """Returns the inputs that the checked `options` name, and reads the files only if they are other ones."""
+        markets, dataset, parts = sources = options.get("markets"), options.get("dataset"), parts_of(options)
         if sources == self.sources:
             return self
         entries = read_markets(markets, parts) if markets else None

@@ -129,8 +129,8 @@ def prepare(flags: Flags, origin: Origin, hardware: Hardware, read_before: Input
     """Reads the run's files, builds its config, and checks that they fit each other."""
     chosen = {**origin.inherited, **flags.given}
     # A learner that would ignore a dataset is refused below, whatever the file holds.
-    dataset = chosen.get("dataset") if applies_to(chosen.get("algo", Config.algo), "dataset") else None
-    inputs = read_before.of(chosen.get("markets"), dataset, parts_of(chosen))
+    takes_dataset = applies_to(chosen.get("algo", Config.algo), "dataset")
+    inputs = read_before.of(chosen if takes_dataset else chosen | {"dataset": None})
     parts = _parts_beyond_flags(flags, chosen, inputs)
     config = build_config(flags, Facts(hardware, origin.inherited, inputs.dataset, parts))
 
@@ -182,7 +182,7 @@ def _is_done(log: RunLog, flags: Flags) -> bool:
     asked = build_config(flags, Facts(inherited=resume.inherited_options(log["config"], flags.given)))
     if asked.steps > log["final"]["steps"]:
         return False
-    inputs = Inputs().of(flags.markets, flags.given.get("dataset"), asked.own_parts)
+    inputs = Inputs().of(flags.given)
     resume.check_fingerprints(log.get("fingerprints", {}), inputs.fingerprints, str(flags.tag))
     return True
 

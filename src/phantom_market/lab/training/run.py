@@ -39,17 +39,16 @@ from phantom_market.lab.training.supervisor import Supervisor
 from phantom_market.market.declarations import blindness_caveat, oracle_caveat
 from phantom_market.market.envs.batched import head_starts
 from phantom_market.market.fields import Parts
+from phantom_market.market.populations.solved import MarketSet
 from phantom_market.market.populations.streams import SPLITS, TEST_MARKETS
 from phantom_market.results.stats import ONE_MARKET_NOTE, ONE_SEED_NOTE, with_interval
 
 
 @in_32_bits
 def run(prepared: Prepared) -> RunLog:
-    config, inputs, (platform, devices, hosts) = prepared.config, prepared.inputs, prepared.hardware
+    config, inputs = prepared.config, prepared.inputs
     learner, files = learner_of(config.algo), config.files
-    if limit := machine.device_memory("bytes_limit"):
-        _, on_devices = needs_by_place(config, learner, inputs.dataset_bytes, hosts)
-        check_memory(on_devices, limit * devices, f"JAX, on {counted(devices, platform.upper())},")
+    _check_device_memory(prepared)
     check_network(PolicySpec.of(config))
     start, history = _starting_point(prepared.origin, config)
     plan = learner.plan(config, start.step if start else 0)
@@ -72,10 +71,7 @@ def run(prepared: Prepared) -> RunLog:
         say(_opening(config, plan, len(sets["heldout"]), sets["heldout"].label))
         if is_first_host:
             _warn_of_unseen_markets(config, plan)
-            if note := clicks_caveat("This policy", config.settings.layout.needs_clicks, sets["train"].markets):
-                console.warn(note)
-            if note := blindness_caveat("This policy", config.settings, sets["train"].markets.parts):
-                console.warn(note)
+            _warn_of_what_it_cannot_see(config, sets["train"])
         plan_ahead(config, scored)
         if is_first_host and config.overwrite:
             files.clear()
@@ -98,17 +94,16 @@ def run(prepared: Prepared) -> RunLog:
                     stop.check()
                 supervisor.open()
                 if plan.epochs:
-                    learner.train(
-                        TrainingContext(
-                            config,
-                            plan,
-                            sets["train"],
-                            start,
-                            supervisor.report,
-                            inputs.dataset,
-                            data_options_of(config),
-                        )
+                    context = TrainingContext(
+                        config=config,
+                        plan=plan,
+                        population=sets["train"],
+                        start=start,
+                        report=supervisor.report,
+                        dataset=inputs.dataset,
+                        data_options=data_options_of(config),
                     )
+                    learner.train(context)
                 document = supervisor.finish()
             except KeyboardInterrupt as error:
                 raise Interrupted(getattr(error, "signal", 2), save_and_explain()) from None
@@ -120,6 +115,13 @@ def run(prepared: Prepared) -> RunLog:
     if is_first_host:
         say(_closing(document["final"], config, sets["heldout"].markets.parts))
     return document
+
+
+def _check_device_memory(prepared: Prepared) -> None:
+    if limit := machine.device_memory("bytes_limit"):
+        config, (platform, devices, hosts) = prepared.config, prepared.hardware
+        _, on_devices = needs_by_place(config, learner_of(config.algo), prepared.inputs.dataset_bytes, hosts)
+        check_memory(on_devices, limit * devices, f"JAX, on {counted(devices, platform.upper())},")
 
 
 def _starting_point(origin: Origin, config: Config) -> tuple[Snapshot | None, History]:
@@ -139,7 +141,8 @@ def _markets_in_reach(config: Config, plan: Plan, start: Snapshot | None) -> int
         else min(settings.episode_length, settings.margin_floor_patience)
     )
     episodes = 3 * config.num_envs + learner.market_steps(config, plan.end) // shortest
-    return max(TEST_MARKETS, episodes + (max(start.cursors, default=0) + 1) * len(start.cursors) if start else episodes)
+    passed = (max(start.cursors, default=0) + 1) * len(start.cursors) if start else 0
+    return max(TEST_MARKETS, passed + episodes)
 
 
 def _how_to_resume(flags: Flags) -> str:
@@ -180,6 +183,13 @@ def _warn_of_unseen_markets(config: Config, plan: Plan) -> None:
             f"This run has about {episodes:,} episodes, too few to train on all {config.n_markets:,} markets. "
             f"Use --steps {config.n_markets * length}, or fewer markets."
         )
+
+
+def _warn_of_what_it_cannot_see(config: Config, training: MarketSet) -> None:
+    if note := clicks_caveat("This policy", config.settings.layout.needs_clicks, training.markets):
+        console.warn(note)
+    if note := blindness_caveat("This policy", config.settings, training.markets.parts):
+        console.warn(note)
 
 
 def _closing(final: dict[str, Any], config: Config, parts: Parts) -> str:

@@ -7,6 +7,7 @@ arXiv:2605.12416.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -16,13 +17,12 @@ from phantom_market.common.options import Option
 from phantom_market.common.rules import NOT_NEGATIVE, POSITIVE, Number, choice, count, switch
 from phantom_market.lab.learners.base import Learner
 from phantom_market.lab.learners.epochs import Plan
-from phantom_market.lab.learners.fmq import phases
 from phantom_market.lab.learners.shared_options import RATE
+from phantom_market.lab.learners.spec import PolicySpec
 from phantom_market.lab.options.config import Config
 
 if TYPE_CHECKING:
     from phantom_market.lab.learners.context import TrainingContext
-    from phantom_market.lab.learners.spec import PolicySpec
 
 
 def selector_rule(name: str, raw: Any) -> str:
@@ -141,7 +141,7 @@ class FlowMapQ(Learner):
     def train(self, context: TrainingContext) -> None:
         from phantom_market.lab.learners.fmq import loop
 
-        loop.train(context)
+        loop.train(context, functools.partial(self.market_steps, context.config))
 
     def act(self, spec: PolicySpec, params: Any, obs: Array, key: Array | None) -> Array:
         from phantom_market.lab.learners.fmq import model
@@ -170,7 +170,8 @@ class FlowMapQ(Learner):
         return Plan(start, 1, 1, max(0, config.steps - start))
 
     def market_steps(self, config: Config, steps: int) -> int:
-        return phases.market_steps(config, steps)
+        """Only the updates after the offline phase take steps in markets."""
+        return int(max(0, steps - config.offline_steps) * config.num_envs)
 
     def milestones(self, config: Config) -> tuple[int, ...]:
         return (config.offline_steps,)

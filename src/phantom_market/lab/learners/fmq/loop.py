@@ -6,6 +6,7 @@ Both phases are compiled, and the replay buffer stays on the device.
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from phantom_market.market.envs.shim import device_put_replicated  # isort: skip  (It must come before Brax.)
@@ -18,21 +19,21 @@ import optax
 
 from phantom_market.common.errors import RunFailed
 from phantom_market.lab.learners.context import AXIS, Carry, TrainingContext
-from phantom_market.lab.learners.fmq import phases, updates
+from phantom_market.lab.learners.fmq import updates
 from phantom_market.lab.learners.replay import Replay, Transition, transition
-from phantom_market.market.envs.batched import PopulationEnv
 
 _EPOCH_UPDATES = {"cpu": 200, "gpu": 1000, "tpu": 1000}
 _FIGURES = ("policy_loss", "value_loss", "mean_q", "mean_eta")
 
 
-def train(context: TrainingContext, env: PopulationEnv | None = None) -> None:
+def train(context: TrainingContext, market_steps: Callable[[int], int]) -> None:
+    """`market_steps` gives the steps taken in markets after a number of updates."""
     config, plan = context.config, context.plan
     assert context.dataset is not None
-    env = env or context.environment()
+    env = context.environment()
     logged = _shard_rows(context, updates.logged_rows(config, context.dataset))
     batch_size = config.batch_size // context.device_count
-    capacity = max(1, min(config.buffer_size, phases.market_steps(config, plan.end)) // context.device_count)
+    capacity = max(1, min(config.buffer_size, market_steps(plan.end)) // context.device_count)
 
     def offline_step(carry: Carry, logged: Transition, key: jax.Array) -> tuple[Carry, Any]:
         batch_key, update_key = jax.random.split(key)
@@ -83,7 +84,7 @@ def train(context: TrainingContext, env: PopulationEnv | None = None) -> None:
             )
         means = {name: np.asarray(total) / max(tried - skipped, 1) for name, total in sums.items()}
         counts = {name: after[name] for name in ("skipped_updates", "bad_actions")}
-        context.report_carry(step, carry, means | counts | {"market_steps": phases.market_steps(config, step)})
+        context.report_carry(step, carry, means | counts | {"market_steps": market_steps(step)})
 
 
 def _epoch(

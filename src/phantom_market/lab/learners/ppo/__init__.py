@@ -16,11 +16,11 @@ from phantom_market.common.rules import NOT_NEGATIVE, POSITIVE, SHARE, count, sw
 from phantom_market.lab.learners.base import Learner, round_up
 from phantom_market.lab.learners.epochs import Work, activation_bytes
 from phantom_market.lab.learners.shared_options import LOSS_OPTIONS, SIZE
+from phantom_market.lab.learners.spec import PolicySpec
 from phantom_market.lab.options.config import Config
 
 if TYPE_CHECKING:
     from phantom_market.lab.learners.context import TrainingContext
-    from phantom_market.lab.learners.spec import PolicySpec
 
 # Shorter runs that suffice for the shared networks: in the classic markets on a CPU, and in any markets on a GPU.
 _ONE_PASS = {"num_updates_per_batch": 1, "learning_rate": 0.007}

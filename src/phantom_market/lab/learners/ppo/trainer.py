@@ -38,7 +38,8 @@ _DIAGNOSTICS = {
     "clip_fraction": "clip_fraction",
     "explained_variance": "explained_variance",
 }
-_LONG_RUN = 500_000
+_LONG_RUN = 500_000  # From this many steps on, faster code repays a slower compiler.
+_NO_CLIPPING = 1e9
 _PASSED_ON = (
     "num_envs",
     "unroll_length",
@@ -107,7 +108,7 @@ def _batching(config: Config) -> dict[str, Any]:
             "batch_size": config.num_envs,
             "num_minibatches": 1,
             "num_updates_per_batch": 1,
-            "clipping_epsilon": 1e9,
+            "clipping_epsilon": _NO_CLIPPING,
         }
     names = ("batch_size", "num_minibatches", "num_updates_per_batch", "clipping_epsilon")
     return {name: getattr(config, name) for name in names}
@@ -159,7 +160,7 @@ def train(context: TrainingContext, env: Env | None = None) -> None:
         step += context.plan.epoch_steps
         diagnostics = {ours: metrics[theirs] for ours, theirs in _DIAGNOSTICS.items()}
         # Brax knows only a rate that it adapts itself. Ours is the epoch's mean.
-        left = 1 - config.anneal_lr * (step - context.plan.epoch_steps / 2) / context.plan.end
+        left = 1 - (step - context.plan.epoch_steps / 2) / context.plan.end if config.anneal_lr else 1.0
         rate = metrics["learning_rate"] if config.target_kl else config.learning_rate * left
         report(training, env_state, diagnostics | {"learning_rate": rate})
 
@@ -174,7 +175,7 @@ def train(context: TrainingContext, env: Env | None = None) -> None:
 def _with_rate(context: TrainingContext, training: Any) -> Any:
     """Brax's fresh training state, with this run's learning rate at the step that it starts from."""
     config, plan = context.config, context.plan
-    fall = config.anneal_lr / _updates(context, plan.end)
+    fall = 1 / _updates(context, plan.end) if config.anneal_lr else 0.0
     rate = FallingRate(
         np.float32(config.learning_rate), np.float32(fall), np.int32(min(_updates(context, plan.start), 2**31 - 1))
     )

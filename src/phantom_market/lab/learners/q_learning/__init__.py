@@ -5,6 +5,7 @@ One is a deep Q-network (DQN), and the other is a table of values, the Q-table.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -14,13 +15,15 @@ from phantom_market.common.options import Option
 from phantom_market.common.rules import SHARE, count
 from phantom_market.lab.learners.base import Learner, round_up
 from phantom_market.lab.learners.epochs import Work
-from phantom_market.lab.learners.q_learning.table_features import TABLE_FEATURES
+from phantom_market.lab.learners.q_learning.table import table_shape
 from phantom_market.lab.learners.shared_options import SIZE, TRACED_OPTIONS
+from phantom_market.lab.learners.spec import PolicySpec
 from phantom_market.lab.options.config import Config
 
 if TYPE_CHECKING:
     from phantom_market.lab.learners.context import TrainingContext
-    from phantom_market.lab.learners.spec import PolicySpec
+
+_BYTES_PER_CELL = 24.0  # The table, its tally of errors and their copies, in float32.
 
 
 class _EpsilonGreedy(Learner):
@@ -113,4 +116,4 @@ class QTable(_EpsilonGreedy):
         return Work(2, config.num_envs, 0)
 
     def memory(self, config: Config) -> dict[str, float]:
-        return {"--bins": 24.0 * config.bins ** len(TABLE_FEATURES) * config.settings.action_levels}
+        return {"--bins": _BYTES_PER_CELL * math.prod(table_shape(config))}

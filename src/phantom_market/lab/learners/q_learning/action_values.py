@@ -10,25 +10,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from phantom_market.lab.learners.networks import action_network
-from phantom_market.lab.learners.q_learning.table_features import TABLE_FEATURES
+from phantom_market.lab.learners.q_learning.table import table_cells
 from phantom_market.lab.learners.spec import PolicySpec
 from phantom_market.lab.options.config import Config
 from phantom_market.shop.actions import action_mask, best_legal
-
-
-def table_cells(spec: PolicySpec, obs: jax.Array) -> jax.Array:
-    """int32 (..., action_size): each product's row of the Q-table, or the shop's for `uniform`."""
-    cells = jnp.zeros((), jnp.int32)
-    for whose, name, low, high in TABLE_FEATURES:
-        values = spec.layout.feature(obs, whose, name)
-        if spec.settings.action == "uniform":
-            values = values.mean(axis=-1, keepdims=True)
-        edges = np.linspace(low, high, spec.bins - 1) if spec.bins > 2 else np.array([(low + high) / 2])
-        cells = cells * spec.bins + (values[..., None] > edges.astype(np.float32)).sum(axis=-1)
-    return cells
 
 
 def level_values(spec: PolicySpec, weights: Any, obs: jax.Array) -> jax.Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from phantom_market.lab.learners.context import AXIS, Carry, TrainingContext
 from phantom_market.lab.learners.q_learning import action_values as q
-from phantom_market.lab.learners.q_learning.table_features import TABLE_FEATURES
+from phantom_market.lab.learners.q_learning.table import table_cells, table_shape
 from phantom_market.lab.learners.replay import td_targets, transition
 from phantom_market.market.envs.batched import PopulationEnv
 
@@ -24,7 +24,7 @@ def train(context: TrainingContext, env: PopulationEnv | None = None) -> None:
         after = env.step(carry.env_state, action)
         step = transition(carry.env_state, action, after, env.action_size)
 
-        cells, next_values = q.table_cells(spec, step.obs), q.level_values(spec, table, step.next_obs)
+        cells, next_values = table_cells(spec, step.obs), q.level_values(spec, table, step.next_obs)
         next_value = q.value_of(next_values, q.best_level(spec, next_values, step.next_obs))
         errors = td_targets(step.reward, step.terminated, next_value, config.discounting) - table[cells, action]
         # Many products can land in one cell at once. Their mean error moves it, where their sum would overshoot.
@@ -34,5 +34,5 @@ def train(context: TrainingContext, env: PopulationEnv | None = None) -> None:
         diagnostics = {"value_loss": 0.5 * errors**2, "mean_q": next_value, "epsilon": epsilon, "learning_rate": rate}
         return carry._replace(params={"q": table}, env_state=after), jax.tree.map(jnp.mean, diagnostics)
 
-    table = np.zeros((config.bins ** len(TABLE_FEATURES), config.settings.action_levels), np.float32)
+    table = np.zeros(table_shape(config), np.float32)
     context.run_rounds(env, one_round, {"q": table})
