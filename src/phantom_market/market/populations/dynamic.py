@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from phantom_market.common.demand import share_above
 from phantom_market.common.rules import NOT_NEGATIVE, POSITIVE, SHARE, Number, Range, Rule
 from phantom_market.market.populations.classic import Ranges
-from phantom_market.market.populations.streams import Streams, between
-from phantom_market.market.populations.wide import BUY, WIDE_RANGES, Draws, draw_wide, people_share
+from phantom_market.market.populations.streams import Draws, Streams, between
+from phantom_market.market.populations.wide import BUY, WIDE_RANGES, draw_wide, people_share
 
 _SHARE, _SD, _CLIPPED = Range(SHARE), Range(Number(0, 2)), Range(Number(-10, 10))
 # Each is the flag `--<name>_range`, beside those of the wide population.

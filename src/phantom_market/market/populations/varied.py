@@ -23,8 +23,8 @@ from phantom_market.market.populations.dynamic import (
     usual_trade,
     with_dynamic_parts,
 )
-from phantom_market.market.populations.streams import Streams, whole_between
-from phantom_market.market.populations.wide import WIDE_RANGES, Draws, disturbances
+from phantom_market.market.populations.streams import Draws, Streams, whole_between
+from phantom_market.market.populations.wide import WIDE_RANGES, disturbances
 
 _SHARE = Range(SHARE)
 # Each departure is drawn on its own, with this chance.

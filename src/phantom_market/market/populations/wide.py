@@ -19,7 +19,7 @@ from phantom_market.market.parts.bookkeeping import RECORDS
 from phantom_market.market.parts.core import FIELDS
 from phantom_market.market.parts.elastic import elastic_share
 from phantom_market.market.populations.classic import Ranges, draw_classic
-from phantom_market.market.populations.streams import Streams, between
+from phantom_market.market.populations.streams import Draws, Streams, between
 
 _SD = Range(Number(0, 2))
 # Each is the flag `--<name>_range`. Agents are drawn by the classic population's ranges.
@@ -86,34 +86,6 @@ _SOMETIMES = {
 _NORMAL_SHARE, _LEAST_PROFIT, _MOST_ATTEMPTS = 0.2, 0.25, 40
 # About the share of willing people who buy, under the default kernels.
 BUY = 0.15
-
-
-@dataclasses.dataclass(frozen=True)
-class Draws:
-    """Each is (n, 1), or (n, P) for `each` product, from a stream of its own."""
-
-    streams: Streams
-    attempt: int
-    n: int
-    n_products: int
-    ranges: Mapping[str, tuple[float, float]]
-    pins: Mapping[str, Any]
-
-    def uniform(self, name: str, each: bool = False) -> NDArray:
-        return self.streams.of(f"wide {name}", self.attempt).random((self.n, self.n_products if each else 1))
-
-    def normal(self, name: str, each: bool = False) -> NDArray:
-        return self.streams.of(f"wide {name}", self.attempt).standard_normal((self.n, self.n_products if each else 1))
-
-    def ranged(self, name: str, log: bool = False) -> NDArray:
-        return between(self.ranges[name], self.uniform(name), log)
-
-    def spread(self, name: str, each: bool = True) -> NDArray:
-        """A log-normal factor, whose sd the range `name` gives."""
-        return np.exp(self.ranged(name) * self.normal(f"{name} factor", each))
-
-    def pinned(self, name: str, drawn: Any) -> NDArray:
-        return np.asarray(self.pins.get(name, drawn))
 
 
 def draw_wide(
