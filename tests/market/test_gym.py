@@ -57,7 +57,7 @@ def test_the_package_alone_does_not_load_gymnasium():
 
 
 def test_make_renders_and_a_copy_goes_on_alike():
-    env = gymnasium.make("phantom_market:Phantom-v0", render_mode="rgb_array", **WORLD)
+    env = gymnasium.make("phantom_market.gym:Phantom-v0", render_mode="rgb_array", **WORLD)
     env.reset(seed=0)
     assert (env.render().shape, env.render().dtype) == ((240, 320, 3), np.uint8)
     twin = copy.deepcopy(env)
@@ -68,7 +68,7 @@ def test_make_renders_and_a_copy_goes_on_alike():
 
 def test_next_step_mode_suits_gymnasiums_wrappers():
     shops = gymnasium.make_vec(
-        "phantom_market:Phantom-v0", 4, **SHORT, render_mode=None, autoreset_mode=AutoresetMode.NEXT_STEP
+        "phantom_market.gym:Phantom-v0", 4, **SHORT, render_mode=None, autoreset_mode=AutoresetMode.NEXT_STEP
     )
     gymnasium.wrappers.vector.NormalizeObservation(shops).reset(seed=0)
     steps = [shops.step(HOLD) for _ in range(5)]
