@@ -11,7 +11,6 @@ import pytest
 from helpers import FIXTURES, TINY
 
 import phantom_market as pm
-from phantom_market.common.options import with_defaults
 from phantom_market.lab.evaluation import rollouts
 from phantom_market.lab.evaluation.splits import drawn_split
 from phantom_market.lab.execution import local_pool
@@ -20,7 +19,7 @@ from phantom_market.lab.execution.ray_pool import device_settings
 from phantom_market.lab.learners import LEARNERS
 from phantom_market.lab.learners.footprint import needs_by_place
 from phantom_market.lab.learners.resolve import resolve
-from phantom_market.lab.studies.study import Study, study_options
+from phantom_market.lab.studies.study import Study, StudyOptions
 from phantom_market.lab.training import machine
 from phantom_market.lab.training.prepare import preflight
 from phantom_market.market.runtime import accelerators
@@ -96,8 +95,8 @@ def test_a_job_for_a_gpu_asks_for_one_installs_cuda_and_leaves_the_laptops_platf
     pm.submit("train", options, dry_run=True, **flags)
     printed = capsys.readouterr().out
     assert ("1 GPU" in printed, "jax[cuda12]" in printed, "JAX_PLATFORMS" in printed) == (True, True, False)
-    study = Study(with_defaults({"executor": "ray"} | flags, study_options("runs")), shared=options)
-    assert (study.options["gpus_per_task"], study.placed(Launch("r", {"tag": "r"})).options["platform"]) == (1, "gpu")
+    study = Study(StudyOptions(executor="ray", shared=options, **flags))
+    assert (study.options.gpus_per_task, study.placed(Launch("r", {"tag": "r"})).options["platform"]) == (1, "gpu")
 
 
 @pytest.mark.parametrize(

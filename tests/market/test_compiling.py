@@ -154,7 +154,7 @@ def test_a_markets_oracle_is_the_same_in_a_small_set_and_in_a_large_one():
 
 def test_a_few_long_episodes_are_not_padded():
     assert batch_size(pm.Settings(episode_length=50_000), 10, 8) == 8
-    assert batch_size(pm.Settings(), 10, 8) == 512
+    assert [batch_size(pm.Settings(), 10, episodes) for episodes in (8, 500)] == [32, 512]
 
 
 def test_a_signal_during_an_evaluation_saves_the_run(monkeypatch):
