@@ -269,16 +269,16 @@ ADDED = {
     "market/parts/line.py": """
 from phantom_market.common.arrays import namespace
 from phantom_market.common.rules import POSITIVE
-from phantom_market.market.parts.base import Curve, Field
-class Line(Curve):
+from phantom_market.market.parts.base import BuiltIn, Curve, Field
+class Line(BuiltIn, Curve):
     name, fields = "line", {"choke": Field(100.0, POSITIVE, "the price at which nobody buys")}
     def people(self, market, prices):
         return namespace(prices).clip(1 - prices / market.choke, 0, 1)
 """,
     "market/parts/sale.py": """
 from phantom_market.common.rules import SHARE
-from phantom_market.market.parts.base import Field, Part
-class Away(Part):
+from phantom_market.market.parts.base import BuiltIn, Field
+class Away(BuiltIn):
     fields = {"away": Field(0.0, SHARE, "share of people who are away")}
     def willing(self, market, state, prices, willing):
         return willing._replace(person=willing.person * (1 - market.away))
@@ -302,7 +302,7 @@ class Still(Learner):
 """,
 }
 REGISTERED = {
-    "market/parts/__init__.py": ("_WIDE = (", "Line, Away,", "from .line import Line\nfrom .sale import Away\n"),
+    "market/parts/__init__.py": ("_KINDS = (", "Line, Away,", "from .line import Line\nfrom .sale import Away\n"),
     "lab/policies/baselines/__init__.py": ("BASELINES = {", '"top": ("top", "Top"),', ""),
     "lab/learners/__init__.py": ('"apg": APG', ', "still": Still', "from .still import Still\n"),
 }
