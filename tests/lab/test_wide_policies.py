@@ -121,10 +121,11 @@ def test_history_is_watched_and_not_scored():
 @pytest.mark.xdist_group("pretrained")
 def test_the_pretrained_policy_beats_climbing_which_beats_holding():
     assert PRETRAINED.stat().st_size < 300_000
-    ours = pm.evaluate("pretrained", n_markets=64, episodes=1, against=["baseline:climb", "baseline:static"])
+    wide = {"population": "wide", "n_markets": 64, "episodes": 1}
+    ours = pm.evaluate("pretrained", **wide, against=["baseline:climb", "baseline:static"])
     assert ours["on"] == "64 held-out wide markets"
     assert "clicks" not in ours["note"]
-    climb = pm.evaluate("baseline:climb", population="wide", n_markets=64, episodes=1)["score"]["mean"]
+    climb = pm.evaluate("baseline:climb", **wide)["score"]["mean"]
     held = 2 * ours["against"]["score"]["mean"] - climb
     assert held + 0.55 * (1 - held) < climb < ours["score"]["mean"] < 1
     assert ours["score"]["mean"] > held + 0.7 * (1 - held)
