@@ -19,7 +19,7 @@ EXAMPLES = {
         "phantom train --tag wide --resume",
     ),
     "evaluate": (
-        "phantom evaluate pretrained --against baseline:climb",
+        "phantom evaluate pretrained --population wide --against baseline:climb",
         "phantom evaluate runs/wide.pkl --vary alpha=0,0.4,0.8",
     ),
     "collect": ("phantom collect baseline:surge --episodes 1000 --noise 0.3 --out surge.npz",),
