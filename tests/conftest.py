@@ -33,6 +33,7 @@ if "PHANTOM_TEST_HOME" not in os.environ:
         PHANTOM_TEST_HOME=home,
         JAX_COMPILATION_CACHE_DIR=os.environ.get("PHANTOM_TEST_COMPILED", f"{home}/compiled"),
         JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0",
+        JAX_COMPILATION_CACHE_MAX_SIZE="-1",  # With a limit, each write would lock the cache and list its files.
         # Compiling, not running, is what takes the time here.
         XLA_FLAGS="--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
         # The product's own flags, which would come too late for a process where a test has used JAX already.
@@ -72,13 +73,6 @@ def the_product_starts_only_where_marked(request, monkeypatch):
 
     if not request.node.get_closest_marker("process"):
         monkeypatch.setattr(subprocess.Popen, "__init__", checked)
-
-
-@pytest.fixture
-def small_batches(monkeypatch):
-    """Pads batches to 32 markets and not to 512. Such programs are shared only among the tests that use this."""
-    for module in ("lab.evaluation.episodes", "market.populations.solved"):
-        monkeypatch.setattr(f"phantom_market.{module}.CHUNK", 32)
 
 
 @pytest.fixture(scope="session")

@@ -160,7 +160,7 @@ def test_a_pages_examples_run(page, follow):
 @pytest.mark.parametrize(
     "page", [pytest.param(page, marks=pytest.mark.xdist_group(group)) for page, group in SLOW.items()]
 )
-def test_a_slow_pages_examples_run(page, follow, small_batches):
+def test_a_slow_pages_examples_run(page, follow):
     follow(page)
 
 

@@ -21,7 +21,7 @@ _NAMES = {
     "shop.settings": ("Settings",),
     "shop.actions": ("action_towards",),
     "market.populations.classic": ("Ranges",),
-    "market.populations.sampling": ("sample_markets",),
+    "market.populations.distribution": ("sample_markets",),
     "market.files.markets": ("load_markets", "save_markets"),
     "results.runs": ("load_run",),
     "lab.datasets": ("Dataset", "load_dataset"),

@@ -47,7 +47,7 @@ from phantom_market.market.parts.base import Part as Part
 from phantom_market.market.parts.base import Sales as Sales
 from phantom_market.market.parts.base import Willing as Willing
 from phantom_market.market.populations.classic import Ranges as Ranges
-from phantom_market.market.populations.sampling import sample_markets as sample_markets
+from phantom_market.market.populations.distribution import sample_markets as sample_markets
 from phantom_market.results.runs import load_run as load_run
 from phantom_market.retail.backtest import backtest as backtest
 from phantom_market.retail.fit_sales import fit_sales as fit_sales

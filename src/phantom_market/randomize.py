@@ -5,6 +5,6 @@
 
 from phantom_market.market.envs.randomizer import make_randomizer
 from phantom_market.market.populations.classic import Ranges
-from phantom_market.market.populations.sampling import sample_markets
+from phantom_market.market.populations.distribution import sample_markets
 
 __all__ = ["Ranges", "make_randomizer", "sample_markets"]

@@ -12,9 +12,8 @@ from scipy.stats import norm
 
 import phantom_market as pm
 from phantom_market.cli import main
-from phantom_market.common.options import with_defaults
 from phantom_market.lab.clicks.log import read_events
-from phantom_market.lab.clicks.options import EVENT_OPTIONS
+from phantom_market.lab.clicks.options import EventOptions
 from phantom_market.lab.clicks.simulation import shop_of, willing_chances
 from phantom_market.shop.behaviour import DEFAULT_BEHAVIOUR, EVENTS
 
@@ -189,7 +188,7 @@ def path_of(source):
 @pytest.mark.parametrize("name", ["snowplow_warehouse", "snowplow_checkout_step", "segment_user_id_only"])
 def test_every_shop_event_of_a_click_log_is_read(name):
     events = [json.loads(line) for line in path_of(name).read_text().splitlines()]
-    log = read_events(path_of(name), with_defaults({}, EVENT_OPTIONS), with_labels=False)
+    log = read_events(path_of(name), EventOptions(), with_labels=False)
     counts = log.counts(np.ones(len(log), bool))
     assert (log.skipped, len(log), counts.sum() - len(log)) == ({}, 4, len(events))
     assert counts[EVENTS.index("checkout_start"), EVENTS.index("purchase_complete")] == 4

@@ -1,9 +1,6 @@
 """A study's worker, which keeps its process and its programs from one run to the next."""
 
 import re
-import subprocess
-import sys
-import threading
 from pathlib import Path
 
 import psutil
@@ -15,8 +12,6 @@ from phantom_market.common.options import check_options
 from phantom_market.lab.execution.local_pool import LocalPool
 from phantom_market.lab.execution.pool import Launch
 from phantom_market.lab.learners import TRAIN_OPTIONS
-from phantom_market.market.runtime.compile_turns import taking_turns
-from phantom_market.market.runtime.compiling import CompiledCode
 from phantom_market.shop.policy_files import read_policy_file
 
 # A learner with a state of its own, which a second run in the same process must not meet.
@@ -95,23 +90,3 @@ def test_no_run_meets_what_another_left_behind_and_an_idle_worker_ends(pool):
     assert not fresh.can_take(options | {"threads": 7}, {}, code)
     assert not fresh.can_take(options, {"CUDA_VISIBLE_DEVICES": "1"}, code)
     assert (pool.poll(), fresh.process.poll(), psutil.pid_exists(fresh.process.pid)) == ([], 0, False)
-
-
-@pytest.mark.parametrize("compiled", [b"code", None], ids=["it finishes", "it is killed"])
-def test_a_worker_waits_for_another_that_compiles_the_same_program(compiled):
-    cache, found = CompiledCode("."), []
-    code = "import filelock, sys\nwith filelock.FileLock('f.code.lock'): print(flush=True); sys.stdin.read()"
-    with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
-        other.stdout.readline()
-        assert cache.get("f") is None  # A run on its own never waits.
-        with taking_turns():
-            (asking := threading.Thread(target=lambda: found.append(cache.get("f")))).start()
-            asking.join(0.3)
-            assert asking.is_alive()
-            if compiled:
-                cache.put("f", compiled)
-                other.stdin.close()
-            else:
-                other.kill()
-            asking.join(60)
-    assert found == [compiled]

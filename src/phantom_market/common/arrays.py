@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
-from collections.abc import Callable
 from types import ModuleType
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numpy as np
 
 # An array of either library.
 Array = Any
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def namespace(*arrays: Array) -> ModuleType:
@@ -35,24 +32,3 @@ def log1p(x: Array) -> Array:
 def sigmoid(x: Array) -> Array:
     """By way of tanh, which neither overflows nor loses its gradient to NaN."""
     return 0.5 + 0.5 * namespace(x).tanh(0.5 * x)
-
-
-def in_32_bits(function: Function) -> Function:
-    """Runs `function` as if `jax_enable_x64` were off, on arguments narrowed to match: the market is float32."""
-
-    @functools.wraps(function)
-    def narrowed(*arguments: Any, **named: Any) -> Any:
-        import jax
-
-        if not jax.config.values["jax_enable_x64"]:
-            return function(*arguments, **named)
-        arguments, named = jax.tree.map(_narrow, (arguments, named))
-        with jax.enable_x64(False):
-            return function(*arguments, **named)
-
-    return cast(Function, narrowed)
-
-
-def _narrow(leaf: Any) -> Any:
-    kind = str(getattr(leaf, "dtype", ""))
-    return leaf.astype(kind.replace("64", "32")) if kind in ("float64", "int64") else leaf

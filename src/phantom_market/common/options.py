@@ -20,7 +20,6 @@ class Option:
     default: None where there is none, or where it depends on the device or the learner.
     brings: from its value to the further options that this makes available, as a part does its fields.
     names_others: the rule also takes the table of options, because the value names some of them.
-    gives_way: a part that brings an option of this name takes its place.
     """
 
     rule: Callable[..., Any]
@@ -29,7 +28,6 @@ class Option:
     group: str = "options"
     brings: Callable[[Any], Mapping[str, Option]] | None = None
     names_others: bool = False
-    gives_way: bool = False
 
 
 Options = Mapping[str, Option]
@@ -69,7 +67,8 @@ def extended(options: Options, given: Mapping[str, Any]) -> Options:
             for new, brought in option.brings(option.rule(flag(name), given[name])).items():
                 # Learners may share a name, since a run has only one of them.
                 is_shared = all(one.group.startswith("learner") for one in (brought, found.get(new, brought)))
-                is_free = new not in found or (found[new].gives_way and name == "parts")
+                # A part's field takes the place of a built-in field, and its range that of a range.
+                is_free = new not in found or (name == "parts" and found[new].group == brought.group)
                 if not (is_free or is_shared or found[new] == brought):
                     raise InputError(f"{flag(name)} brings the option {new}, but {flag(new)} is taken. Rename yours.")
                 found[new] = brought

@@ -47,6 +47,8 @@ def upgrade(record: dict[str, Any], source: StrPath) -> dict[str, Any]:
         record["config"] = config | {name: value for name, value in _BEFORE_IT_EXISTED.items() if name not in config}
     if record.get("kind") == "benchmark":
         record.setdefault("untrained", _FIRST_BASELINES)
+    if record.get("kind") == "search" and str((options := record.get("options", {})).get("kind")).endswith(".toml"):
+        record["options"] = options | {"kind": None, "space": options["kind"]}  # `--kind` once took a file too.
     if "parameters" in record and "judge" in record:  # A search's definition.
         record["eval_with"] = record.pop("judge")
     return record

@@ -13,12 +13,19 @@ import jax
 import jax.numpy as jnp
 
 from phantom_market.market import effects, noise
-from phantom_market.market.books import Books, adversary, books_of_trade, close_books, expected_traffic, has_crowd
+from phantom_market.market.books import (
+    Books,
+    adversary,
+    books_of_trade,
+    close_books,
+    expected_traffic,
+    has_crowd,
+    mean_markup,
+)
 from phantom_market.market.counts import draw_classes
 from phantom_market.market.declarations import tells_buyers_apart
 from phantom_market.market.demand import Demand, class_visits, crowd_of, demand_at
 from phantom_market.market.effects import States
-from phantom_market.market.floor import mean_markup
 from phantom_market.market.params import Market
 from phantom_market.market.parts.base import any_overrides
 from phantom_market.market.trade import expected_sales, mean_trade, rested

@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 from phantom_market.common.arrays import Array
 from phantom_market.common.demand import cost_of_appeal
 from phantom_market.market import effects
-from phantom_market.market.books import expected_traffic, mean_books, unit_margin
+from phantom_market.market.books import NO_FLOOR, expected_traffic, lifted, mean_books, unit_margin
 from phantom_market.market.demand import Demand, demand_at, willingness
 from phantom_market.market.effects import States
-from phantom_market.market.floor import NO_FLOOR, lifted
 from phantom_market.market.oracle import Oracle
 from phantom_market.market.params import Market
 from phantom_market.market.parts.base import built_in_field

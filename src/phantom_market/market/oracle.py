@@ -14,15 +14,18 @@ import jax
 import jax.numpy as jnp
 
 from phantom_market.market.books import (
+    NO_FLOOR,
     agent_shares,
+    binding_floor,
+    can_be_lifted,
     expected_books,
+    lifted,
     mean_agent_prob,
     objective,
     resting_traffic,
     unit_margin,
 )
 from phantom_market.market.demand import at_rest
-from phantom_market.market.floor import NO_FLOOR, binding_floor, can_be_lifted, lifted
 from phantom_market.market.params import Market
 from phantom_market.market.parts.calls import call
 from phantom_market.market.parts.core import curves_of

@@ -16,11 +16,10 @@ import numpy as np
 import optax
 
 from phantom_market.market import effects, noise
-from phantom_market.market.books import adversary, books_of_trade
+from phantom_market.market.books import NO_FLOOR, adversary, books_of_trade, lifted
 from phantom_market.market.demand import demand_at
 from phantom_market.market.dynamics import ShopState, others_prices
 from phantom_market.market.effects import States
-from phantom_market.market.floor import NO_FLOOR, lifted
 from phantom_market.market.params import Market
 from phantom_market.market.parts.calls import call
 from phantom_market.market.trade import Selling, fluid_sales, mean_trade

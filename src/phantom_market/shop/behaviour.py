@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from phantom_market.common.errors import InputError, suggest
+from phantom_market.common.reading import read_json
 from phantom_market.common.rules import NOT_NEGATIVE, SHARE, table
 
 EVENTS = (
@@ -105,3 +106,16 @@ DEFAULT_BEHAVIOUR = Behaviour.from_dict(
         for column, actor in enumerate(ACTORS)
     }
 )
+
+
+def load_behaviour(source: Any = None) -> Behaviour:
+    """A `Behaviour` from itself, its dict or the path of its file; the default one from None."""
+    if source is None or isinstance(source, Behaviour):
+        return source or DEFAULT_BEHAVIOUR
+    if isinstance(source, Mapping):
+        return Behaviour.from_dict(source)
+    data = read_json(source, "behaviour file")
+    try:
+        return Behaviour.from_dict(data if isinstance(data, dict) else {})
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None

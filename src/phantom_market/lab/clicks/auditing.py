@@ -26,8 +26,7 @@ from phantom_market.common.writes import StrPath, output_files, plain
 from phantom_market.lab.clicks.log import EventLog, read_events
 from phantom_market.lab.clicks.mixture import fit_mixture
 from phantom_market.lab.clicks.options import EventOptions, skipped_lines
-from phantom_market.market.files.behaviours import load_behaviour
-from phantom_market.shop.behaviour import END, EVENTS, START
+from phantom_market.shop.behaviour import END, EVENTS, START, load_behaviour
 from phantom_market.shop.sessions import class_kernels
 
 # The kernels do not fit if more sessions than this are impossible under both, or if more of the

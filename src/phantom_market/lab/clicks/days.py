@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from phantom_market.common.arrays import in_32_bits
 from phantom_market.market import effects
 from phantom_market.market.declarations import tells_buyers_apart
 from phantom_market.market.demand import crowd_of, demand_at
-from phantom_market.market.fields import Parts
+from phantom_market.market.fields import Parts, without_own
 from phantom_market.market.params import as_market
+from phantom_market.market.runtime.programs import in_32_bits
 from phantom_market.market.trade import mean_trade, rested
 from phantom_market.shop.knowledge import Traffic
 from phantom_market.shop.settings import Settings
@@ -46,7 +46,9 @@ def play_days(
 ) -> Days:
     """The parts see mean sales, unless the purchases that the log's visitors `wanted` (days, P) are given."""
     # Disguise is applied to each session, so that the log can say who was an agent.
-    market = as_market({**fields, **({"agent_stealth": 0.0} if "agent_stealth" in fields else {})}, parts)
+    if "agent_stealth" in without_own(fields, parts):
+        fields = {**fields, "agent_stealth": 0.0}
+    market = as_market(fields, parts)
     held = jnp.asarray(prices, np.float32)
     unlimited = jnp.full_like(held, np.inf)
 

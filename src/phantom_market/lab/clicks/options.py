@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from phantom_market.common.console import counted
-from phantom_market.common.options import assignments, option, table_of
+from phantom_market.common.options import assignments, option
 from phantom_market.common.reading import read_json, read_toml
 from phantom_market.common.rules import choice, table, text
 from phantom_market.shop.behaviour import EVENTS
@@ -34,9 +34,6 @@ class EventOptions:
     date_order: str | None = option(
         choice("dmy", "mdy"), "whether a date like 01/02/2026 has the day first (dmy) or the month first (mdy)"
     )
-
-
-EVENT_OPTIONS = table_of(EventOptions)
 
 
 def skipped_lines(skipped: Mapping[str, int]) -> list[str]:

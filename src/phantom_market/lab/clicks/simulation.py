@@ -22,7 +22,7 @@ from phantom_market.common.rules import POSITIVE, SEED, PerProduct, count, switc
 from phantom_market.common.table_output import write_table
 from phantom_market.common.writes import output_file
 from phantom_market.lab.options.world import FIELD_GROUP, WORLD_OPTIONS, parts_of, pins_of, settings_from, with_kernels
-from phantom_market.market.fields import Parts, complete_fields, parts_in_use
+from phantom_market.market.fields import Parts, complete_fields, parts_in_use, without_own
 from phantom_market.market.parts.base import any_overrides
 from phantom_market.shop.behaviour import END, EVENTS, PURCHASE
 from phantom_market.shop.sessions import walk_sessions
@@ -109,16 +109,18 @@ def _events(options: SimulateOptions) -> pl.DataFrame:
     settings = settings_from(with_kernels(dict(options.world)))
     fields, prices = _shop(options)
     rng = np.random.default_rng(options.seed)
-    if fields.get("records", "clicks") != "clicks":
+    own_parts = parts_of(options.world)
+    built_in = without_own(fields, own_parts)
+    if built_in.get("records", "clicks") != "clicks":
         raise InputError(f"--records is {fields['records']}, but an event log is a record of clicks. Leave it out.")
-    own_parts, chunks = parts_of(options.world), []
+    chunks = []
     in_use = parts_in_use(own_parts, fields)
     if in_use:
         from phantom_market.lab.clicks.days import PERSON, WATCHER, play_days
 
         play = functools.partial(play_days, settings, fields, prices, own_parts, options.days, options.seed)
         visits, chances, _ = play()
-        is_recorded = rng.random((options.days, len(prices))) >= fields.get("missing", 0.0)
+        is_recorded = rng.random((options.days, len(prices))) >= built_in.get("missing", 0.0)
     for first in range(0, options.sessions, _CHUNK):
         n = min(_CHUNK, options.sessions - first)
         if in_use:
@@ -126,7 +128,7 @@ def _events(options: SimulateOptions) -> pl.DataFrame:
                 rng.choice(visits.size, n, p=visits.ravel() / visits.sum()), visits.shape
             )
             is_agent, is_willing = actor != PERSON, rng.random(n) < chances[day, actor, product]
-            looks_like_agent, buys = is_agent & (rng.random(n) >= fields.get("agent_stealth", 0.0)), actor == WATCHER
+            looks_like_agent, buys = is_agent & (rng.random(n) >= built_in.get("agent_stealth", 0.0)), actor == WATCHER
         else:
             is_agent, product = rng.random(n) < fields["alpha"], rng.choice(len(prices), n, p=fields["popularity"])
             is_willing = rng.random(n) < willing_chances(fields, prices)[is_agent.astype(int), product]

@@ -17,20 +17,19 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from phantom_market.common.arrays import in_32_bits
 from phantom_market.common.errors import RunFailed
 from phantom_market.common.writes import replacing
 from phantom_market.lab.evaluation.episodes import episode_keys, episode_rows, market_key, over_episodes
 from phantom_market.market import dynamics
+from phantom_market.market.books import binding_floor
 from phantom_market.market.declarations import is_planned, market_moves
 from phantom_market.market.effects import next_states, start_states
-from phantom_market.market.floor import binding_floor
 from phantom_market.market.moving_oracle import best_today
 from phantom_market.market.oracle import Oracle, oracle_settings
 from phantom_market.market.params import Market
 from phantom_market.market.planner import AFTERMATH, Plan, needs_planner, plan
 from phantom_market.market.populations.solved import MarketSet, in_chunks, not_a_number
-from phantom_market.market.runtime.programs import GradientFreeJit
+from phantom_market.market.runtime.programs import GradientFreeJit, in_32_bits
 from phantom_market.shop.knowledge import Traffic
 from phantom_market.shop.settings import Settings
 

@@ -32,8 +32,8 @@ from phantom_market.market.declarations import default_observation, features_to_
 from phantom_market.market.fields import Parts, count_products, parts_in_use
 from phantom_market.market.files.reading import IN_MEMORY, as_columns, products_of, read_markets
 from phantom_market.market.parts.own import targets
+from phantom_market.market.populations.classic import NAMED_MARKETS
 from phantom_market.market.populations.distribution import population_ranges
-from phantom_market.market.populations.modes import NAMED_MARKETS
 from phantom_market.market.populations.streams import SPLITS, TEST_MARKETS
 from phantom_market.shop.settings import POLICY_SETTINGS, Settings
 

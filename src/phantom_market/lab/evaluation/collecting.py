@@ -15,7 +15,7 @@ from phantom_market.common.writes import output_file
 from phantom_market.lab.datasets import Dataset
 from phantom_market.lab.evaluation.chosen_markets import Chosen, choose_markets
 from phantom_market.lab.evaluation.subjects import check_code_is_used, find_subject, split_code
-from phantom_market.lab.learners.code_again import CODE_AGAIN
+from phantom_market.lab.learners import CODE_AGAIN
 from phantom_market.lab.options.world import WORLD_OPTIONS, with_markets_in_memory
 from phantom_market.market.files.reading import markets_rule
 

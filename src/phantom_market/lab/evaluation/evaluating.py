@@ -36,8 +36,7 @@ from phantom_market.lab.evaluation.subjects import (
     split_code,
 )
 from phantom_market.lab.evaluation.text import as_table
-from phantom_market.lab.learners import ACTING_OPTIONS
-from phantom_market.lab.learners.code_again import CODE_AGAIN
+from phantom_market.lab.learners import ACTING_OPTIONS, CODE_AGAIN
 from phantom_market.lab.options.config import COMMON_OPTIONS, Config
 from phantom_market.lab.options.world import SETTING_OPTIONS, WORLD_OPTIONS, pinnable, with_markets_in_memory
 from phantom_market.market.declarations import oracle_caveat

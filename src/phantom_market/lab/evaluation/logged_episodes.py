@@ -12,7 +12,6 @@ import numpy as np
 from flax import struct
 from numpy.typing import NDArray
 
-from phantom_market.common.arrays import in_32_bits
 from phantom_market.lab.datasets import Dataset
 from phantom_market.lab.evaluation.chosen_markets import Chosen
 from phantom_market.lab.evaluation.episodes import episode_keys
@@ -22,6 +21,7 @@ from phantom_market.lab.evaluation.subjects import Subject, own_settings
 from phantom_market.lab.policies.base import Policy, View
 from phantom_market.market.params import Market
 from phantom_market.market.populations.solved import in_chunks
+from phantom_market.market.runtime.programs import in_32_bits
 from phantom_market.shop.actions import action_towards, price_factors
 from phantom_market.shop.settings import Settings
 

@@ -10,16 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from phantom_market.common.arrays import in_32_bits
 from phantom_market.common.console import warn
 from phantom_market.common.errors import InputError
 from phantom_market.common.named import blaming
 from phantom_market.lab.evaluation.rollouts import begin, proceed
 from phantom_market.lab.policies.base import FunctionPolicy, Policy
 from phantom_market.market.effects import shapes_of
+from phantom_market.market.fields import without_own
 from phantom_market.market.oracle import Oracle
 from phantom_market.market.params import Market
 from phantom_market.market.populations.solved import MarketSet, not_a_number
+from phantom_market.market.runtime.programs import in_32_bits
 from phantom_market.shop.actions import action_range
 from phantom_market.shop.settings import Settings
 
@@ -80,7 +81,8 @@ def check_parts_played(markets: MarketSet, results: Mapping[str, NDArray]) -> No
 
 def clicks_caveat(who: str, needs_clicks: bool, markets: Market) -> str:
     """A sentence for a policy that is shown more than some of these shops record; otherwise empty."""
-    without = int(np.sum(markets.columns().get("records", "clicks") != "clicks")) if needs_clicks else 0
+    records = without_own(markets.columns(), markets.parts).get("records", "clicks")
+    without = int(np.sum(records != "clicks")) if needs_clicks else 0
     if not without:
         return ""
     return f"{who} needs clicks, which {without:,} of the markets do not record, so it is shown simulated ones there."

@@ -13,7 +13,6 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from phantom_market.common.arrays import in_32_bits
 from phantom_market.lab.evaluation.best_results import best_results, compile_oracle
 from phantom_market.lab.evaluation.episodes import batch_size, episode_keys, episode_rows, over_episodes
 from phantom_market.lab.evaluation.splits import repeats_for
@@ -26,7 +25,7 @@ from phantom_market.market.oracle import Oracle
 from phantom_market.market.params import Market
 from phantom_market.market.parts.base import any_overrides
 from phantom_market.market.populations.solved import MarketSet
-from phantom_market.market.runtime.programs import GradientFreeJit
+from phantom_market.market.runtime.programs import GradientFreeJit, in_32_bits
 from phantom_market.shop.actions import action_range, action_towards
 from phantom_market.shop.knowledge import Traffic
 from phantom_market.shop.settings import Settings

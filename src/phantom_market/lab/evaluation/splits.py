@@ -18,10 +18,10 @@ from phantom_market.lab.options.config import Config
 from phantom_market.lab.options.world import pins_of
 from phantom_market.market.columns import Columns, stack_fields
 from phantom_market.market.declarations import is_planned
-from phantom_market.market.fields import Parts, complete_fields
+from phantom_market.market.fields import Parts, complete_fields, without_own
 from phantom_market.market.files.reading import Entry, as_columns, products_of
+from phantom_market.market.populations.classic import named_fields
 from phantom_market.market.populations.distribution import POPULATION_RANGES, Distribution
-from phantom_market.market.populations.modes import named_fields
 from phantom_market.market.populations.streams import TEST_MARKETS, Streams
 from phantom_market.market.runtime.compiling import prepare_jax
 from phantom_market.shop.settings import SCORING_SETTINGS, Settings
@@ -151,7 +151,7 @@ def _file_split(config: Config, entries: list[Entry], split: str) -> Split:
     columns = {name: column[rows] for name, column in columns.items()}
     if config.jitter:
         rng = Streams(split, config.seed).numbered(2)
-        moved = _jittered(columns, chosen, config.jitter, rng)
+        moved = _jittered(without_own(columns, config.own_parts), chosen, config.jitter, rng)
         columns |= {name: column for name, column in moved.items() if name not in pins}
     return Split(columns, label, [names[row] for row in rows])
 

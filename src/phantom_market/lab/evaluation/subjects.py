@@ -14,8 +14,7 @@ from phantom_market.common.options import flag
 from phantom_market.common.reading import shipped_files
 from phantom_market.common.records import Checkpoint
 from phantom_market.common.rules import choice
-from phantom_market.lab.learners import LEARNERS, learner_of
-from phantom_market.lab.learners.code_again import CODE_AGAIN, with_code_again
+from phantom_market.lab.learners import CODE_AGAIN, LEARNERS, learner_of, with_code_again
 from phantom_market.lab.options.world import world_of
 from phantom_market.lab.policies.baselines import BASELINES, baseline
 from phantom_market.shop.policy_files import is_shipped, read_policy_file

@@ -30,7 +30,6 @@ from phantom_market.common.reading import shipped_files
 from phantom_market.common.signals import watch_signals
 from phantom_market.common.writes import to_json
 from phantom_market.lab.execution.user_code import Code, forget_learner, receive
-from phantom_market.market.runtime.compile_turns import taking_turns
 
 _THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS")
 # JAX settles these once for a process.
@@ -192,8 +191,7 @@ def _train(run: _Run) -> None:
     shipped_files.clear()
     shipped_files.update(run.files)
     receive(run.code)
-    with contextlib.nullcontext() if run.options.get("coordinator") else taking_turns():
-        train(**run.options)
+    train(**run.options)
 
 
 def _leave_nothing_behind(options: Mapping[str, Any]) -> None:

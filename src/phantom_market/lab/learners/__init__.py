@@ -7,13 +7,21 @@ To add a learner, write a subclass of `base.Learner` in a file of this folder, a
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
 from phantom_market.common.errors import InputError, suggest
-from phantom_market.common.named import Named, instance_of, require_named_again, sole_instance
+from phantom_market.common.named import (
+    Named,
+    instance_of,
+    is_reference,
+    object_name,
+    require_named_again,
+    sole_instance,
+)
 from phantom_market.common.options import Option
-from phantom_market.common.rules import OursOrYours, shown
+from phantom_market.common.rules import ListOf, OursOrYours, shown
+from phantom_market.common.writes import StrPath
 from phantom_market.lab.learners.apg import APG
 from phantom_market.lab.learners.base import Learner
 from phantom_market.lab.learners.fmq import FlowMapQ
@@ -99,3 +107,40 @@ def applies_to(algo: str, name: str, others: Iterable[str] = ()) -> bool:
     """Returns False if only other learners take this option: the built-in ones, or the `others` of a study."""
     is_a_learners = name in LEARNER_OPTIONS or any(name in learner_of(other).options for other in others)
     return name in learner_of(algo).names or not is_a_learners
+
+
+_GROUP = "code of yours that a stored policy was trained with, as module:name"
+
+
+def _acting_options(algos: Iterable[str]) -> dict[str, Option]:
+    return {name: options_of(algo)[name] for algo in algos for name in learner_of(algo).acting}
+
+
+# Lists, since the policies of one evaluation may each have their own.
+CODE_AGAIN = {
+    "network": Option(
+        ListOf(TRAIN_OPTIONS["network"].rule),
+        "your own network that the stored policy was trained with, as module:name",
+        None,
+        _GROUP,
+    ),
+    "algo": Option(
+        ListOf(algo_rule),
+        "your own learner that the stored policy was trained with, as module:name",
+        None,
+        _GROUP,
+        _acting_options,
+    ),
+}
+
+
+def with_code_again(stored: Mapping[str, Any], given: Mapping[str, Any], source: StrPath) -> dict[str, Any]:
+    """A run's `stored` options, with the objects that the user has `given` for the code that they name."""
+    found = {
+        name: code
+        for name in CODE_AGAIN
+        for code in given.get(name, ())
+        if is_reference(stored.get(name)) and object_name(code) == object_name(stored[name])
+    }
+    require_named_again(stored, found, source, CODE_AGAIN)
+    return {**stored, **found}

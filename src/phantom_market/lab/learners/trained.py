@@ -13,8 +13,7 @@ from phantom_market.common.errors import InputError
 from phantom_market.common.options import check_options
 from phantom_market.common.records import Checkpoint
 from phantom_market.common.writes import StrPath
-from phantom_market.lab.learners import learner_of
-from phantom_market.lab.learners.code_again import CODE_AGAIN, with_code_again
+from phantom_market.lab.learners import CODE_AGAIN, learner_of, with_code_again
 from phantom_market.lab.learners.spec import PolicySpec
 from phantom_market.lab.options.config import Config
 from phantom_market.lab.options.world import without_former_parts

@@ -22,7 +22,6 @@ from phantom_market.market.fields import (
     parts_in_use,
     unknown_field,
 )
-from phantom_market.market.files.behaviours import load_behaviour
 from phantom_market.market.parts import BUILT_IN
 from phantom_market.market.parts.base import Field, Part
 from phantom_market.market.parts.own import parts_rule, targets
@@ -36,6 +35,7 @@ from phantom_market.market.populations.distribution import (
     population_rule,
 )
 from phantom_market.market.populations.wide import WIDE_SETTINGS
+from phantom_market.shop.behaviour import load_behaviour
 from phantom_market.shop.settings import SCORING_SETTINGS, SETTING_RULES, Settings, make_settings
 
 FIELD_GROUP = "market fields (each pins that field in every market)"
@@ -43,13 +43,11 @@ RANGE_GROUP = "ranges of the population, as low,high"
 
 
 def _field_options(fields: Mapping[str, Field]) -> dict[str, Option]:
-    return {
-        name: Option(field.rule, field.meaning, group=FIELD_GROUP, gives_way=True) for name, field in fields.items()
-    }
+    return {name: Option(field.rule, field.meaning, group=FIELD_GROUP) for name, field in fields.items()}
 
 
 _POPULATION_RANGE_OPTIONS = {
-    f"{name}_range": Option(rule, f"{owner_of(name)}: {meaning}", default, RANGE_GROUP, gives_way=True)
+    f"{name}_range": Option(rule, f"{owner_of(name)}: {meaning}", default, RANGE_GROUP)
     for name, (default, rule, meaning) in population_ranges(()).items()
 }
 

@@ -14,7 +14,7 @@ from phantom_market.common import console
 from phantom_market.common.errors import InputError, Interrupted
 from phantom_market.common.locks import hold
 from phantom_market.common.named import CODE_OPTIONS, named_in
-from phantom_market.common.options import Option, Options, check_options, flag, option, split_options, table_of
+from phantom_market.common.options import Options, check_options, flag, option, split_options, table_of
 from phantom_market.common.reading import read_json
 from phantom_market.common.records import BOOKKEEPING, KERNELS, RunLog
 from phantom_market.common.rules import switch, text
@@ -30,8 +30,7 @@ from phantom_market.lab.execution.executors import (
     threads_per_run,
 )
 from phantom_market.lab.execution.pool import Exit, Launch, Pool
-from phantom_market.lab.learners import TRAIN_OPTIONS, learner_of
-from phantom_market.lab.learners.code_again import CODE_AGAIN
+from phantom_market.lab.learners import CODE_AGAIN, TRAIN_OPTIONS, learner_of
 from phantom_market.lab.learners.footprint import memory_needs
 from phantom_market.lab.options.world import with_kernels, world_of
 from phantom_market.lab.studies.earlier import UNFINISHED, kept_options, tell_of_kept
@@ -91,11 +90,6 @@ class StudyOptions(Resources):
     def to_record(self, *names: str) -> dict[str, Any]:
         """The options with these `names` and the shared flags, as a study's result stores them."""
         return {**{name: getattr(self, name) for name in names}, **self.shared}
-
-
-def study_options(out: str) -> dict[str, Option]:
-    """No longer needed: use `StudyOptions`."""
-    return table_of(StudyOptions)
 
 
 @dataclasses.dataclass(frozen=True)

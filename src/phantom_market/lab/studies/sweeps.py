@@ -20,7 +20,7 @@ from phantom_market.lab.options.world import parts_called_for, parts_of, pins_of
 from phantom_market.lab.studies.earlier import stored_study, with_stored_options
 from phantom_market.lab.studies.study import RUN_OPTIONS, Outcome, Study, StudyOptions, code_in, failures
 from phantom_market.market.declarations import oracle_caveat
-from phantom_market.market.populations.modes import NAMED_MARKETS
+from phantom_market.market.populations.classic import NAMED_MARKETS
 from phantom_market.results.scaling import finding, interval_note, scaling_points, scaling_table, specialists_table
 from phantom_market.results.stats import paired_difference, summarise
 

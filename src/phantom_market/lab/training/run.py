@@ -8,7 +8,6 @@ import jax
 import numpy as np
 
 from phantom_market.common import console
-from phantom_market.common.arrays import in_32_bits
 from phantom_market.common.caveats import caveats_of
 from phantom_market.common.console import counted
 from phantom_market.common.errors import InputError, Interrupted, RunFailed
@@ -41,6 +40,7 @@ from phantom_market.market.envs.batched import head_starts
 from phantom_market.market.fields import Parts
 from phantom_market.market.populations.solved import MarketSet
 from phantom_market.market.populations.streams import SPLITS, TEST_MARKETS
+from phantom_market.market.runtime.programs import in_32_bits
 from phantom_market.results.stats import ONE_MARKET_NOTE, ONE_SEED_NOTE, with_interval
 
 

@@ -18,12 +18,13 @@ import numpy as np
 from brax.envs.base import Env, State
 from numpy.typing import NDArray
 
-from phantom_market.common.arrays import Array, in_32_bits, namespace
+from phantom_market.common.arrays import Array, namespace
 from phantom_market.market import dynamics, effects, noise
 from phantom_market.market.books import expected_books
 from phantom_market.market.dynamics import ShopState, training_steps
 from phantom_market.market.params import Market
 from phantom_market.market.populations.solved import MarketSet
+from phantom_market.market.runtime.programs import in_32_bits
 from phantom_market.shop.settings import Settings
 
 _LEAST_ROWS = 1024

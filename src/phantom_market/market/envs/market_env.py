@@ -17,19 +17,19 @@ from brax import envs
 from brax.envs.base import PipelineEnv, State
 from numpy.typing import NDArray
 
-from phantom_market.common.arrays import in_32_bits
 from phantom_market.common.errors import InputError
 from phantom_market.market import dynamics
 from phantom_market.market.books import expected_books, metric_names
 from phantom_market.market.declarations import default_observation, features_to_show
-from phantom_market.market.files.behaviours import load_behaviour
 from phantom_market.market.oracle import Oracle, find_oracle, oracle_settings
 from phantom_market.market.params import Market, make_market
 from phantom_market.market.parts.base import Dynamic
 from phantom_market.market.populations.fitness import nobody_buys_in, prospects
 from phantom_market.market.populations.solved import nobody_buys
 from phantom_market.market.runtime.patches import patch_target
+from phantom_market.market.runtime.programs import in_32_bits
 from phantom_market.shop.actions import action_mask
+from phantom_market.shop.behaviour import load_behaviour
 from phantom_market.shop.settings import BEHAVIOURS, make_settings
 
 _prospects = jax.jit(prospects, static_argnums=0)

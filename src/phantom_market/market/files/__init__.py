@@ -1,1 +1,1 @@
-"""Markets files and behaviour files."""
+"""Reads and writes markets files."""

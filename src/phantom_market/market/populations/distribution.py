@@ -5,14 +5,15 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from phantom_market.common.demand import MAX_MARKETS
 from phantom_market.common.errors import InputError
 from phantom_market.common.named import Named, blaming, load, wrong_kind
-from phantom_market.common.rules import Number, OursOrYours, Rule
+from phantom_market.common.rules import SEED, Number, OursOrYours, Rule, choice, count
 from phantom_market.market.columns import Columns, stack_fields
 from phantom_market.market.fields import (
     DEFAULT_PRODUCTS,
@@ -27,11 +28,15 @@ from phantom_market.market.fields import (
 from phantom_market.market.parts import names_of
 from phantom_market.market.parts.base import Field
 from phantom_market.market.parts.core import curves_of
+from phantom_market.market.parts.own import own_parts
 from phantom_market.market.populations.classic import Ranges, check_pins, draw_classic
 from phantom_market.market.populations.dynamic import DYNAMIC_RANGES, WIDE_IN_DYNAMIC, draw_dynamic
-from phantom_market.market.populations.streams import Streams, between, whole_between
+from phantom_market.market.populations.streams import SPLITS, Streams, between, whole_between
 from phantom_market.market.populations.varied import VARIED_RANGES, draw_varied
 from phantom_market.market.populations.wide import WIDE_RANGES, draw_wide
+
+if TYPE_CHECKING:
+    from phantom_market.market.params import Market
 
 _SAMPLER = "a function (rng, n_products) that returns one market's fields as a dict"
 
@@ -195,3 +200,28 @@ def make_distribution(
     )
     distribution.check()
     return distribution
+
+
+def sample_markets(
+    n: int,
+    seed: int = 0,
+    split: str = "train",
+    *,
+    ranges: Ranges | None = None,
+    n_products: int | None = None,
+    population: Any = "classic",
+    parts: Any = None,
+    **pins: Any,
+) -> Market:
+    """A `Market` with a leading axis of `n`, from the split `train`, `validation` or `heldout`.
+
+    Market i depends only on (seed, i); the last two splits are the same for every seed. A field
+    given by name is pinned in every market. `population` may be your own sampler, and `parts`
+    your own parts, whose ranges are set as `<field>_range`.
+    """
+    n, seed, split = count(1, MAX_MARKETS)("n_markets", n), SEED("seed", seed), choice(*SPLITS)("split", split)
+    distribution = make_distribution(population, n_products, ranges, own_parts(parts), pins)
+
+    from phantom_market.market.params import as_market  # It loads JAX.
+
+    return as_market(distribution.draw(n, seed, split), distribution.parts)

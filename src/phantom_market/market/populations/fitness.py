@@ -13,9 +13,8 @@ import numpy as np
 
 from phantom_market.common.console import amount
 from phantom_market.market import effects
-from phantom_market.market.books import adversary, close_books, resting_traffic, unit_margin
+from phantom_market.market.books import adversary, binding_floor, close_books, mean_markup, resting_traffic, unit_margin
 from phantom_market.market.demand import at_rest
-from phantom_market.market.floor import binding_floor, mean_markup
 from phantom_market.market.oracle import has_buyers
 from phantom_market.market.params import Market
 from phantom_market.shop.settings import Settings

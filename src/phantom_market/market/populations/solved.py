@@ -14,13 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from phantom_market.common.arrays import in_32_bits
 from phantom_market.common.caveats import left_out_note
 from phantom_market.common.console import warn, with_progress
 from phantom_market.common.errors import InputError
 from phantom_market.market import dynamics, effects
+from phantom_market.market.books import binding_floor
 from phantom_market.market.fields import Parts
-from phantom_market.market.floor import binding_floor
 from phantom_market.market.oracle import Oracle, best_on_floor, best_prices, has_buyers, oracle_settings
 from phantom_market.market.params import Market
 from phantom_market.market.populations.fitness import (
@@ -31,7 +30,7 @@ from phantom_market.market.populations.fitness import (
     why_nobody_buys,
 )
 from phantom_market.market.runtime.compiling import thread_count
-from phantom_market.market.runtime.programs import GradientFreeJit
+from phantom_market.market.runtime.programs import GradientFreeJit, in_32_bits
 from phantom_market.shop.settings import Settings
 
 # The most rows that one call of a compiled program takes.

@@ -102,7 +102,3 @@ def _users_own() -> str:
         )
         return OFF
     return str(folder)
-
-
-class CompiledCode:
-    """No longer needed: JAX's own cache takes its place. Delete the test of workers that take turns, and this class."""

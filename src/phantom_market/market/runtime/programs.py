@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from phantom_market.market.runtime.xla_flags import gpu_options, long_run_options
 
@@ -101,3 +101,27 @@ def _is_outermost() -> bool:
     from jax._src.core import trace_state_clean
 
     return trace_state_clean()
+
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def in_32_bits(function: Function) -> Function:
+    """Runs `function` as if `jax_enable_x64` were off, on arguments narrowed to match: the market is float32."""
+
+    @functools.wraps(function)
+    def narrowed(*arguments: Any, **named: Any) -> Any:
+        import jax
+
+        if not jax.config.values["jax_enable_x64"]:
+            return function(*arguments, **named)
+        arguments, named = jax.tree.map(_narrow, (arguments, named))
+        with jax.enable_x64(False):
+            return function(*arguments, **named)
+
+    return cast(Function, narrowed)
+
+
+def _narrow(leaf: Any) -> Any:
+    kind = str(getattr(leaf, "dtype", ""))
+    return leaf.astype(kind.replace("64", "32")) if kind in ("float64", "int64") else leaf

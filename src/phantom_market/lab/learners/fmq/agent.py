@@ -11,7 +11,6 @@ import numpy as np
 from flax import serialization
 from numpy.typing import ArrayLike
 
-from phantom_market.common.arrays import in_32_bits
 from phantom_market.common.errors import InputError, RunFailed
 from phantom_market.common.named import require_named_again
 from phantom_market.common.records import make_checkpoint
@@ -24,6 +23,7 @@ from phantom_market.lab.learners.resolve import resolve
 from phantom_market.lab.learners.spec import PolicySpec
 from phantom_market.lab.learners.trained import TrainedPolicy
 from phantom_market.lab.options.world import without_former_parts
+from phantom_market.market.runtime.programs import in_32_bits
 from phantom_market.shop.policy_files import read_policy_file, write_pickle
 
 _MOST_SKIPPED_IN_A_ROW = 100
