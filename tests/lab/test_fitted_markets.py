@@ -7,25 +7,16 @@ import numpy as np
 import polars as pl
 import pytest
 from helpers import FIXTURES
+from known_sales import export, series
 from scipy.stats import norm
 
 import phantom_market as pm
-from benchmarks.retail import known_shops
 from phantom_market.cli import main
 from phantom_market.lab.clicks.simulation import willing_chances
 from phantom_market.lab.evaluation.splits import file_split
 from phantom_market.lab.options.config import Config
 from phantom_market.market.files.reading import read_markets
 from phantom_market.shop.outcomes import visitor_outcomes
-
-
-def export(seed=0, weeks=104, n_products=4, with_season=0.1, **fields):
-    rng = np.random.default_rng(seed)
-    shop = known_shops.draw_shop(rng, n_products, **fields)
-    prices = known_shops.past_prices(shop, weeks, rng, with_season)
-    totals = known_shops.weekly_totals(shop, prices, shop.sell(prices, rng))
-    totals.write_csv("sales.csv")
-    return shop, prices, totals
 
 
 def test_a_fitted_market_is_the_shops_own():
@@ -90,28 +81,6 @@ def test_a_released_fit_means_what_it_meant():
     result = pm.evaluate("baseline:informed", markets=path, n_sessions=30, episode_length=20, episodes=1)
     assert [market["oracle"] for market in result["markets"]] == pytest.approx(expected["oracles"], rel=1e-3)
     assert result["historical"]["mean"] == pytest.approx(expected["historical"], abs=1e-3)
-
-
-def series(rng, store, sku, valuation=50.0, cv=0.25, size=600, n=150, lift=0.0, prices=None, dispersion=0.02):
-    price = np.round(valuation * rng.uniform(0.6, 1.3, n), 2) if prices is None else np.resize(prices, n).astype(float)
-    deal = (price < 0.75 * valuation) & (rng.random(n) < 0.7)  # Promotions go with low prices, as in a real shop.
-    mean = size * norm.cdf((valuation - price) / (cv * valuation)) * np.exp(lift * deal)
-    units = rng.poisson(mean * rng.gamma(1 / dispersion, dispersion, n) if dispersion else mean)
-    return pl.DataFrame(
-        {
-            "store": str(store),
-            "sku": str(sku),
-            "price": price,
-            "qty": units,
-            "deal": deal.astype(int),
-            "cost": 0.4 * valuation,
-        }
-    )
-
-
-def fit(frames, **options):
-    pl.concat(frames).write_csv("sales.csv")
-    return pm.fit_sales("sales.csv", **options)
 
 
 def test_flags_pooling_and_a_market_that_lacks_a_product(capsys):

@@ -1,6 +1,7 @@
 """Sweeps, benchmarks and searches, on real worker processes."""
 
 import csv
+import json
 import os
 import pty
 import signal
@@ -113,6 +114,11 @@ def test_a_killed_search_ends_with_exactly_its_cap_and_scores_on_one_objective(c
     assert summary["compare_best"]["difference"]["mean"] == pytest.approx(arms[0] - arms[1])
     with pytest.raises(pm.InputError, match="must not mix"):
         pm.search(space="s.toml", out="out", method="grid")
+
+    # A search that was stored with its file under `kind` goes on without flags.
+    summary["options"] |= {"kind": "s.toml", "space": None}
+    Path("out/summary.json").write_text(json.dumps(summary))
+    assert [trial["params"] for trial in pm.search(out="out")["trials"]] == [t["params"] for t in summary["trials"]]
 
 
 def test_only_a_hopeless_trial_is_pruned():

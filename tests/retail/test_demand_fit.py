@@ -6,21 +6,13 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from known_sales import export
 
 import phantom_market as pm
-from benchmarks.retail import known_shops, shop_data
+from benchmarks.retail import shop_data
 from phantom_market.cli import main
 from phantom_market.retail.demand.levels import MEMORY, Drift
 from phantom_market.retail.demand.panel import Block
-
-
-def export(seed=0, weeks=104, n_products=4, with_season=0.1, **fields):
-    rng = np.random.default_rng(seed)
-    shop = known_shops.draw_shop(rng, n_products, **fields)
-    prices = known_shops.past_prices(shop, weeks, rng, with_season)
-    totals = known_shops.weekly_totals(shop, prices, shop.sell(prices, rng))
-    totals.write_csv("sales.csv")
-    return shop, prices, totals
 
 
 def test_order_lines_with_seasons_and_substitution_give_their_demand_back():

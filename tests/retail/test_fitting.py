@@ -3,33 +3,11 @@
 from pathlib import Path
 
 import numpy as np
-import polars as pl
 import pytest
+from known_sales import fit, series
 from scipy.stats import norm
 
 import phantom_market as pm
-
-
-def series(rng, store, sku, valuation=50.0, cv=0.25, size=600, n=150, lift=0.0, prices=None, dispersion=0.02):
-    price = np.round(valuation * rng.uniform(0.6, 1.3, n), 2) if prices is None else np.resize(prices, n).astype(float)
-    deal = (price < 0.75 * valuation) & (rng.random(n) < 0.7)  # Promotions go with low prices, as in a real shop.
-    mean = size * norm.cdf((valuation - price) / (cv * valuation)) * np.exp(lift * deal)
-    units = rng.poisson(mean * rng.gamma(1 / dispersion, dispersion, n) if dispersion else mean)
-    return pl.DataFrame(
-        {
-            "store": str(store),
-            "sku": str(sku),
-            "price": price,
-            "qty": units,
-            "deal": deal.astype(int),
-            "cost": 0.4 * valuation,
-        }
-    )
-
-
-def fit(frames, **options):
-    pl.concat(frames).write_csv("sales.csv")
-    return pm.fit_sales("sales.csv", **options)
 
 
 def test_known_valuations_come_back_within_five_percent():

@@ -9,9 +9,9 @@ import math
 import os
 import re
 import stat
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from phantom_market.common.errors import InputError, RunFailed
 
@@ -115,14 +115,21 @@ def output_file(path: StrPath, overwrite: bool, endings: Sequence[str] = (), fla
     return path
 
 
-def output_files(options: Mapping[str, Any], endings: Mapping[str, Sequence[str]], *inputs: Any) -> list[Any]:
-    """`output_file` for each option that `endings` names, or None. None may be another, or one of the `inputs`."""
-    taken, paths = {Path(path).resolve(): "an input" for path in inputs if isinstance(path, str | os.PathLike)}, []
-    for name, allowed in endings.items():
-        if options[name] and (other := taken.setdefault(Path(options[name]).resolve(), f"--{name}")) != f"--{name}":
-            raise InputError(f"--{name} is {options[name]}, but that file is also {other}. Choose another name.")
-        paths.append(options[name] and output_file(options[name], options["overwrite"], allowed, f"--{name}"))
-    return paths
+class Output(NamedTuple):
+    """A file that a `flag` may ask for, and the `endings` that its name may have."""
+
+    flag: str
+    path: StrPath | None
+    endings: Sequence[str] = ()
+
+
+def output_files(*outputs: Output, overwrite: bool, inputs: Sequence[object]) -> list[Path | None]:
+    """`output_file` for each that was asked for, and None for the others. No two may be one file, or an input."""
+    taken = {Path(path).resolve(): "an input" for path in inputs if isinstance(path, str | os.PathLike)}
+    for flag, path, _ in outputs:
+        if path and (other := taken.setdefault(Path(path).resolve(), flag)) != flag:
+            raise InputError(f"{flag} is {path}, but that file is also {other}. Choose another name.")
+    return [output_file(path, overwrite, endings, flag) if path else None for flag, path, endings in outputs]
 
 
 def output_folder(path: StrPath) -> Path:

@@ -18,7 +18,7 @@ from phantom_market.common.errors import InputError
 from phantom_market.common.options import documented, from_flags, table_of
 from phantom_market.common.table_output import write_table
 from phantom_market.common.upgrade import FORMAT
-from phantom_market.common.writes import StrPath, output_files, plain, write_json
+from phantom_market.common.writes import Output, StrPath, output_files, plain, write_json
 from phantom_market.results import backtests
 from phantom_market.retail.demand import forecasts
 from phantom_market.retail.demand.fitted import fit_screened, fit_series
@@ -48,7 +48,10 @@ def backtest(path: StrPath, **flags: Any) -> dict[str, Any]:
     """
     options = from_flags(BacktestOptions, flags)
     out, predictions = output_files(
-        vars(options), {"out": [".json"], "predictions": [".csv", ".parquet"]}, path, options.rules
+        Output("--out", options.out, [".json"]),
+        Output("--predictions", options.predictions, [".csv", ".parquet"]),
+        overwrite=options.overwrite,
+        inputs=[path, options.rules],
     )
     # The plan is always replayed, so `--policy plan` compares it with the default policy.
     policy = plain_policy(USUAL_POLICY if options.policy.lower() == PLAN else options.policy)

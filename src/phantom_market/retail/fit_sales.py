@@ -14,7 +14,7 @@ import polars as pl
 from phantom_market.common import console
 from phantom_market.common.options import documented, from_flags, table_of
 from phantom_market.common.upgrade import FORMAT
-from phantom_market.common.writes import StrPath, output_files, plain, write_json
+from phantom_market.common.writes import Output, StrPath, output_files, plain, write_json
 from phantom_market.retail.demand.fitted import Fitted
 from phantom_market.retail.demand.fitted_markets import check_size, fit_series, market_entries, overall_notes
 from phantom_market.retail.options import (
@@ -34,7 +34,12 @@ def fit_sales(path: StrPath, **flags: Any) -> dict[str, Any]:
     options = from_flags(FitSalesOptions, flags)
     if options.out and not options.plot:
         options = dataclasses.replace(options, plot=str(Path(options.out).with_suffix(".png")))
-    out, plot = output_files(vars(options), {"out": [".json"], "plot": [".png", ".svg", ".pdf"]}, path)
+    out, plot = output_files(
+        Output("--out", options.out, [".json"]),
+        Output("--plot", options.plot, [".png", ".svg", ".pdf"]),
+        overwrite=options.overwrite,
+        inputs=[path],
+    )
     sales = read_sales(path, options).net_of_tax()
     if "tax" in sales.columns:
         sales.tally.notes.append("The markets' prices are net of tax.")

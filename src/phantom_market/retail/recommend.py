@@ -10,7 +10,7 @@ from phantom_market.common.errors import InputError, require
 from phantom_market.common.options import documented, from_flags, table_of
 from phantom_market.common.table_output import write_table
 from phantom_market.common.upgrade import FORMAT
-from phantom_market.common.writes import StrPath, output_file, output_files, plain, write_json
+from phantom_market.common.writes import Output, StrPath, output_file, output_files, plain, write_json
 from phantom_market.retail.demand.fitted import fit_screened
 from phantom_market.retail.ledger.earlier_lists import earlier_lists, export_end, with_listed_prices
 from phantom_market.retail.ledger.use import LedgerUse, use_ledger
@@ -93,9 +93,13 @@ def recommend_with(path: StrPath, options: RecommendOptions, default_out: str | 
 
 
 def _files(path: StrPath, options: RecommendOptions) -> _Files:
-    kinds = {"out": [".csv", ".xlsx", ".json", ".parquet"], "report": [".html", ".htm"]}
     inputs = path, options.rules, options.catalogue, options.ledger
-    out, report = output_files(vars(options), kinds, *inputs)
+    out, report = output_files(
+        Output("--out", options.out, [".csv", ".xlsx", ".json", ".parquet"]),
+        Output("--report", options.report, [".html", ".htm"]),
+        overwrite=options.overwrite,
+        inputs=inputs,
+    )
     if options.ledger:
         output_file(options.ledger, True, [".jsonl"], "--ledger")
     if out and out.suffix.lower() == ".xlsx":
@@ -103,7 +107,7 @@ def _files(path: StrPath, options: RecommendOptions) -> _Files:
     if not (out and options.changes_only and options.catalogue) or out.suffix.lower() == ".json":
         return _Files(out, None, report)
     (undo,) = output_files(
-        {"out": out.with_stem(f"{out.stem}.undo"), "overwrite": options.overwrite}, {"out": []}, *inputs, report
+        Output("--out", out.with_stem(f"{out.stem}.undo")), overwrite=options.overwrite, inputs=[*inputs, report]
     )
     return _Files(out, undo, report)
 

@@ -12,7 +12,7 @@ from phantom_market.common import console
 from phantom_market.common.errors import InputError
 from phantom_market.common.options import as_flags, documented, from_flags, table_of
 from phantom_market.common.upgrade import FORMAT
-from phantom_market.common.writes import StrPath, output_files, plain
+from phantom_market.common.writes import Output, StrPath, output_files, plain
 from phantom_market.retail.ledger.earlier_lists import earlier_lists, export_end
 from phantom_market.retail.ledger.file import Ledger, read_ledger
 from phantom_market.retail.ledger.fingerprints import Likeness, likeness
@@ -39,7 +39,11 @@ def review(path: StrPath, **flags: Any) -> dict[str, Any]:
     flags say otherwise. The ledger is never changed.
     """
     options = from_flags(ReviewOptions, flags)
-    (report,) = output_files(vars(options), {"report": [".html", ".htm"]}, path, options.ledger)
+    (report,) = output_files(
+        Output("--report", options.report, [".html", ".htm"]),
+        overwrite=options.overwrite,
+        inputs=[path, options.ledger],
+    )
     ledger = read_ledger(options.ledger or _shops_ledger(path, options))
     if not ledger.lists:
         raise InputError(f"The ledger {ledger.path} has no list to review. Make one with recommend.")

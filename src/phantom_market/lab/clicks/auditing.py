@@ -22,7 +22,7 @@ from phantom_market.common.options import BOM_OPTION, documented, from_flags, op
 from phantom_market.common.reading import read_json
 from phantom_market.common.rules import switch, text
 from phantom_market.common.table_output import write_table
-from phantom_market.common.writes import StrPath, output_files, plain
+from phantom_market.common.writes import Output, StrPath, output_files, plain
 from phantom_market.lab.clicks.log import EventLog, read_events
 from phantom_market.lab.clicks.mixture import fit_mixture
 from phantom_market.lab.clicks.options import EventOptions, skipped_lines
@@ -61,7 +61,9 @@ def audit(path: StrPath, **flags: Any) -> dict[str, Any]:
     the log, `"fits"` is False, `"alpha"` is None, `"ci95"` is [0, 1], and `"warning"` says why.
     """
     options = from_flags(AuditOptions, flags)
-    (out,) = output_files(vars(options), {"per_session": [".csv"]}, path)
+    (out,) = output_files(
+        Output("--per_session", options.per_session, [".csv"]), overwrite=options.overwrite, inputs=[path]
+    )
     kernels = class_kernels(load_behaviour(options.behaviour))
     log = read_events(path, options, with_labels=False)
     likelihoods, pattern = _patterns(log, kernels)

@@ -18,7 +18,7 @@ from phantom_market.common.errors import InputError
 from phantom_market.common.options import assignments, documented, from_flags, option, table_of
 from phantom_market.common.rules import POSITIVE, ListOf, Number, choice, switch, text
 from phantom_market.common.upgrade import FORMAT
-from phantom_market.common.writes import StrPath, output_files, write_json
+from phantom_market.common.writes import Output, StrPath, output_files, write_json
 from phantom_market.lab.clicks.log import read_events
 from phantom_market.lab.clicks.options import EventOptions, skipped_lines
 from phantom_market.shop.behaviour import ACTORS, BUYING, DEFAULT_BEHAVIOUR, END, EVENTS, PURCHASE, START, Behaviour
@@ -65,7 +65,7 @@ def fit_behaviour(path: StrPath, **flags: Any) -> dict[str, Any]:
     and writes that file if `out` is given. Its `"fit"` says what was assumed and which rows were skipped.
     """
     options = from_flags(BehaviourOptions, flags)
-    (out,) = output_files(vars(options), {"out": [".json"]}, path)
+    (out,) = output_files(Output("--out", options.out, [".json"]), overwrite=options.overwrite, inputs=[path])
     log = read_events(path, options, with_labels=True, label_column=options.label)
     labels, notes = log.is_agent, list(log.notes)
     if not (has_labels := bool((labels >= 0).any())):
