@@ -192,8 +192,10 @@ def test_the_wheel_holds_the_package_and_its_data():
     names = zipfile.ZipFile(next(Path().glob("*.whl"))).namelist()
     assert {
         "phantom_market/py.typed",
-        "phantom_market/studies/shipped_spaces/train.toml",
-        "phantom_market/results/page.html.j2",
+        "phantom_market/lab/studies/shipped_spaces/train.toml",
+        "phantom_market/lab/report.html.j2",
+        "phantom_market/retail/pages/price_page.html.j2",
+        "phantom_market/shop/pretrained.pkl",
     } <= set(names)
     assert all(name.startswith("phantom_market") for name in names)
 
