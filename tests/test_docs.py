@@ -148,7 +148,7 @@ def follow(capsys, monkeypatch):
 
 
 CHECKED_CLOSELY = ["README.md", "docs/tutorial-shop.md", "docs/tutorial-research.md", "docs/own-data.md"]
-# Each runs in the worker whose tests also use small batches, so that any program in common is traced once.
+# Each runs in the worker of the tests that it shares programs with, so that those are traced once.
 SLOW = {"docs/dynamic.md": "planner", "docs/fmq.md": "fmq", "docs/wide.md": "pretrained"}
 
 
