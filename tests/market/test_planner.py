@@ -113,7 +113,10 @@ def test_a_market_whose_parts_are_off_keeps_the_oracle(shops):
     assert planned(shops, "none") == pytest.approx(20 * demand(40), rel=1e-3)
 
 
-def test_it_plans_once_for_every_policy_and_every_later_run(shops, monkeypatch):
+def test_it_plans_once_for_every_policy_and_every_later_run(shops, monkeypatch, tmp_path):
+    # Its false plans must stay out of the cache that `make quick` keeps.
+    in_cache = best_results._plans_file
+    monkeypatch.setattr(best_results, "_plans_file", lambda *key: tmp_path / in_cache(*key).name)
     first = best_results.best_results(SETTINGS, shops, 2, seed=5)
     shops.moving_oracles.clear()  # As in a new process.
     chunks = []
