@@ -10,7 +10,7 @@ import contextlib
 import functools
 import hashlib
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -37,20 +37,33 @@ from phantom_market.shop.settings import Settings
 _AT_ONCE_ON_CPU, _AT_ONCE_ELSEWHERE = (32, 42_000), (2048, 3_000_000)
 
 
+class _Conditions(NamedTuple):
+    """All that the best result depends on beside the market. history, length: the unscored and the scored steps."""
+
+    settings: Settings
+    floor: float
+    history: int
+    length: int
+
+    @classmethod
+    def of(cls, settings: Settings) -> _Conditions:
+        return cls(oracle_settings(settings), binding_floor(settings), settings.history, settings.episode_length)
+
+
 @in_32_bits
 def best_results(settings: Settings, markets: MarketSet, episodes: int, seed: int = 0) -> NDArray | None:
     """Returns the best objective per step, as (markets, episodes). It is computed once for all policies.
 
     It returns None where that is simply the oracle's steady-state objective in every episode.
     """
-    parts, conditions = markets.markets.parts, _conditions(settings)
+    parts, conditions = markets.markets.parts, _Conditions.of(settings)
     if not (market_moves(parts) or is_planned(parts)):
         return None
     if (key := (conditions, episodes, seed)) not in markets.moving_oracles:
         best = np.repeat(markets.oracle.objective[:, None], episodes, axis=1).astype(float)
         planned = planned_in(markets)
         if market_moves(parts) and not planned.all():
-            follow = functools.partial(_moving_oracles, *conditions, np.int32(seed))
+            follow = functools.partial(_moving_oracles, conditions, np.int32(seed))
             best = over_episodes(follow, settings, markets, episodes)
         if planned.any():
             best[planned] = _plans(settings, markets, np.flatnonzero(planned), episodes, seed)
@@ -70,24 +83,24 @@ def planned_prices(settings: Settings, markets: MarketSet, index: int, seed: int
     """(steps, P): the planner's prices in the scored steps of one market's first episode."""
     size = _plans_at_once(settings, markets)
     rows = episode_rows(markets, np.full(size, index), np.zeros(size))
-    return np.asarray(_planned(*_conditions(settings), np.int32(seed), *rows).prices[0])
+    return np.asarray(_planned(_Conditions.of(settings), np.int32(seed), *rows).prices[0])
 
 
 def compile_oracle(settings: Settings, markets: MarketSet, size: int) -> None:
     """Compiles the moving oracle for batches of `size` episodes, and runs nothing."""
     if market_moves(markets.markets.parts) and not is_planned(markets.markets.parts):
         first = np.zeros(size, int)
-        _moving_oracles.lower(*_conditions(settings), np.int32(0), *episode_rows(markets, first, first)).compile()
+        _moving_oracles.lower(_Conditions.of(settings), np.int32(0), *episode_rows(markets, first, first)).compile()
 
 
 def _plans(settings: Settings, markets: MarketSet, rows: NDArray, episodes: int, seed: int) -> NDArray:
     """(rows, episodes). Only the episodes that no earlier call or run has planned are planned now."""
-    conditions, size = _conditions(settings), _plans_at_once(settings, markets)
+    conditions, size = _Conditions.of(settings), _plans_at_once(settings, markets)
     known = markets.moving_oracles.get(key := (conditions, "plans", seed), np.zeros((len(rows), 0)))
     if known.shape[1] >= episodes:
         return known[:, :episodes]
     first = np.zeros(size, int)
-    program = _planned.lower(*conditions, np.int32(seed), *episode_rows(markets, first, first))
+    program = _planned.lower(conditions, np.int32(seed), *episode_rows(markets, first, first))
     path = _plans_file(program.as_text(), (episode_rows(markets, rows, rows), np.int32(seed)))
     known = max(known, _read_plans(path, len(rows)), key=np.size)
     if (missing := episodes - known.shape[1]) > 0:
@@ -142,42 +155,28 @@ def _plans_at_once(settings: Settings, markets: MarketSet) -> int:
     return max(1, min(most, room // (markets.markets.n_products * (settings.episode_length + AFTERMATH))))
 
 
-def _plan(
-    settings: Settings,
-    floor: float,
-    timing: tuple[int, int],
-    seed: Any,
-    market: Market,
-    oracle: Oracle,
-    index: Any,
-    episode: Any,
-) -> Plan:
+def _plan(conditions: _Conditions, seed: Any, market: Market, oracle: Oracle, index: Any, episode: Any) -> Plan:
     """Plans one episode, with the same starting state and random shocks that policies meet."""
+    settings, floor, history, length = conditions
     start_key, steps_key = episode_keys(seed, index, episode)
-    shop = dynamics.open_shop(market, oracle.objective, start_key, history=timing[0] or None, settings=settings)
-    keys = jax.vmap(functools.partial(market_key, steps_key))(jnp.arange(sum(timing) + AFTERMATH))
-    return plan(settings, floor, shop, oracle.prices, keys, timing[0])
+    shop = dynamics.open_shop(market, oracle.objective, start_key, history=history or None, settings=settings)
+    keys = jax.vmap(functools.partial(market_key, steps_key))(jnp.arange(history + length + AFTERMATH))
+    return plan(settings, floor, shop, oracle.prices, keys, history)
 
 
-@functools.partial(GradientFreeJit, static_argnums=(0, 1, 2))
-def _planned(settings: Settings, floor: float, timing: tuple[int, int], seed: Any, *rows: Any) -> Plan:
-    return jax.vmap(functools.partial(_plan, settings, floor, timing, seed))(*rows)
+@functools.partial(GradientFreeJit, static_argnums=0)
+def _planned(conditions: _Conditions, seed: Any, *rows: Any) -> Plan:
+    return jax.vmap(functools.partial(_plan, conditions, seed))(*rows)
 
 
 _needs_planner = GradientFreeJit(jax.vmap(needs_planner))
 
 
 def _moving_oracle(
-    settings: Settings,
-    floor: float,
-    timing: tuple[int, int],
-    seed: Any,
-    market: Market,
-    oracle: Oracle,
-    index: Any,
-    episode: Any,
+    conditions: _Conditions, seed: Any, market: Market, oracle: Oracle, index: Any, episode: Any
 ) -> jax.Array:
-    """The oracle's objective per scored step, under the shocks that policies meet. `timing` is (history, length)."""
+    """The oracle's objective per scored step, under the shocks that policies meet."""
+    settings, floor, history, length = conditions
     start_key, steps_key = episode_keys(seed, index, episode)
     nothing = Traffic(*[jnp.zeros_like(oracle.prices)] * 4)
 
@@ -188,17 +187,13 @@ def _moving_oracle(
         return (
             next_states(market, states, prices, nothing, key),
             prices,
-            total + jnp.where(clock >= timing[0], objective, 0.0),
+            total + jnp.where(clock >= history, objective, 0.0),
         )
 
     first = start_states(market, oracle.prices, start_key), oracle.prices, jnp.zeros(())
-    return jax.lax.fori_loop(0, timing[0] + timing[1], one_step, first)[2] / timing[1]
+    return jax.lax.fori_loop(0, history + length, one_step, first)[2] / length
 
 
-def _conditions(settings: Settings) -> tuple[Settings, float, tuple[int, int]]:
-    return oracle_settings(settings), binding_floor(settings), (settings.history, settings.episode_length)
-
-
-@functools.partial(GradientFreeJit, static_argnums=(0, 1))
-def _moving_oracles(settings: Settings, floor: float, timing: tuple[int, int], seed: Any, *rows: Any) -> jax.Array:
-    return jax.vmap(functools.partial(_moving_oracle, settings, floor, timing, seed))(*rows)
+@functools.partial(GradientFreeJit, static_argnums=0)
+def _moving_oracles(conditions: _Conditions, seed: Any, *rows: Any) -> jax.Array:
+    return jax.vmap(functools.partial(_moving_oracle, conditions, seed))(*rows)
