@@ -69,7 +69,7 @@ def recovery(path: Path, truth: pl.DataFrame) -> dict[str, float]:
         bias=(pl.col("elasticity") - pl.col("truth")).mean(),
     ).row(0, named=True)
     sales = read_sales(path, ReadingOptions())
-    out = sales.without_stock_outs().rows["units"].null_count() - sales.rows["units"].null_count()
+    out = int(sales.rows["is_out"].sum())
     return found | {"stock_outs": out / sales.rows.height}
 
 

@@ -183,7 +183,7 @@ def test_tax_is_read_from_rates_or_amounts(column, values, options):
 
 
 def test_tax_is_not_taken_off_unless_the_file_or_a_flag_says_so():
-    taxed = LINES.with_columns(tax=UNIT_TAX)
+    taxed = LINES.with_columns(tax=0.08 * pl.col("price"))
     assert "tax" not in read(taxed).columns
     assert "Column tax is not used. If the prices include this tax: --tax tax." in said(read(taxed))
     assert "tax" not in read(taxed.rename({"tax": "vat", "price": "Price (excl. VAT)"})).columns
@@ -294,12 +294,12 @@ def test_any_other_discount_is_named_and_taken_off_when_asked(column, values):
     [
         ("Amazon price", "competitor_price"),
         ("units_in_stock", "stock"),
-        ("promo", "controls"),
+        ("promo_budget", "promotions"),
         ("Artikel-Nr", "product"),
     ],
 )
 def test_a_column_that_matters_is_named_with_its_flag(column, flag):
-    totals = TOTALS.with_columns((pl.int_range(pl.len()) % 2).alias(column))
+    totals = TOTALS.with_columns((pl.int_range(pl.len()) % 4).alias(column))
     assert f"--{flag} {column}." in said(read(totals)).replace('"', "")
     assert "is not used" not in said(read(totals, **{flag: column}))
 

@@ -44,7 +44,7 @@ def test_overdispersed_sales_with_promotions_get_honest_errors():
     assert np.mean((low < truth) & (truth < high)) > 0.85
     assert np.median((high - low) / -truth) < 0.25
     assert document["fit"]["heldout_error"]["model"] < document["fit"]["heldout_error"]["log_log"]
-    confounded = np.array([m["fit"]["elasticity"] for m in fit(frames)["markets"]])
+    confounded = np.array([m["fit"]["elasticity"] for m in fit(frames, promotions="none")["markets"]])
     assert np.median(confounded / truth) > 1.1
 
 

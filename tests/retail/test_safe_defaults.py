@@ -312,10 +312,11 @@ def test_the_result_comes_first_and_fits_one_screen(capsys):
         said = in_process(capsys, "recommend", *words, "--out", "p.csv", "--overwrite").stdout
         assert re.match(r"\d+ prices: .* In total", said) and "most at stake" in said
         assert sum(max(1, -(-len(line) // 80)) for line in said.splitlines()) < 24
-    said = in_process(capsys, "recommend", EXAMPLE, "--report", "p.html", "--details").stdout
-    assert "--controls promo" in said.split("most at stake")[0] and "Read 544 rows" in said
+    pl.read_csv(EXAMPLE).with_columns(rabatt=pl.int_range(pl.len()) % 3).write_csv("s.csv")
+    said = in_process(capsys, "recommend", "s.csv", "--report", "p.html", "--details").stdout
+    assert "--discount rabatt" in said.split("most at stake")[0] and "Read 544 rows" in said
     page = Path("p.html").read_text()
-    assert page.index("In total") < page.index("--controls promo") < page.index("<details>") < page.index("<h2")
+    assert page.index("In total") < page.index("--discount rabatt") < page.index("<details>") < page.index("<h2")
 
 
 def test_a_reviews_axis_spells_out_a_large_gain():

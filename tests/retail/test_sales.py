@@ -14,6 +14,7 @@ from benchmarks.retail import known_shops
 from phantom_market.cli import main
 from phantom_market.common.errors import RunFailed
 from phantom_market.common.options import from_flags
+from phantom_market.retail.demand.unsold import with_guessed_prices
 from phantom_market.retail.fit_sales import describe
 from phantom_market.retail.options import FitSalesOptions
 from phantom_market.retail.sales.reading import read_sales
@@ -31,7 +32,7 @@ def case(name, **options):
 
 def read(frame, **options):
     frame.write_csv("sales.csv")
-    return read_sales("sales.csv", from_flags(FitSalesOptions, options)).without_stock_outs()
+    return with_guessed_prices(read_sales("sales.csv", from_flags(FitSalesOptions, options)))
 
 
 def periods(sales):

@@ -11,14 +11,14 @@ from helpers import CASES
 import phantom_market as pm
 from benchmarks.retail import known_shops, slow_sellers
 from phantom_market.retail.demand import levels
+from phantom_market.retail.demand.unsold import _shares_of_gaps, with_guessed_prices
 from phantom_market.retail.plan import today
 from phantom_market.retail.sales.options import ReadingOptions
 from phantom_market.retail.sales.reading import read_sales
-from phantom_market.retail.sales.unsold import _shares_of_gaps
 
 
 def screened(path):
-    return read_sales(path, ReadingOptions()).without_stock_outs()
+    return with_guessed_prices(read_sales(path, ReadingOptions()))
 
 
 def listed(path, **options):

@@ -11,7 +11,12 @@ from phantom_market.common.tables import Table
 # How exports spell "no value".
 MISSING = ("na", "n/a", "#n/a", "nan", "null", "none", "-", "\u2013", "\u2014", "\\n")
 
-CURRENCY = r"[A-Z]{0,2}\p{Sc}|\b[A-Z]{3}\b|^[A-Z]{3}|[A-Z]{3}$|kr\.?|zł|Kč|Fr\."
+# Symbols, codes, and the letters that stand for a currency. Any others may be a measure, as in 500g, and are refused.
+CURRENCY = (
+    r"[A-Z]{0,2}\p{Sc}|\b[A-Z]{3}\b|^[A-Z]{3}|[A-Z]{3}$|(?:[kK]r|Fr|Rs|Rp|din)\.?|S/\.?|z[łl]|K[čc]|K[Ss]h"
+    r"|(?:руб|грн|лв)\.?"  # noqa: RUF001
+    r"|lei|Ft|TL|kn|Dhs?|RM|\bR|[円元원đ]"
+)
 _EXPONENT = r"([eE][-+]?\d+)?$"
 _WITH_POINT = r"^[-+]?((\d+|[1-9]\d{0,2}(,\d{2,3})*,\d{3})(\.\d*)?|\.\d+)" + _EXPONENT
 _WITH_COMMA = r"^[-+]?((\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?|,\d+)" + _EXPONENT
@@ -40,6 +45,14 @@ def read_numbers(
     return values.to_numpy(writable=True)
 
 
+def are_numbers(cells: pl.Series) -> pl.Series:
+    """bool: the cells that can be read as numbers. It is null where one is blank, or says that there is no value."""
+    cells = cells.cast(pl.String)
+    readings = _readings(cells).filter(pl.col("cell") != "", ~pl.col("cell").str.to_lowercase().is_in(MISSING))
+    is_number = readings["point"].is_not_null() | readings["comma"].is_not_null()
+    return cells.replace_strict(readings["cell"], is_number, default=None, return_dtype=pl.Boolean).cast(pl.Boolean)
+
+
 def _readings(cells: pl.Series) -> pl.DataFrame:
     """Each distinct `cell`, read with a decimal `point` and with a decimal `comma`; null where that fails."""
     bare = (
@@ -48,6 +61,7 @@ def _readings(cells: pl.Series) -> pl.DataFrame:
         .str.replace_all(CURRENCY, "")
         .str.replace_all("[\\s'\u2019_%]", "")
         .str.replace_all("[\u2212\u2013]", "-")
+        .str.replace(r"^(.*\d)[.,]--?$", "$1")  # A whole amount, as in 36,-.
         .str.replace(r"^\((.*)\)$", "-$1")
         .str.replace(r"^([\d.,]+)-$", "-$1")
         .str.replace(r"(?i)^(true|yes|y)$", "1")

@@ -21,7 +21,7 @@ from phantom_market.common.upgrade import FORMAT
 from phantom_market.common.writes import Output, StrPath, output_files, plain, write_json
 from phantom_market.results import backtests
 from phantom_market.retail.demand import forecasts
-from phantom_market.retail.demand.fitted import fit_screened, fit_series
+from phantom_market.retail.demand.fitted import fit_series
 from phantom_market.retail.options import (
     PLAN,
     USUAL_POLICY,
@@ -61,18 +61,16 @@ def backtest(path: StrPath, **flags: Any) -> dict[str, Any]:
         raise no_costs(path)
     check_rules(book, sales)
     is_later = _later_rows(path, sales, options.holdout)
-    earlier, screened = fit_series(sales, options.demand, hidden=is_later), sales.without_stock_outs()
+    earlier, notes = fit_series(sales, options.demand, hidden=is_later), []
     history, index = History(earlier, ~is_later), sales.series
 
     # Periods that were out of stock or sold out do not show demand, so they are not scored. Outliers are.
-    units, has_past = screened.rows["units"].to_numpy(), earlier["rows"] > 0
-    is_judged = is_later & ~np.isnan(units) & has_past[index] & ~screened.is_sold_out
+    units, has_past = sales.rows["units"].to_numpy(), earlier["rows"] > 0
+    is_judged = is_later & ~np.isnan(units) & has_past[index] & ~sales.is_sold_out
     if not (actual := units[is_judged]).sum():
         raise InputError(f"The later periods of {path} have no sale of a product that sold before. Raise --holdout.")
     if new := int((is_later & ~has_past[index]).sum()):
-        screened.tally.notes.append(
-            f"Not forecast: {console.counted(new, 'later row')} of products without an earlier sale."
-        )
+        notes.append(f"Not forecast: {console.counted(new, 'later row')} of products without an earlier sale.")
     panel, judged = earlier.panel, index[is_judged]
     predicted, regression = forecasts.medians(earlier.fit, panel, is_judged), forecasts.log_log(panel, is_judged)
     before = panel.units[history.last(~np.isnan(panel.units))][judged]
@@ -80,16 +78,15 @@ def backtest(path: StrPath, **flags: Any) -> dict[str, Any]:
 
     series = np.flatnonzero(has_past & (panel.total(is_judged) > 0))
     if objective == "profit" and (lacking := np.isnan(history.regular_cost[series])).any():
-        screened.tally.notes.append(f"Not replayed: {console.counted(int(lacking.sum()), 'product')} without a cost.")
+        notes.append(f"Not replayed: {console.counted(int(lacking.sum()), 'product')} without a cost.")
         if not (series := series[~lacking]).size:
             raise no_costs(f"The earlier part of {path}")
     if not sales.has_costs:
-        screened.tally.notes.append(
+        notes.append(
             "Without --cost or --margin_percent, the replay is about revenue, and does not try a flat margin on cost."
         )
-    policies = replay(
-        history, fit_screened(screened, earlier.fit.curve.name), series, policy, book, objective, options.seed
-    )
+    whole = fit_series(sales, earlier.fit.curve.name)
+    policies = replay(history, whole, series, policy, book, objective, options.seed)
 
     calendar, period = sales.calendar, sales.rows["period"].to_numpy()
     assert calendar
@@ -100,7 +97,7 @@ def backtest(path: StrPath, **flags: Any) -> dict[str, Any]:
             "format": FORMAT,
             "kind": "backtest",
             "source": Path(path).name,
-            "understood": screened.understood(),
+            "understood": sales.noting(*notes).understood(),
             "period": sales.noun,
             "earlier": calendar.span(period[~is_later]),
             "later": calendar.span(period[is_later]),

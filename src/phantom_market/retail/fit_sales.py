@@ -42,17 +42,17 @@ def fit_sales(path: StrPath, **flags: Any) -> dict[str, Any]:
     )
     sales = read_sales(path, options).net_of_tax()
     if "tax" in sales.columns:
-        sales.tally.notes.append("The markets' prices are net of tax.")
+        sales = sales.noting("The markets' prices are net of tax.")
     check_size(sales)
     fitted = fit_series(sales, options.demand)
     sales, entries = fitted.sales, market_entries(fitted.sales, fitted, options.alpha)
     if lacking := fitted.series["cost"].null_count():
         whose = f"{console.counted(lacking, 'product')} without a cost" if sales.has_costs else "each product"
-        sales.tally.notes.append(
+        sales = sales.noting(
             f"The unit_cost of {whose} is taken as its lowest price. Give costs with --cost or --margin_percent."
         )
     if smaller := [entry["fit"]["scale"] for entry in entries if entry["fit"]["scale"] < 1]:
-        sales.tally.notes.append(
+        sales = sales.noting(
             f"{console.counted(len(smaller), 'market')} would pass the limit on traffic. Their units and money are "
             f"scaled down by the factor fit.scale in the file, whose smallest value is {min(smaller):.2g}."
         )

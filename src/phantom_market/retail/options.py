@@ -9,7 +9,8 @@ from typing import Any
 from phantom_market.common.errors import InputError
 from phantom_market.common.options import BOM_OPTION, option
 from phantom_market.common.rules import SEED, Number, choice, switch, text
-from phantom_market.retail.sales.options import KNOWN_GROUP, CatalogueOptions, ReadingOptions
+from phantom_market.retail.catalogue.options import CatalogueOptions
+from phantom_market.retail.sales.options import KNOWN_GROUP, ReadingOptions
 from phantom_market.shop.pricing.rule_book import RuleOptions
 
 PLAN, USUAL_POLICY = "plan", "pretrained"
@@ -105,6 +106,8 @@ class RecommendOptions(TrialOptions, PricingOptions, CatalogueOptions):
             )
         if self.end_control and len(given) > 1:
             raise InputError(f"--end_control ends the trial, but {given[0]} asks for one. Give only one of them.")
+        if self.catalogue_columns and not self.catalogue:
+            raise InputError("--catalogue_columns names columns of a catalogue, but there is none. Give --catalogue.")
         if self.variants and not self.catalogue:
             raise InputError(
                 f"--variants is {self.variants}, which names a column of the catalogue, but there is none. Give "

@@ -6,13 +6,19 @@ import dataclasses
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from phantom_market.common.errors import InputError, require
 from phantom_market.common.options import documented, from_flags, table_of
 from phantom_market.common.table_output import write_table
 from phantom_market.common.upgrade import FORMAT
 from phantom_market.common.writes import Output, StrPath, output_file, output_files, plain, write_json
-from phantom_market.retail.demand.fitted import fit_screened
-from phantom_market.retail.ledger.earlier_lists import earlier_lists, export_end, with_listed_prices
+from phantom_market.retail.catalogue.checks import Expected, checked
+from phantom_market.retail.catalogue.joining import with_catalogue
+from phantom_market.retail.catalogue.reading import read_catalogue
+from phantom_market.retail.catalogue.table import Catalogue
+from phantom_market.retail.demand.fitted import fit_series
+from phantom_market.retail.ledger.earlier_lists import EarlierLists, earlier_lists, export_end, with_listed_prices
 from phantom_market.retail.ledger.use import LedgerUse, use_ledger
 from phantom_market.retail.options import PLAN, RecommendOptions
 from phantom_market.retail.plan.already_imported import start_before_import
@@ -22,9 +28,9 @@ from phantom_market.retail.plan.import_files import changed_rows, changes_of, ch
 from phantom_market.retail.plan.price_list import PriceList, list_of, moves_of
 from phantom_market.retail.plan.standing import Known
 from phantom_market.retail.plan.start import Moves, Start
-from phantom_market.retail.sales.catalogue import Catalogue, read_catalogue, with_catalogue
 from phantom_market.retail.sales.reading import read_sales
 from phantom_market.retail.sales.table import Sales
+from phantom_market.retail.sales.tax_terms import TaxTerms, with_tax_terms
 from phantom_market.retail.summary import ledger_entry, summary, with_trial
 from phantom_market.retail.trial.control_group import Asked, ControlGroup, check_not_torn, group_of, running_trial
 from phantom_market.shop.policies.plain_policy import PlainPolicy, plain_policy
@@ -75,17 +81,23 @@ def recommend_with(path: StrPath, options: RecommendOptions, default_out: str | 
     files = _files(path, options if options.dry_run else dataclasses.replace(options, out=out))
     policy = None if options.policy.lower() == PLAN else plain_policy(options.policy)
     request = _Request(path, options, rule_book(options.rules, options), policy)
-    sales, catalogue = _read(request)
-    with use_ledger(path, sales, Path(out).parent if out else None, options) as use:
-        start, group = _start(request, sales, _known(request, sales, catalogue, use))
+    as_read, catalogue = _read(request)
+    # A ledger knows its shop by the sales as they were exported, whatever a catalogue then shows of their tax.
+    with use_ledger(path, as_read, Path(out).parent if out else None, options) as use:
+        earlier = _earlier(request, as_read, use)
+        sales, catalogue, terms = _checked(request, as_read, catalogue, earlier)
+        start, group = _start(
+            request, sales, _known(request, sales, catalogue, earlier, use.seed(options.seed, as_read))
+        )
         moves = request.moves(start)
         found = list_of(start, moves, request.objective, policy)
         document = _document(request, sales, start, moves, found, group)
         document["ledger"] = None
         # The ledger goes first. If a file then cannot be written, the next run makes the same list again.
-        if earlier := start.known.earlier:
-            entry = {"reading": options.as_given()} | ledger_entry(start, moves, found, document, group)
-            document["ledger"] = use.record(entry, sales, earlier)
+        if earlier:
+            entry = {"reading": options.as_given()} | ({"tax": terms._asdict()} if terms else {})
+            entry |= ledger_entry(start, moves, found, document, group)
+            document["ledger"] = use.record(entry, as_read, earlier)
     document["prices"] = found.table.to_dicts()
     document["files"] = [str(file) for file in files if file]
     _write(files, document, start, found, options)
@@ -125,27 +137,49 @@ def _read(request: _Request) -> tuple[Sales, Catalogue | None]:
                 f"--changes_only writes one price for each row of {options.catalogue}, which names no markets, but the "
                 f"sales have {len(sales.markets):,}. Add --chain for one price in all, or give it a column of markets."
             )
-    check_rules(book, sales, catalogue.columns if catalogue else {})
+    check_rules(book, sales, catalogue)
     return sales, catalogue
 
 
-def _known(request: _Request, sales: Sales, catalogue: Catalogue | None, use: LedgerUse) -> Known:
+def _earlier(request: _Request, sales: Sales, use: LedgerUse) -> EarlierLists | None:
+    if not use.ledger:
+        return None
+    check_not_torn(use.ledger, request.trial, export_end(sales))
+    return earlier_lists(use.ledger, sales, may_be_renamed=request.options.end_control)
+
+
+def _checked(
+    request: _Request, sales: Sales, catalogue: Catalogue | None, earlier: EarlierLists | None
+) -> tuple[Sales, Catalogue | None, TaxTerms | None]:
+    """The sales and the catalogue in the same terms. Without a catalogue, those of the last list still hold."""
+    last = earlier.last if earlier else None
+    terms = (
+        TaxTerms.in_entry(last.entry)
+        if last and last.entry.get("reading", {}).get("tax") == request.options.tax
+        else None
+    )
+    if not catalogue:
+        return with_tax_terms(sales, terms) if terms else sales, None, terms
+    listed = last["new_price"] if last else np.full(sales.names.height, np.nan)
+    return checked(sales, catalogue, request.options, Expected(request.book.general["max_change"], listed, terms))
+
+
+def _known(
+    request: _Request, sales: Sales, catalogue: Catalogue | None, earlier: EarlierLists | None, seed: int
+) -> Known:
     """All that is known beside the sales, checked before any fitting."""
-    options, earlier = request.options, None
-    if use.ledger:
-        check_not_torn(use.ledger, request.trial, export_end(sales))
-        earlier = earlier_lists(use.ledger, sales, may_be_renamed=options.end_control)
+    options = request.options
     known = Known(
         catalogue=catalogue,
         earlier=earlier,
         ends=options.ends,
         elasticity=options.elasticity,
-        seed=use.seed(options.seed, sales),
+        seed=seed,
         splits_variants=options.split_variants,
         has_margin_today=bool(options.ledger),
     )
     stock, periods, _ = known.stock(sales)
-    has_costs = sales.has_costs or (catalogue and "cost" in catalogue.columns)
+    has_costs = sales.has_costs or (catalogue and catalogue.has("cost"))
     if not (has_costs or request.objective == "revenue" or ((stock > 0) & (periods > 0)).any()):
         raise no_costs(request.path)
     return known
@@ -156,7 +190,7 @@ def _start(request: _Request, sales: Sales, known: Known) -> tuple[Start, Contro
     earlier = known.earlier
     trial = running_trial(earlier, request.trial) if earlier else []
     marked = with_listed_prices(sales, earlier, known.stated(sales, "price")) if earlier else sales
-    fitted = fit_screened(marked.without_stock_outs(), request.options.demand, is_final=False)
+    fitted = fit_series(marked, request.options.demand, is_final=False)
     start = start_before_import(fitted, request.book, request.objective, known, request.moves)
     group = group_of(sales, start, trial, request.trial, request.objective)
     return start.holding(group.is_control) if group else start, group

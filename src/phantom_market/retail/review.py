@@ -25,6 +25,7 @@ from phantom_market.retail.sales.names import natural_key
 from phantom_market.retail.sales.options import ReadingOptions
 from phantom_market.retail.sales.reading import read_sales
 from phantom_market.retail.sales.table import Sales
+from phantom_market.retail.sales.tax_terms import TaxTerms, with_tax_terms
 from phantom_market.retail.trial.follow_up import forecasts_checked, prices_charged
 from phantom_market.retail.trial.measuring import measured
 from phantom_market.retail.trial.outcomes import periods_with_sales
@@ -51,6 +52,8 @@ def review(path: StrPath, **flags: Any) -> dict[str, Any]:
     if not options.ledger:
         notes.append(f"The ledger is {ledger.path}.")
     earlier = earlier_lists(_until_end_of(sales, ledger, notes), sales)
+    if terms := TaxTerms.in_entry(ledger.lists[-1]):
+        sales = with_tax_terms(sales, terms)
     lists, first = earlier.lists, ledger.lists[0]["after"]
     if not lists or not (periods := periods_with_sales(sales, lists[0].first_whole_period)).size:
         raise InputError(

@@ -16,6 +16,7 @@ from phantom_market.retail.demand.curves import CURVES, ELASTIC, WILLINGNESS
 from phantom_market.retail.demand.forecasts import heldout_errors
 from phantom_market.retail.demand.model import BEND, CONTROLS, SIZE, Fit, fit_demand
 from phantom_market.retail.demand.panel import Clock, Panel
+from phantom_market.retail.demand.unsold import with_guessed_prices
 from phantom_market.retail.sales.stock_outs import sale_sizes
 from phantom_market.retail.sales.table import Sales, latest_tax
 from phantom_market.retail.sales.tally import SERIES
@@ -92,16 +93,12 @@ class Fitted:
         return panel.units * curve / fit.predict(panel)
 
 
-def fit_series(sales: Sales, demand: str = "auto", hidden: NDArray | None = None) -> Fitted:
-    """Rows that are `hidden` (n,) can be predicted from their prices and controls, and have no part in the fit."""
-    return fit_screened((sales if hidden is None else sales.hiding(hidden)).without_stock_outs(), demand, hidden)
-
-
-def fit_screened(sales: Sales, demand: str, hidden: NDArray | None = None, is_final: bool = True) -> Fitted:
-    """Does what `fit_series` does, for sales whose stock-outs and hidden units have already been removed.
+def fit_series(sales: Sales, demand: str = "auto", hidden: NDArray | None = None, is_final: bool = True) -> Fitted:
+    """Rows that are `hidden` (n,) can be predicted from their prices and controls, and have no part in the fit.
 
     A fit that only starts another (`is_final` is false) is not repeated for a few outliers, which had little weight.
     """
+    sales = with_guessed_prices(sales if hidden is None else sales.before(hidden))
     panel, scales, median_price = _panel(sales)
     fit, sold = fit_demand(CURVES.get(demand, ELASTIC), panel), panel.units
     if (is_wild := fit.wild_rows(panel)).any():
@@ -116,7 +113,7 @@ def fit_screened(sales: Sales, demand: str, hidden: NDArray | None = None, is_fi
 
 def _seen_price() -> pl.Expr:
     """A series with no evidence yet has only the prices that it was offered at."""
-    is_seen = pl.any_horizontal(pl.col("row").is_not_null(), "^is_listed$") & pl.col("units").is_not_null()
+    is_seen = pl.any_horizontal(pl.col("is_stated"), "^is_listed$") & pl.col("units").is_not_null()
     return pl.when(is_seen | ~is_seen.any().over(SERIES)).then("price")
 
 
@@ -160,7 +157,7 @@ def _panel(sales: Sales) -> tuple[Panel, NDArray, NDArray]:
     firsts = np.flatnonzero(np.diff(index, prepend=-1))
     units, market, product = rows["units"].to_numpy(), *(rows[role].to_numpy()[firsts] for role in SERIES)
     is_known = ~np.isnan(units)
-    given = [rows[f"control_{k}"].to_numpy() for k in range(len(sales.columns["controls"]))]
+    given = [rows[f"control_{k}"].to_numpy() for k in range(len(sales.columns.controls))]
     given += [competitor.log_prices(sales)] if sales.has_competitor else []
     controls = np.zeros((len(given), rows.height))
     scales, counts = np.ones(len(controls)), np.maximum(np.bincount(index, is_known), 1)
@@ -211,8 +208,7 @@ def _without_wild_rows(sales: Sales, is_wild: NDArray, expected: NDArray) -> Sal
         ].rows()
     ]
     left_out = f"Left out {counted(wild.height, f'product-{sales.noun}')} of wild sales"
-    sales = sales.hiding(is_wild)
-    sales.tally.notes.append(f"{left_out}: {some_of(named, wild.height)}." if named else f"{left_out}.")
+    sales = sales.hiding(is_wild).noting(f"{left_out}: {some_of(named, wild.height)}." if named else f"{left_out}.")
     # A wild row at a price like no other is more likely mistyped than today's price, unless several lines have it.
     price, seen = pl.col("price"), pl.col("seen")
     is_lone = (price * 1.3 < seen.min().over(SERIES)) | (price > 1.3 * seen.max().over(SERIES))

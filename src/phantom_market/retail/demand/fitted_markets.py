@@ -47,7 +47,7 @@ def market_entries(sales: Sales, fitted: Fitted, alpha: float = 0.0) -> list[dic
     shelves, shelf_notes = _by_shelf(fitted, fields, alpha)
     fields, notes = ({name: _rounded(column) for name, column in table.items()} for table in (fields, notes))
     firsts = np.unique(panel.product, return_index=True)[1]
-    controls, effects = sales.columns["controls"], _rounded(fitted.effects.T)
+    controls, effects = list(sales.columns.controls), _rounded(fitted.effects.T)
     controls = [*controls, f"log {sales.columns['competitor_price']}"] if sales.has_competitor else controls
     order, cells = np.argsort(panel.shelf, kind="stable"), int(np.sum(np.bincount(panel.shelf) ** 2))
 
@@ -76,7 +76,7 @@ def market_entries(sales: Sales, fitted: Fitted, alpha: float = 0.0) -> list[dic
             ]
         name = sales.markets[fitted.series["market"][int(own[0])]]
         if sales.is_grouped:
-            name = f"{name} / " * ("market" in sales.columns) + sales.categories[panel.category[own[0]]]
+            name = (f"{name} / " if "market" in sales.columns else "") + sales.categories[panel.category[own[0]]]
         entries.append(
             {
                 "name": name,
@@ -218,7 +218,7 @@ def overall_notes(sales: Sales, fitted: Fitted) -> dict[str, Any]:
     elasticity, _ = fitted.elasticities(fitted["median_price"], fitted.shares)
     return _rounded(
         {
-            "columns": sales.columns,
+            "columns": sales.columns.as_dict(),
             "rows": sales.rows["units"].count(),
             "not_used": sales.tally.not_used,
             "notes": sales.tally.notes,

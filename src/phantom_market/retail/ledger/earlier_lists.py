@@ -85,6 +85,11 @@ class EarlierLists:
             price = np.where(is_ours, before, price)
         return price
 
+    @property
+    def last(self) -> PastList | None:
+        """The latest list, even if it was made from this very export."""
+        return next(reversed([*self.lists, *self.again]), None)
+
     def latest(self, column: str, n_series: int) -> NDArray:
         """(S,): from the last list that has a value for each series, or NaN."""
         found = np.full(n_series, np.nan)
@@ -223,14 +228,13 @@ def with_listed_prices(sales: Sales, earlier: EarlierLists, live: NDArray) -> Sa
 
     `live` (S,) has today's prices where a catalogue states them, and otherwise NaN.
     """
-    sales, lists = sales.with_rows(sales.rows), earlier.lists
-    sales.tally.notes.extend(earlier.notes)
+    sales, lists = sales.noting(*earlier.notes), earlier.lists
     if not lists:
         return sales
     period, asked = sales.rows["period"].to_numpy(), sales.rows["asked"].to_numpy()
     which = np.searchsorted([one.first_period for one in lists], period, "right") - 1
     rows = np.flatnonzero(which >= 0)
-    at, is_stated = (which[rows], sales.series[rows]), sales.rows["row"].is_not_null().to_numpy()[rows]
+    at, is_stated = (which[rows], sales.series[rows]), sales.is_stated[rows]
     before, listed = (np.stack([one[column] for one in lists]) for column in ("price", "new_price"))
     # The control group's prices are the shop's own.
     listed[np.stack([one["is_control"] == 1 for one in lists])] = np.nan
@@ -263,8 +267,7 @@ def with_listed_prices(sales: Sales, earlier: EarlierLists, live: NDArray) -> Sa
         )
     )
     share = f" Of their moves that the sales can show, {followed:.0%} were charged." if can_tell.any() else ""
-    sales.tally.notes.append(f"The ledger has {counted(len(lists), 'earlier list')}.{share}")
-    return sales
+    return sales.noting(f"The ledger has {counted(len(lists), 'earlier list')}.{share}")
 
 
 def _planned_moves(lists: list[PastList], before: NDArray) -> NDArray:

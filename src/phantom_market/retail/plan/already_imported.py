@@ -53,7 +53,7 @@ def start_before_import(
 def _opening_prices(history: History, known: Known) -> tuple[NDArray, NDArray]:
     """Each (S,): the last regular price before the period that is running, and whether a later price is known."""
     sales = history.fitted.sales
-    period, is_stated = sales.rows["period"].to_numpy(), sales.rows["row"].is_not_null().to_numpy()
+    period, is_stated = sales.rows["period"].to_numpy(), sales.is_stated
     is_over = np.ones(len(period), bool)
     if sales.calendar and sales.last_day is not None and not sales.is_dated_by_end:
         is_over = period < sales.calendar.number(np.array([sales.last_day.astype(int) + 1]))[0]

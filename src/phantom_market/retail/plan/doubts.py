@@ -39,7 +39,7 @@ def doubts(
     history: History, series: NDArray, table: pl.DataFrame, marked: dict[str, NDArray], has_catalogue: bool = False
 ) -> list[str]:
     """Returns the sentences. `marked` maps the words of further doubts to the `series` that have them, as bools."""
-    fitted, names = history.fitted, history.fitted.sales.columns["controls"]
+    fitted, names = history.fitted, history.fitted.sales.columns.controls
     price, new_price = table["price"].to_numpy(), table["new_price"].to_numpy()
     is_untried = (new_price > fitted["highest"][series] * 1.001) | (new_price < fitted["lowest"][series] * 0.999)
     cases = {
@@ -48,7 +48,7 @@ def doubts(
         "lower prices for larger orders, which can inflate the elasticity and any gain from a cut": fitted.flags[
             "larger orders pay less"
         ][series],
-        "a last price over 20% below the usual one. If that was a promotion, mark it with --controls": (
+        "a last price over 20% below the usual one. If that was a promotion, mark it with --promotions": (
             (price < 0.8 * fitted["median_price"][series])
             & ~fitted.sales.column("is_listed", False)[history.last_regular[series]]
         ),

@@ -31,7 +31,7 @@ def held_to_sales(history: History, series: NDArray, prices: NDArray, units: NDA
     )
     own, sold = place[panel.series[rows]], sold[rows]
     dearer = np.log(fitted.sales.rows["price"].to_numpy()[rows] / prices[own])
-    is_guessed = fitted.sales.rows["row"].is_null().to_numpy()[rows]
+    is_guessed = ~fitted.sales.is_stated[rows]
     nearest = -_largest(own, np.where(is_guessed, -np.inf, -np.abs(dearer)), len(series))
     is_alike = np.abs(dearer) <= np.maximum(_ALIKE, nearest + 0.02)[own]
 

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Collection
 
 import numpy as np
 import polars as pl
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 
 from phantom_market.common.errors import InputError
 from phantom_market.common.writes import StrPath
+from phantom_market.retail.catalogue.table import Catalogue
 from phantom_market.retail.demand.fitted import Fitted
 from phantom_market.retail.sales.table import Sales
 from phantom_market.shop.policies.plain_policy import PlainPolicy
@@ -37,32 +37,13 @@ class History:
     def control(self, k: int) -> NDArray:
         return self.fitted.sales.rows[f"control_{k}"].to_numpy()
 
-    def marks(self, k: int) -> NDArray:
-        """bool (n,): where control `k` is on. A flag from order lines is a share of units, and a small one is off."""
-        is_guessed = self.fitted.sales.rows["row"].is_null().to_numpy()
-        return self.control(k) > np.where(is_guessed, 0.5, 0.25 * (k in self.fitted.sales.shares))
+    @property
+    def promotions(self) -> tuple[int, ...]:
+        return self.fitted.sales.promotions
 
-    @functools.cached_property
-    def promotions(self) -> list[int]:
-        """The controls that mark promotions: they are 0 or more, and prices are lower where they are not 0."""
-        log_price, found = np.log(self.fitted.panel.price[self.rows]), []
-        for k in range(len(self.fitted.sales.columns["controls"])):
-            values = self.control(k)[self.rows]
-            is_on = self.marks(k)[self.rows]
-            if (
-                values.min() >= 0
-                and 0 < is_on.mean() < 0.9
-                and log_price[is_on].mean() < log_price[~is_on].mean() - 0.01
-            ):
-                found.append(k)
-        return found
-
-    @functools.cached_property
+    @property
     def is_promoted(self) -> NDArray:
-        """bool (n,)."""
-        return np.logical_or.reduce(
-            [self.fitted.sales.column("is_promoted", False), *(self.marks(k) for k in self.promotions)]
-        )
+        return self.fitted.sales.is_promoted
 
     def last(self, among: NDArray) -> NDArray:
         """(S,): each series' last past row for which `among` is true, or -1."""
@@ -100,17 +81,19 @@ class History:
     def regular_cost(self) -> NDArray:
         """(S,): the latest cost, net of tax, or NaN. Where it comes from a margin, that is the regular price's."""
         sales = self.fitted.sales
-        if isinstance(margin := sales.columns.get("margin_percent"), float):
+        if (margin := sales.columns.margin) is not None:
             return self.regular_price / (1 + self.fitted["tax"]) * (1 - margin / 100)
         costs = sales.rows["cost"].to_numpy()
         regular, last = self.last(~np.isnan(costs) & ~self.is_promoted), self.last(~np.isnan(costs))
-        return np.where(last >= 0, costs[np.where(bool(margin) & (regular >= 0), regular, last)], np.nan)
+        return np.where(
+            last >= 0, costs[np.where(("margin_percent" in sales.columns) & (regular >= 0), regular, last)], np.nan
+        )
 
     @functools.cached_property
     def doubted_cost(self) -> NDArray:
         """(S,): the latest cost where it is an outlier that cannot be used, and otherwise NaN."""
         sales = self.fitted.sales
-        doubted, is_stated = sales.column("doubted_cost", np.nan), sales.rows["row"].is_not_null().to_numpy()
+        doubted, is_stated = sales.column("doubted_cost", np.nan), sales.is_stated
         last = self.last(is_stated & ~(np.isnan(doubted) & np.isnan(sales.column("cost", np.nan))))
         return np.where(last >= 0, doubted[last], np.nan)
 
@@ -151,17 +134,17 @@ def limits_of(book: RuleBook, sales: Sales, product: NDArray, market: NDArray) -
     return book.limits(sales.products, categories, product, market)
 
 
-def check_rules(book: RuleBook, sales: Sales, catalogue: Collection[str] = ()) -> None:
-    """Refuses, before any fitting, rules that these sales cannot be held to. `catalogue` has its columns' roles."""
+def check_rules(book: RuleBook, sales: Sales, catalogue: Catalogue | None = None) -> None:
+    """Refuses, before any fitting, rules that these sales cannot be held to."""
     limits = limits_of(book, sales, np.arange(len(sales.products)), np.zeros(len(sales.products), int))
-    if not sales.has_competitor and "competitor_price" not in catalogue:
+    if not sales.has_competitor and not (catalogue and catalogue.has("competitor_price")):
         for rule in ("min_competitor_ratio", "max_competitor_ratio"):
             if not np.isnan(getattr(limits, rule)).all():
                 raise InputError(
                     f"The rules have a {rule}, but no competitor's price is known. Name its column with "
                     "--competitor_price, or drop the rule."
                 )
-    if not sales.has_costs and "cost" not in catalogue and not np.isnan(limits.min_margin).all():
+    if not sales.has_costs and not (catalogue and catalogue.has("cost")) and not np.isnan(limits.min_margin).all():
         raise InputError("The rules have a min_margin, but the sales have no costs. Give --cost or --margin_percent.")
     if book.general["chain"] and len(sales.currencies) > 1:
         raise InputError(
@@ -172,5 +155,6 @@ def check_rules(book: RuleBook, sales: Sales, catalogue: Collection[str] = ()) -
 def no_costs(path: StrPath) -> InputError:
     return InputError(
         f"{path} has no costs, but the price that earns most depends on them. Give --cost or --margin_percent, each a "
-        "column or one number, or aim at revenue with --objective revenue."
+        "column or one number, or a --catalogue with costs, whose column --catalogue_columns cost=COLUMN can name. Or "
+        "aim at revenue with --objective revenue."
     )

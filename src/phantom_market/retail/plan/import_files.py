@@ -19,15 +19,17 @@ from phantom_market.common.numbers import read_numbers
 from phantom_market.common.table_output import write_table
 from phantom_market.common.tables import LINE, Table, plain_name
 from phantom_market.common.writes import write_bytes
+from phantom_market.retail.catalogue.systems import SHOPIFY, WOOCOMMERCE
+from phantom_market.retail.catalogue.table import Catalogue
 from phantom_market.retail.plan.standing import Standing
-from phantom_market.retail.sales.catalogue import Catalogue
-from phantom_market.retail.sales.product_exports import SHOPIFY, WOOCOMMERCE
 
 _SHOPIFY_OPTION = re.compile(r"option\d+(name|value|linkedto)")
 # A number with its thousands marks, but not the currency around it.
 _NUMBER = re.compile(r"[.,]?\d(?:[\d.,'\u2019\s]*\d)?")
 # A comma that cannot be a thousands mark.
 _DECIMAL_COMMA = r"(,\d{1,2}|,\d{4,}|^\D*0,\d+)\D*$"
+# A price without its tax or before its discount has this many decimals, so that buyers see the listed one.
+_NET_DECIMALS = 4
 
 
 class Changes(NamedTuple):
@@ -46,8 +48,8 @@ def changed_rows(new_price: NDArray, now: Standing) -> NDArray:
 
 def check_importable(catalogue: Catalogue) -> None:
     """Shopify replaces all of a product's variants with a single one, unless each row has its options."""
-    table = catalogue.layout.table
-    if not (catalogue.layout.shop_system == SHOPIFY or table.has("variant_price")):
+    table = catalogue.table
+    if not (catalogue.system is SHOPIFY or table.has("variant_price")):
         return
     options = [n for n in "123" if n == "1" or table.has(f"option{n}_name") or table.has(f"option{n}_value")]
     needed = ["Title", *(f"Option{n} {part}" for n in options for part in ("Name", "Value"))]
@@ -62,35 +64,28 @@ def check_importable(catalogue: Catalogue) -> None:
 
 
 def changes_of(catalogue: Catalogue, now: Standing, new_price: NDArray, decimal: str | None) -> Changes:
-    table, moved = catalogue.layout.table, changed_rows(new_price, now)
+    table, moved = catalogue.table, changed_rows(new_price, now)
     assert table.verbatim is not None
     # Only a price that one of our lists set in this period differs from the one to go back to.
     old_price = np.where(now.price != now.live_price, now.price, np.nan)
     edits = pl.DataFrame({"new": new_price[moved], "old": old_price[moved]}, nan_to_null=True)
     edits = edits.with_columns(index=catalogue.rows["indices"].gather(now.row[moved]))
     edits = edits.explode("index", empty_as_null=False).unique("index", keep="first", maintain_order=True)
-    edits = edits.with_columns(
-        table.lines.gather(edits["index"]).alias(LINE), column=_price_columns(catalogue).gather(edits["index"])
-    )
+    cells = catalogue.price_cells[edits["index"]]
+    edits = edits.hstack(cells).with_columns(table.lines.gather(edits["index"]).alias(LINE))
+    is_as_listed = (pl.col("scale") == 1) & (pl.col("offset") == 0)
+    prices_in_cells = ((pl.col("new", "old") + pl.col("offset")) / pl.col("scale")).round(_NET_DECIMALS)
+    edits = edits.with_columns(pl.when(is_as_listed).then(pl.col("new", "old")).otherwise(prices_in_cells))
     rows = table.verbatim.filter(pl.col(LINE).is_in(edits[LINE].implode()))
     keys, prices = _identifiers(catalogue, rows), sorted(set(edits["column"])) or [catalogue.columns["price"]]
-    if catalogue.layout.shop_system == SHOPIFY:
+    if catalogue.system is SHOPIFY:
         rows, keys = _whole_products(catalogue, rows)
-    elif catalogue.layout.shop_system == WOOCOMMERCE:
+    elif catalogue.system is WOOCOMMERCE:
         prices = _woocommerce_prices(table, rows)
     decimal = decimal or _decimal_mark(catalogue)
     columns = [name for name in table.verbatim.columns if name in (*keys, *prices)]
     new, old = (_edited(rows, edits, which, prices, decimal).select(columns) for which in ("new", "old"))
     return Changes(new, old, prices, table.separator or ",", decimal)
-
-
-def _price_columns(catalogue: Catalogue) -> pl.Series:
-    """For each row of the layout's table, the column that holds the price charged today."""
-    table, is_reduced = catalogue.layout.table, catalogue.layout.is_reduced
-    if is_reduced is None:
-        return pl.repeat(catalogue.columns["price"], table.frame.height, eager=True)
-    regular, sale = (pl.lit(table.find(name), pl.String) for name in ("regular_price", "sale_price"))
-    return pl.select(pl.when(is_reduced).then(sale).otherwise(regular)).to_series()
 
 
 def _woocommerce_prices(table: Table, rows: pl.DataFrame) -> list[str]:
@@ -101,15 +96,15 @@ def _woocommerce_prices(table: Table, rows: pl.DataFrame) -> list[str]:
 
 
 def _identifiers(catalogue: Catalogue, rows: pl.DataFrame) -> list[str]:
-    table = catalogue.layout.table
+    table = catalogue.table
     market = [catalogue.columns["market"]] if "market" in catalogue.columns else []
-    if catalogue.layout.shop_system == WOOCOMMERCE:
+    if catalogue.system is WOOCOMMERCE:
         number, sku = table.find("id"), table.find("sku")
         if number and not rows[number].has_nulls():
             return [number, *_intact_sku(catalogue), *market]
         if found := [name for name in (number, sku) if name]:
             return [*found, *market]
-    return [*catalogue.identifiers, *market]
+    return [*table.candidates(*catalogue.system.key.split()), *catalogue.identifiers, *market]
 
 
 def _intact_sku(catalogue: Catalogue) -> list[str]:
@@ -117,14 +112,14 @@ def _intact_sku(catalogue: Catalogue) -> list[str]:
     column = catalogue.identifiers[0]
     if plain_name(column) not in ("sku", "variantsku"):
         return []
-    cells = catalogue.layout.table.frame[column].gather(catalogue.rows["index"]).cast(pl.String)
+    cells = catalogue.table.frame[column].gather(catalogue.rows["index"]).cast(pl.String)
     is_spoilt = (cells != catalogue.rows["product"]) | cells.str.contains(r"^\d[.,]\d+E\+\d+$")
     return [] if is_spoilt.any() else [column]
 
 
 def _whole_products(catalogue: Catalogue, changed: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
     """Shopify deletes a variant that an import leaves out, and makes a product active if it is given no status."""
-    table = catalogue.layout.table
+    table = catalogue.table
     assert table.verbatim is not None
     handle = table.need("--catalogue", None, ["handle", "url_handle"])
     options = [name for name in table.frame.columns if _SHOPIFY_OPTION.fullmatch(plain_name(name))]
@@ -144,7 +139,7 @@ def _whole_products(catalogue: Catalogue, changed: pl.DataFrame) -> tuple[pl.Dat
 
 def _decimal_mark(catalogue: Catalogue) -> str:
     """A shop whose mark is a point would read 19,50 as 1950, so a comma is written only if the shop writes one."""
-    frame, roles = catalogue.layout.table.frame, ("price", "regular_price", "sale_price", "cost")
+    frame, roles = catalogue.table.frame, ("price", "regular_price", "sale_price", "cost")
     columns = {catalogue.columns.get(role) for role in roles} & set(frame.columns)
     has_comma = any(frame[name].cast(pl.String).str.contains(_DECIMAL_COMMA).any() for name in columns if name)
     return "comma" if has_comma else "point"

@@ -120,7 +120,7 @@ def _later_periods(history: History, world: Fitted, series: NDArray) -> Iterator
     rows = rows[np.argsort(panel.period[rows], kind="stable")]
     levels, costs = np.exp(world.fit.by_time(panel)), world.sales.rows["cost"].to_numpy()
     # A cost that comes from a margin would follow the prices that were really charged.
-    are_real = not isinstance(world.sales.columns.get("margin_percent"), float)
+    are_real = world.sales.columns.margin is None
     outlook, cost = Outlook(world, series, np.zeros(len(series))), history.regular_cost[series]
     for own in np.split(rows, np.flatnonzero(np.diff(panel.period[rows])) + 1):
         level, cost, at = np.zeros(len(series)), cost.copy(), place[panel.series[own]]

@@ -13,15 +13,13 @@ from numpy.typing import NDArray
 
 from phantom_market.common.console import counted
 from phantom_market.common.errors import InputError
-from phantom_market.retail.ledger.earlier_lists import EarlierLists, export_end, same_price
+from phantom_market.retail.catalogue.table import Catalogue
+from phantom_market.retail.ledger.earlier_lists import EarlierLists, export_end
 from phantom_market.retail.plan import today
 from phantom_market.retail.plan.history import History
 from phantom_market.retail.plan.stock import LONGEST_SEASON_DAYS, end_of, is_placeholder, periods_until
-from phantom_market.retail.sales.catalogue import Catalogue
-from phantom_market.retail.sales.product_exports import CATALOGUE_NAMES
 from phantom_market.retail.sales.table import Sales
 from phantom_market.retail.sales.tally import SERIES
-from phantom_market.shop.pricing.limits import FAR_COMPETITOR, FAR_COST, is_misread
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,15 +49,13 @@ class Known:
     def stock(self, sales: Sales) -> tuple[NDArray, NDArray, NDArray]:
         """Each (S,): the units on hand and the periods that they must last, or NaN; and whose end is a placeholder."""
         units, ends = self.stated(sales, "stock"), self.stated(sales, "ends")
-        columns = self.catalogue.columns if self.catalogue else {}
-        is_column = self.catalogue and self.ends and self.catalogue.layout.table.has(self.ends)
-        has_stock = self.catalogue and any(map(self.catalogue.layout.table.has, CATALOGUE_NAMES["stock"]))
-        if is_from_sales := "stock" not in columns and not has_stock and "on_hand" in sales.rows.columns:
+        is_column = self.catalogue and self.ends and self.catalogue.table.has(self.ends)
+        if is_from_sales := not (self.catalogue and self.catalogue.states_stock) and "on_hand" in sales.rows.columns:
             last = sales.rows.group_by(SERIES, maintain_order=True).agg(pl.col("on_hand").drop_nulls().last())
-            units = last["on_hand"].to_numpy().clip(0)
+            units = np.fmin(units, last["on_hand"].to_numpy().clip(0))
         ends, periods = np.where(units > 0, ends, np.nan), np.full(len(units), np.nan)
-        if np.isfinite(ends).any():
-            periods = periods_until(ends, sales, f"Column {columns['ends']} of the catalogue")
+        if self.catalogue and np.isfinite(ends).any():
+            periods = periods_until(ends, sales, f"Column {self.catalogue.columns['ends']} of the catalogue")
         is_endless = is_placeholder(periods, sales)
         if self.ends and not is_column:
             for_all = periods_until(np.array([end_of(self.ends, sales)]), sales, "--ends")
@@ -77,7 +73,7 @@ class Known:
             )
         periods = np.where(is_endless, np.nan, periods)
         # Without an end date, the sales' last stock is only what was left before the next delivery.
-        return np.where(is_from_sales & np.isnan(periods), np.nan, units), periods, is_endless
+        return np.where(is_from_sales & np.isnan(periods), self.stated(sales, "stock"), units), periods, is_endless
 
 
 @dataclasses.dataclass(frozen=True)
@@ -129,25 +125,16 @@ def standing(history: History, known: Known) -> Standing:
     cost, doubted_cost, margin_price = _costs(history, known, price, notes)
 
     competitor = known.stated(sales, "competitor_price")
-    if (is_far := is_misread(competitor, price)).any():
-        notes.append(
-            f"The catalogue has a competitor's price over {FAR_COMPETITOR:g} times above or below the shop's in "
-            f"{counted(int(is_far.sum()), 'row')}. Those cells count as blank."
-        )
-    competitor = np.where(
-        np.isnan(competitor) | is_far, sales.competitor_prices()[history.last(history.rows)], competitor
-    )
+    competitor = np.where(np.isnan(competitor), sales.competitor_prices()[history.last(history.rows)], competitor)
     (stock, periods, is_endless), salvage = known.stock(sales), known.stated(sales, "salvage")
-    if known.catalogue and "stock" in known.catalogue.columns and np.bincount(row[series]).max() > 1:
-        usual = fitted.fit.usual_units * (row >= 0)
-        stock = stock * usual / np.maximum(np.bincount(row + 1, usual)[row + 1], 1e-300)
-        notes.append("The catalogue names no markets, so each product's stock is shared among them by their sales.")
+    if known.catalogue and known.catalogue.states_stock:
+        stock = _shared(stock, np.where(row >= 0, known.stated(sales, "pool"), -1).astype(int), history, notes)
     notes += _stock_notes(stock[series], periods[series], salvage[series], is_endless[series])
     each = {
         "price": price,
         "live_price": live_price,
         "tick": tick,
-        "is_far": _far_prices(known, history, price, notes),
+        "is_far": known.stated(sales, "is_far") == 1,
         "cost": cost,
         "doubted_cost": doubted_cost,
         "margin_price": margin_price,
@@ -160,6 +147,16 @@ def standing(history: History, known: Known) -> Standing:
         "row": row,
     }
     return Standing(series=series, notes=notes, **{name: values[series] for name, values in each.items()})
+
+
+def _shared(stock: NDArray, pool: NDArray, history: History, notes: list[str]) -> NDArray:
+    """(S,): a stock on which several markets or variants draw is divided among them by their sales."""
+    is_shared = (np.bincount(pool + 1)[pool + 1] > 1) & (pool >= 0) & (stock > 0)
+    if not is_shared.any():
+        return stock
+    notes.append("Where markets or variants have one stock in the catalogue, it is shared among them by their sales.")
+    usual = history.fitted.fit.usual_units * (history.fitted["total"] > 0) + 1e-9
+    return np.where(is_shared, stock * usual / np.bincount(pool + 1, usual)[pool + 1], stock)
 
 
 def _catalogue_rows(history: History, catalogue: Catalogue, is_selling: NDArray) -> NDArray:
@@ -176,35 +173,12 @@ def _costs(history: History, known: Known, price: NDArray, notes: list[str]) -> 
     """Each (S,): the cost, a doubted one in its place, and the price at which a margin gave it."""
     fitted, sales, none = history.fitted, history.fitted.sales, np.full(len(price), np.nan)
     stated, cost, margin_price = known.stated(sales, "cost"), history.regular_cost, none
-    is_wild = stated > FAR_COST * price
-    if isinstance(margin := sales.columns.get("margin_percent"), float):
+    is_wild = known.stated(sales, "is_cost_doubted") == 1
+    if (margin := sales.columns.margin) is not None:
         margin_price = np.where(np.isnan(stated), _margin_price(history, known, price, notes), np.nan)
         cost = margin_price / (1 + fitted["tax"]) * (1 - margin / 100)
-    else:
-        is_wild |= (np.abs(np.log(stated / cost)) > np.log(FAR_COST)) & ~same_price(stated, history.doubted_cost)
     doubted = np.where(np.isnan(stated), history.doubted_cost, np.where(is_wild, stated, np.nan))
     return np.where(np.isnan(doubted), np.where(np.isnan(stated), cost, stated), np.nan), doubted, margin_price
-
-
-def _far_prices(known: Known, history: History, price: NDArray, notes: list[str]) -> NDArray:
-    """bool (S,): the catalogue's prices that are far from the sales', as when they are in cents or another currency."""
-    apart = np.abs(np.log(price / history.regular_price))
-    is_compared = np.isfinite(known.stated(history.fitted.sales, "price")) & (history.fitted["total"] > 0)
-    is_far = is_compared & (apart > np.log(3))
-    if not known.catalogue or not (far := np.flatnonzero(is_far)).size:
-        return is_far
-    name = history.fitted.sales.products[history.fitted["product"][far[0]]]
-    example = f"{name!r} is at {price[far[0]]:g}, and was last sold at {history.regular_price[far[0]]:g}"
-    if len(far) > 0.5 * is_compared.sum():
-        raise InputError(
-            f"Most prices in {known.catalogue.layout.table.path} are over three times above or below those in the "
-            f"sales: {example}. Give both files in the same currency and unit."
-        )
-    notes.append(
-        f"Kept unchanged and left out of the totals: {counted(len(far), 'price')} in the catalogue over three times "
-        f"above or below the last price in the sales. {example}."
-    )
-    return is_far
 
 
 def _margin_price(history: History, known: Known, price: NDArray, notes: list[str]) -> NDArray:
@@ -241,7 +215,7 @@ def priced_margins(history: History, now: Standing) -> tuple[NDArray, NDArray]:
     fitted, sales, series = history.fitted, history.fitted.sales, now.series
     (margin, price), with_tax = history.usual_margins(), 1 + fitted["tax"]
     price[series] = np.where(np.isnan(now.margin_price), price[series], now.margin_price)
-    is_past_known = np.isfinite(margin[series]) & (not isinstance(sales.columns.get("margin_percent"), float))
+    is_past_known = np.isfinite(margin[series]) & (sales.columns.margin is None)
     margin[series] = np.where(is_past_known, margin[series], 1 - now.cost * with_tax[series] / price[series])
     # Seasonal goods are marked up to allow for leftovers, so their margins say little.
     margin[series[(now.periods_left > 0) & (now.stock >= 0)]] = np.nan

@@ -39,14 +39,14 @@ def shop_limits(
     labels = pl.DataFrame({"product": fitted.sales.names["product"].gather(now.series)})
     labels = labels.with_columns(
         known.catalogue.rows[role].gather(now.row) if known.catalogue else pl.lit(None, pl.String).alias(role)
-        for role in ("variants", "parent")
+        for role in ("price_group", "parent")
     )
-    limits = limits.joining(_groups(market, labels["variants"]))
+    limits = limits.joining(_groups(market, labels["price_group"]))
     in_sales = labels["product"].replace_strict(fitted.sales.parents, default=None, return_dtype=pl.String)
     parent = labels["parent"].fill_null(in_sales)
     if parent.count() and not known.splits_variants:
         # The user has said otherwise for a product that has a price of its own, or a place in another group or order.
-        is_free = np.isnan(limits.fixed) & labels["variants"].is_null().to_numpy()
+        is_free = np.isnan(limits.fixed) & labels["price_group"].is_null().to_numpy()
         is_free &= ~_is_ranked_within(_groups(market, parent), limits)
         parent = parent.scatter(np.flatnonzero(~is_free), None)
         limits = limits.joining(_groups(market, parent, now.price))
@@ -113,7 +113,7 @@ def prior_prices(history: History, now: Standing) -> NDArray:
         return np.full(len(now.series), np.nan)
     period, asked = sales.rows["period"].to_numpy(), sales.column("asked", np.nan)
     first = period.max() - sales.calendar.periods_in(PRIOR_PRICE_DAYS) + 1
-    is_listed = sales.column("is_listed", False) & sales.rows["row"].is_null().to_numpy() & (period >= first)
+    is_listed = sales.column("is_listed", False) & ~sales.is_stated & (period >= first)
     lowest = np.full(sales.series[-1] + 1, np.nan)
     np.fmin.at(lowest, sales.series, np.fmin(sales.column("lowest_lately", np.nan), np.where(is_listed, asked, np.nan)))
     before = history.last(sales.is_price_known & (period <= first) & (~history.is_promoted | (period == first)))

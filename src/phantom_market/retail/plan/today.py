@@ -50,7 +50,7 @@ def level_now(history: History) -> NDArray:
         usual = history.control(k)[last] - panel.controls[k, last] * fitted.control_scales[k]
         log_level -= fitted.effects[:, k] * usual
     if fitted.sales.has_competitor:
-        k = len(fitted.sales.columns["controls"])
+        k = len(fitted.sales.columns.controls)
         log_level += fit.parameters[:, CONTROLS + k] * panel.controls[k, last]
     return np.exp(log_level)
 
@@ -63,7 +63,7 @@ def chargeable(history: History, stated: NDArray | float = np.nan) -> tuple[NDAr
     """
     fitted, prices = history.fitted, np.where(np.isnan(stated), history.regular_price, stated)
     sales, market = fitted.sales, fitted["market"]
-    is_stated, asked = sales.rows["row"].is_not_null().to_numpy(), sales.column("asked", 0.0)
+    is_stated, asked = sales.is_stated, sales.column("asked", 0.0)
 
     def of_market(values: NDArray) -> NDArray:
         return (np.bincount(market, values) / np.bincount(market))[market]

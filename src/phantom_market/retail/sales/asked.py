@@ -12,6 +12,8 @@ from phantom_market.retail.sales.tally import SERIES, Tally
 CELL = [*SERIES, "period"]
 # A reduction that lasts longer than this many days is the regular price.
 LONGEST_PROMOTION = 63
+# A period had a promotion if over this share of its units were sold in one.
+PROMOTED_SHARE = 0.25
 # A price is on a list if it was charged this often.
 _FEWEST_LINES = 3
 
@@ -19,7 +21,7 @@ _FEWEST_LINES = 3
 def in_order(lines: pl.DataFrame) -> pl.DataFrame:
     """By series and time. Within a day that has no clock, a price that is new to the period comes last."""
     price = [*CELL, "asked"]
-    clock = ["turn"] * ("turn" in lines.columns)
+    clock = ["turn"] if "turn" in lines.columns else []
     return lines.sort(
         *SERIES, "time", *clock, pl.col("time").min().over(price), pl.len().over(price), "asked", "cost", "units"
     )
@@ -114,14 +116,16 @@ def _main_prices(lines: pl.DataFrame) -> NDArray:
     return main
 
 
-def with_promotions(rows: pl.DataFrame, calendar: Calendar | None, column: str, tally: Tally) -> pl.DataFrame:
-    """Replaces `reduced`, each period's share of units sold below a stated regular price, by the flag `is_promoted`."""
-    rows = rows.sort(CELL).with_columns(is_promoted=pl.col("reduced").fill_null(0) > 0.25).drop("reduced")
-    spell, period, is_promoted = pl.struct(*SERIES, "is_promoted").rle_id(), pl.col("period"), pl.col("is_promoted")
-    days = (period.max() - period.min() + 1).over("spell") * (calendar.days if calendar else 0)
-    is_passing = is_promoted & (days <= LONGEST_PROMOTION) & ~is_promoted.all().over(SERIES)
-    rows = rows.with_columns(spell=spell).with_columns(is_promoted=is_passing).drop("spell")
-    if rows["is_promoted"].any():
+def with_promotions(rows: pl.DataFrame, calendar: Calendar, column: str | None, tally: Tally) -> pl.DataFrame:
+    """Replaces `reduced`, each period's share of units sold below a stated regular price, by the flag `is_reduced`."""
+    if "reduced" not in rows.columns:
+        return rows
+    rows = rows.sort(CELL).with_columns(is_reduced=pl.col("reduced").fill_null(0) > PROMOTED_SHARE).drop("reduced")
+    spell, period, is_reduced = pl.struct(*SERIES, "is_reduced").rle_id(), pl.col("period"), pl.col("is_reduced")
+    days = (period.max() - period.min() + 1).over("spell") * calendar.days
+    is_passing = is_reduced & (days <= LONGEST_PROMOTION) & ~is_reduced.all().over(SERIES)
+    rows = rows.with_columns(spell=spell).with_columns(is_reduced=is_passing).drop("spell")
+    if rows["is_reduced"].any():
         tally.notes.append(
             f"Sales below column {column} are promotions, unless that has lasted over {LONGEST_PROMOTION} days."
         )

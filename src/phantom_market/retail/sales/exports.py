@@ -17,10 +17,11 @@ class Export:
 
         line: an id that tells two like lines of one order apart. refunded: the units of a line that were given back.
         discount: for a whole line, and order_discount: for a whole order, including its lines' own discounts.
-        subtotal: what an order's lines came to after discounts.
+        subtotal: what an order's lines came to after discounts. shipping, total: the order's too.
 
     line_numbers: columns that look like a product's code, but only number the lines.
     footer: a pattern for the rows that follow the last sale. refusal: why no prices can be read from it.
+    includes_vat: its prices include its column of tax, except in the dollars of the United States and Canada.
     """
 
     name: str
@@ -29,6 +30,7 @@ class Export:
     line_numbers: tuple[str, ...] = ()
     footer: str = ""
     refusal: str = ""
+    includes_vat: bool = False
 
     def names(self, role: str) -> list[str]:
         return self.columns.get(role, "").split()
@@ -45,12 +47,15 @@ EXPORTS = (
             "discount": "lineitem_discount",
             "order_discount": "discount_amount",
             "subtotal": "subtotal",
+            "shipping": "shipping",
+            "total": "total",
         },
     ),
     Export(
         "Amazon's order report",
         marks=("amazon_order_id", "quantity_purchased", "asin"),
         columns={"revenue": "item_price", "discount": "item_promotion_discount", "line": "order_item_id"},
+        includes_vat=True,
     ),
     Export(
         "Etsy's sold order items",

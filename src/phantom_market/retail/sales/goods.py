@@ -43,7 +43,7 @@ def other_lines(
     }
     # If every product matches, as a courier's would, then these are the shop's goods.
     found = (found - kept if len(found) < len(products) else set()) | dropped
-    if named := [products[index] + f" ({titles[index]})" * bool(titles[index]) for index in sorted(found)]:
+    if named := [f"{products[i]} ({titles[i]})" if titles[i] else products[i] for i in sorted(found)]:
         notes.append(
             f"Left out as not goods: {some_of(named)}. --goods keeps a product, and --not_goods leaves one out."
         )

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable
 
 import polars as pl
 
@@ -12,25 +11,22 @@ from phantom_market.common.tables import Table, plain_name
 from phantom_market.retail.sales.exports import export_of
 from phantom_market.retail.sales.options import ReadingOptions
 from phantom_market.retail.sales.periods import read_days
+from phantom_market.retail.sales.roles import Columns
 from phantom_market.retail.sales.usual_names import CODES, ID_NAMES, PARENTS, TITLES, USUAL_NAMES
 
 
-def choose(
-    table: Table,
-    role: str,
-    columns: Mapping[str, Any],
-    controls: list[str],
-    options: ReadingOptions,
-    notes: list[str],
-) -> str | None:
+def choose(table: Table, role: str, columns: Columns, options: ReadingOptions, notes: list[str]) -> str | None:
     """The column with the most values, but an id in place of titles that changed over time."""
 
-    def free(names: list[str]) -> list[str]:
-        taken = (*columns.values(), *controls)
-        return [name for name in names if name not in taken]
+    def free(names: Iterable[str]) -> list[str]:
+        return [name for name in names if name not in columns.used]
 
-    named = free(_naming(table, role)) or free(list(table.candidates("description")) * (role == "product"))
-    ids = [name for name in free(list(table.candidates(*ID_NAMES[role]))) if not _numbers_lines(table, name, columns)]
+    named = free(_naming(table, role)) or free(table.candidates("description") if role == "product" else ())
+    ids = [
+        name
+        for name in free(table.candidates(*ID_NAMES[role]))
+        if not _numbers_lines(table, name, columns.get("order"))
+    ]
     if len(found := list(dict.fromkeys(named + ids))) <= 1:
         return next(iter(found), None)
     counts = {name: table.frame[name].drop_nulls().n_unique() for name in found}
@@ -53,10 +49,10 @@ def choose(
 def _naming(table: Table, role: str) -> list[str]:
     """The columns with a usual name for a market or a product."""
     found = list(table.candidates(*export_of(table).names(role), *USUAL_NAMES[role]))
-    return [name for name in found if not _numbers_lines(table, name, {})] or found
+    return [name for name in found if not _numbers_lines(table, name, None)] or found
 
 
-def _numbers_lines(table: Table, name: str, columns: Mapping[str, Any]) -> bool:
+def _numbers_lines(table: Table, name: str, order: str | None) -> bool:
     """Whether a column such as item_id counts the lines of the file, or of each order."""
     if name in export_of(table).line_numbers or (name == "Item #" and table.has("order_number")):
         return True
@@ -64,11 +60,11 @@ def _numbers_lines(table: Table, name: str, columns: Mapping[str, Any]) -> bool:
         return False
     if table.frame[name].n_unique() > 0.9 * table.frame.height:
         return True
-    firsts = pl.col(name).cast(pl.Int64, strict=False).min().over(columns.get("order", name))
-    return "order" in columns and bool(table.frame.select((firsts == 1).mean().fill_null(0) > 0.9).item())
+    firsts = pl.col(name).cast(pl.Int64, strict=False).min().over(order or name)
+    return bool(order) and bool(table.frame.select((firsts == 1).mean().fill_null(0) > 0.9).item())
 
 
-def _was_retitled(table: Table, code: str, title: str, columns: Mapping[str, Any], options: ReadingOptions) -> bool:
+def _was_retitled(table: Table, code: str, title: str, columns: Columns, options: ReadingOptions) -> bool:
     """Whether the titles of one `code` mostly follow each other. Those of its variants would sell side by side."""
     pairs = table.frame.select(code=code, title=title).drop_nulls().unique()
     if "time" not in columns or not pairs["code"].is_duplicated().any():
@@ -101,7 +97,7 @@ def names_in(table: Table, role: str, column: str, is_given: bool, notes: list[s
             if blanks := names.null_count() - filled.null_count():
                 notes.append(f"Where {column} is blank, in {blanks:,} rows, {other} names the product.")
             names = filled
-    variants = list(table.candidates(*export_of(table).names("variant"), *USUAL_NAMES["variant"])) * (role == "product")
+    variants = _of_variants(table) if role == "product" else []
     if plain_name(column) in CODES:
         others = []
     elif role == "product" and column in table.candidates(*ID_NAMES[role]):  # Its titles are not its variants.
@@ -115,22 +111,29 @@ def names_in(table: Table, role: str, column: str, is_given: bool, notes: list[s
     return names
 
 
+def _of_variants(table: Table) -> list[str]:
+    return list(table.candidates(*export_of(table).names("variant"), *USUAL_NAMES["variant"]))
+
+
 def titles_of(table: Table, column: str | None, product: pl.Series, n_products: int) -> list[str | None]:
     """Each product's commonest title, where the file has titles beside the `column` that names it."""
-    found = next(iter(table.candidates(*TITLES)), None)
-    return _commonest(table, None if found == column else found, product, n_products)
+    found = table.find(*TITLES)
+    return _commonest(table.frame[found] if found and found != column else None, product, n_products)
 
 
-def parents_of(table: Table, product: pl.Series, n_products: int) -> list[str | None]:
-    """What each product is a variant of: by a column of handles, or by its title where variants have a column too."""
-    has_variants = table.find(*export_of(table).names("variant"), *USUAL_NAMES["variant"])
-    return _commonest(table, table.find(*PARENTS, *(TITLES if has_variants else ())), product, n_products)
+def parents_of(table: Table, family: pl.Series | None, product: pl.Series, n_products: int) -> list[str | None]:
+    """What each product is a variant of: by a column of handles, or by its title where variants have a column too.
+
+    Failing those, it is each row's `family`: its name before its option was added to it.
+    """
+    found = table.find(*PARENTS, *(TITLES if _of_variants(table) else ()))
+    return _commonest(table.frame[found] if found else family, product, n_products)
 
 
-def _commonest(table: Table, column: str | None, product: pl.Series, n_products: int) -> list[str | None]:
+def _commonest(cells: pl.Series | None, product: pl.Series, n_products: int) -> list[str | None]:
     found: list[str | None] = [None] * n_products
-    if column:
-        pairs = pl.DataFrame({"product": product, "cell": table.frame[column].cast(pl.String)}).drop_nulls()
+    if cells is not None:
+        pairs = pl.DataFrame({"product": product, "cell": cells.cast(pl.String)}).drop_nulls()
         for index, cell, _ in pairs.group_by("product", "cell").len().sort("len", "cell").iter_rows():
             found[index] = cell
     return found

@@ -13,6 +13,7 @@ from phantom_market.common.errors import InputError
 
 # A large web shop has a few hundred thousand.
 MOST_PRODUCTS = 1_000_000
+NO_NAME = "(none)"
 
 
 def check_products(path: object, count: int, noun: str) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import datetime
 from typing import Any
 
 from phantom_market.common.options import option, table_of
@@ -11,6 +10,8 @@ from phantom_market.common.rules import ListOf, choice, text
 
 _GROUP = "the sales file (columns with usual names are found unaided)"
 KNOWN_GROUP = "what else is known"
+# In place of a column, this says that no column has the role.
+NONE = "none"
 _NAMES = ListOf(text, distinct=True, may_be_empty=True)
 
 
@@ -68,8 +69,11 @@ class ReadingOptions:
     not_goods: tuple[str, ...] = option(
         _NAMES, "products to leave out, besides the postage, fees and gift cards that are found by name", (), _GROUP
     )
+    promotions: tuple[str, ...] = option(
+        _NAMES, f"the columns that mark promotions, or {NONE} (default: those that plainly do)", (), _GROUP
+    )
     controls: tuple[str, ...] = option(
-        _NAMES, "the columns of control variables: numbers that also move demand, such as a promotion flag", (), _GROUP
+        _NAMES, "the columns of control variables: numbers that also move demand, such as the weather", (), _GROUP
     )
     decimal: str | None = option(
         choice("point", "comma"), "the decimal mark, for a file whose numbers are ambiguous", None, _GROUP
@@ -88,22 +92,3 @@ class ReadingOptions:
     def column_for(self, role: str) -> str | None:
         """The column that the user named for a role. Some roles, such as an order's status, have no flag."""
         return getattr(self, role, None)
-
-
-def _date_or_text(name: str, raw: Any) -> str:
-    return text(name, str(raw) if isinstance(raw, datetime.date) else raw)
-
-
-@dataclasses.dataclass(frozen=True)
-class CatalogueOptions(ReadingOptions):
-    """A catalogue is read with the sales' flags for numbers, dates and columns, and with these."""
-
-    catalogue: str | None = option(
-        text, "a table of the products on sale, with today's prices, costs and stock", None, KNOWN_GROUP
-    )
-    ends: str | None = option(
-        _date_or_text, "the last day on which the stock can be sold, or a column of the catalogue", None, KNOWN_GROUP
-    )
-    variants: str | None = option(
-        text, "a column of the catalogue; rows with the same value in it get the same price", None, KNOWN_GROUP
-    )

@@ -26,7 +26,8 @@ def net_returns(rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
     keys = [name for name in ("order", "price", "turn") if name in rows.columns]
     sales = rows.select(*SERIES, *keys, "time", size="units", sale=pl.int_range(pl.len(), dtype=pl.UInt32))
     sales = sales.filter(pl.col("size") > 0)
-    for same in (*[["order"]] * ("order" in rows.columns), ["size", "price"], ["price"], []):
+    likenesses = [["size", "price"], ["price"], []]
+    for same in [["order"], *likenesses] if "order" in rows.columns else likenesses:
         by = [*SERIES, *same]
         sold = sales.join(returns, on=by, how="semi").sort("time", "size", *keys[::-1]).select(*by, "time", "sale")
         found = returns.join_asof(sold, on="time", by=by, check_sortedness=False)
@@ -39,7 +40,7 @@ def net_returns(rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
     return pl.concat([rows, *matched], rechunk=False)
 
 
-def summed(rows: pl.DataFrame, by_size: pl.DataFrame | None = None, tally: Tally | None = None) -> pl.DataFrame:
+def summed(rows: pl.DataFrame, by_size: pl.DataFrame | None, tally: Tally) -> pl.DataFrame:
     """One row for each series and period, at the mean price paid. `lines` counts its sales; `row` is the largest.
 
     `asked` and `cost` are those at its end. `by_size` is given for order lines, and is from `size_discounts`.
@@ -48,18 +49,18 @@ def summed(rows: pl.DataFrame, by_size: pl.DataFrame | None = None, tally: Tally
     if (mixed := totals.filter("is_mixed").select(SERIES).unique()).height:
         # Only the series that have several prices or costs in some period need their lines put in order.
         lines = asked.in_order(rows.join(mixed, on=SERIES, how="semi"))
-        if "reduced" in lines.columns:
-            is_regular = (pl.col("reduced") == 0) | (pl.col("reduced").min().over(CELL) == 1)
-            lines = lines.with_columns(pl.when(is_regular).then("asked"))
+        if "is_regular" in lines.columns:
+            counts = pl.col("is_regular") | ~pl.col("is_regular").any().over(CELL)
+            lines = lines.with_columns(pl.when(counts).then("asked"))
         if by_size is not None:
-            lines = asked.on_main_list(lines, by_size, tally or Tally())
+            lines = asked.on_main_list(lines, by_size, tally)
         last = {"asked": asked.last_price(by_size is not None), "cost": pl.col("cost").drop_nulls().last()}
         if "doubted_cost" in lines.columns:
             has_cost = pl.col("cost").is_not_null() | pl.col("doubted_cost").is_not_null()
             last["doubted_cost"] = pl.col("doubted_cost").filter(has_cost).last()
         ends = lines.filter(pl.col("units") >= 0).group_by(CELL).agg(**last, very_last=pl.col("asked").last())
         is_latest = pl.col("period") == pl.col("period").max().over(SERIES)
-        if tally and (odd := ends.filter(is_latest, pl.col("very_last") != pl.col("asked")).height):
+        if odd := ends.filter(is_latest, pl.col("very_last") != pl.col("asked")).height:
             tally.notes.append(
                 f"For {odd:,} of the products, only the very last line has another price. It is taken as a coupon or a "
                 "slip, and not as the new price."

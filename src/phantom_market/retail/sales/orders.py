@@ -6,14 +6,13 @@ That is the order's market and time, its discount, and whether it was cancelled 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
 
 import polars as pl
 from numpy.typing import NDArray
 
 from phantom_market.common.console import counted
 from phantom_market.common.tables import Table
+from phantom_market.retail.sales.roles import Columns
 from phantom_market.retail.sales.tally import Tally
 from phantom_market.retail.sales.usual_names import USUAL_NAMES
 
@@ -21,8 +20,10 @@ _UNDONE = r"(?i)^(wc-)?(cancell?ed|voided|refunded|failed|expired|trash|checkout
 _LINE_VALUE = pl.col("price") * pl.col("units").clip(0)
 
 
-def filled_in(table: Table, columns: Mapping[str, Any]) -> Table:
+def filled_in(table: Table, columns: Columns) -> Table:
     """Gives every line what an export states only on one line of each order."""
+    if "order" not in columns:
+        return table
     frame, order = table.frame, pl.col(columns["order"])
     for name in filter(None, map(columns.get, ("market", "time", "currency"))):
         if frame[name].has_nulls():
@@ -31,7 +32,7 @@ def filled_in(table: Table, columns: Mapping[str, Any]) -> Table:
     return dataclasses.replace(table, frame=frame)
 
 
-def undone(table: Table, columns: Mapping[str, Any]) -> pl.Series | None:
+def undone(table: Table, columns: Columns) -> pl.Series | None:
     """bool: the lines of orders that were cancelled, refunded or never paid, if the export says."""
     signs = [pl.col(name).cast(pl.String).str.contains(_UNDONE) for name in table.candidates(*USUAL_NAMES["status"])]
     if cancelled := table.find("cancelled_at"):
@@ -95,7 +96,7 @@ def on_goods_alone(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(order_discount=left.round(6).clip(0)).drop("subtotal", strict=False)
 
 
-def with_discounts(rows: pl.DataFrame, columns: Mapping[str, Any], tally: Tally) -> pl.DataFrame:
+def with_discounts(rows: pl.DataFrame, columns: Columns, tally: Tally) -> pl.DataFrame:
     """Takes each order's discount off its lines, in proportion to their value."""
     if "order_discount" not in rows.columns:
         return rows
@@ -105,5 +106,4 @@ def with_discounts(rows: pl.DataFrame, columns: Mapping[str, Any], tally: Tally)
             f"Spread column {columns.get('order_discount') or columns['discount']} over the lines of "
             f"{counted(orders, 'order')}, in proportion to their value."
         )
-    follow = ["price", *["cost"] * ("margin_percent" in columns)]
-    return rows.with_columns((pl.col(follow) * kept).round(10)).drop("order_discount")
+    return rows.with_columns((pl.col("price") * kept).round(10)).drop("order_discount")

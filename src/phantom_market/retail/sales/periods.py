@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import re
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -14,6 +15,7 @@ from phantom_market.common.console import counted
 from phantom_market.common.errors import InputError
 from phantom_market.common.tables import Table, plain_name
 from phantom_market.common.times import MONTHS, read_times
+from phantom_market.retail.sales.iso_weeks import iso_years
 from phantom_market.retail.sales.options import ReadingOptions
 
 DAYS = {"day": 1.0, "week": 7.0, "month": 365.25 / 12}
@@ -22,6 +24,7 @@ MOST_PERIODS = 4000
 PRIOR_PRICE_DAYS = 30
 _MONDAY = 4  # 1970-01-05, in days.
 _EXCEL_1970 = 25_569
+_WEEKS_IN_MONTH = 6
 # Numbered periods of unknown length are taken as about a week, without being called one.
 _UNNAMED = 365.25 / 52
 
@@ -70,27 +73,33 @@ class Calendar:
         return f"{counted(len(np.unique(periods)), self.noun)} from {first} to {last}"
 
 
-@dataclasses.dataclass(frozen=True)
-class Times:
-    """values: (rows,), null where blank: days since 1970 if `are_dates`, or else numbers or indices into `labels`.
+class TimeScale(NamedTuple):
+    """How a file counts time: in days since 1970 if `are_dates`, or else in numbers or indices into `labels`.
 
-    turn: (rows,), which puts those of one day in order, if anything does.
+    splits_periods: a total may come in two rows, as that of the week in which the year turns.
     """
 
-    values: pl.Series
     are_dates: bool
     labels: tuple[str, ...] = ()
-    turn: pl.Series | None = None
+    splits_periods: bool = False
+
+
+class Times(NamedTuple):
+    """values: (rows,), null where blank."""
+
+    values: pl.Series
+    scale: TimeScale
 
 
 def read_days(table: Table, column: str, date_order: str | None) -> Times:
     """Each row's day on the shop's own clock, or its numbered period."""
     cells = table.frame[column]
     if cells.dtype in (pl.Datetime, pl.Date):
-        return Times(cells.dt.date().to_physical().cast(pl.Float64), True)
+        return Times(cells.dt.date().to_physical().cast(pl.Float64), TimeScale(True))
     cells = cells.cast(pl.String)
     if cells.str.contains(r"^\d{4}-\d\d-\d\d").all():
         cells = cells.str.head(10)
+    cells, splits_periods = _with_years_of_weeks(cells, plain_name(column))
     # Each distinct time is read once.
     rows = cells.arg_unique()
     distinct = cells.gather(rows)
@@ -109,7 +118,19 @@ def read_days(table: Table, column: str, date_order: str | None) -> Times:
     elif (values % 1 != 0).any() or distinct.str.contains(r"^(19|20)\d\d[0-5]\d$").all():  # As 202552, then 202601.
         labels = tuple(f"{value:.15g}" for value in values.drop_nulls().unique().sort())
         values = values.rank("dense").cast(pl.Float64) - 1
-    return Times(cells.replace_strict(distinct, values, default=None, return_dtype=pl.Float64), are_dates, labels)
+    scale = TimeScale(are_dates, labels, splits_periods)
+    return Times(cells.replace_strict(distinct, values, default=None, return_dtype=pl.Float64), scale)
+
+
+def _with_years_of_weeks(cells: pl.Series, name: str) -> tuple[pl.Series, bool]:
+    """Mends the years of weeks that are written like 2025-W01, and says whether that makes two rows of one week."""
+    pattern = r"(?i)^(?<year>(?:19|20)\d\d)(?<rest>[-/ ]?W?(?<week>\d\d?))$"
+    first = cells.drop_nulls().head(1)
+    if not first.str.contains(pattern).any() or not ("week" in name or first.str.contains("[Ww]").any()):
+        return cells, False
+    parts = cells.str.extract_groups(pattern).struct.unnest()
+    year, splits_periods = iso_years(parts["year"].cast(pl.Int32), parts["week"].cast(pl.Int32))
+    return (year.cast(pl.String) + parts["rest"]).fill_null(cells).alias(cells.name), splits_periods
 
 
 def read_clock(cells: pl.Series) -> pl.Series | None:
@@ -162,20 +183,29 @@ def _from_parts(table: Table, parts: list[str]) -> Times:
         raise InputError(
             f"{table.path}, columns {' and '.join(parts)} do not make a time. Name a column of dates with --time."
         )
+    splits_periods, part = False, {plain_name(name): numbers[name] for name in numbers.columns}
+    if {"year", "week"} <= part.keys():
+        year, splits_periods = iso_years(part["year"], part["week"], part.get("month"))
+        # A week says more than its month, and may lie in two.
+        if "month" in part and part["week"].max() > _WEEKS_IN_MONTH:  # type: ignore[operator]
+            weeks = pl.DataFrame({"year": year, "week": part["week"], "month": part["month"]}).unique()
+            splits_periods |= weeks.select("year", "week").is_duplicated().any()
+            numbers = numbers.drop(part["month"].name)
+        numbers = numbers.with_columns(year.alias(part["year"].name))
     distinct = numbers.drop_nulls().unique().sort(numbers.columns).with_row_index("\0rank")
     ranks = numbers.join(distinct, on=numbers.columns, how="left", maintain_order="left")["\0rank"]
     labels = tuple("-".join(f"{number:02g}" for number in row[1:]) for row in distinct.rows())
-    return Times(ranks.cast(pl.Float64), False, labels)
+    return Times(ranks.cast(pl.Float64), TimeScale(False, labels, splits_periods))
 
 
-def own_calendar(times: Times, distinct: NDArray, column: str) -> Calendar:
+def own_calendar(scale: TimeScale, distinct: NDArray, column: str) -> Calendar:
     """The periods that the file itself counts in. `distinct` holds its times, in order."""
     gaps = np.diff(distinct) if len(distinct) > 1 else np.ones(1)
-    if not times.are_dates:
-        step = 1 if times.labels else int(np.gcd.reduce(gaps.astype(np.int64)))
+    if not scale.are_dates:
+        step = 1 if scale.labels else int(np.gcd.reduce(gaps.astype(np.int64)))
         named = next((days for name, days in DAYS.items() if name in plain_name(column)), None)
         return Calendar(
-            "number", 0 if times.labels else distinct[0], step, step * named if named else _UNNAMED, times.labels
+            "number", 0 if scale.labels else distinct[0], step, step * named if named else _UNNAMED, scale.labels
         )
     usual = float(np.quantile(gaps, 0.5, method="lower"))
     if gaps.min() < 0.6 * usual or usual == 1:
@@ -209,16 +239,3 @@ def chosen_calendar(own: Calendar, options: ReadingOptions, column: str, are_lin
     if own.unit == "number":
         return Calendar("number", own.origin, round(DAYS[period]), DAYS[period])
     return Calendar("month", 0, 1, DAYS[period]) if period == "month" else Calendar("day", _MONDAY, 7, 7.0)
-
-
-def partial_periods(calendar: Calendar, own: Calendar, times: NDArray, units: NDArray) -> list[int]:
-    """The first and the last period, where the file covers less than 85% of their usual trade."""
-    if calendar == own:
-        return []
-    first, last = times.min(), times.max()
-    around = np.arange(first - 31 * own.step, last + 32 * own.step, own.step)
-    by_weekday = np.bincount(times.astype(np.int64) % 7, np.minimum(units, np.quantile(units, 0.9) + 1), 7)
-    trade, periods = by_weekday[around.astype(np.int64) % 7], calendar.number(around)
-    covered = trade * (around >= first) * (around <= last)
-    ends = np.unique(calendar.number(np.array([first, last])))
-    return [int(end) for end in ends if covered[periods == end].sum() < 0.85 * trade[periods == end].sum()]

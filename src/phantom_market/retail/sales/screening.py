@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -12,6 +10,7 @@ import polars as pl
 from phantom_market.common.console import amount, counted, some_of
 from phantom_market.common.tables import TOTAL
 from phantom_market.retail.sales.periods import Calendar
+from phantom_market.retail.sales.roles import Columns
 from phantom_market.retail.sales.tally import SERIES, Tally
 from phantom_market.shop.pricing.limits import FAR_COMPETITOR
 
@@ -72,42 +71,6 @@ def _wild(rows: pl.DataFrame, column: str, tally: Tally) -> pl.Expr:
     return pl.col("row").is_in(wild["row"].implode())
 
 
-def with_unit_costs(rows: pl.DataFrame, column: Any, tally: Tally) -> pl.DataFrame:
-    """A column of costs that rise and fall with the units holds each row's total."""
-    if not isinstance(column, str) or not _follows_units(rows, "cost"):
-        return rows
-    tally.notes.append(
-        f"Column {column} rises and falls with the units, so it is taken as each row's total cost, and divided by them."
-    )
-    return rows.with_columns(
-        cost=pl.when(pl.col("units") > 0).then((pl.col("cost") / pl.col("units")).round_sig_figs(10))
-    )
-
-
-def with_unit_prices(rows: pl.DataFrame, columns: Mapping[str, Any], tally: Tally) -> pl.DataFrame:
-    """In order lines, a column of prices that rise and fall with the units holds each line's total."""
-    if not _follows_units(rows, "asked"):
-        return rows
-    tally.notes.append(
-        f"Column {columns['price']} rises and falls with the units, so it is taken as each line's total, and divided "
-        "by them. If it holds unit prices, name it with --price."
-    )
-    money = pl.col("price", "asked", *["cost"] * ("margin_percent" in columns))
-    return rows.filter(pl.col("units") != 0).with_columns((money / pl.col("units").abs()).round(10))
-
-
-def _follows_units(rows: pl.DataFrame, column: str) -> bool:
-    """Whether it varies far less within each series once divided by the units. A few series are enough to tell."""
-    series = rows["market"] + rows["product"]
-    is_sampled = (series % (1 + rows.height // 200_000) == 0) | (series == series.min())
-    sample = rows.filter(pl.col(column) > 0, pl.col("units") > 0, is_sampled)
-    whole, each = (
-        sample.select((c.log() - c.log().median().over(SERIES)).abs().mean()).item()
-        for c in (pl.col(column), pl.col(column) / pl.col("units"))
-    )
-    return bool(sample.height >= 6 and each < 0.5 * whole - 1e-9)
-
-
 def without_stray_times(rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
     """A few dates beyond a long silence are mistyped, and would make every other sale look new, or long past."""
     days, counts = np.unique(rows["time"].to_numpy(), return_counts=True)
@@ -144,7 +107,7 @@ def without_bulk_orders(rows: pl.DataFrame, calendar: Calendar, tally: Tally) ->
     return tally.without(rows, "a bulk order", pl.col("row").is_in(bulk["row"].implode()))
 
 
-def with_telling_stock(rows: pl.DataFrame, columns: Mapping[str, Any], noun: str, tally: Tally) -> pl.DataFrame:
+def with_telling_stock(rows: pl.DataFrame, columns: Columns, noun: str, tally: Tally) -> pl.DataFrame:
     """Blanks a stock that never changes: it is today's, copied to every row, and says nothing of the past."""
     if "stock" not in rows.columns:
         return rows
@@ -160,7 +123,7 @@ def with_telling_stock(rows: pl.DataFrame, columns: Mapping[str, Any], noun: str
     return rows
 
 
-def with_sound_competitor(rows: pl.DataFrame, columns: dict[str, Any], tally: Tally) -> pl.DataFrame:
+def with_sound_competitor(rows: pl.DataFrame, columns: Columns, tally: Tally) -> pl.DataFrame:
     """A competitor's price of 0, or one far from the shop's own, is a reading that failed, and counts as a blank."""
     if "competitor_price" not in rows.columns:
         return rows
@@ -173,7 +136,6 @@ def with_sound_competitor(rows: pl.DataFrame, columns: dict[str, Any], tally: Ta
         )
     rows = rows.with_columns(pl.when(~is_wild).then("competitor_price"))
     if not rows["competitor_price"].count():
-        del columns["competitor_price"]
         return rows.drop("competitor_price")
     if rows["competitor_price"].has_nulls():
         tally.notes.append(f"Where column {column} is blank, the competitor's price is estimated from those around it.")

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from typing import Any
 
 import polars as pl
 
@@ -13,6 +11,7 @@ from phantom_market.common.tables import Table
 from phantom_market.common.times import MONTHS
 from phantom_market.retail.sales.exports import Export
 from phantom_market.retail.sales.options import ReadingOptions
+from phantom_market.retail.sales.roles import Columns
 from phantom_market.retail.sales.usual_names import USUAL_NAMES
 
 _SHAPE = "Sales need one table with a row for each product and period, or for each order line, with its price and units"
@@ -26,7 +25,7 @@ def refuse_described(table: Table, export: Export, options: ReadingOptions) -> N
         raise InputError(f"{table.path} looks like {export.name}. {export.refusal}.")
 
 
-def check_columns(table: Table, columns: Mapping[str, Any], notes: list[str]) -> None:
+def check_columns(table: Table, columns: Columns, notes: list[str]) -> None:
     """Refuses a table that lacks a role which no sale can do without."""
     lacking = [
         role for role in ("price", "units") if role not in columns and (role == "units" or "revenue" not in columns)
@@ -49,9 +48,10 @@ def check_columns(table: Table, columns: Mapping[str, Any], notes: list[str]) ->
                 f"what each product was sold for. {_SHAPE}. Export one row for each item."
             )
     for role in lacking:
-        flags = f"--{role}" + " or --revenue" * (role == "price")
         advice = f" {_SHAPE}, so join prices and units if they lie in separate files."
-        _refuse_without(table, role, flags, advice + " If each row is one unit, give --units 1." * (role == "units"))
+        if role == "price":
+            _refuse_without(table, role, "--price or --revenue", advice)
+        _refuse_without(table, role, "--units", f"{advice} If each row is one unit, give --units 1.")
     if "order" in columns and "time" not in columns:
         raise InputError(
             f"{table.path} has order lines (column {columns['order']}) but no time, and one order's size says little "
@@ -68,14 +68,14 @@ def _refuse_without(table: Table, role: str, flags: str, advice: str) -> None:
     raise InputError(f"{table.path} has no column left for the {role}. Name one with --{role}.")
 
 
-def _is_one_product(table: Table, columns: Mapping[str, Any]) -> bool:
+def _is_one_product(table: Table, columns: Columns) -> bool:
     """Rows of one time may be several products, whose column has an unusual name or was left out of the export."""
     keys = [columns[role] for role in ("market", "time") if role in columns]
     if "time" in columns and not table.frame.select(keys).is_duplicated().any():
         return True
-    known = {*columns.values(), *table.candidates(*USUAL_NAMES["cost"], *USUAL_NAMES["margin_percent"])}
+    known = {*columns.names.values(), *table.candidates(*USUAL_NAMES["cost"], *USUAL_NAMES["margin_percent"])}
     if any(cells.n_unique() > 1 for cells in table.frame if cells.name not in known):
         return False
     # One product has about one price at a time.
-    prices = table.frame.group_by(keys or pl.lit(0)).agg(n=pl.col(columns.get("price", columns["units"])).n_unique())
+    prices = table.frame.group_by(keys or pl.lit(0)).agg(n=pl.col(columns.get("price") or columns["units"]).n_unique())
     return "time" not in columns or ("price" in columns and bool(prices.select(pl.col("n").mean() < 1.2).item()))

@@ -11,10 +11,26 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from phantom_market.common.console import counted
+from phantom_market.retail.sales.periods import Calendar
+from phantom_market.retail.sales.tally import Tally, series_of
 from phantom_market.retail.sales.zeros import log_chance_of_silence
 
 # Selling nothing is put down to a stock-out where chance would give it less often than this.
 _UNLIKELY, _UNLIKELY_RUN = 0.005, 1e-5
+
+
+def without_stock_outs(rows: pl.DataFrame, calendar: Calendar | None, tally: Tally) -> pl.DataFrame:
+    """Marks the stock-outs as `is_out`, and makes their units null. `rows` are in order of series and period."""
+    series = series_of(rows)
+    is_out = pl.Series(_stock_outs(series, rows, _counts_of(series, rows), are_ordered=bool(calendar)))
+    tally.without(rows, "no sales, taken as out of stock", is_out & rows["is_stated"])
+    if gaps := int((is_out & ~rows["is_stated"]).sum()):
+        each = f"product-{calendar.noun if calendar else 'period'}"
+        tally.notes.append(
+            f"Left out {counted(gaps, each)} without a row as out of stock, since chance would rarely give no sale."
+        )
+    return rows.with_columns(is_out=is_out, units=pl.when(~is_out).then("units"))
 
 
 class _Line(NamedTuple):
@@ -38,7 +54,7 @@ class _Line(NamedTuple):
         moved = total(x * x * has_sold)
         slope = np.minimum((total(x * y * has_sold) - 0.1) / (moved + 0.05), 0.0)
         dispersion = np.expm1(np.minimum((total((y - slope * x) ** 2 * has_sold) + 0.3) / (sold + 1), 5.0))
-        is_dear = rows["row"].is_not_null().to_numpy() & (x > 1.01 * np.sqrt(moved / np.maximum(sold, 1)) + 1e-9)
+        is_dear = rows["is_stated"].to_numpy() & (x > 1.01 * np.sqrt(moved / np.maximum(sold, 1)) + 1e-9)
         return cls(logs[1] - y + slope * x, dispersion, is_dear)
 
 
@@ -81,7 +97,7 @@ def sale_sizes(series: NDArray, rows: pl.DataFrame) -> NDArray:
     return np.where(is_lumpy, np.maximum(np.minimum(size + empty * (spread - size), spread), grain), grain)
 
 
-def counts_of(series: NDArray, rows: pl.DataFrame) -> NDArray:
+def _counts_of(series: NDArray, rows: pl.DataFrame) -> NDArray:
     """(n,): how many sales each row stands for, or NaN."""
     units = rows["units"].to_numpy()
     counts = units / sale_sizes(series, rows)[series]
@@ -90,7 +106,7 @@ def counts_of(series: NDArray, rows: pl.DataFrame) -> NDArray:
     return counts
 
 
-def stock_outs(series: NDArray, rows: pl.DataFrame, counts: NDArray, are_ordered: bool) -> NDArray:
+def _stock_outs(series: NDArray, rows: pl.DataFrame, counts: NDArray, are_ordered: bool) -> NDArray:
     """bool (n,): the rows that sold nothing, when their stock, or the series' other rows, say that they could not have.
 
     Runs of them are judged together, if the rows `are_ordered` in time.
@@ -115,7 +131,7 @@ def stock_outs(series: NDArray, rows: pl.DataFrame, counts: NDArray, are_ordered
     by_chance = log_chance_of_silence(silent * is_zero, sold, sold + total(is_zero)) + np.log1p(sold)
     is_long = np.maximum(by_chance, silent * np.log(0.2)) < np.log(_UNLIKELY_RUN)
     # Where a file states zeros as often as sales, that is how the product sells.
-    is_usual = rows["row"].is_not_null().to_numpy() & (total(begins) > 0.5 * sold)
+    is_usual = rows["is_stated"].to_numpy() & (total(begins) > 0.5 * sold)
     is_out = (sold >= 3) & (is_long | (~is_usual & (log_chance < np.log(_UNLIKELY) - 1.5 * np.log(length))))
     if "stock" in rows.columns:
         stock = rows["stock"].to_numpy()

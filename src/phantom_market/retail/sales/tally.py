@@ -6,11 +6,18 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from phantom_market.common.console import counted
 
 SERIES = ["market", "product"]
+
+
+def series_of(rows: pl.DataFrame) -> NDArray:
+    """int (n,): each row's series, counted from 0, for rows that are sorted by it."""
+    return rows.select(pl.struct(SERIES).rle_id()).to_series().to_numpy().astype(np.int32)
 
 
 @dataclasses.dataclass

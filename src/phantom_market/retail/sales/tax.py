@@ -1,14 +1,14 @@
-"""Reads the tax that prices include.
+"""Finds the tax that prices include, from a flag, from the names of columns, or from how their amounts add up.
 
 Prices stay as customers see them, and each row gets a column `tax` with the rate that its price includes.
 """
 
 from __future__ import annotations
 
-import contextlib
+import dataclasses
 import re
-from collections.abc import Mapping
-from typing import Any
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -16,20 +16,47 @@ from numpy.typing import NDArray
 
 from phantom_market.common.console import some_of
 from phantom_market.common.errors import InputError
-from phantom_market.common.numbers import read_numbers
+from phantom_market.common.numbers import are_numbers, read_numbers
 from phantom_market.common.tables import Table, plain_name
 from phantom_market.retail.sales import orders
+from phantom_market.retail.sales.exports import Export
+from phantom_market.retail.sales.money import currency_of
 from phantom_market.retail.sales.options import ReadingOptions
+from phantom_market.retail.sales.roles import Columns, prices_in
 from phantom_market.retail.sales.tally import SERIES, Tally
 
 TAX_WORD = r"(?i)(?<![a-z])(tax(es)?|vat|gst|mwst|ust|tva|btw|iva|moms)(?![a-z])"
 _INCLUDED = r"(?i)(?<![a-z])(inc|incl|inkl|included|including|inclusive|enthaltene?)(?![a-z])"
-_EXCLUDED = r"(?i)(?<![a-z])(ex|excl?|exkl|excluding|exclusive|net|netto|before|without|not)(?![a-z])"
+_EXCLUDED = r"(?i)(?<![a-z])(ex|excl?|exkl|excluded|excluding|exclusive|net|netto|before|without|not)(?![a-z])"
 _NO_TAX_COLUMN = (
     r"(?i)price|preis|total\W*(in|ex|before|with|after)|sales(?![ _-]?tax)|revenue|cost|shipping|discount|number|\bid\b"
 )
 # No country's rate is higher.
 _HIGHEST = 0.5
+# The standard and reduced rates of value-added tax that countries have.
+VAT_RATES = (
+    np.array([2.1, 2.5, 2.6, 3, 4, 5, 5.5, 6, 7, 7.5, 7.7, 8, 8.1, 9, 10, 11, 12, 13, 13.5, *range(14, 26), 25.5, 27])
+    / 100
+)
+# In these currencies tax is added at the till, at any rate up to this one.
+_SALES_TAX_CURRENCIES, _HIGHEST_SALES_TAX = ("USD", "CAD"), 0.155
+_MOST_RATES, _SAMPLE_ROWS = 3, 5_000
+# So many of the taxed rows must add up, to within a few cents, for a sum to show anything.
+_MOST_ROWS, _CENTS = 0.8, 0.025
+
+
+class FoundTax(NamedTuple):
+    """source: the column, or the one rate, of the tax that prices include. It is None if they include none.
+
+    values: each row's `tax` as a rate, or its `stated_tax`, which may be a rate or an amount.
+    beside_revenue: the tax that each row's revenue lacks, although buyers saw it in the price.
+    on_top: the rates of a tax that seems to be added to the prices.
+    """
+
+    source: str | float | None = None
+    values: dict[str, NDArray] = {}  # noqa: RUF012
+    beside_revenue: NDArray | float = 0.0
+    on_top: tuple[float, ...] = ()
 
 
 def tax_columns(table: Table) -> list[str]:
@@ -46,65 +73,171 @@ def says_included(name: str) -> bool:
     return all(re.search(word, _words(name)) for word in (TAX_WORD, _INCLUDED)) and not re.search(_EXCLUDED, name)
 
 
-def read_tax(table: Table, columns: dict[str, Any], options: ReadingOptions) -> NDArray | None:
-    """Each row's tax as the file or the flag states it, or None. Records in `columns` where it came from."""
-    if given := options.tax:
-        if table.find(given) or not (number := re.fullmatch(r"(\d*\.?\d+) ?(%?)", given)):
-            columns["tax"] = table.need("--tax", given)
-            return np.abs(read_numbers(table, columns["tax"], options.decimal))
-        rate = float(number[1]) / (100 if number[2] or float(number[1]) >= 1 else 1)
-        if rate > _HIGHEST:
-            raise InputError(f"--tax is {given}, but a rate must be at most {_HIGHEST:.0%}. Write 20 for 20%.")
-        columns |= {"tax": rate} if rate else {}
-        return np.full(table.frame.height, rate) if rate else None
-    price = columns.get("price") or columns["revenue"]
-    for name in tax_columns(table) if not re.search(_EXCLUDED, _words(price)) else ():
-        if plain_name(name) == "vat" or says_included(name) or says_included(price):
-            if re.search(_EXCLUDED, name) or table.frame[name].cast(pl.String).str.contains("(?i)true|false|yes").any():
-                continue
-            try:
-                values = np.abs(read_numbers(table, name, options.decimal))
-            except InputError:  # It holds tax codes or customers' tax numbers, and is only named.
-                continue
-            are_codes = np.isin(values[~np.isnan(values)], [0, 1, 2, 3]).all()
-            if np.nansum(values) > 0 and not are_codes and not _is_on_top(table, columns, values, options):
-                columns["tax"] = name
-                return values
+def says_excluded(name: str) -> bool:
+    return bool(re.search(_EXCLUDED, _words(name)))
+
+
+def given_rate(given: str) -> float | None:
+    """The rate that `--tax` gives, unless it names a column."""
+    if not (number := re.fullmatch(r"(\d*\.?\d+) ?(%?)", given)):
+        return None
+    if (rate := float(number[1]) / (100 if number[2] or float(number[1]) >= 1 else 1)) > _HIGHEST:
+        raise InputError(f"--tax is {given}, but a rate must be at most {_HIGHEST:.0%}. Write 20 for 20%.")
+    return rate
+
+
+def rates_between(table: Table, column: str, decimal: str | None) -> tuple[str, NDArray] | None:
+    """If a column of prices with tax has a twin without, that column and each row's rate."""
+    twins = [name for name in table.frame.columns if re.search("(?i)price|total|sales|revenue", name)]
+    for twin in filter(says_excluded, twins if says_included(column) else ()):
+        rates = prices_in(table, column, decimal) / prices_in(table, twin, decimal) - 1
+        if np.mean((rates >= 0) & (rates <= _HIGHEST)) > 0.5:
+            return twin, nearest_rates(rates)
     return None
 
 
-def _is_on_top(table: Table, columns: Mapping[str, Any], tax: NDArray, options: ReadingOptions) -> bool:
-    """Whether a column of totals shows that the tax was added to the price."""
-    head = table.take(pl.Series(np.flatnonzero(tax > 0)[:2000]))
-    tax = tax[tax > 0][:2000]
-    for name in (name for name in table.frame.columns if re.search("(?i)total|gross|paid", name)):
-        with contextlib.suppress(InputError):
-            total, value, units = (
-                read_numbers(head, column, options.decimal)
-                for column in (name, columns.get("price") or columns["revenue"], columns["units"])
-            )
-            value = value * units if "price" in columns else value
-            added = np.stack([tax, tax * units, value * tax / 100, value * tax])
-            if (np.abs(total - value - added) < 0.02).mean(axis=1).max() > 0.8:
-                return True
-    return False
+def nearest_rates(rates: NDArray, within: NDArray | float = 0.003) -> NDArray:
+    """Amounts are rounded to cents, so a rate that is that close to a country's is taken to be it."""
+    nearest = VAT_RATES[np.searchsorted((VAT_RATES[1:] + VAT_RATES[:-1]) / 2, np.nan_to_num(rates))]
+    return np.where(np.abs(rates - nearest) <= within, nearest, rates)
 
 
-def with_rates(rows: pl.DataFrame, columns: Mapping[str, Any], path: Any, tally: Tally) -> pl.DataFrame:
+def find_tax(table: Table, export: Export, columns: Columns, options: ReadingOptions) -> FoundTax:
+    if options.tax and not table.find(options.tax) and (rate := given_rate(options.tax)) is not None:
+        return FoundTax(rate, {"tax": np.full(table.frame.height, rate)}) if rate else FoundTax()
+    if options.tax:
+        column = table.need("--tax", options.tax)
+        return FoundTax(column, {"stated_tax": np.abs(read_numbers(table, column, options.decimal))})
+    on_top: tuple[float, ...] = ()
+    for column in filter(lambda name: _holds_tax(table, name), tax_columns(table)):
+        tax = np.abs(read_numbers(table, column, options.decimal))
+        taxed = _TaxedRows.of(table, tax, columns, options.decimal)
+        if taxed.is_part_of_gross():
+            return FoundTax(column, {"stated_tax": tax}, beside_revenue=np.nan_to_num(tax))
+        if taxed.is_within_total(export):
+            return FoundTax(column, {"tax": _rates_of_orders(table, tax, export, columns, options.decimal)})
+        if not says_excluded(columns.money) and not taxed.is_added_to_total() and taxed.is_included(column, export):
+            return FoundTax(column, {"stated_tax": tax})
+        on_top = on_top or taxed.rates(is_included=False)[0]
+    if twin := rates_between(table, columns.money, options.decimal):
+        return FoundTax(twin[0], {"tax": twin[1]})
+    return FoundTax(on_top=on_top)
+
+
+def _holds_tax(table: Table, column: str) -> bool:
+    """It may instead hold flags, tax codes or customers' tax numbers."""
+    cells = table.frame[column].drop_nulls().unique().cast(pl.String)
+    is_code = cells.str.contains(r"(?i)^([0-3]([.,]0*)?|true|false|yes|no|y|n)$")
+    return not says_excluded(column) and bool(are_numbers(cells).all()) and not is_code.all()
+
+
+@dataclasses.dataclass(frozen=True)
+class _TaxedRows:
+    """Some rows with a positive `tax`, whose sums may show whether it is part of the price."""
+
+    table: Table
+    tax: NDArray
+    columns: Columns
+    decimal: str | None
+
+    @classmethod
+    def of(cls, table: Table, tax: NDArray, columns: Columns, decimal: str | None) -> _TaxedRows:
+        is_used = tax > 0
+        if "order" in columns:  # An amount may be a whole order's, which matters least in orders of one line.
+            is_alone = is_used & table.frame[columns["order"]].is_unique().to_numpy()
+            is_used = is_alone if is_alone.sum() > 0.1 * is_used.sum() else is_used
+        rows = np.flatnonzero(is_used)[:: 1 + is_used.sum() // _SAMPLE_ROWS]
+        return cls(table.take(pl.Series(rows)), tax[rows], columns, decimal)
+
+    def amounts(self, *names: str) -> NDArray:
+        """Those of the first of these columns that the table has, with 0 for any that is missing."""
+        column = self.table.find(*names)
+        return np.nan_to_num(prices_in(self.table, column, self.decimal)) if column else np.zeros(len(self.tax))
+
+    @property
+    def units(self) -> NDArray:
+        return np.maximum(self.amounts(self.columns["units"]), 1e-9)
+
+    @property
+    def value(self) -> NDArray:
+        return self.amounts(self.columns.money) * (self.units if "price" in self.columns else 1)
+
+    def agree(self, first: NDArray, second: NDArray) -> bool:
+        return bool(np.sum(np.abs(first - second) < np.minimum(_CENTS, self.tax / 2)) > _MOST_ROWS * len(self.tax))
+
+    def is_part_of_gross(self) -> bool:
+        """Whether net sales lack the tax, which the gross sales, and so the prices, have."""
+        gross = self.amounts("gross_sales") - self.amounts("discounts", "discount")
+        return "revenue" in self.columns and self.agree(gross, self.value + self.tax)
+
+    def is_within_total(self, export: Export) -> bool:
+        """Whether an order's total is only its goods and its shipping, although it has tax."""
+        total, subtotal, shipping = (self.amounts(*export.names(role)) for role in ("total", "subtotal", "shipping"))
+        return "order" in self.columns and bool(total.any()) and self.agree(total, subtotal + shipping)
+
+    def is_added_to_total(self) -> bool:
+        totals = [self.amounts(name) for name in self.table.frame.columns if re.search("(?i)total|gross|paid", name)]
+        readings = self.tax, self.tax * self.units, self.value * self.tax / 100, self.value * self.tax
+        return any(self.agree(total, self.value + added) for total in totals for added in readings)
+
+    def is_included(self, column: str, export: Export) -> bool:
+        """By the names of the columns, or since only then does the tax come to rates that countries have."""
+        if plain_name(column) == "vat" or says_included(column) or says_included(self.columns.money):
+            return len(self.tax) > 0
+        cells = self.table.frame[self.columns.get("currency") or self.columns.money].cast(pl.String)
+        currencies = set(pl.select(currency_of(pl.lit(cells))).to_series().drop_nulls())
+        may_be_sales_tax = not currencies or bool(currencies.intersection(_SALES_TAX_CURRENCIES))
+        if export.includes_vat and not may_be_sales_tax:
+            return True
+        if_included, if_added = (self.rates(is_included)[1] for is_included in (True, False))
+        if may_be_sales_tax and len(self.tax):
+            if_added = max(if_added, float(np.mean(self.tax < _HIGHEST_SALES_TAX * self.value)))
+        return if_included > max(_MOST_ROWS, if_added + 0.2)
+
+    def rates(self, is_included: bool) -> tuple[tuple[float, ...], float]:
+        """The few rates that give the tax of most rows, as an amount for a line or a unit, and those rows' share."""
+        shares = VAT_RATES / (1 + VAT_RATES) if is_included else VAT_RATES
+        rounding = 0.51 if (self.tax % 1 == 0).all() and self.tax.sum() > 20 * len(self.tax) else 0.0051
+        best: tuple[tuple[float, ...], float] = (), 0.0
+        for value in (self.value, self.value / self.units):
+            fits = np.abs(self.tax - shares[:, None] * value) <= rounding * np.ceil(self.units)
+            found, is_left = list[float](), np.ones(len(self.tax), bool)
+            while len(found) < _MOST_RATES and (counts := (fits & is_left).sum(axis=1)).max() > 0.05 * len(is_left):
+                found.append(float(VAT_RATES[counts.argmax()]))
+                is_left &= ~fits[counts.argmax()]
+            if found and 1 - is_left.mean() > best[1]:
+                best = tuple(found), float(1 - is_left.mean())
+        return best
+
+
+def _rates_of_orders(table: Table, tax: NDArray, export: Export, columns: Columns, decimal: str | None) -> NDArray:
+    """Each line's rate is its order's, whose tax is on its shipping too."""
+    total = prices_in(table, table.need("--tax", None, export.names("total")), decimal)
+    rates = pl.Series(nearest_rates(tax / (total - tax)), nan_to_null=True)
+    return (
+        table.frame.select(order=columns["order"], rate=rates)
+        .select(pl.col("rate").max().over("order"))
+        .to_series()
+        .to_numpy()
+    )
+
+
+def with_rates(rows: pl.DataFrame, columns: Columns, path: Path, tally: Tally) -> pl.DataFrame:
     """Makes `tax` a rate on the net price, whether the file has rates or the amounts of units, lines or orders."""
-    if "tax" not in rows.columns:
+    if "tax" not in columns:
         return rows
-    source = "as --tax says"
-    if isinstance(columns["tax"], str):
+    source = f"by column {columns['tax']}" if columns.get("tax") else "as --tax says"
+    if "stated_tax" in rows.columns:
+        rows = rows.rename({"stated_tax": "tax"})
         rate, kind = _as_rates(rows, columns["tax"])
         rows, source = rows.with_columns(tax=rate), f"from column {columns['tax']}, read as {kind}"
-        if (
-            usual := rows.select(pl.col("tax").filter(pl.col("tax") != 0).median()).item()
-        ) and not 0 < usual <= _HIGHEST:
+        usual = rows.select(pl.col("tax").filter(pl.col("tax") != 0).median()).item()
+        if usual and not 0 < usual <= _HIGHEST:
             raise InputError(
                 f"{path}, column {columns['tax']} gives a tax of {usual:.0%}, but a rate must be from 0 to "
                 f"{_HIGHEST:.0%}. Name another column or a rate with --tax, or give --tax 0 if the prices include none."
             )
+    if columns.get("tax"):
         # Amounts are rounded to cents, and some customers are exempt, so a series' usual rate in each period counts.
         rate = pl.col("tax").clip(0, _HIGHEST)
         rows = rows.with_columns(tax=rate.fill_null(rate.median().over(SERIES)).fill_null(0))
@@ -113,7 +246,7 @@ def with_rates(rows: pl.DataFrame, columns: Mapping[str, Any], path: Any, tally:
         f"The prices include tax ({some_of([f'{rate:.1%}' for rate in rates.reverse()])}), {source}. Costs are taken "
         "as net of it, and so are margins, profit and revenue. --tax 0 turns that off."
     )
-    return rows.with_columns(cost=pl.col("cost") / (1 + pl.col("tax"))) if "margin_percent" in columns else rows
+    return rows
 
 
 def _as_rates(rows: pl.DataFrame, column: str) -> tuple[pl.Expr, str]:

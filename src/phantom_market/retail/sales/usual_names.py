@@ -30,6 +30,7 @@ USUAL_NAMES = {
         "cost": "cost unit_cost cost_per_unit cost_price cost_per_item",
         "margin_percent": "margin_percent margin_pct gross_margin_percent",
         "variant": "product_variant_title variant_title variant",
+        "extras": "modifiers_applied modifiers modifier add_ons extras toppings",
         "status": "financial_status order_status item_status status",
         "currency": "currency order_currency currency_code",
         "discount": "",
@@ -43,6 +44,11 @@ USUAL_NAMES = {
 # These give the price only where no other column does.
 VAGUE_REVENUE = ("sales_amount", "sales", "turnover", "gross_sales", "sales_value")
 TITLES = ("product_name", "lineitem_name", "item_name", "product_title", "item_title", "description", "product", "item")
+# These tell a product's variants apart, but do so only where their prices differ.
+OPTIONS = (
+    *("variations", "variation", "variation_name", "variation_details", "product_variation", "lineitem_variant"),
+    *("variant_name", "option", "options", "product_options", "size", "pack_size"),
+)
 # These name the product of which a row is a variant.
 PARENTS = ("handle", "url_handle", "parent", "parent_sku", "parent_id", "item_group_id")
 

@@ -26,7 +26,7 @@ def log_chance_of_silence(silent: NDArray, sold: NDArray, periods: NDArray) -> N
 
 
 def with_zeros(rows: pl.DataFrame, unusable: pl.DataFrame, calendar: Calendar, tally: Tally) -> pl.DataFrame:
-    """Adds the periods without a row in which a series was on sale. Their `row` is null.
+    """Adds the periods without a row in which a series was on sale. They are not `is_stated`.
 
     They take the cells of the dearer row beside them, as the one that is less likely a promotion.
     `unusable` lists the series and periods whose row was left out: those are no zeros.
@@ -55,6 +55,7 @@ def with_zeros(rows: pl.DataFrame, unusable: pl.DataFrame, calendar: Calendar, t
             "the product away for over a year."
         )
     zeros = zeros.join(unusable, on=[*SERIES, "period"], how="anti")
+    rows, zeros = rows.with_columns(is_stated=True), zeros.with_columns(is_stated=False)
     return pl.concat([rows, zeros], how="diagonal").sort(*SERIES, "period") if zeros.height else rows
 
 

@@ -21,7 +21,7 @@ def prices_charged(sales: Sales, lists: list[PastList], design: Any) -> dict[str
     list began or ended within a period, that period can speak for it, but not against it.
     """
     period, asked = sales.rows["period"].to_numpy(), sales.column("asked", np.nan)
-    stated = np.flatnonzero(sales.rows["row"].is_not_null().to_numpy() & (period >= lists[0].first_period))
+    stated = np.flatnonzero(sales.is_stated & (period >= lists[0].first_period))
     counts = dict.fromkeys(("listed", "charged", "moves", "moves_charged", "unseen", "control", "control_changed"), 0)
     overruled: list[dict[str, Any]] = []
     for one, following in zip(lists, [*lists[1:], None], strict=True):
@@ -63,7 +63,7 @@ def forecasts_checked(sales: Sales, lists: list[PastList], period: int) -> dict[
     if one.entry.get("period") != sales.noun or not rows.size:
         return None
     sold, forecast, listed = units[rows], forecast[rows], one["new_price"][sales.series[rows]]
-    charged = np.where(sales.rows["row"].is_null().to_numpy(), np.nan, sales.column("asked", np.nan))[rows]
+    charged = np.where(~sales.is_stated, np.nan, sales.column("asked", np.nan))[rows]
     table = _named(sales, rows, forecast=forecast, sold=sold, listed=listed, charged=charged)
     assert sales.calendar
     return {

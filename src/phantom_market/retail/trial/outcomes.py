@@ -10,7 +10,6 @@ import polars as pl
 from numpy.typing import NDArray
 from scipy import sparse
 
-from phantom_market.retail.sales import stock_outs
 from phantom_market.retail.sales.table import Sales
 
 # The last is not reported. It counts a unit at its shelf's mean price, and so shows how many buyers the shelves have.
@@ -101,11 +100,10 @@ def outcomes_of(
     """`design` has the columns series, unit, shelf, price and cost, for series that sold in the `past` periods.
 
     `listed_cost` (S, len(trial)) has later costs, for series whose sales have none.
-    A period without sales counts as a zero, unless the reader or the test for stock-outs finds the product off sale.
+    A period without sales counts as a zero, unless the reader finds the product off sale.
     """
     assert sales.calendar
     rows, periods, series = sales.rows, np.concatenate([past, trial]), design["series"].to_numpy()
-    is_out = stock_outs.stock_outs(sales.series, rows, stock_outs.counts_of(sales.series, rows), True)
     place = np.full(sales.series[-1] + 1, -1)
     place[series] = np.arange(len(series))
     period, market = rows["period"].to_numpy(), rows["market"].to_numpy()
@@ -121,7 +119,7 @@ def outcomes_of(
     last_rows = np.searchsorted(sales.series, series, "right") - 1
     standing_price, standing_cost = design["price"].to_numpy() / with_tax[last_rows], design["cost"].to_numpy()
     # A cost from one margin for all would follow the prices, and hide what a move does to the profit.
-    is_guessed = isinstance(sales.columns.get("margin_percent"), float)
+    is_guessed = sales.columns.margin is not None
     cost = table(sales.column("cost", np.nan) * (np.nan if is_guessed else 1))
     if listed_cost is not None:
         has_none = np.isnan(cost).all(axis=1)
@@ -131,7 +129,7 @@ def outcomes_of(
     traded = np.zeros((len(sales.markets), len(periods)), bool)
     traded[market[is_timely & (units > 0)], column[is_timely & (units > 0)]] = True
     return Outcomes(
-        table(np.where(is_out, np.nan, units)),
+        table(units),
         _filled(table(sales.column("price", np.nan) / with_tax), standing_price),
         cost,
         traded[market[last_rows]],

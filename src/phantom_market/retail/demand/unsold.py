@@ -15,6 +15,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from phantom_market.common.console import counted
+from phantom_market.retail.sales.stock_outs import lumps
+from phantom_market.retail.sales.table import Sales
+
 _USUAL_SLOPE, _SLOPE_SD, _STEEPEST, _MOST_ROUNDS = -1.8, 1.5, -8.0, 8
 # Sales vary a little more than Poisson counts do, so that no empty period is impossible.
 _DISPERSION = 0.05
@@ -37,9 +41,27 @@ class Guess(NamedTuple):
     worth: NDArray
 
 
+def with_guessed_prices(sales: Sales) -> Sales:
+    """Imputes the price of each period that has no row, and adds the columns of a `Guess`."""
+    units, controls = sales.rows["units"].to_numpy(), sales.rows.select("^control_.*$")
+    if not (is_guessed := ~sales.is_price_known & ~np.isnan(units)).any():
+        return sales
+    # A promotion's flag is as hidden as its price.
+    flags = [cells.name for cells in controls if cells.is_between(0, 1).all()]
+    found, is_chain = guess_for(sales.series, sales.rows, units / lumps(sales.series, units)[sales.series], flags)
+    added = {"exposure": found.exposure, "below": found.spread[0], "above": found.spread[1]}
+    added |= {"real": found.real[sales.series], "worth": found.worth[sales.series]}
+    added = {name: values.astype(np.float32) for name, values in added.items()}
+    rows = sales.rows.with_columns(price=found.price, **added, **dict(zip(flags, found.flags, strict=True)))
+    return sales.with_rows(rows).noting(
+        f"Took {counted(int(is_guessed.sum()), f'product-{sales.noun}')} without a row as zero sales, each at its "
+        f"likeliest price by those paid {'in other markets, or ' if is_chain else ''}before and after."
+    )
+
+
 def chain_prices(rows: pl.DataFrame) -> tuple[NDArray, NDArray]:
     """(n,): the prices, and which are known. Where markets charge alike, one's sale tells the price in all."""
-    is_stated = pl.col("row").is_not_null()
+    is_stated = pl.col("is_stated")
     price: pl.Expr = pl.when(is_stated).then("price")
     cells = rows.filter(is_stated).group_by("product", "period").agg(elsewhere=price.median(), spread=price.log().std())
     if (spreads := cells["spread"].drop_nulls().to_numpy()).size >= 10 and np.mean(spreads < 0.02) > 0.8:
@@ -54,7 +76,7 @@ def guess_for(series: NDArray, rows: pl.DataFrame, counts: NDArray, flags: list[
     if "is_listed" in rows.columns:
         return _guess_before_lists(series, rows, counts, flags)
     price, is_priced = chain_prices(rows)
-    is_stated, own_flags = rows["row"].is_not_null().to_numpy(), np.reshape([rows[k] for k in flags], (-1, rows.height))
+    is_stated, own_flags = rows["is_stated"].to_numpy(), np.reshape([rows[k] for k in flags], (-1, rows.height))
     if (is_priced == is_stated).all():
         return guess(series, rows["period"].to_numpy(), price, counts, is_priced, own_flags), False
     # A chain's price is hidden only when none of its markets sells.
@@ -78,11 +100,11 @@ def guess_for(series: NDArray, rows: pl.DataFrame, counts: NDArray, flags: list[
 def _guess_before_lists(series: NDArray, rows: pl.DataFrame, counts: NDArray, flags: list[str]) -> tuple[Guess, bool]:
     """Our own lists say what was charged, so only the shop's prices are guessed, and only from each other."""
     n_series, is_shops = series.max() + 1, ~rows["is_listed"].to_numpy()
-    is_shops &= (np.bincount(series, is_shops & rows["row"].is_not_null().to_numpy()) > 0)[series]
+    is_shops &= (np.bincount(series, is_shops & rows["is_stated"].to_numpy()) > 0)[series]
     price, exposure, spread = rows["price"].to_numpy().copy(), np.zeros(rows.height), np.zeros((2, rows.height))
     own_flags, (real, worth) = np.reshape([rows[k] for k in flags], (-1, rows.height)), np.ones((2, n_series))
     is_chain = False
-    if (is_shops & rows["row"].is_null().to_numpy()).any():
+    if (is_shops & ~rows["is_stated"].to_numpy()).any():
         present, renumbered = np.unique(series[is_shops], return_inverse=True)
         found, is_chain = guess_for(renumbered, rows.filter(is_shops).drop("is_listed"), counts[is_shops], flags)
         price[is_shops], exposure[is_shops], spread[:, is_shops], own_flags[:, is_shops] = found[:4]
