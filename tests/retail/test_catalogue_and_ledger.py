@@ -152,7 +152,7 @@ def test_a_bad_catalogue_names_the_fix(catalogue, options, message):
 
 def test_rules_tie_prices_to_a_competitors_and_to_each_other():
     catalogue = "sku,price,cost,competitor_price,style\nMug,8,7,8,a\nTea,7.6,2,,a\nPot,24,20,23,\n"
-    rows, _ = listed(catalogue=catalogue, max_competitor_ratio=1.05, variants="style")
+    rows, _ = listed(catalogue=catalogue, max_competitor_ratio=1.05, variants="style", catalogue_columns="price=price")
     assert (rows["Pot"]["new_price"], rows["Pot"]["rule"]) == (24.15, "max_competitor_ratio")
     assert rows["Mug"]["new_price"] == rows["Tea"]["new_price"] <= 8.4
     rules = {"products": {"a": {"same_price": "x"}, "b": {"same_price": "X"}}, "min_competitor_ratio": 1}

@@ -54,7 +54,7 @@ def unit_prices(sold: Sold, options: ReadingOptions) -> UnitPrices:
         .pipe(tax.with_rates, columns, source.path, tally)
         .pipe(variants.without_extras, columns.get("extras"), tally)
         .pipe(_with_given_costs, columns)
-        .pipe(screening.without_wild_money, tally, costs_too=columns.margin is None)
+        .pipe(screening.without_wild_money, tally, costs_too=bool(columns.get("cost") or columns.get("margin_percent")))
         .pipe(screening.with_sound_competitor, columns, tally)
         .pipe(_with_reductions, source.promotions)
     )
