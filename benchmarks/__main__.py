@@ -22,6 +22,7 @@ GROUPS = {
     "known_shops": ("retail.shop_data", "known_shop_figures"),
     "slow_sellers": ("retail.slow_sellers", "figures"),
     "weekly": ("retail.weekly", "figures"),
+    "web_shops": ("retail.web_lists", "figures"),
     "weekly_harder": ("retail.weekly", "harder_figures"),
     "weekly_rivals": ("retail.weekly", "rival_figures"),
     "duopoly": ("retail.duopoly", "figures"),

@@ -111,7 +111,7 @@ def followed_with_informed_policy(family: type[Clean], seed: int) -> Followed:
         return followed(family, seed, policy="pretrained")
 
 
-def over_shops(measure: Callable[..., Any], families: Sequence[type[Clean]], seeds: range) -> Iterator[NDArray]:
+def over_shops(measure: Callable[..., Any], families: Sequence[type], seeds: range) -> Iterator[NDArray]:
     """For each family, (seeds, what `measure` gives). Each core takes a shop at a time."""
     with on_every_core() as pool:
         for futures in [[pool.submit(measure, family, seed) for seed in seeds] for family in families]:

@@ -21,7 +21,9 @@ from phantom_market.common.upgrade import FORMAT
 from phantom_market.common.writes import Output, StrPath, output_files, plain, write_json
 from phantom_market.results import backtests
 from phantom_market.retail.demand import forecasts
+from phantom_market.retail.demand.expectations import Beliefs
 from phantom_market.retail.demand.fitted import fit_series
+from phantom_market.retail.inputs import sales_to_fit
 from phantom_market.retail.options import (
     PLAN,
     USUAL_POLICY,
@@ -29,7 +31,6 @@ from phantom_market.retail.options import (
 )
 from phantom_market.retail.plan.history import History, check_rules, no_costs
 from phantom_market.retail.plan.replay import replay
-from phantom_market.retail.sales.reading import read_sales
 from phantom_market.retail.sales.table import Sales
 from phantom_market.shop.policies.plain_policy import plain_policy
 from phantom_market.shop.pricing.rule_book import rule_book
@@ -51,28 +52,29 @@ def backtest(path: StrPath, **flags: Any) -> dict[str, Any]:
         Output("--out", options.out, [".json"]),
         Output("--predictions", options.predictions, [".csv", ".parquet"]),
         overwrite=options.overwrite,
-        inputs=[path, options.rules],
+        inputs=[path, options.rules, options.events],
     )
     # The plan is always replayed, so `--policy plan` compares it with the default policy.
     policy = plain_policy(USUAL_POLICY if options.policy.lower() == PLAN else options.policy)
-    book, sales = rule_book(options.rules, options), read_sales(path, options)
+    book, sales = rule_book(options.rules, options), sales_to_fit(path, options)
     objective = options.objective or ("profit" if sales.has_costs else "revenue")
     if objective == "profit" and not sales.has_costs:
         raise no_costs(path)
     check_rules(book, sales)
     is_later = _later_rows(path, sales, options.holdout)
-    earlier, notes = fit_series(sales, options.demand, hidden=is_later), []
+    beliefs = Beliefs(options.elasticity)
+    earlier, notes = fit_series(sales, options.demand, beliefs, hidden=is_later), []
     history, index = History(earlier, ~is_later), sales.series
 
-    # Periods that were out of stock or sold out do not show demand, so they are not scored. Outliers are.
+    # Periods that were out of stock, sold out or in a campaign do not show usual demand, so they are not scored. Outliers are.
     units, has_past = sales.rows["units"].to_numpy(), earlier["rows"] > 0
-    is_judged = is_later & ~np.isnan(units) & has_past[index] & ~sales.is_sold_out
+    is_judged = is_later & ~np.isnan(units) & has_past[index] & ~sales.is_sold_out & ~sales.is_campaign
     if not (actual := units[is_judged]).sum():
         raise InputError(f"The later periods of {path} have no sale of a product that sold before. Raise --holdout.")
     if new := int((is_later & ~has_past[index]).sum()):
         notes.append(f"Not forecast: {console.counted(new, 'later row')} of products without an earlier sale.")
     panel, judged = earlier.panel, index[is_judged]
-    predicted, regression = forecasts.medians(earlier.fit, panel, is_judged), forecasts.log_log(panel, is_judged)
+    predicted, regression = forecasts.medians(earlier.fit, panel, is_judged), forecasts.log_log(earlier.plain_panel, is_judged)
     before = panel.units[history.last(~np.isnan(panel.units))][judged]
     errors = [forecasts.error_of(values, actual) for values in (predicted, regression, before)]
 
@@ -85,7 +87,7 @@ def backtest(path: StrPath, **flags: Any) -> dict[str, Any]:
         notes.append(
             "Without --cost or --margin_percent, the replay is about revenue, and does not try a flat margin on cost."
         )
-    whole = fit_series(sales, earlier.fit.curve.name)
+    whole = fit_series(sales, earlier.fit.curve.name, beliefs)
     policies = replay(history, whole, series, policy, book, objective, options.seed)
 
     calendar, period = sales.calendar, sales.rows["period"].to_numpy()

@@ -15,12 +15,13 @@ from phantom_market.common import console
 from phantom_market.common.options import documented, from_flags, table_of
 from phantom_market.common.upgrade import FORMAT
 from phantom_market.common.writes import Output, StrPath, output_files, plain, write_json
-from phantom_market.retail.demand.fitted import Fitted
-from phantom_market.retail.demand.fitted_markets import check_size, fit_series, market_entries, overall_notes
+from phantom_market.retail.demand.expectations import Beliefs
+from phantom_market.retail.demand.fitted import Fitted, fit_series
+from phantom_market.retail.demand.fitted_markets import check_size, market_entries, overall_notes
+from phantom_market.retail.inputs import sales_to_fit
 from phantom_market.retail.options import (
     FitSalesOptions,
 )
-from phantom_market.retail.sales.reading import read_sales
 from phantom_market.retail.sales.tally import Tally, understood
 
 
@@ -40,12 +41,14 @@ def fit_sales(path: StrPath, **flags: Any) -> dict[str, Any]:
         overwrite=options.overwrite,
         inputs=[path],
     )
-    sales = read_sales(path, options).net_of_tax()
+    sales = sales_to_fit(path, options).net_of_tax()
     if "tax" in sales.columns:
         sales = sales.noting("The markets' prices are net of tax.")
     check_size(sales)
-    fitted = fit_series(sales, options.demand)
+    fitted = fit_series(sales, options.demand, Beliefs(options.elasticity))
     sales, entries = fitted.sales, market_entries(fitted.sales, fitted, options.alpha)
+    if doubt := fitted.verdict.doubt:
+        sales = sales.noting(f"The history cannot be trusted: {doubt.why}. The elasticities lean on their prior.")
     if lacking := fitted.series["cost"].null_count():
         whose = f"{console.counted(lacking, 'product')} without a cost" if sales.has_costs else "each product"
         sales = sales.noting(

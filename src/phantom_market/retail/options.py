@@ -27,6 +27,18 @@ def _elasticity(name: str, raw: Any) -> float:
     return -abs(float(value))
 
 
+def _fee_percent(name: str, raw: Any) -> float:
+    if not 0 <= (value := Number(-math.inf)(name, str(raw).removesuffix("%"))) < 100:
+        raise InputError(f"{name} is {value:g}, but fees must be from 0% to under 100% of a price. Write 2.9 for 2.9%.")
+    return float(value)
+
+
+def _loss(name: str, raw: Any) -> float:
+    if not 0 <= (value := Number(-math.inf)(name, raw)) < 1:
+        raise InputError(f"{name} is {value:g}, but it must be a share from 0 to under 1. Write 0.02 for 2%.")
+    return float(value)
+
+
 def _control_share(name: str, raw: Any) -> float:
     if not 0 < (value := Number(-math.inf)(name, raw)) < 1:
         fix = "To end a trial, use --end_control." if value == 0 else "Write 0.2 for a fifth of the business."
@@ -40,6 +52,12 @@ class FittingOptions(ReadingOptions):
         choice("auto", "normal", "elastic"),
         "the form of the demand curve; auto chooses by the forecast error on held-out rows",
         "auto",
+    )
+    elasticity: float | None = option(
+        _elasticity, "your prior for the typical price elasticity, such as -2.5", None, KNOWN_GROUP
+    )
+    events: str | None = option(
+        text, "a table of past and planned campaigns, with the columns name, start and end", None, KNOWN_GROUP
     )
 
 
@@ -93,9 +111,14 @@ class RecommendOptions(TrialOptions, PricingOptions, CatalogueOptions):
     split_variants: bool = option(
         switch, "let variants of a product that have one price get different ones", False, KNOWN_GROUP
     )
-    elasticity: float | None = option(
-        _elasticity, "your prior for the typical price elasticity, such as -2.5", None, KNOWN_GROUP
+    fee_percent: float = option(
+        _fee_percent, "fees as a percentage of what a buyer pays, such as 2.9 for cards", 0.0, KNOWN_GROUP
     )
+    fee_per_order: float = option(
+        Number(0), "what each order costs you in fees and shipping, less what its buyer pays for that", 0.0, KNOWN_GROUP
+    )
+    max_revenue_loss: float | None = option(_loss, "the largest share of the revenue to give up, such as 0.02")
+    max_units_loss: float | None = option(_loss, "the largest share of the units to give up, such as 0.02")
 
     def __post_init__(self) -> None:
         given = [f"--{name}" for name in ("control_share", "control_unit", "end_control") if getattr(self, name)]
@@ -106,6 +129,11 @@ class RecommendOptions(TrialOptions, PricingOptions, CatalogueOptions):
             )
         if self.end_control and len(given) > 1:
             raise InputError(f"--end_control ends the trial, but {given[0]} asks for one. Give only one of them.")
+        if self.loss_limits and self.policy.lower() != PLAN:
+            raise InputError(
+                f"--max_{next(iter(self.loss_limits))}_loss limits the plan, but --policy is {self.policy}, which knows "
+                "no such limit. Leave one of them out."
+            )
         if self.catalogue_columns and not self.catalogue:
             raise InputError("--catalogue_columns names columns of a catalogue, but there is none. Give --catalogue.")
         if self.variants and not self.catalogue:
@@ -113,6 +141,11 @@ class RecommendOptions(TrialOptions, PricingOptions, CatalogueOptions):
                 f"--variants is {self.variants}, which names a column of the catalogue, but there is none. Give "
                 "--catalogue, or use the rule same_price."
             )
+
+    @property
+    def loss_limits(self) -> dict[str, float]:
+        limits = {"revenue": self.max_revenue_loss, "units": self.max_units_loss}
+        return {name: limit for name, limit in limits.items() if limit is not None}
 
     @property
     def is_recorded(self) -> bool:

@@ -18,6 +18,7 @@ from phantom_market.retail.catalogue.joining import with_catalogue
 from phantom_market.retail.catalogue.reading import read_catalogue
 from phantom_market.retail.catalogue.table import Catalogue
 from phantom_market.retail.demand.fitted import fit_series
+from phantom_market.retail.inputs import sales_to_fit
 from phantom_market.retail.ledger.earlier_lists import EarlierLists, earlier_lists, export_end, with_listed_prices
 from phantom_market.retail.ledger.use import LedgerUse, use_ledger
 from phantom_market.retail.options import PLAN, RecommendOptions
@@ -28,7 +29,6 @@ from phantom_market.retail.plan.import_files import changed_rows, changes_of, ch
 from phantom_market.retail.plan.price_list import PriceList, list_of, moves_of
 from phantom_market.retail.plan.standing import Known
 from phantom_market.retail.plan.start import Moves, Start
-from phantom_market.retail.sales.reading import read_sales
 from phantom_market.retail.sales.table import Sales
 from phantom_market.retail.sales.tax_terms import TaxTerms, with_tax_terms
 from phantom_market.retail.summary import ledger_entry, summary, with_trial
@@ -72,7 +72,7 @@ class _Request(NamedTuple):
         return Asked(options.control_share, options.control_unit, options.end_control, self.book.general["chain"])
 
     def moves(self, start: Start) -> Moves:
-        return moves_of(start, self.policy, self.book)
+        return moves_of(start, self.policy, self.book, self.options.loss_limits)
 
 
 def recommend_with(path: StrPath, options: RecommendOptions, default_out: str | None = None) -> dict[str, Any]:
@@ -105,7 +105,7 @@ def recommend_with(path: StrPath, options: RecommendOptions, default_out: str | 
 
 
 def _files(path: StrPath, options: RecommendOptions) -> _Files:
-    inputs = path, options.rules, options.catalogue, options.ledger
+    inputs = path, options.rules, options.catalogue, options.ledger, options.events
     out, report = output_files(
         Output("--out", options.out, [".csv", ".xlsx", ".json", ".parquet"]),
         Output("--report", options.report, [".html", ".htm"]),
@@ -126,7 +126,7 @@ def _files(path: StrPath, options: RecommendOptions) -> _Files:
 
 def _read(request: _Request) -> tuple[Sales, Catalogue | None]:
     path, options, book, _ = request
-    sales, catalogue = read_sales(path, options, needs_dates=True), None
+    sales, catalogue = sales_to_fit(path, options, needs_dates=True), None
     if options.catalogue:
         catalogue = read_catalogue(options.catalogue, sales, options)
         sales = with_catalogue(sales, catalogue)
@@ -176,6 +176,8 @@ def _known(
         elasticity=options.elasticity,
         seed=seed,
         splits_variants=options.split_variants,
+        fee_share=options.fee_percent / 100,
+        fee_per_order=options.fee_per_order,
         has_margin_today=bool(options.ledger),
     )
     stock, periods, _ = known.stock(sales)
@@ -190,7 +192,7 @@ def _start(request: _Request, sales: Sales, known: Known) -> tuple[Start, Contro
     earlier = known.earlier
     trial = running_trial(earlier, request.trial) if earlier else []
     marked = with_listed_prices(sales, earlier, known.stated(sales, "price")) if earlier else sales
-    fitted = fit_series(marked, request.options.demand, is_final=False)
+    fitted = fit_series(marked, request.options.demand, known.beliefs(sales))
     start = start_before_import(fitted, request.book, request.objective, known, request.moves)
     group = group_of(sales, start, trial, request.trial, request.objective)
     return start.holding(group.is_control) if group else start, group

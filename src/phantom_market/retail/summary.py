@@ -19,13 +19,11 @@ from phantom_market.retail.sales.table import Sales
 from phantom_market.retail.trial.control_group import ControlGroup
 from phantom_market.retail.trial.measuring import CannotMeasure, measured
 
-_SOURCES = {"margins": "the margins imply", "given": "--elasticity says", "usual": "most shops have"}
-
 
 def summary(start: Start, found: PriceList, objective: str, is_planned: bool, attention: list[str]) -> dict[str, Any]:
-    fitted, response, table, now = start.outlook.fitted, start.response, found.table, start.now
+    fitted, table, now = start.outlook.fitted, found.table, start.now
     said = _doubt_of_history(start, bool((table["test"] != 0).any()), is_planned)
-    share, error = response.following
+    share, error = fitted.design.following
     following = {"mean": share, "ci95": np.clip([share - 1.96 * error, share + 1.96 * error], 0, 1)}
     last = start.known.earlier.last_period if start.known.earlier else None
     since = since_last_list(last, now.series, now.price, table["new_price"].to_numpy()) if last else None
@@ -35,7 +33,7 @@ def summary(start: Start, found: PriceList, objective: str, is_planned: bool, at
         "heldout_error": fitted.heldout_error,
         "total": {"before": table[objective].sum(), "after": table[f"new_{objective}"].sum()},
         "gain": found.gain,
-        "response": {"following": following if fitted.sales.has_competitor else None, "borrowed": response.borrowed},
+        "response": {"following": following if fitted.sales.has_competitor else None, "borrowed": fitted.borrowed},
         "categories": _by_category(table),
         "since_last_list": since,
         "warning": said if start.is_doubted else None,
@@ -45,14 +43,9 @@ def summary(start: Start, found: PriceList, objective: str, is_planned: bool, at
 
 
 def _doubt_of_history(start: Start, has_tests: bool, is_planned: bool) -> str | None:
-    if not (doubt := start.response.verdict.doubt):
+    if not (doubt := start.outlook.fitted.verdict.doubt):
         return None
-    figures = f"an elasticity of about {-doubt.seen:+.1f}, where {_SOURCES[doubt.source]} {-doubt.expected:.1f}"
-    why = {
-        "set by demand": "prices rose when demand did, which hides what a price does",
-        "flat": f"it says that price hardly matters, with {figures}",
-        "far": f"it gives {figures}",
-    }[doubt.kind]
+    why = doubt.why
     if not start.is_doubted:
         return f"The shop's own history is doubtful: {why}. This list relies on the prices that earlier lists set."
     if not is_planned:

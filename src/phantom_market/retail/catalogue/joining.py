@@ -27,14 +27,15 @@ def with_catalogue(sales: Sales, catalogue: Catalogue) -> Sales:
         sales = _with_unsold(sales, unsold)
 
     each = pl.DataFrame({"product": sales.products}).join(
-        rows.group_by("product").agg(pl.col("name", "category").drop_nulls().first()),
+        rows.group_by("product").agg(pl.col("name", "category", "parent").drop_nulls().first()),
         "product",
         "left",
         maintain_order="left",
     )
     titles = [new or old for new, old in zip(each["name"], sales.titles or [None] * each.height, strict=True)]
     titles = [None if title == product else title for title, product in zip(titles, sales.products, strict=True)]
-    sales = dataclasses.replace(sales, titles=titles if any(titles) else [])
+    parents = sales.parents | dict(each.select("product", "parent").drop_nulls().rows())
+    sales = dataclasses.replace(sales, titles=titles if any(titles) else [], parents=parents)
     return _with_categories(sales, each["category"].to_list()) if each["category"].count() else sales
 
 
@@ -45,6 +46,11 @@ def _with_unsold(sales: Sales, unsold: pl.DataFrame) -> Sales:
         *(pl.col(role).replace_strict(own, range(len(own)), return_dtype=pl.Int32) for role, own in names.items()),
         *(pl.lit(0.0).alias(name) for name in sales.rows.columns if name.startswith("control_")),
         *(pl.lit(False).alias(name) for name in ("is_stated", "is_out", "has_sold") if name in sales.rows.columns),
+        *(
+            pl.lit(sales.rows[name].median()).alias(name)
+            for name in ("kept", "standing_kept")
+            if name in sales.rows.columns
+        ),
         "price",
         asked="price",
         period=pl.lit(sales.rows["period"].max() if sales.calendar else 0, pl.Int32),

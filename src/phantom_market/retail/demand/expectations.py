@@ -9,9 +9,11 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from phantom_market.retail.demand.explanations import QUESTIONS, Average, Priors, Question
+from phantom_market.retail.sales.table import Sales
 
 _USUAL_ELASTICITY = 2.3
 _LEAST_MARGIN, _MOST_MARGIN = 0.08, 0.9
@@ -24,6 +26,7 @@ _CHANCES = {"close": 0.25, "near": 0.63, "far": 0.12}
 _HARDLY, _FAR_BELOW, _FAR_ABOVE = 0.5, 0.4, 2.5
 # Our own prices have settled a doubt once they alone give the elasticity to within this share.
 _SETTLED = 0.35
+_SOURCES = {"margins": "the margins imply", "given": "--elasticity says", "usual": "most shops have"}
 
 
 class Expected(NamedTuple):
@@ -39,6 +42,9 @@ class Expected(NamedTuple):
     def typical(self) -> float:
         return float(np.exp(np.log(self.size).mean()))
 
+    def only(self, series: NDArray) -> Expected:
+        return self._replace(size=self.size[series])
+
     def questions(self) -> dict[str, Question]:
         spreads = zip(_CHANCES.items(), _SPREADS[self.source], strict=True)
         return QUESTIONS | {"scale": {name: (chance, {"scale": (1.0, sd)}) for (name, chance), sd in spreads}}
@@ -51,6 +57,15 @@ class Doubt(NamedTuple):
     seen: float
     expected: float
     source: str
+
+    @property
+    def why(self) -> str:
+        figures = f"an elasticity of about {-self.seen:+.1f}, where {_SOURCES[self.source]} {-self.expected:.1f}"
+        return {
+            "set by demand": "prices rose when demand did, which hides what a price does",
+            "flat": f"it says that price hardly matters, with {figures}",
+            "far": f"it gives {figures}",
+        }[self.kind]
 
 
 class Verdict(NamedTuple):
@@ -69,7 +84,35 @@ class Verdict(NamedTuple):
         return bool(self.doubt) and self.own_error > _SETTLED
 
 
-def expected_sizes(margin: NDArray, relative_price: NDArray, given: float | None) -> Expected:
+class Beliefs(NamedTuple):
+    """What is known beside the sales, for the prior. elasticity: the user's own. The rest are (S,), or one for all.
+
+    cost: today's, for a series whose sales have none. margin_price: the price at which `--margin_percent` held.
+    is_seasonal: its stock has an end date.
+    """
+
+    elasticity: float | None = None
+    cost: NDArray | float = np.nan
+    margin_price: NDArray | float = np.nan
+    is_seasonal: NDArray | bool = False
+
+
+def expected_of(sales: Sales, series: pl.DataFrame, beliefs: Beliefs) -> Expected:
+    """By the margins at which the shop itself priced. `series` has each one's `median_price`, and its `gross_up`."""
+    median, gross_up = series["median_price"].to_numpy(), series["gross_up"].to_numpy()
+    price = sales.usual(sales.column("asked", np.nan))
+    price = np.where(np.isnan(price), median, price)
+    margin = 1 - gross_up * sales.usual(sales.column("cost", np.nan) / sales.column("price", np.nan))
+    if sales.columns.margin is None:
+        margin = np.where(np.isnan(margin), 1 - gross_up * beliefs.cost / price, margin)
+    else:
+        price = np.where(np.isnan(beliefs.margin_price) | np.isfinite(beliefs.cost), price, beliefs.margin_price)
+        margin = np.where(np.isnan(beliefs.cost), margin, 1 - gross_up * beliefs.cost / price)
+    # Seasonal goods are marked up to allow for leftovers, so their margins say little.
+    return _expected_sizes(np.where(beliefs.is_seasonal, np.nan, margin), price / median, beliefs.elasticity)
+
+
+def _expected_sizes(margin: NDArray, relative_price: NDArray, given: float | None) -> Expected:
     """`margin` (S,) is the one at which each series was priced, or NaN, at `relative_price` times its median price.
 
     A price is the best one if the absolute elasticity is one over the margin.

@@ -87,6 +87,7 @@ def average(
 
     `certain` has the priors that hold whatever the answers are, and `highest` has upper limits.
     """
+    questions = {name: one for name, one in questions.items() if any(set(own) & set(names) for _, own in one.values())}
     answers = [dict(zip(questions, picked, strict=True)) for picked in itertools.product(*questions.values())]
     chosen = [[questions[question][answer] for question, answer in one.items()] for one in answers]
     priors = [{name: prior for _, own in one for name, prior in own.items()} | dict(certain) for one in chosen]

@@ -12,10 +12,16 @@ from numpy.typing import NDArray
 
 from phantom_market.common.console import amount, counted, some_of
 from phantom_market.retail.demand import competitor
-from phantom_market.retail.demand.curves import CURVES, ELASTIC, WILLINGNESS
+from phantom_market.retail.demand.curves import CURVES, ELASTIC, DemandModel
+from phantom_market.retail.demand.expectations import Beliefs, Verdict, expected_of
+from phantom_market.retail.demand.fitting import FINE, ROUGH, Result, fit_model
 from phantom_market.retail.demand.forecasts import heldout_errors
-from phantom_market.retail.demand.model import BEND, CONTROLS, SIZE, Fit, fit_demand
+from phantom_market.retail.demand.influences import MEMORIES, influences
+from phantom_market.retail.demand.model import CONTROLS, Fit
 from phantom_market.retail.demand.panel import Clock, Panel
+from phantom_market.retail.demand.posterior import Slopes, draws
+from phantom_market.retail.demand.priors import TRADE, Design, design_of
+from phantom_market.retail.demand.seasons import Seasons, seasons_in
 from phantom_market.retail.demand.unsold import with_guessed_prices
 from phantom_market.retail.sales.stock_outs import sale_sizes
 from phantom_market.retail.sales.table import Sales, latest_tax
@@ -23,43 +29,96 @@ from phantom_market.retail.sales.tally import SERIES
 
 # The data says nothing of prices further than this beyond those seen.
 _BOUND_MARGIN = 1.05
-_FEW_WILD = 1e-3
+NOT_CONVERGED = "The fit has not converged, so its elasticities may be off. Look for mistyped prices or units."
+# Nobody takes a paper bag in place of coffee: a product at this many times its shelf's usual price, or as far below
+# it, is no substitute.
+_UNLIKE_PRICE = 15.0
 _QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
 
 
 @dataclasses.dataclass(frozen=True)
 class Fitted:
-    """The panel's rows are those of `sales`. series: one row for each; see `describe_series`.
+    """The one fit that `fit sales`, `backtest` and `recommend` all use. The panel's rows are those of `sales`.
 
-    The panel's controls are the user's, and then the log of any competitor's price.
-    control_scales: (K,), what each control was divided by. sold: (n,), the units, with the wild ones still in.
+    series: one row for each; see `describe_series`. The panel's controls are the user's, then the log of any
+    competitor's price, and then the `influences`. control_scales: what each of the former was divided by.
+    sold: (n,), the units with the wild ones still in. campaign_units: (n,), those of campaigns, and otherwise NaN.
     """
 
     sales: Sales
     series: pl.DataFrame
-    panel: Panel
+    design: Design
+    result: Result
     control_scales: NDArray
-    fit: Fit
+    seasons: Seasons | None
     heldout_error: dict[str, Any] | None
-    sold: NDArray | None = None
+    sold: NDArray
+    campaign_units: NDArray
+
+    @property
+    def panel(self) -> Panel:
+        return self.design.panel
+
+    @property
+    def fit(self) -> Fit:
+        return self.result.state.fit
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.result.posterior.verdict
 
     def __getitem__(self, column: str) -> NDArray:
         return self.series[column].to_numpy()
 
     @functools.cached_property
-    def normal(self) -> Fit:
-        """The fit of the normal curve, whichever was chosen."""
-        return self.fit if self.fit.curve is WILLINGNESS else fit_demand(WILLINGNESS, self.panel)
+    def slopes(self) -> Slopes:
+        followed = self.design.following.share * self.design.pull(self.fit.parameters[..., None])[0]
+        return Slopes(self.fit.shape, self.fit.substitution, followed)
+
+    @functools.cached_property
+    def draws(self) -> Slopes:
+        return draws(self.design, self.fit, self.result.posterior)
+
+    @functools.cached_property
+    def covariance(self) -> NDArray:
+        """(S, 3, 3): of each series' shape and its substitution."""
+        drawn = np.stack([*self.draws.shape, self.draws.substitution], axis=-1)
+        drawn -= drawn.mean(axis=0)
+        return drawn.transpose(1, 2, 0) @ drawn.transpose(1, 0, 2) / len(drawn)
+
+    @property
+    def borrowed(self) -> float:
+        """The share of what a cut first adds to the units that later periods give back."""
+        remembered = max(self.verdict.shared.estimate(**dict.fromkeys(MEMORIES, 1.0))[0], 0.0)
+        return remembered / (remembered + float(np.median(self.fit.shape[0])))
+
+    def with_curve(self, curve: DemandModel) -> Fitted:
+        """The same model, fitted with another curve."""
+        if curve is self.fit.curve:
+            return self
+        design = design_of(curve, self.plain_panel, self.design.expected, self.design.following, self.influences)
+        return dataclasses.replace(self, design=design, result=fit_model(design, FINE, self.result.state))
+
+    @property
+    def plain_panel(self) -> Panel:
+        """Without the influences."""
+        return dataclasses.replace(self.panel, controls=self.panel.controls[: len(self.control_scales)])
+
+    @property
+    def influences(self) -> dict[str, NDArray]:
+        controls = self.panel.controls[len(self.control_scales) :]
+        return dict(zip(self.design.names[-1 - len(controls) : -1], controls, strict=True))
 
     @functools.cached_property
     def shares(self) -> NDArray:
-        """(S,): of its shelf's units at the median prices."""
-        return self.fit.usual_units / np.bincount(self.panel.shelf, self.fit.usual_units)[self.panel.shelf]
+        """(S,): of its shelf's appeal at the median prices."""
+        usual = self.panel.appeal(self.fit.usual_units)
+        return usual / np.bincount(self.panel.shelf, usual)[self.panel.shelf]
 
     @property
     def effects(self) -> NDArray:
         """(S, K): on log units, of one more of each control."""
-        return self.fit.parameters[:, CONTROLS:] / self.control_scales
+        return self.fit.parameters[:, CONTROLS : self.design.n_plain] / self.control_scales
 
     def elasticities(self, prices: NDArray, shares: NDArray, series: Any = slice(None)) -> tuple[NDArray, NDArray]:
         """At `prices` with the others held, where each has `shares` of its shelf; and the 95% intervals."""
@@ -68,9 +127,9 @@ class Fitted:
             fit.curve.evaluate(fit.shape[:, series], lambda x: x, relative * np.exp(step)) for step in (1e-4, -1e-4)
         )
         slope, slopes = ((high - low) / 2e-4 for high, low in zip(above, below, strict=True))
-        covariance, shares = fit.covariance[series], shares * (shares < 1)
-        gradient, kept = np.zeros(covariance.shape[:2]), 1 - fit.substitution[series] * shares
-        gradient[:, [SIZE, BEND]], gradient[:, -1] = (slopes * kept).T, -slope * shares
+        covariance, shares = self.covariance[series], shares * (shares < 1)
+        kept = 1 - fit.substitution[series] * shares
+        gradient = np.vstack([slopes * kept, -slope * shares]).T
         reach = 1.96 * np.sqrt(np.einsum("si,sij,sj->s", gradient, covariance, gradient).clip(0))
         return slope * kept, np.minimum((slope * kept)[:, None] + reach[:, None] * [-1, 1], 0.0)
 
@@ -81,7 +140,7 @@ class Fitted:
         return {
             "price never moved": ~has_moved,
             "no sales": ~has_sold,
-            "demand rises with price": has_moved & has_sold & (self.fit.own_size < 0),
+            "demand rises with price": has_moved & has_sold & (self.result.own_size < 0),
             "larger orders pay less": self.panel.total(self.sales.column("by_size", False)) > 0,
             "often sold out": self.panel.total(self.sales.is_sold_out) > 0.2 * self["rows"],
         }
@@ -93,22 +152,37 @@ class Fitted:
         return panel.units * curve / fit.predict(panel)
 
 
-def fit_series(sales: Sales, demand: str = "auto", hidden: NDArray | None = None, is_final: bool = True) -> Fitted:
-    """Rows that are `hidden` (n,) can be predicted from their prices and controls, and have no part in the fit.
-
-    A fit that only starts another (`is_final` is false) is not repeated for a few outliers, which had little weight.
-    """
-    sales = with_guessed_prices(sales if hidden is None else sales.before(hidden))
+def fit_series(
+    sales: Sales,
+    demand: str = "auto",
+    beliefs: Beliefs = Beliefs(),
+    hidden: NDArray | None = None,  # noqa: B008
+) -> Fitted:
+    """Rows that are `hidden` (n,) can be predicted from their prices and controls, and have no part in the fit."""
+    sales = sales if hidden is None else sales.before(hidden)
+    campaign_units = np.where(sales.is_campaign, sales.column("units", np.nan), np.nan)
+    sales = with_guessed_prices(sales.hiding(sales.is_campaign).at_shelf_prices())
     panel, scales, median_price = _panel(sales)
-    fit, sold = fit_demand(CURVES.get(demand, ELASTIC), panel), panel.units
-    if (is_wild := fit.wild_rows(panel)).any():
-        sales = _without_wild_rows(sales, is_wild, fit.predict(panel))
-        panel = panel.hiding(is_wild)
-    chosen, errors = heldout_errors(panel, demand)
-    if is_wild.mean() > (0 if is_final else _FEW_WILD) or chosen != fit.curve.name:
-        fit = fit_demand(CURVES[chosen], panel)
     series = describe_series(sales, hidden).with_columns(median_price=median_price)
-    return Fitted(sales, series, panel, scales, fit, errors, sold)
+    expected, following, sold = expected_of(sales, series, beliefs), competitor.following(sales), panel.units
+
+    # The first rounds hold the influences at 0, which is several times as fast, and shows the outliers and the seasons.
+    rough = fit_model(design_of(CURVES.get(demand, ELASTIC), panel, expected, following, {}), ROUGH).state
+    if (is_wild := rough.fit.wild_rows(panel)).any():
+        sales, panel = _without_wild_rows(sales, is_wild, rough.fit.predict(panel)), panel.hiding(is_wild)
+        series = describe_series(sales, hidden).with_columns(median_price=median_price)
+    curve, errors = heldout_errors(panel, expected, demand)
+    # An outlier may be a holiday, which comes again.
+    if (seasons := seasons_in(dataclasses.replace(panel, units=sold), rough.fit)) and panel.clock:
+        by_period = seasons.of_categories(panel.clock.periods / panel.clock.year)
+        panel = dataclasses.replace(panel, season=by_period[seasons.group[panel.series], panel.period])
+
+    added = {TRADE: rough.fit.shared_level[panel.period]} if panel.clock and len(panel.product) > 1 else {}
+    added |= influences(panel, sales.is_price_known, sales.column("planned_move", 0.0))
+    design = design_of(CURVES[curve], panel, expected, following, added)
+    if not (result := fit_model(design, FINE, rough)).has_converged:
+        sales = sales.noting(questions=[NOT_CONVERGED])
+    return Fitted(sales, series, design, result, scales, seasons, errors, sold, campaign_units)
 
 
 def _seen_price() -> pl.Expr:
@@ -118,7 +192,10 @@ def _seen_price() -> pl.Expr:
 
 
 def describe_series(sales: Sales, hidden: NDArray | None) -> pl.DataFrame:
-    """`rows` and `total` count the evidence. The prices are those really seen; `latest` is the last asked."""
+    """`rows` and `total` count the evidence. The prices are those really seen; `latest` is the last asked.
+
+    kept: the share of a price that standing codes and refunds leave. gross_up: a price over what the shop keeps of it.
+    """
     rows = sales.rows.lazy().with_columns(series=pl.Series(sales.series))
     if hidden is not None:
         rows = rows.with_columns(pl.when(pl.Series(~hidden)).then(pl.col("asked", "cost")))
@@ -139,11 +216,13 @@ def describe_series(sales: Sales, hidden: NDArray | None) -> pl.DataFrame:
             latest=latest,
             cost=cost,
             tax=latest_tax() if "tax" in sales.rows.columns else pl.lit(0.0),
+            kept=pl.col("standing_kept").first() if "standing_kept" in sales.rows.columns else pl.lit(1.0),
             price_quantiles=pl.concat_list(price.quantile(q, "linear") for q in _QUANTILES),
         )
         .sort("series")
         .with_columns(price_low=pl.min_horizontal("lowest", "latest") / _BOUND_MARGIN)
         .with_columns(
+            gross_up=(1 + pl.col("tax")) / pl.col("kept"),
             unit_cost=pl.coalesce("cost", "price_low"),
             price_high=pl.max_horizontal("highest", "latest", "cost") * _BOUND_MARGIN,
         )
@@ -176,7 +255,12 @@ def _panel(sales: Sales) -> tuple[Panel, NDArray, NDArray]:
         .sort("series")["price"]
         .to_numpy()
     )
-    guessed = {}
+    shelf = sales.shelves(market, product)
+    on_shelves = pl.DataFrame({"shelf": shelf, "price": median})
+    usual_on_shelf = on_shelves.select(pl.col("price").quantile(0.5, "higher").over("shelf")).to_series().to_numpy()
+    guessed, competitor_scale = {}, None
+    if sales.has_competitor:
+        competitor_scale = scales[-1] * (np.bincount(index, ~np.isnan(sales.competitor_prices())) > 0)
     if "exposure" in rows.columns:
         guessed = {name: rows[name].to_numpy()[firsts] for name in ("real", "worth")}
         guessed |= {"exposure": rows["exposure"].to_numpy(), "spread": np.stack([rows["below"], rows["above"]])}
@@ -188,10 +272,15 @@ def _panel(sales: Sales) -> tuple[Panel, NDArray, NDArray]:
         units,
         product,
         sales.category[product] * sales.is_grouped,
-        sales.shelves(market, product),
+        shelf,
         sale_sizes(index, rows),
         clock,
+        family=sales.families[product],
         kind=sales.category[product],
+        is_rival=np.abs(np.log(median / usual_on_shelf)) < np.log(_UNLIKE_PRICE),
+        is_listed=sales.column("is_listed", False),
+        season=np.broadcast_to(0.0, rows.height),
+        competitor_scale=competitor_scale,
         is_censored=is_sold_out if (is_sold_out := sales.is_sold_out).any() else None,
         **guessed,
     )

@@ -15,13 +15,10 @@ from phantom_market.common.demand import DRIFT_KEPT, MAX_MARKETS, MAX_PRODUCTS, 
 from phantom_market.common.errors import InputError
 from phantom_market.common.memory import check_memory
 from phantom_market.retail.demand import curves, levels
-from phantom_market.retail.demand.fitted import Fitted, fit_series
-from phantom_market.retail.demand.model import BEND, SHAPE, SIZE
+from phantom_market.retail.demand.fitted import Fitted
 from phantom_market.retail.sales.table import Sales
 from phantom_market.shop.outcomes import visitor_outcomes
 from phantom_market.shop.settings import Settings
-
-__all__ = ["Fitted", "check_size", "fit_series", "market_entries", "overall_notes"]
 
 # The most products that get a table of cross-price elasticities, and the most cells in all of a file's tables.
 _WIDEST_TABLE, _MOST_CELLS = 100, 2_000_000
@@ -33,7 +30,7 @@ def check_size(sales: Sales) -> None:
     if len(sizes) > MAX_MARKETS or sizes.max() > MAX_PRODUCTS:
         raise InputError(
             f"The sales make {counted(len(sizes), 'market')} of up to {sizes.max():,} products, but the limits are "
-            f"{MAX_MARKETS:,} and {MAX_PRODUCTS:,}. Name a{' finer' * sales.is_grouped} column of categories with "
+            f"{MAX_MARKETS:,} and {MAX_PRODUCTS:,}. Name a{' finer' if sales.is_grouped else ''} column of categories with "
             "--category, or name the column of products there to fit each product alone. recommend and backtest have "
             "no such limit."
         )
@@ -97,10 +94,10 @@ def _by_series(fitted: Fitted) -> tuple[dict[str, Any], dict[str, Any]]:
     def log_fields(shape: NDArray) -> tuple[NDArray, ...]:
         return tuple(np.log(curves.valuation_and_cv(shape)))
 
-    fit, normal, median = fitted.fit, fitted.normal, fitted["median_price"]
-    valuation, cv = curves.valuation_and_cv(normal.shape)
-    jacobian = curves.derivatives(log_fields, normal.shape)
-    spread = np.einsum("ais,sij,bjs->abs", jacobian, normal.covariance[:, SHAPE, SHAPE], jacobian)
+    fit, normal, median = fitted.fit, fitted.with_curve(curves.WILLINGNESS), fitted["median_price"]
+    valuation, cv = curves.valuation_and_cv(normal.fit.shape)
+    jacobian = curves.derivatives(log_fields, normal.fit.shape)
+    spread = np.einsum("ais,sij,bjs->abs", jacobian, normal.covariance[:, :2, :2], jacobian)
     errors, willing = np.sqrt(np.maximum(np.einsum("aas->as", spread), 1e-18)), share_above(1.0, valuation, cv)
     fields = {name: fitted[name] for name in ("price_low", "price_high", "unit_cost")}
     fields |= {"valuation": valuation * median, "valuation_cv": cv, "popularity": fit.usual_units / willing}
@@ -131,14 +128,14 @@ def _by_series(fitted: Fitted) -> tuple[dict[str, Any], dict[str, Any]]:
         "price_quantiles": np.array(fitted.series["price_quantiles"].to_list()),
         "cross_elasticity": fit.substitution * fitted.shares * size,
     }
-    if fit is normal:
+    if fitted is normal:
         flags[f"willing share held at its floor of {curves.LEAST_WILLING}"] = willing < curves.LEAST_WILLING + 1e-3
         flags[f"cv held at its ceiling of {curves.LARGEST_CV:g}"] = cv > curves.LARGEST_CV - 0.005
     else:
         units = np.maximum(fitted["total"], 0.1 * fitted.panel.lump) / np.maximum(fitted["rows"], 1)
         fields |= {"popularity": units, "willing_share": fit.usual_units / units}
         fields |= {"elasticity": -size, "curvature": (bend / size).clip(-1, 0.99)}
-        errors = np.sqrt(fit.covariance[:, [SIZE, BEND], [SIZE, BEND]]).T / size
+        errors = np.sqrt(fitted.covariance[:, [0, 1], [0, 1]]).T / size
         notes |= {"log_elasticity_se": errors[0], "curvature_se": errors[1]}
     notes["flags"] = [[name for name, found in flags.items() if found[i]] for i in every]
     return fields, notes
@@ -184,7 +181,7 @@ def _by_shelf(fitted: Fitted, fields: dict[str, Any], alpha: float) -> tuple[dic
         "popularity_drift": np.sqrt(mean(fit.drift) * (1 - DRIFT_KEPT**2)) * bool(panel.clock),
     }
     notes = {
-        "substitution_se": np.sqrt(mean(fit.covariance[:, -1, -1])) * (np.bincount(shelf) > 1),
+        "substitution_se": np.sqrt(mean(fitted.covariance[:, -1, -1])) * (np.bincount(shelf) > 1),
         "scale": np.minimum(MOST_TRAFFIC / traffic, 1.0),
     }
     return {name: np.broadcast_to(values, n) for name, values in shelves.items()}, notes
@@ -200,7 +197,8 @@ def _shared_swings(fitted: Fitted) -> tuple[float, float, float]:
         weights = np.linalg.lstsq(waves, level)[0]
         if (amplitude := float(np.hypot(*weights[:2]))) > max(best[0], 0.03):
             best = min(amplitude, 2.0), length, float(np.std(level - waves @ weights))
-    return *best[:2], float(np.clip(best[2], fitted.fit.shared_noise, 2.0))
+    shocks = np.sqrt(fitted.result.state.scales.kernel_sizes[:1].sum())
+    return *best[:2], float(np.clip(best[2], shocks, 2.0))
 
 
 def _rounded(values: Any) -> Any:
@@ -221,7 +219,7 @@ def overall_notes(sales: Sales, fitted: Fitted) -> dict[str, Any]:
             "columns": sales.columns.as_dict(),
             "rows": sales.rows["units"].count(),
             "not_used": sales.tally.not_used,
-            "notes": sales.tally.notes,
+            "notes": [*sales.tally.notes, *sales.tally.questions],
             "series": fitted.series.height,
             "elasticity_quantiles": np.quantile(elasticity, [0.1, 0.5, 0.9]),
             "heldout_error": fitted.heldout_error,

@@ -13,12 +13,16 @@ from scipy import special
 
 from phantom_market.common.errors import RunFailed
 from phantom_market.retail.demand import pooling
+from phantom_market.retail.demand.competitor import USUAL_FOLLOWING
 from phantom_market.retail.demand.curves import CURVES, ELASTIC, WILLINGNESS
-from phantom_market.retail.demand.model import Fit, fit_demand
+from phantom_market.retail.demand.expectations import Expected
+from phantom_market.retail.demand.fitting import ROUGH, fit_model
+from phantom_market.retail.demand.model import Fit
 from phantom_market.retail.demand.panel import Panel
+from phantom_market.retail.demand.priors import design_of
 
 # One row in this many is held out to measure the error, from at most so many rows.
-_FOLDS, _MOST_CHECKED_ROWS = 5, 200_000
+_FOLDS, _MOST_CHECKED_ROWS = 5, 100_000
 _FEW_ROWS, _FEW_COUNTS, _FEW_SALES, _MOST_GUESSED = 200, 20, 8, 0.1
 _ANY_ELASTICITY, _ANY_EFFECT = pooling.Usual(-1.8, 1.5, 1.0, 0.5), pooling.Usual(0.0, 1.0, 0.25, 0.1)
 
@@ -83,28 +87,30 @@ def error_of(predicted: NDArray, units: NDArray) -> float:
     return float(np.abs(predicted - units).sum() / units.sum())
 
 
-def heldout_errors(panel: Panel, asked: str) -> tuple[str, dict[str, Any] | None]:
+def heldout_errors(panel: Panel, expected: Expected, asked: str) -> tuple[str, dict[str, Any] | None]:
     """The curve that `--demand` stands for, and the errors on a fifth of the rows when fitted to the rest."""
     chosen = ELASTIC.name if asked == "auto" else asked
     # A series with a few sales has a median of 0, and nothing to be fitted to once they are held out.
     is_rare = (panel.total(panel.units > 0) < _FEW_SALES) & (panel.total(panel.units == 0) > _FEW_SALES)
     if is_rare.all():
         return chosen, None
-    panel = panel.only(~is_rare) if is_rare.any() else panel
+    if is_rare.any():
+        panel, expected = panel.only(~is_rare), expected.only(~is_rare)
     if (n := len(panel.series)) > _MOST_CHECKED_ROWS:  # A sample of whole shelves is enough to measure an error.
         groups = panel.shelf if panel.shelf.max() > 20 else np.arange(len(panel.shelf))
         draws = np.random.default_rng(0).random(groups.max() + 1)[groups]
-        panel = panel.only(draws <= max(_MOST_CHECKED_ROWS / n, draws.min()))
+        is_drawn = draws <= max(_MOST_CHECKED_ROWS / n, draws.min())
+        panel, expected = panel.only(is_drawn), expected.only(is_drawn)
     # Prices that were guessed on one curve cannot judge between two.
     if panel.spread is not None and np.mean(panel.spread[1] > 0) > _MOST_GUESSED:
         asked = chosen
     names, folds = list(CURVES) if asked == "auto" else [asked], _scrambled(panel) % _FOLDS
-    found = _held_out(panel, folds == 0, names)
+    found = _held_out(panel, expected, folds == 0, names)
     if len(units := found["units"]) < 2 or not units.sum():
         return chosen, None
     if asked == "auto":
         if _normals_lead(found) > 0 and len(units) < _FEW_ROWS:  # Too few rows to tell, so each gets its turn.
-            parts = [found, *(_held_out(panel, folds == fold, names) for fold in range(1, _FOLDS))]
+            parts = [found, *(_held_out(panel, expected, folds == fold, names) for fold in range(1, _FOLDS))]
             found = {name: np.concatenate([part[name] for part in parts]) for name in found}
         # The normal curve must win by more than chance, since its fields are the harder to read.
         chosen = WILLINGNESS.name if _normals_lead(found) > 2 else chosen
@@ -119,7 +125,7 @@ def heldout_errors(panel: Panel, asked: str) -> tuple[str, dict[str, Any] | None
     }
 
 
-def _held_out(panel: Panel, rows: NDArray, curves: list[str]) -> dict[str, NDArray]:
+def _held_out(panel: Panel, expected: Expected, rows: NDArray, curves: list[str]) -> dict[str, NDArray]:
     """The `units` of some rows, and their forecasts by each curve, by `log_log` and by a `flat` mean, without them."""
     is_known = ~np.isnan(panel.units)
     kept = panel.total(is_known & ~rows)
@@ -127,7 +133,10 @@ def _held_out(panel: Panel, rows: NDArray, curves: list[str]) -> dict[str, NDArr
     rows = rows if panel.is_censored is None else rows & ~panel.is_censored
     units, panel = panel.units[rows], panel.hiding(rows)
     flat = (panel.total(np.nan_to_num(panel.units)) / np.maximum(kept, 1))[panel.series[rows]]
-    found = {name: medians(fit_demand(CURVES[name], panel), panel, rows) for name in curves}
+    found, state = {}, None
+    for name in curves:
+        state = fit_model(design_of(CURVES[name], panel, expected, USUAL_FOLLOWING, {}), ROUGH, state).state
+        found[name] = medians(state.fit, panel, rows)
     return found | {"units": units, "flat": flat, "log_log": log_log(panel, rows)}
 
 

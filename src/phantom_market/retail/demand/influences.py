@@ -17,14 +17,16 @@ from phantom_market.retail.demand.panel import Panel
 MEMORIES = {"short_memory": 0.5, "long_memory": 0.85}
 # The same for whatever made the shop choose its last price.
 _REASON_KEPT = 0.75
+# What these do to demand outlasts the next period, so it is a part of today's level.
+LASTING = ("last_reason", "in_step")
 # A brief price cut lies at least `_CUT_DEPTH`, in logs, below a price within `_CUT_WEEKS` on each side.
 _CUT_DEPTH, _CUT_WEEKS = 0.08, 3
 # A guessed price depends on the sales around it, so a series with more of them cannot show the order of events.
 _MOST_GUESSED = 0.1
 
 
-def influences(panel: Panel, is_listed: NDArray, is_price_known: NDArray, planned_move: NDArray) -> dict[str, NDArray]:
-    """Each (n,). `is_listed` marks the prices that came from our own lists, and not from the shop.
+def influences(panel: Panel, is_price_known: NDArray, planned_move: NDArray) -> dict[str, NDArray]:
+    """Each (n,).
 
     last_reason: the log of the shop's own last price, fading once ours have taken over, as its reason for it would.
     next_price, last_price: how far the shop's price a week later, and earlier, lay above this one. Today's buyers
@@ -36,7 +38,7 @@ def influences(panel: Panel, is_listed: NDArray, is_price_known: NDArray, planne
     cut that wins few buyers must be believed: blaming a rival for that would lead to further cuts.
     short_memory, long_memory: how far a moving average of past log prices lies above this one.
     """
-    log_price, is_shops = np.log(panel.price), ~is_listed
+    log_price, is_listed, is_shops = np.log(panel.price), panel.is_listed, ~panel.is_listed
     if not panel.clock:
         return {}
     weeks, is_first = 365.25 / 7 / panel.clock.year, np.diff(panel.series, prepend=-1) != 0

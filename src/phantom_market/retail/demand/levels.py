@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import lapack, solve
+from scipy.linalg import lapack
 
 from phantom_market.retail.demand.panel import Block, Clock
 
@@ -78,7 +78,7 @@ def by_period(block: Block, period: NDArray, width: int, values: NDArray) -> NDA
 
 def cycles(clock: Clock) -> list[float]:
     """The lengths, in periods, of the week and the year, where the data has room for them to repeat."""
-    lengths = [7.0] * (clock.year > 300) + [clock.year] * (clock.year > 2)
+    lengths = [length for length, shortest in ((7.0, 300), (clock.year, 2)) if clock.year > shortest]
     return [length for length in lengths if np.ptp(clock.periods) > 1.2 * length]
 
 
@@ -114,30 +114,19 @@ def shared_basis(clock: Clock, n_rows: int) -> tuple[NDArray | None, NDArray]:
     return np.hstack([basis, np.eye(week)[clock.periods % week]]), kernels
 
 
-def shared_posterior(
-    kernels: NDArray, sizes: NDArray, fixed: NDArray, information: NDArray, evidence: NDArray, toll: float
-) -> tuple[NDArray, NDArray, NDArray]:
-    """The mean (G,) and covariance (G, G) of what all series share, and better `sizes` for the kernels.
+def next_sizes(
+    kernels: NDArray, sizes: NDArray, prior: NDArray, information: NDArray, score: NDArray, penalty: float
+) -> NDArray:
+    """Better variances for the `kernels` of the shared level, by a few steps of MacKay's fixed point.
 
-    That is the T values of the level, and then others whose prior variances are `fixed`. All have a prior mean of 0,
-    and a log likelihood of `evidence` @ x - x @ `information` @ x / 2. A kernel that explains fewer than about `toll`
-    independent values fades away.
+    The level is the first T of G values, with a `prior` covariance and a log likelihood of `score` @ x - x @
+    `information` @ x / 2. A kernel that explains fewer than about `penalty` independent values fades away.
     """
-    n = kernels.shape[1]
+    n, prior = kernels.shape[1], prior.copy()
     for _ in range(3):
-        prior = np.diag(np.concatenate([np.zeros(n), fixed]))
         prior[:n, :n] = np.tensordot(sizes, kernels, 1)
-        solved = np.linalg.solve(np.eye(len(prior)) + information @ prior, np.column_stack([information, evidence]))
-        informed, pull = solved[:, :-1], solved[:, -1]
-        # MacKay's fixed point.
-        found = sizes**2 * (kernels @ pull[:n] @ pull[:n])
-        sizes = (found + 1e-5 * (not toll)) / (sizes * np.tensordot(kernels, informed[:n, :n]) + max(toll, 0.1)) + 1e-9
-    return prior @ pull, prior - prior @ informed @ prior, sizes
-
-
-def held_within(mean: NDArray, covariance: NDArray, low: NDArray, high: NDArray) -> NDArray:
-    """A Gaussian's mean, given that the values which left their bounds lie on them."""
-    beyond = mean - mean.clip(low, high)
-    if (out := np.flatnonzero(beyond)).size:
-        mean = mean - covariance[:, out] @ solve(covariance[np.ix_(out, out)], beyond[out])
-    return mean.clip(low, high)
+        solved = np.linalg.solve(np.eye(len(prior)) + information @ prior, np.column_stack([information, score]))
+        informed, pull = solved[:n, :n], solved[:n, -1]
+        found = sizes**2 * (kernels @ pull @ pull) + (0.0 if penalty else 1e-5)
+        sizes = found / (sizes * np.tensordot(kernels, informed) + max(penalty, 0.1)) + 1e-9
+    return sizes

@@ -45,7 +45,10 @@ class Panel:
     price: (n,), over the series' median. controls: (K, n), standardised. units: (n,), NaN where unknown.
     product, category, shelf: int (S,). A shelf is one category in one market: its products take each other's buyers.
     lump: (S,), the amount that sales come in, such as 64 where they are counted in ounces.
-    kind: int (S,), the same for products that are alike, whether or not they share a shelf.
+    family: int (S,), the same for a product's markets and variants. kind: for products that are alike, on any shelf.
+    is_rival: bool (S,), whether it can stand in for others on its shelf. is_listed: bool (n,), the prices that our lists set.
+    season: (n,), the log of what its category's season adds to the shop's.
+    competitor_scale: (S,), what the last control, a competitor's log price, was divided by, or 0 for a series without.
     exposure: (n,), spread: (2, n), real, worth: (S,). They allow for prices that were guessed; see `unsold.Guess`.
     is_censored: bool (n,), the rows that sold out, whose units are a lower bound on demand.
     """
@@ -60,7 +63,12 @@ class Panel:
     shelf: NDArray
     lump: NDArray
     clock: Clock | None
-    kind: NDArray | None = None
+    family: NDArray
+    kind: NDArray
+    is_rival: NDArray
+    is_listed: NDArray
+    season: NDArray
+    competitor_scale: NDArray | None = None
     exposure: NDArray | None = None
     spread: NDArray | None = None
     real: NDArray | None = None
@@ -82,7 +90,7 @@ class Panel:
     @functools.cached_property
     def rivals(self) -> NDArray | None:
         """int (n,): the same for the rows of one shelf in one period. None if no row has a rival."""
-        if not self.clock or np.bincount(self.shelf).max() < 2:
+        if not self.clock or not self.has_rivals.any():
             return None
         key = self.shelf[self.series].astype(np.int64) * len(self.clock.periods) + self.period
         return np.unique(key, return_inverse=True)[1].astype(np.int32)
@@ -90,7 +98,17 @@ class Panel:
     @functools.cached_property
     def has_rivals(self) -> NDArray:
         """bool (S,): whether a series shares its shelf."""
-        return (np.bincount(self.shelf) > 1)[self.shelf]
+        return (np.bincount(self.shelf, self.is_rival) > 1)[self.shelf] & self.is_rival
+
+    @functools.cached_property
+    def highest_sold(self) -> NDArray:
+        """(S,): the highest relative price at which something was sold, or 1."""
+        starts = np.flatnonzero(np.diff(self.series, prepend=-1))
+        return np.maximum.reduceat(np.where(self.units > 0, self.price, 1.0), starts)
+
+    def appeal(self, usual_units: NDArray) -> NDArray:
+        """(S,): what each series counts for on its shelf."""
+        return usual_units * np.where(self.is_rival, 1.0, 1e-9)
 
     def total(self, values: NDArray) -> NDArray:
         """(n,) to (S,)."""
@@ -102,8 +120,9 @@ class Panel:
     def only(self, series: NDArray) -> Panel:
         """The series where `series` (S,) is true."""
         rows = series[self.series]
-        kept = dict.fromkeys(("period", "price", "controls", "units", "exposure", "spread", "is_censored"), rows)
-        kept |= dict.fromkeys(("product", "category", "shelf", "lump", "kind", "real", "worth"), series)
+        of_rows = "period", "price", "controls", "units", "is_listed", "season", "exposure", "spread", "is_censored"
+        of_series = "product", "category", "shelf", "lump", "family", "kind", "is_rival", "competitor_scale"
+        kept = dict.fromkeys(of_rows, rows) | dict.fromkeys((*of_series, "real", "worth"), series)
         return dataclasses.replace(
             self,
             series=(np.cumsum(series, dtype=np.int32) - 1)[self.series[rows]],

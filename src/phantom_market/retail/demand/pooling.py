@@ -1,7 +1,6 @@
 """Pools the estimates of many series by empirical Bayes.
 
-A series is shrunk towards its product in other markets, a product towards its category, and a category towards the rest
-of the catalogue.
+A series is shrunk towards its product in other markets, and a product towards the rest of the catalogue.
 """
 
 from __future__ import annotations
@@ -26,10 +25,6 @@ class Usual(NamedTuple):
     products: float
     markets: float
 
-    @property
-    def variance(self) -> float:
-        return self.catalogues**2 + self.products**2 + self.markets**2
-
 
 def _widened(precision: NDArray, weighted: NDArray, variance: NDArray | float) -> tuple[NDArray, NDArray]:
     """Evidence about a value, as evidence about the centre that it was drawn around."""
@@ -37,18 +32,12 @@ def _widened(precision: NDArray, weighted: NDArray, variance: NDArray | float) -
     return precision * kept, weighted * kept
 
 
-def priors(
-    precision: NDArray, weighted: NDArray, product: NDArray, usual: Usual, kind: NDArray | None = None
-) -> tuple[NDArray, NDArray]:
+def priors(precision: NDArray, weighted: NDArray, product: NDArray, usual: Usual) -> tuple[NDArray, NDArray]:
     """For each series, the mean and the variance (S,) that all the others suggest.
 
-    `precision` is that of each series' own estimate, and `weighted` is the estimate times it. Each series has a
-    `product`, and perhaps that product's `kind`.
+    `precision` is that of each series' own estimate, and `weighted` is the estimate times it.
     """
     parents, usual_spreads = [product, np.zeros(product.max() + 1, int)], [usual.markets, usual.products]
-    if kind is not None and np.ptp(kind):
-        parents[1][product] = kind
-        parents, usual_spreads = [*parents, np.zeros(kind.max() + 1, int)], [*usual_spreads, usual.products / 2]
     spreads = [spread**2 for spread in usual_spreads]
     for _ in range(12):
         evidence, passed_on = [(precision, weighted)], []

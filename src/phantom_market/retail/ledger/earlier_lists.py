@@ -26,6 +26,8 @@ _FOREIGN, _OTHER_UNITS = 0.3, 0.25
 # Lists this share of a period apart are in different ones, which allows for February.
 _WHOLE_PERIOD = 0.9
 _RETURN_DAYS = 60
+# A move that the shop has overruled is not proposed again for so many days.
+OVERRULED_DAYS = 42
 
 
 def same_price(first: NDArray, second: NDArray) -> NDArray:
@@ -84,6 +86,31 @@ class EarlierLists:
             is_ours = same_price(live, listed) & (np.abs(live - listed) < np.abs(live - before))
             price = np.where(is_ours, before, price)
         return price
+
+    def before_our_moves(self, price: NDArray, series: NDArray) -> NDArray:
+        """The prices of some `series` as the shop last set them itself."""
+        for one in reversed(self.lists):
+            price = np.where(same_price(price, one["new_price"][series]), one["price"][series], price)
+        return price
+
+    def overruled(self, sales: Sales, live: NDArray, is_live_known: NDArray) -> NDArray:
+        """bool (S,): the moves that the shop lately refused, in a list of which it charged most.
+
+        `live` has today's prices, which only a catalogue (`is_live_known`) or a sale since a list can confirm.
+        """
+        found, period = np.zeros(len(live), bool), sales.rows["period"].to_numpy()
+        assert sales.calendar
+        since = period.max() + 1 - sales.calendar.periods_in(OVERRULED_DAYS)
+        for one, later in zip(self.lists, [*self.lists[1:], None], strict=False):
+            if one.first_period < since or any(one.entry is own.entry for own in self.this_period):
+                continue
+            is_timely = (period >= one.first_whole_period) & (period < (later.first_period if later else np.inf))
+            is_seen = is_live_known | (np.bincount(sales.series, is_timely & sales.is_stated) > 0)
+            is_seen &= (np.abs(one["new_price"] - one["price"]) > _SAME * one["price"]) & (one["is_control"] != 1)
+            is_charged = same_price(later.live_price if later else live, one["new_price"])
+            if 2 * np.sum(is_seen & is_charged) > is_seen.sum():
+                found |= is_seen & ~is_charged
+        return found
 
     @property
     def last(self) -> PastList | None:
@@ -261,7 +288,8 @@ def with_listed_prices(sales: Sales, earlier: EarlierLists, live: NDArray) -> Sa
     known = pl.Series(filled, nan_to_null=True)
     sales = sales.with_rows(
         sales.rows.with_columns(
-            *(pl.coalesce(known, name).alias(name) for name in ("price", "asked")),
+            price=pl.coalesce(known * pl.Series(sales.column("kept", 1.0)), "price"),
+            asked=pl.coalesce(known, "asked"),
             is_listed=is_listed,
             planned_move=planned,
         )

@@ -24,7 +24,8 @@ def start_before_import(
     fitted: Fitted, book: RuleBook, objective: str, known: Known, plan: Callable[[Start], Moves]
 ) -> Start:
     """Plans a list from the period's opening prices. If the shop charges most of its moves, they are ours."""
-    start = start_of(fitted, book, objective, known)
+    history = History(fitted, np.ones(fitted.sales.rows.height, bool))
+    start = start_of(history, book, objective, known)
     if known.earlier and (known.earlier.lists or known.earlier.again):
         return start
     series, live = start.now.series, start.now.live_price
@@ -36,7 +37,7 @@ def start_before_import(
     def starting_from_opening(is_meant: NDArray) -> Start:
         prices = np.full(len(opening), np.nan)
         prices[series[is_meant]] = opening[series[is_meant]]
-        return start_of(fitted, book, objective, dataclasses.replace(known, opening=prices))
+        return start_of(history, book, objective, dataclasses.replace(known, opening=prices))
 
     unmoved = starting_from_opening(has_changed)
     moves = plan(unmoved)

@@ -29,8 +29,8 @@ def weakness(history: History) -> NDArray:
         "often sold out": flags["often sold out"],
         "few sales": fitted["total"] < _FEW_SALES * panel.lump,
         "sales rose with the price": flags["demand rises with price"]
-        & (fitted.fit.own_size**2 > fitted.fit.own_precision),
-        "too little price history": fitted.fit.own_precision * np.maximum(fitted.fit.shape[0], 2) ** 2 < 4,
+        & (fitted.result.own_size**2 > fitted.result.own_precision),
+        "too little price history": fitted.result.own_precision * np.maximum(fitted.fit.shape[0], 2) ** 2 < 4,
     }
     return np.select(list(reasons.values()), list(reasons), "")
 

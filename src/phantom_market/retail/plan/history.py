@@ -9,7 +9,6 @@ import dataclasses
 import functools
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from phantom_market.common.errors import InputError
@@ -59,20 +58,6 @@ class History:
         regular = self.last(is_stated & ~self.is_promoted)
         return np.where(regular >= 0, regular, self.last(is_stated))
 
-    def usual(self, values: NDArray) -> NDArray:
-        """(n,) to (S,): the median over the past rows at regular prices that the shop itself set, or NaN."""
-        sales = self.fitted.sales
-        counts = self.rows & ~self.is_promoted & sales.is_price_known & ~sales.column("is_listed", False)
-        rows = pl.DataFrame({"series": sales.series, "value": np.where(counts, values, np.nan)}, nan_to_null=True)
-        return rows.group_by("series").median().sort("series")["value"].to_numpy(writable=True)
-
-    def usual_margins(self) -> tuple[NDArray, NDArray]:
-        """Each (S,): the margin at which the shop itself priced each series, or NaN, and that price."""
-        sales, fitted = self.fitted.sales, self.fitted
-        price = self.usual(sales.column("asked", np.nan))
-        margin = 1 - (1 + fitted["tax"]) * self.usual(sales.column("cost", np.nan) / sales.column("price", np.nan))
-        return margin, np.where(np.isnan(price), fitted["median_price"], price)
-
     @property
     def regular_price(self) -> NDArray:
         return self.fitted.sales.rows["asked"].to_numpy()[self.last_regular]
@@ -101,7 +86,8 @@ class History:
     def units(self) -> NDArray:
         """(n,): the units with the effects of the other control variables removed, and NaN in a promotion."""
         panel = self.fitted.panel
-        lift = self.fitted.fit.by_controls(panel, without=self.promotions)
+        influences = range(len(self.fitted.control_scales), len(panel.controls))
+        lift = self.fitted.fit.by_controls(panel, without=[*self.promotions, *influences])
         return np.where(self.is_promoted | ~self.rows, np.nan, panel.units / np.exp(lift))
 
     def played(self, policy: PlainPolicy, series: NDArray, eta_ux: float, rhythm: Rhythm | None = None) -> Shelves:
@@ -121,7 +107,7 @@ class History:
         held = prices[np.isnan(prices).argmin(axis=0), np.arange(len(series))]
         held = np.where(np.isnan(held), self.regular_price[series], held)
         # The prior is that today's margins are about right, whatever prices the history starts from.
-        cost = self.regular_cost[series] * (1 + self.fitted["tax"][series]) * held / self.regular_price[series]
+        cost = self.regular_cost[series] * self.fitted["gross_up"][series] * held / self.regular_price[series]
         shelves = Shelves(policy, panel.shelf[series], held, eta_ux, cost, rhythm)
         for sold, charged in zip(units, prices, strict=True):
             held = np.where(np.isnan(charged), held, charged)

@@ -6,9 +6,12 @@ teach is worth its cost.
 
 from __future__ import annotations
 
+import dataclasses
+
 import numpy as np
 from numpy.typing import NDArray
 
+from phantom_market.retail.plan.outlook import Outlook
 from phantom_market.retail.plan.price_tests import Lots, base_prices, lots_of, test_sizes
 from phantom_market.retail.plan.start import Moves, Start
 from phantom_market.shop.pricing.limits import neighbours
@@ -22,16 +25,26 @@ _GRID, _ROUNDS = 61, 3
 _LEAST_MOVE, _LEAST_GAIN, _LEAST_SURE = 0.01, 0.002, 0.45
 
 
+def untested_moves(start: Start, before: NDArray) -> tuple[NDArray, NDArray]:
+    """The prices that are wanted after those `before`, and which of them are moves."""
+    price, best = start.now.price, _best_prices(start, start.outlook, before)
+    if (start.ahead.hope > 1).any():  # Sold stock cannot be had back, so a markdown must pay even if demand rises.
+        hopeful = dataclasses.replace(start.outlook, level=start.outlook.level * start.ahead.hope)
+        best = np.where(
+            start.ahead.hope > 1, before.clip(best, np.maximum(best, _best_prices(start, hopeful, before))), best
+        )
+    reach = np.where((start.weakness != "") & ~start.now.is_paced, WEAK_MOVE, np.inf)
+    is_worth = _is_worth_moving(start, before, best)
+    step = best.clip(before * (1 - reach), before * (1 + reach)).clip(price * (1 - reach), price * (1 + reach))
+    return np.where(is_worth, step, before), is_worth
+
+
 def planned_moves(start: Start) -> Moves:
     lots, price = lots_of(start), start.now.price
     # A variant that is sold out, or has stopped selling, goes along with the others' tests.
     is_idle = ~start.is_priced & (start.why_held == "") & (np.bincount(lots.unit, start.is_priced) > 0)[lots.unit]
     before = np.where(start.is_priced | is_idle, base_prices(start, lots), price)
-    best = _best_prices(start, before)
-    reach = np.where((start.weakness != "") & ~start.now.is_paced, WEAK_MOVE, np.inf)
-    is_worth = _is_worth_moving(start, before, best)
-    step = best.clip(before * (1 - reach), before * (1 + reach)).clip(price * (1 - reach), price * (1 + reach))
-    wanted = np.where(is_worth, step, before)
+    wanted, is_worth = untested_moves(start, before)
     planned = start.obeyed(wanted, before)
     base = planned.prices
     # A price that is still moving towards its best value needs no test, since the move itself is informative.
@@ -46,10 +59,10 @@ def planned_moves(start: Start) -> Moves:
     return Moves(wanted, allowed, rule, base, test, is_returning, is_blocked, broken)
 
 
-def _best_prices(start: Start, before: NDArray) -> NDArray:
+def _best_prices(start: Start, outlook: Outlook, before: NDArray) -> NDArray:
     """Returns the best price of each product for its shelf, given the others. `max_change` does not cap the result."""
     fitted, series, limits = start.outlook.fitted, start.now.series, start.limits
-    cost = start.now.cost * start.outlook.with_tax
+    cost = start.break_even
     low = np.maximum(np.minimum(fitted["lowest"][series], before) / _BEYOND, start.bounds[0])
     low = np.fmax(low, np.fmax(np.where(limits.below_cost > 0, np.nan, cost), cost / (1 - limits.min_margin)) * 0.99)
     high = np.minimum(np.maximum(fitted["highest"][series], before) * _BEYOND, start.bounds[1])
@@ -57,7 +70,7 @@ def _best_prices(start: Start, before: NDArray) -> NDArray:
     is_held = ~start.is_priced | np.isfinite(limits.fixed)
     grid, every, prices = np.geomspace(low, high, _GRID), np.arange(len(before)), before
     for _ in range(_ROUNDS):
-        profits = start.outlook.alone(prices, grid, start.counted_cost)[1]
+        profits = outlook.alone(prices, grid, start.counted_cost)[1]
         at = profits.argmax(axis=0).clip(1, _GRID - 2)
         below, middle, above = (profits[at + side, every] for side in (-1, 0, 1))
         peak = ((above - below) / np.maximum(4 * middle - 2 * (above + below), 1e-12)).clip(-1, 1)

@@ -16,7 +16,7 @@ from phantom_market.shop.pricing.rhythm import Rhythm
 
 def policy_moves(start: Start, policy: PlainPolicy, eta_ux: float) -> Moves:
     shelves = start.history.played(policy, start.now.series, eta_ux, Rhythm(start.known.seed))
-    factors = shelves.factors(*start.bounds, start.counted_cost * start.outlook.with_tax)
+    factors = shelves.factors(*start.bounds, start.counted_cost.clip(0) * start.outlook.gross_up)
     # It cannot see stock, and would take the salvage value for a low cost.
     return reined_in(start, np.where(start.now.is_paced, 1.0, factors), is_cautious=start.weakness != "")
 

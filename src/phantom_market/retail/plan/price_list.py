@@ -6,6 +6,7 @@ It also gives the units, profit and revenue that the fit expects of each product
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from phantom_market.retail.ledger.earlier_lists import same_price
 from phantom_market.retail.plan.doubts import CAUTIOUS, doubts
 from phantom_market.retail.plan.forecast_checks import held_to_sales
 from phantom_market.retail.plan.history import History
+from phantom_market.retail.plan.loss_limits import within_limits
 from phantom_market.retail.plan.outlook import MEASURES, Outlook
 from phantom_market.retail.plan.planning import WEAK_MOVE, planned_moves
 from phantom_market.retail.plan.policy_moves import policy_moves
@@ -28,6 +30,7 @@ from phantom_market.shop.pricing.rule_book import RuleBook
 
 # No demand curve is exactly right, so the response to a move has further relative errors: the shop's and a product's.
 _UNMODELLED = 0.08, 0.15
+_ADD_ONS = 0.25
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,8 +47,11 @@ class PriceList:
     gain: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
 
 
-def moves_of(start: Start, policy: PlainPolicy | None, book: RuleBook) -> Moves:
-    moves = policy_moves(start, policy, book.general["eta_ux"]) if policy else planned_moves(start)
+def moves_of(start: Start, policy: PlainPolicy | None, book: RuleBook, loss_limits: Mapping[str, float]) -> Moves:
+    if policy:
+        moves = policy_moves(start, policy, book.general["eta_ux"])
+    else:
+        moves = within_limits(start, planned_moves, loss_limits) if loss_limits else planned_moves(start)
     return _with_standing_moves(start, moves)
 
 
@@ -76,14 +82,14 @@ def list_of(start: Start, moves: Moves, objective: str, policy: PlainPolicy | No
     history, outlook, now = start.history, start.outlook, start.now
     demand, new_demand = outlook.demand(now.price), outlook.demand(moves.price)
     # Trade may be far from what it was when the new price was last charged, so today's forecast is a check too.
-    held = held_to_sales(history, now.series, moves.price, new_demand)
-    is_far = (held < new_demand) & (new_demand > 2 * demand)
-    units = outlook.sold(demand), outlook.sold(np.where(is_far, np.maximum(held, demand), new_demand))
+    held = held_to_sales(history, now.series, moves.price, new_demand / start.ahead.lift) * start.ahead.lift
+    is_far = (held < 0.999 * new_demand) & (new_demand > 2 * demand)
+    new_demand = start.with_add_ons(demand, np.where(is_far, np.maximum(held, demand), new_demand))
+    units = outlook.sold(demand), outlook.sold(new_demand)
     table = _table(start, moves, *units, reasons(start, moves, objective, not policy))
     limit = f"the policy moves a price by at most {CAUTIOUS:.0%}" if policy else f"a move is limited to {WEAK_MOVE:.0%}"
     is_doubted = ~np.isnan(now.doubted_cost)
     has_no_cost = np.isnan(now.cost) & ~is_doubted & (objective == "profit")
-    since = f" from {last_day + 1}" if (last_day := history.fitted.sales.last_day) is not None else ""
     marked = {
         f"weak evidence, so {limit}": (start.weakness != "") & start.is_priced & ~now.is_paced,
         "a forecast far from what was sold at similar prices, so those sales are used instead": (
@@ -95,11 +101,10 @@ def list_of(start: Start, moves: Moves, objective: str, policy: PlainPolicy | No
         "a test due that the rules do not allow both up and down, so the price is not tested. With --endings, "
         "--max_change must be large enough to reach the next ending": moves.is_blocked,
         "no recent sale to go by, though the catalogue lists it": now.is_dormant,
-        f"stock to pace{since}, by a forecast that assumes that today's level of demand lasts until the end date": (
-            now.is_paced & start.is_treated
-        ),
+        "a move that the shop has lately overruled, so it is not proposed again yet": now.is_overruled,
     }
     found = doubts(history, now.series, table, marked, has_catalogue=bool(start.known.catalogue))
+    found += start.ahead.notes
     if policy and (now.is_paced.any() or np.isfinite(now.competitor).any()):
         found.append(f"{policy.name} is told nothing of stock or a competitor. Leave --policy out to plan for them.")
     return PriceList(table, history, outlook, found, _gain(start, moves, table))
@@ -107,13 +112,13 @@ def list_of(start: Start, moves: Moves, objective: str, policy: PlainPolicy | No
 
 def _measures(start: Start, prices: NDArray, units: NDArray) -> dict[str, NDArray]:
     """In a period. Limited stock is paid for, so the loss on its leftovers is spread over the periods left."""
-    outlook, now = start.outlook, start.now
-    profit = units * outlook.margin(prices, now.cost)
+    outlook, now, paid = start.outlook, start.now, prices * start.ahead.kept
+    cost, written_off = now.cost, 0.0
     if stock := outlook.stock:
         cost = np.where(np.isnan(now.cost) & np.isnan(now.doubted_cost) & now.is_paced, now.salvage, now.cost)
         written_off = np.nan_to_num(stock.leftover(units)) * (cost - now.salvage) / stock.periods
-        profit = units * outlook.margin(prices, cost) - written_off
-    return {"units": units, "profit": profit, "revenue": units * outlook.margin(prices, 0)}
+    profit = units * outlook.margin(paid, cost + start.order_cost) - written_off
+    return {"units": units, "profit": profit, "revenue": units * outlook.revenue(paid)}
 
 
 def _gain(start: Start, moves: Moves, table: pl.DataFrame) -> dict[str, dict[str, Any]]:
@@ -123,10 +128,13 @@ def _gain(start: Start, moves: Moves, table: pl.DataFrame) -> dict[str, dict[str
         sd * paired_normals(rng, (n, len(demand))).T for sd, n in zip(_UNMODELLED, (1, table.height), strict=True)
     )
     new_demand = new_demand * ((new_demand + 1e-9) / (demand + 1e-9)).clip(0.1, 10) ** error
+    # The orders show only roughly what a product brings.
+    doubt = _ADD_ONS * paired_normals(rng, (1, len(demand))).T
+    new_demand = new_demand + (start.with_add_ons(demand, new_demand) - new_demand) * (1 + doubt)
     drawn = [
         _measures(start, p, start.draws.sold(own)) for p, own in ((start.now.price, demand), (moves.price, new_demand))
     ]
-    point = [_measures(start, prices, start.outlook.units(prices)) for prices in (start.now.price, moves.price)]
+    point = [_measures(start, prices, start.units_at(prices)) for prices in (start.now.price, moves.price)]
     found = {}
     for name in (name for name in MEASURES if table[name].count()):
         before, after = float(table[name].sum()), float(table[f"new_{name}"].sum())
@@ -149,6 +157,10 @@ def _table(start: Start, moves: Moves, units: NDArray, new_units: NDArray, why: 
     fitted, series, shares = outlook.fitted, outlook.series, outlook.weight * outlook.on_curve(price)
     elasticity, interval = fitted.elasticities(price, shares / outlook.over_shelf(shares).clip(1e-300), series)
     is_sure, sales, product = np.ptp(interval, axis=1) < -0.7 * elasticity, fitted.sales, fitted["product"][series]
+    # Near the best price a small doubt decides which way to go, so a move is strong only if its direction is sure too.
+    way = np.sign(new_price - price)
+    slopes = start.draws.gain_alone(price, price * (1 + 0.01 * way), start.counted_cost)
+    is_sure &= (way == 0) | (slopes.mean(axis=0) > 2 * slopes.std(axis=0))
     before, after = _measures(start, price, units), _measures(start, new_price, new_units)
     columns = {
         **sales.names[series].to_dict(),
@@ -168,6 +180,8 @@ def _table(start: Start, moves: Moves, units: NDArray, new_units: NDArray, why: 
         "test": moves.test,
         "lowest_price_30_days": prior_prices(start.history, now),
     }
+    if start.credit.any():
+        columns["add_on_margin"] = start.credit.round(4)
     if start.is_control is not None:
         columns["group"] = np.where(start.is_control, "control", "treated")
     if sales.categories:
@@ -175,7 +189,7 @@ def _table(start: Start, moves: Moves, units: NDArray, new_units: NDArray, why: 
     if np.isfinite(now.competitor).any():
         columns["competitor_price"] = now.competitor
     if sales.has_competitor:
-        columns["lasting_elasticity"] = (elasticity + start.response.slopes.followed[series]).round(3)
+        columns["lasting_elasticity"] = (elasticity + fitted.slopes.followed[series]).round(3)
     if (earlier := start.known.earlier) and earlier.lists:
         columns["last_listed"] = earlier.lists[-1]["new_price"][series]
     if stock := outlook.stock:

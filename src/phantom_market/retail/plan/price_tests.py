@@ -120,7 +120,7 @@ def test_sizes(start: Start, base: NDArray) -> NDArray:
         squared = np.mean(shared**4, axis=1) / 3 if start.known.earlier else np.mean(shared**2, axis=1) ** 2
         stakes.append(squared[group] / (total**3 * profit))
     if start.known.earlier:
-        stakes.append(_HIDDEN_BIAS * min(start.response.verdict.own_error, _LARGEST_BIAS) ** 4 * profit.sum() / profit)
+        stakes.append(_HIDDEN_BIAS * min(fitted.verdict.own_error, _LARGEST_BIAS) ** 4 * profit.sum() / profit)
     information = demand / (fitted.panel.lump[series] + (fitted.fit.dispersion + fitted.fit.drift / 4)[series] * demand)
     periods = _HORIZON * (7 / fitted.sales.calendar.days if fitted.sales.calendar else 1)
     worth = np.maximum(periods * information * np.max(stakes, axis=0), _FULL_WORTH * start.is_doubted)

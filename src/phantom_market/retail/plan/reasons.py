@@ -14,6 +14,8 @@ _FORCING = (
     *("floor", "ceiling", "min_margin", "cost", "below", "chain", "same_price"),
     *("min_competitor_ratio", "max_competitor_ratio"),
 )
+# Add-ons are named as a reason to keep a price if they earn this share of the product's own margin.
+_LARGE_CREDIT = 0.5
 
 
 def reasons(start: Start, moves: Moves, objective: str, is_planned: bool) -> NDArray:
@@ -24,6 +26,10 @@ def reasons(start: Start, moves: Moves, objective: str, is_planned: bool) -> NDA
     move, way = np.sign(moves.price - price), np.where(moves.price > price, "rise", "cut")
     is_forced = (move != np.sign(moves.wanted - price)) | ((gain < 0) & np.isin(rule, _FORCING))
     is_short = now.is_paced & (outlook.demand(price) * now.periods_left > 0.9 * now.stock)
+    # Without the credit for its add-ons, the move would not pay.
+    is_for_add_ons = (start.credit > 0) & (outlook.gain_alone(moves.price, price, cost + start.credit) > 0)
+    is_spared = (start.credit > 0) & (outlook.gain_alone(price, 1.01 * price, cost + start.credit) > 0)
+    is_spared &= start.credit > _LARGE_CREDIT * outlook.margin(price, cost + start.credit)
     margin = "margin" if objective == "profit" else "price"
     side, why = np.where(moves.test > 0, "above", "below"), np.where(is_weak, ": " + start.weakness, "")
     cases: list[tuple[NDArray, Any]] = [
@@ -35,6 +41,7 @@ def reasons(start: Start, moves: Moves, objective: str, is_planned: bool) -> NDA
         (~np.isnan(now.doubted_cost), "kept: its latest cost is far from the earlier ones"),
         (now.stock == 0, "kept: sold out"),
         (now.is_far, "kept: its price is far from those in the sales"),
+        (now.is_overruled, "kept: the shop has lately overruled a move"),
         (now.is_paced & (not is_planned), "kept: a policy cannot pace stock"),
         (~start.is_priced & now.is_dormant, "kept: no recent sale to go by"),
         (~start.is_priced, "kept: its cost is not known"),
@@ -47,6 +54,7 @@ def reasons(start: Start, moves: Moves, objective: str, is_planned: bool) -> NDA
         ),
         ((move == 0) & np.not_equal(rule, ""), "kept by a rule"),
         ((move == 0) & start.is_doubted & is_planned, "kept: the history is in doubt"),
+        ((move == 0) & is_spared, "kept: a rise would lose orders with other products in them"),
         (move == 0, np.where(is_weak, "kept" + why, "kept: no better price in sight")),
         (is_weak & (not is_planned), "cautious test " + way + why),
         ((gain < 0) & is_planned, way + " that pays only together with the other moves"),
@@ -54,6 +62,7 @@ def reasons(start: Start, moves: Moves, objective: str, is_planned: bool) -> NDA
         (gain < 0, "test " + way + ", to learn: no gain is expected"),
         ((move > 0) & is_short, "expected gain: the stock would sell out at today's price"),
         ((move < 0) & now.is_paced, "expected gain: more of the stock is sold before the end"),
+        ((move < 0) & is_for_add_ons, "expected gain: it brings orders with other products in them"),
         (is_weak, "cautious " + way + ", by what the shop's other sales say" + why),
         ((move > 0) & (own_gain < 0), "expected gain: its lost buyers take other products"),
         (move > 0, f"expected gain: the higher {margin} outweighs lost sales"),

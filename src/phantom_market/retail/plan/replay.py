@@ -12,11 +12,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from phantom_market.retail.demand.expectations import expected_sizes
+from phantom_market.common.demand import cost_of_appeal
 from phantom_market.retail.demand.fitted import Fitted
-from phantom_market.retail.demand.response import fit_response
 from phantom_market.retail.plan.history import History, limits_of
 from phantom_market.retail.plan.outlook import Outlook
+from phantom_market.retail.plan.planning import untested_moves
+from phantom_market.retail.plan.standing import Known
+from phantom_market.retail.plan.start import start_of
 from phantom_market.shop.policies.plain_policy import PlainPolicy, plain_policy
 from phantom_market.shop.pricing.limits import obey
 from phantom_market.shop.pricing.rule_book import RuleBook
@@ -31,7 +33,7 @@ def replay(
     """Each pricer's figures. `world` has the same rows as the history's fit, and `series` lie in both parts."""
     earlier, periods = history.fitted, list(_later_periods(history, world, series))
     low, high, last = earlier["price_low"][series], earlier["price_high"][series], history.regular_price[series]
-    counts_cost, with_tax = objective == "profit", 1 + earlier["tax"][series]
+    counts_cost, gross_up = objective == "profit", earlier["gross_up"][series]
 
     limits = limits_of(book, earlier.sales, earlier["product"][series], earlier["market"][series])
     competitor = earlier.sales.competitor_prices()[history.last(history.rows)][series]
@@ -40,11 +42,18 @@ def replay(
         return obey(limits, wanted, prices, cost, (low, high), competitor=competitor).prices
 
     def planned() -> Pricing:
-        outlook, prices = _lasting_outlook(history, series), last
+        """The very moves of `recommend`, but for its tests."""
+        start = start_of(history, book, objective, Known(), series)
+        start = dataclasses.replace(start, bounds=(low, high))
 
         def pricing(cost: NDArray, sold: NDArray | None) -> NDArray:
-            nonlocal prices
-            prices = obeyed(outlook.best_prices(np.nan_to_num(cost) * counts_cost, low, high), prices, cost * with_tax)
+            nonlocal start
+            change = np.nan_to_num(cost - start.now.cost) * counts_cost
+            start = dataclasses.replace(
+                start, now=dataclasses.replace(start.now, cost=cost), counted_cost=start.counted_cost + change
+            )
+            prices = start.obeyed(untested_moves(start, start.now.price)[0]).prices
+            start = dataclasses.replace(start, now=dataclasses.replace(start.now, price=prices))
             return prices
 
         return pricing
@@ -56,7 +65,7 @@ def replay(
             nonlocal prices
             if sold is not None:
                 shelves.record(sold, prices)
-            cost = cost * with_tax
+            cost = cost * gross_up
             wanted = prices * shelves.factors(low, high, np.nan_to_num(cost) * counts_cost)
             prices = obeyed(wanted, prices, cost) if has_rules else wanted.clip(low, high)
             return prices
@@ -74,7 +83,7 @@ def replay(
         markup = _best_markup(
             Outlook(earlier, series, earlier.fit.usual_units[series]), history.regular_cost[series], low, high
         )
-        pricings["the best flat margin"] = lambda cost, sold: (cost * with_tax * markup).clip(low, high)
+        pricings["the best flat margin"] = lambda cost, sold: (cost * gross_up * markup).clip(low, high)
     pricings["the plan, fitted once, under the rules"] = planned()
 
     def counted(cost: NDArray) -> NDArray:
@@ -91,7 +100,7 @@ def replay(
         return total / len(periods)
 
     ahead = iter(periods)
-    best = earned(lambda cost, sold: next(ahead)[0].best_prices(counted(cost), low, high))
+    best = earned(lambda cost, sold: _best_prices(next(ahead)[0], counted(cost), low, high))
     found = {name: earned(pricing) for name, pricing in pricings.items()}
     held = found["the last price"]
     return [
@@ -105,11 +114,20 @@ def replay(
     ]
 
 
-def _lasting_outlook(history: History, series: NDArray) -> Outlook:
-    """Returns the long-run response to prices, which `recommend` also plans with."""
-    margin, price = history.usual_margins()
-    response = fit_response(history.fitted, expected_sizes(margin, price / history.fitted["median_price"], None))
-    return Outlook(response.fitted, series, response.fitted.fit.usual_units[series], response.slopes.of(series))
+def _best_prices(outlook: Outlook, cost: NDArray, low: NDArray, high: NDArray) -> NDArray:
+    """The yardstick of a score: the prices from `low` to `high` that earn most for a seller who knows the demand.
+
+    Each product's cost is raised by the profit that its buyers would have brought to the others on its shelf.
+    """
+    grid, every = np.geomspace(low, high, 120), np.arange(len(low))
+    curves, prices = outlook.on_curve(grid), np.sqrt(low * high)
+    profits = outlook.uncrowded(grid, curves) * outlook.margin(grid, cost)
+    for _ in range(8):
+        curve = outlook.on_curve(prices)
+        earned = outlook.over_shelf(outlook.uncrowded(prices, curve) * outlook.margin(prices, cost))
+        shadow = cost_of_appeal(outlook.substitution, earned, outlook.over_shelf(outlook.weight * curve))
+        prices = grid[(profits - shadow * outlook.weight * curves).argmax(axis=0), every]
+    return prices
 
 
 def _later_periods(history: History, world: Fitted, series: NDArray) -> Iterator[tuple[Outlook, NDArray]]:
@@ -131,7 +149,7 @@ def _later_periods(history: History, world: Fitted, series: NDArray) -> Iterator
 def _best_markup(outlook: Outlook, cost: NDArray, low: NDArray, high: NDArray) -> NDArray:
     """For each series, the one multiple of cost that earns its shelf most."""
     markups = 1 / (1 - np.linspace(0, 0.95, 96))
-    prices = [(cost * outlook.with_tax * markup).clip(low, high) for markup in markups]
+    prices = [(cost * outlook.gross_up * markup).clip(low, high) for markup in markups]
     return markups[
         np.argmax([outlook.over_shelf(outlook.units(own) * outlook.margin(own, cost)) for own in prices], axis=0)
     ]

@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 
 from phantom_market.common.console import counted
 from phantom_market.common.errors import InputError
+from phantom_market.retail.catalogue.latest import latest_of
 from phantom_market.retail.catalogue.table import Catalogue
+from phantom_market.retail.demand.expectations import Beliefs
 from phantom_market.retail.ledger.earlier_lists import EarlierLists, export_end
 from phantom_market.retail.plan import today
 from phantom_market.retail.plan.history import History
@@ -28,6 +30,7 @@ class Known:
 
     seed: of the shop's price tests. splits_variants: whether a product's variants may get different prices.
     has_margin_today: whether one `--margin_percent` holds at today's prices, and not at the median ones.
+    fee_share: of what a buyer pays. fee_per_order: an amount.
     opening: (S,), the prices before this period's moves where no ledger has them, and otherwise NaN.
     """
 
@@ -39,12 +42,24 @@ class Known:
     splits_variants: bool = False
     has_margin_today: bool = False
     opening: NDArray | float = np.nan
+    fee_share: float = 0.0
+    fee_per_order: float = 0.0
 
     def stated(self, sales: Sales, role: str) -> NDArray:
         """(S,): what the catalogue says of each series, or NaN."""
         if not self.catalogue:
             return np.full(sales.series[-1] + 1, np.nan)
         return np.append(self.catalogue.rows[role].to_numpy().astype(float), np.nan)[self.catalogue.rows_of(sales)]
+
+    def beliefs(self, sales: Sales) -> Beliefs:
+        """What the fit's prior takes from all this."""
+        (stock, periods, _), margin_price = self.stock(sales), np.full(sales.names.height, np.nan)
+        if sales.columns.margin is not None:
+            first = self.earlier.latest("margin_price", len(stock)) if self.earlier else margin_price
+            today = self.stated(sales, "price")
+            today = np.where(np.isnan(today), latest_of(sales)["regular"], today)
+            margin_price = np.where(np.isnan(first) & self.has_margin_today, today, first)
+        return Beliefs(self.elasticity, self.stated(sales, "cost"), margin_price, (periods > 0) & (stock >= 0))
 
     def stock(self, sales: Sales) -> tuple[NDArray, NDArray, NDArray]:
         """Each (S,): the units on hand and the periods that they must last, or NaN; and whose end is a placeholder."""
@@ -86,7 +101,8 @@ class Standing:
     margin_price: the price at which one `--margin_percent` is taken to have held. competitor: its latest price.
     stock, periods_left: the units on hand, and how long they must last. salvage: what a leftover fetches.
     has_ended: its stock is left, but its end date has passed.
-    is_dormant: on sale, though the sales alone would not say so. row: the catalogue's, or -1.
+    is_dormant: on sale, though the sales alone would not say so.
+    is_overruled: the shop has lately refused a move of it. row: the catalogue's, or -1.
     """
 
     series: NDArray
@@ -103,6 +119,7 @@ class Standing:
     salvage: NDArray
     has_ended: NDArray
     is_dormant: NDArray
+    is_overruled: NDArray
     row: NDArray
     notes: list[str]
 
@@ -111,9 +128,10 @@ class Standing:
         return (self.stock > 0) & (self.periods_left > 0)
 
 
-def standing(history: History, known: Known) -> Standing:
+def standing(history: History, known: Known, series: NDArray | None) -> Standing:
     fitted, sales, notes = history.fitted, history.fitted.sales, list[str]()
-    is_selling = today.is_on_sale(history) & (fitted["total"] > 0 if known.catalogue else True)
+    is_selling = today.is_on_sale(history) if series is None else np.isin(np.arange(fitted.series.height), series)
+    is_selling &= fitted["total"] > 0 if known.catalogue else True
     row = _catalogue_rows(history, known.catalogue, is_selling) if known.catalogue else np.full(len(is_selling), -1)
     series = np.flatnonzero(row >= 0 if known.catalogue else is_selling)
 
@@ -144,6 +162,9 @@ def standing(history: History, known: Known) -> Standing:
         "has_ended": (periods <= 0) & (stock > 0),
         "salvage": np.nan_to_num(salvage),
         "is_dormant": ~is_selling,
+        "is_overruled": known.earlier.overruled(sales, live_price, row >= 0)
+        if known.earlier
+        else np.zeros(len(row), bool),
         "row": row,
     }
     return Standing(series=series, notes=notes, **{name: values[series] for name, values in each.items()})
@@ -186,7 +207,7 @@ def _margin_price(history: History, known: Known, price: NDArray, notes: list[st
 
     A cost derived from today's price would follow every listed move, and the next list would then move the price again.
     """
-    usual = history.usual(history.fitted.sales.column("asked", np.nan))
+    usual = history.fitted.sales.usual(history.fitted.sales.column("asked", np.nan))
     found = price if known.has_margin_today else np.where(np.isnan(usual), price, usual)
     if not known.has_margin_today:
         notes.append(
@@ -208,15 +229,3 @@ def _stock_notes(stock: NDArray, periods: NDArray, salvage: NDArray, is_endless:
         "no salvage value, so its leftovers count as worthless": (stock > 0) & (periods > 0) & np.isnan(salvage),
     }
     return [f"For {counted(n, 'product')} there is {what}." for what, is_so in cases.items() if (n := int(is_so.sum()))]
-
-
-def priced_margins(history: History, now: Standing) -> tuple[NDArray, NDArray]:
-    """`History.usual_margins`, with today's costs where the past has none, and its price over the median one."""
-    fitted, sales, series = history.fitted, history.fitted.sales, now.series
-    (margin, price), with_tax = history.usual_margins(), 1 + fitted["tax"]
-    price[series] = np.where(np.isnan(now.margin_price), price[series], now.margin_price)
-    is_past_known = np.isfinite(margin[series]) & (sales.columns.margin is None)
-    margin[series] = np.where(is_past_known, margin[series], 1 - now.cost * with_tax[series] / price[series])
-    # Seasonal goods are marked up to allow for leftovers, so their margins say little.
-    margin[series[(now.periods_left > 0) & (now.stock >= 0)]] = np.nan
-    return margin, price / fitted["median_price"]

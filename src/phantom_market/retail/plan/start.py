@@ -11,16 +11,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from phantom_market.retail.demand.expectations import expected_sizes
-from phantom_market.retail.demand.fitted import Fitted
+from phantom_market.retail.demand.baskets import Baskets, baskets_in
 from phantom_market.retail.demand.hierarchy import paired_normals
-from phantom_market.retail.demand.response import Response, fit_response
 from phantom_market.retail.plan import today
+from phantom_market.retail.plan.ahead import Ahead, ahead_of
 from phantom_market.retail.plan.doubts import weakness
 from phantom_market.retail.plan.forecast_checks import held_to_sales
 from phantom_market.retail.plan.history import History
 from phantom_market.retail.plan.outlook import Outlook
-from phantom_market.retail.plan.standing import Known, Standing, priced_margins, standing
+from phantom_market.retail.plan.standing import Known, Standing, standing
 from phantom_market.retail.plan.stock import Stock
 from phantom_market.retail.plan.structure import shop_limits
 from phantom_market.shop.pricing.limits import Limits, Obeyed, obey
@@ -58,7 +57,8 @@ class Moves(NamedTuple):
 class Start:
     """Arrays are (n,), for the series of `now`. draws: the outlook for each draw from the posterior.
 
-    counted_cost: what the objective counts for a unit sold, which with limited stock is its salvage value.
+    order_cost: a unit's part in the fees of the orders that it brings. credit: what the add-ons that it brings earn.
+    counted_cost: what the objective counts for a unit sold, after those two. With limited stock, it has the salvage value.
     is_priced: whether the price may move. is_corrected: whether real sales stand in for the fit's level.
     weakness: why the evidence is weak, or "". bounds: the lowest and the highest price that is ever considered.
     why_held: why the price must stay whatever the rules say, or "".
@@ -68,7 +68,10 @@ class Start:
     history: History
     known: Known
     now: Standing
-    response: Response
+    ahead: Ahead
+    baskets: Baskets | None
+    order_cost: NDArray
+    credit: NDArray
     outlook: Outlook
     draws: Outlook
     counted_cost: NDArray
@@ -94,12 +97,27 @@ class Start:
 
     @property
     def is_doubted(self) -> bool:
-        return self.response.verdict.is_doubted
+        return self.history.fitted.verdict.is_doubted
+
+    @property
+    def break_even(self) -> NDArray:
+        """The price at which a unit earns nothing by itself. The rules take it for the cost, and need know no more."""
+        return (self.now.cost + self.order_cost) * self.outlook.gross_up
+
+    def units_at(self, prices: NDArray) -> NDArray:
+        """With the add-ons that moves from today's prices would bring or lose."""
+        return self.outlook.sold(self.with_add_ons(*(self.outlook.demand(own) for own in (self.now.price, prices))))
+
+    def with_add_ons(self, demand: NDArray, new_demand: NDArray) -> NDArray:
+        """Each is (..., n). Only sales bring add-ons, and so demand beyond the stock brings none."""
+        if not self.baskets:
+            return new_demand
+        brought = self.baskets.brought(self.outlook.sold(new_demand) - self.outlook.sold(demand))
+        return new_demand * (1 + brought / np.maximum(demand, 1e-300) * (demand > 0)).clip(0.2, 5)
 
     def obeyed(self, wanted: NDArray, start: NDArray | None = None) -> Obeyed:
         """The nearest prices that the rules allow, from today's or from `start`."""
-        # The rules ignore tax. Adding tax to the cost as well as the price leaves every margin the same.
-        now, cost = self.now, self.now.cost * self.outlook.with_tax
+        now, cost = self.now, self.break_even
         start = now.price if start is None else start
         return obey(self.limits, wanted, start, cost, self.bounds, now.tick, self.takings, now.competitor)
 
@@ -108,19 +126,25 @@ class Start:
         return -self.outlook.gain_alone(prices, before, self.counted_cost)
 
 
-def start_of(fitted: Fitted, book: RuleBook, objective: str, known: Known) -> Start:
-    history = History(fitted, np.ones(fitted.sales.rows.height, bool))
-    now = standing(history, known)
-    response = fit_response(fitted, expected_sizes(*priced_margins(history, now), known.elasticity))
-    outlook, is_corrected = _outlook(history, now, response)
+def start_of(history: History, book: RuleBook, objective: str, known: Known, series: NDArray | None = None) -> Start:
+    """For the `series` that are given, or else for those that are on sale."""
+    fitted, now = history.fitted, standing(history, known, series)
+    ahead, baskets = ahead_of(fitted, now), baskets_in(fitted.sales)
+    baskets = baskets.of(now.series) if baskets else None
+    outlook, is_corrected = _outlook(history, now, ahead, known.fee_share if objective == "profit" else 0.0)
 
     is_limited, price = now.is_paced | (now.stock == 0), now.price
     is_costed = np.isnan(now.doubted_cost) & (~np.isnan(now.cost) | now.is_paced | (objective == "revenue"))
     # A product without a cost holds its price, and counts with the usual margin for the buyers that it gains or loses.
     usual_cost = price * (np.median(ratios) if (ratios := (now.cost / price)[np.isfinite(now.cost)]).size else 0.0)
     cost = 0 * price if objective == "revenue" else np.where(np.isnan(now.cost), usual_cost, now.cost)
+    # Where the sales have no orders, each unit is one.
+    order_cost = known.fee_per_order * (baskets.orders_per_unit if baskets else np.ones(len(price)))
+    cost = np.where(is_limited, now.salvage, cost) + (order_cost if objective == "profit" else 0.0)
+    # Limited stock may sell out without the add-on.
+    credit = baskets.credit(outlook.margin(price, cost) * ~is_limited * (outlook.level > 0)) if baskets else 0 * price
     weak = np.select(
-        [now.is_dormant, np.full(len(price), response.verdict.is_doubted), is_corrected],
+        [now.is_dormant, np.full(len(price), fitted.verdict.is_doubted), is_corrected],
         ["no recent sale", DOUBTED_HISTORY, "the fit is far from its sales"],
         weakness(history)[now.series],
     )
@@ -128,26 +152,30 @@ def start_of(fitted: Fitted, book: RuleBook, objective: str, known: Known) -> St
     # The usual bounds give way to any rule that names a price.
     low = np.where(np.isnan(limits.floor), np.fmin(price / 2, np.fmin(limits.ceiling, limits.fixed)), limits.floor)
     high = np.where(np.isnan(limits.ceiling), np.fmax(price * 2, np.fmax(limits.floor, limits.fixed)), limits.ceiling)
+    can_move = (why_held == "") & (now.stock != 0) & (outlook.level > 0) & ~now.is_overruled
     return Start(
-        history,
-        known,
-        now,
-        response,
-        outlook,
-        _draws(outlook, response, price),
-        np.where(is_limited, now.salvage, cost),
-        is_costed & (why_held == "") & (now.stock != 0) & (outlook.level > 0) & (~now.is_dormant | now.is_paced),
-        is_corrected,
-        weak,
-        limits,
-        (low, high),
-        outlook.units(price) * price + 1e-12,
-        why_held,
+        history=history,
+        known=known,
+        now=now,
+        ahead=ahead,
+        baskets=baskets,
+        order_cost=order_cost,
+        credit=credit,
+        outlook=outlook,
+        draws=_draws(outlook, price),
+        counted_cost=cost - credit,
+        is_priced=is_costed & can_move & (~now.is_dormant | now.is_paced),
+        is_corrected=is_corrected,
+        weakness=weak,
+        limits=limits,
+        bounds=(low, high),
+        takings=outlook.units(price) * price + 1e-12,
+        why_held=why_held,
     )
 
 
-def _outlook(history: History, now: Standing, response: Response) -> tuple[Outlook, NDArray]:
-    """Takes today's demand from the plain fit, which forecasts best at known prices, and the slopes from `response`."""
+def _outlook(history: History, now: Standing, ahead: Ahead, fee_share: float) -> tuple[Outlook, NDArray]:
+    """The demand ahead, and where real sales stand in for the fit's level of today's."""
     fitted, series, price = history.fitted, now.series, now.price
     panel, last = fitted.panel, history.last(history.rows)
     has_demand = (now.stock != 0) & ~now.is_far & ((fitted["total"][series] > 0) | (now.row < 0))
@@ -161,14 +189,13 @@ def _outlook(history: History, now: Standing, response: Response) -> tuple[Outlo
         periods = np.where(now.is_paced, now.periods_left, 1.0)
         doubt = _SEASON_DOUBT + fitted.fit.dispersion[series] / periods + fitted.fit.drift[series] / 2
         stock = Stock(np.where(now.is_paced, now.stock, np.nan), periods, panel.lump[series], doubt)
-    return Outlook(response.fitted, series, held, response.slopes.of(series), stock).through(
-        price, held
-    ), held != demand
+    outlook = Outlook(fitted, series, held, stock=stock, fee_share=fee_share)
+    return outlook.through(price, held * ahead.lift), held != demand
 
 
-def _draws(outlook: Outlook, response: Response, price: NDArray) -> Outlook:
+def _draws(outlook: Outlook, price: NDArray) -> Outlook:
     """The level is best known at the prices that were lately charged, so each draw pivots about today's."""
-    fitted, series, slopes = outlook.fitted, outlook.series, response.draws.of(outlook.series)
+    fitted, series, slopes = outlook.fitted, outlook.series, outlook.fitted.draws.of(outlook.series)
     variance = (
         fitted.panel.lump / (fitted["total"] + fitted.panel.lump) + fitted.fit.dispersion / (fitted["rows"] + 1)
     )[series]

@@ -7,7 +7,10 @@ from numpy.typing import NDArray
 
 from phantom_market.common.console import counted
 from phantom_market.common.errors import InputError
-from phantom_market.retail.demand.model import BASE, CONTROLS
+from phantom_market.retail.demand.fitted import Fitted
+from phantom_market.retail.demand.influences import LASTING
+from phantom_market.retail.demand.priors import TRADE
+from phantom_market.retail.demand.model import BASE, BIAS, CONTROLS
 from phantom_market.retail.plan.history import History
 from phantom_market.retail.sales.zeros import log_chance_of_silence
 
@@ -39,18 +42,28 @@ def is_on_sale(history: History) -> NDArray:
     return found
 
 
+def recent_periods(fitted: Fitted) -> NDArray:
+    """The places in the clock of the last few periods whose sales are evidence. Days come in whole weeks."""
+    known = np.flatnonzero(np.bincount(fitted.panel.period, ~np.isnan(fitted.panel.units)))
+    return known[-(7 if fitted.sales.noun == "day" else _RECENT) :]
+
+
 def level_now(history: History) -> NDArray:
-    """(S,): mean units at the median prices, without a promotion, at the level of the last few periods."""
+    """(S,): mean units at the median prices, without a promotion, at the level of the last few periods.
+
+    What the fit puts down to a bias at the last price is counted in, since it is there whatever its cause.
+    """
     fitted = history.fitted
     panel, fit, last = fitted.panel, fitted.fit, history.last(history.rows)
-    # Days are averaged over whole weeks, since each day of the week has a level of its own.
-    recent = 7 if fitted.sales.noun == "day" else _RECENT
-    log_level = fit.parameters[:, BASE] + fit.own_level[last] + np.log(np.exp(fit.shared_level[-recent:]).mean())
+    log_level = fit.parameters[:, BASE] + fit.own_level[last] + panel.season[last]
+    n_own, trade = len(fitted.control_scales), np.log(np.exp(fit.shared_level[recent_periods(fitted)]).mean())
+    log_level += trade * (1 + (fit.parameters[:, CONTROLS + n_own] if TRADE in fitted.influences else 0.0))
+    log_level += fit.parameters[:, BIAS] * fit.price_terms(panel).biased[history.last_regular]
     for k in history.promotions:
         usual = history.control(k)[last] - panel.controls[k, last] * fitted.control_scales[k]
         log_level -= fitted.effects[:, k] * usual
-    if fitted.sales.has_competitor:
-        k = len(fitted.sales.columns.controls)
+    lasting = [n_own + k for k, name in enumerate(fitted.influences) if name in LASTING]
+    for k in [n_own - 1, *lasting] if fitted.sales.has_competitor else lasting:
         log_level += fit.parameters[:, CONTROLS + k] * panel.controls[k, last]
     return np.exp(log_level)
 

@@ -177,7 +177,7 @@ def _read_amounts(
         refunded = np.nan_to_num(np.abs(read_numbers(table, columns["refunded"], options.decimal)))
         numbers["units"] = numbers["units"] - np.minimum(refunded, numbers["units"].clip(0))
         tally.notes.append(f"Netted column {columns['refunded']} against the units.")
-    for role in ("order_discount", "subtotal", "regular_price", "stock", "competitor_price"):
+    for role in ("order_discount", "order_refund", "subtotal", "regular_price", "stock", "competitor_price"):
         if role in columns:
             numbers[role] = read_numbers(table, columns[role], options.decimal)
     rows = pl.DataFrame({name: pl.Series(values, nan_to_null=True) for name, values in numbers.items()})

@@ -176,7 +176,7 @@ def _further_roles(export: Export, columns: Columns, options: ReadingOptions) ->
     if has_discounts:
         roles.append("discount")
     if "order" in columns:
-        roles.append("line")
+        roles += ["line", "order_refund"]
     if "order" in columns and has_discounts and not options.discount:
         roles += ["order_discount", "subtotal"]
     return roles

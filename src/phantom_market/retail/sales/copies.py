@@ -16,7 +16,18 @@ from phantom_market.retail.sales.tally import SERIES, Tally
 _MOST_EXPORTS, _UNLIKELY = 6, 1e-3
 _LARGEST_USUAL_LINE = 5
 # A later export may show the same line with another status, cost or stock.
-_MAY_DIFFER = ("row", "undone", "cost", "margin", "stock", "category", "regular_price", "order_discount", "subtotal")
+_MAY_DIFFER = (
+    "row",
+    "undone",
+    "cost",
+    "margin",
+    "stock",
+    "category",
+    "regular_price",
+    "order_discount",
+    "order_refund",
+    "subtotal",
+)
 
 
 def without_overlap(rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:

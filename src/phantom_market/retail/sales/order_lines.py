@@ -71,7 +71,7 @@ def summed(rows: pl.DataFrame, by_size: pl.DataFrame | None, tally: Tally) -> pl
 
 
 def _totals(rows: pl.DataFrame) -> pl.DataFrame:
-    units, means = pl.col("units"), rows.select("price", "^(control_.*|reduced)$").columns
+    units, means = pl.col("units"), rows.select("price", "^(control_.*|reduced|kept)$").columns
     latest = rows.select("asked", "cost", "^doubted_cost$").columns
     is_mixed = pl.any_horizontal(pl.col(latest).min() != pl.col(latest).max())
     totals = (

@@ -17,6 +17,7 @@ from phantom_market.retail.sales.tally import Tally
 from phantom_market.retail.sales.usual_names import USUAL_NAMES
 
 _UNDONE = r"(?i)^(wc-)?(cancell?ed|voided|refunded|failed|expired|trash|checkout-draft)$|(^|- )return(ed|ing)"
+_WITH_SALES_TAX = 1.12
 _LINE_VALUE = pl.col("price") * pl.col("units").clip(0)
 
 
@@ -97,7 +98,7 @@ def on_goods_alone(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def with_discounts(rows: pl.DataFrame, columns: Columns, tally: Tally) -> pl.DataFrame:
-    """Takes each order's discount off its lines, in proportion to their value."""
+    """Takes each order's discount off its lines, in proportion to their value. `kept` is the share that is left."""
     if "order_discount" not in rows.columns:
         return rows
     kept = rows.select(1 - share_of_order("order_discount").fill_nan(0).fill_null(0).clip(0, 1)).to_series()
@@ -106,4 +107,33 @@ def with_discounts(rows: pl.DataFrame, columns: Columns, tally: Tally) -> pl.Dat
             f"Spread column {columns.get('order_discount') or columns['discount']} over the lines of "
             f"{counted(orders, 'order')}, in proportion to their value."
         )
-    return rows.with_columns((pl.col("price") * kept).round(10)).drop("order_discount")
+    return rows.with_columns((pl.col("price") * kept).round(10), kept=kept).drop("order_discount")
+
+
+def with_partial_refunds(rows: pl.DataFrame, column: str | None, tally: Tally) -> pl.DataFrame:
+    """An amount that an order was refunded is a return if it is the price of some units of one of its lines.
+
+    Any other, such as one for a damaged box, comes off the order's prices.
+    """
+    if "order_refund" not in rows.columns:
+        return rows
+    refund, units = pl.col("order_refund").abs().max().over("order"), pl.col("units")
+    whole = (refund / pl.col("price") + 0.02).floor()
+    # A refund may include a sales tax that the prices do not.
+    is_return = (whole >= 1) & (whole <= units) & (refund <= _WITH_SALES_TAX * whole * pl.col("price"))
+    rows = rows.with_columns(order_refund=refund, returned=pl.when(is_return).then(whole))
+    is_nearest = (pl.col("order_refund") - pl.col("returned") * pl.col("price")).abs().rank("ordinal").over(
+        "order"
+    ) == 1
+    rows = rows.with_columns(returned=pl.when(is_nearest).then("returned").otherwise(0))
+    share = pl.when(pl.col("returned").sum().over("order") == 0).then(share_of_order("order_refund"))
+    rows = rows.with_columns(left=1 - share.fill_nan(0).fill_null(0).clip(0, 1))
+    if orders := rows.filter(pl.col("order_refund") > 0)["order"].n_unique():
+        tally.notes.append(
+            f"Column {column} has partial refunds in {counted(orders, 'order')}. They are returns where they match a "
+            "line's price, and otherwise come off the prices."
+        )
+    kept = pl.col("kept") if "kept" in rows.columns else pl.lit(1.0)
+    return rows.with_columns(
+        units=units - pl.col("returned"), price=(pl.col("price") * pl.col("left")).round(10), kept=kept * pl.col("left")
+    ).drop("order_refund", "returned", "left")

@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from phantom_market.common.console import counted
 from phantom_market.common.writes import StrPath
@@ -67,6 +68,14 @@ def _clean(totals: Totals, options: ReadingOptions) -> Sales:
         parents={names.products[index]: parent for index in products if (parent := names.parents[index])},
         takes_whole_money=totals.takes_whole_money[markets],
         tax_on_top=source.tax_on_top,
+        baskets=_renumbered(timeline.baskets, markets, products),
         last_day=timeline.last_day,
         is_dated_by_end=timeline.is_dated_by_end,
     )
+
+
+def _renumbered(lines: pl.DataFrame | None, markets: NDArray, products: NDArray) -> pl.DataFrame | None:
+    if lines is None:
+        return None
+    places = (np.searchsorted(kept, lines[role]) for role, kept in zip(SERIES, (markets, products), strict=True))
+    return lines.with_columns(pl.Series(role, found, pl.Int32) for role, found in zip(SERIES, places, strict=True))

@@ -40,6 +40,7 @@ def sold_in(cells: Cells, options: ReadingOptions) -> Sold:
         .pipe(orders.on_goods_alone)
         .pipe(tally.without, "no goods", pl.col("product").is_in(not_goods))
         .pipe(orders.with_discounts, source.columns, tally)
+        .pipe(orders.with_partial_refunds, source.columns.get("order_refund"), tally)
     )
     stated = rows.select(*SERIES, "row", "^time$")
     rows, are_lines = _usable(rows, source, tally)

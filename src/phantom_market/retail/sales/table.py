@@ -37,6 +37,7 @@ class Sales:
         on_hand: the same, even if not. is_reduced: below its regular price for a while.
         competitor_price: null where it was not read.
         doubted_cost: a last cost too wild to use. exposure, below, above, real, worth: a fit adds these.
+        kept: the share of the price on the shelf that was paid. standing_kept: the market's usual one. is_campaign.
         lowest_lately: the series' lowest price in the last 30 days, if it sold then.
         is_listed: the price came from one of our lists, so it is known even without a row.
         planned_move: the log of such a price without its test, over the price before our first list.
@@ -47,6 +48,8 @@ class Sales:
     shares: the controls that were 0 or 1 in order lines, and so are each period's share of the units.
     titles: of the products, where codes name them. takes_whole_money: bool (markets,), as with yen.
     parents: for the name of a product that is a variant, what it is a variant of.
+    baskets: the latest order lines, with their order, market, product, period and units, if orders have ids.
+    events: the `name` and the `period` of each past and planned campaign, if the user has listed them.
     last_day: the last that the file covers, if it has dates. is_dated_by_end: a date is its period's last day.
     """
 
@@ -67,6 +70,8 @@ class Sales:
     parents: dict[str, str] = dataclasses.field(default_factory=dict)
     takes_whole_money: NDArray | None = None
     tax_on_top: tuple[float, ...] = ()
+    baskets: pl.DataFrame | None = None
+    events: pl.DataFrame | None = None
     last_day: np.datetime64 | None = None
     is_dated_by_end: bool = False
 
@@ -114,6 +119,21 @@ class Sales:
             found |= self.column(f"control_{k}", 0.0) > least
         return found
 
+    @property
+    def is_campaign(self) -> NDArray:
+        """bool (n,): the periods of site-wide codes, flash sales and the like, whose units say nothing of the others'."""
+        return self.column("is_campaign", False)
+
+    @functools.cached_property
+    def families(self) -> NDArray:
+        """int (products,): the same for the variants of one product."""
+        names = [
+            (self.parents.get(name), self.category[i]) if name in self.parents else i
+            for i, name in enumerate(self.products)
+        ]
+        numbers: dict[object, int] = {}
+        return np.array([numbers.setdefault(name, len(numbers)) for name in names])
+
     def competitor_prices(self) -> NDArray:
         """(n,): a blank is the last price read, or else the first. NaN for a series that has none."""
         if not self.has_competitor:
@@ -131,6 +151,12 @@ class Sales:
             return np.broadcast_to(default, self.rows.height)
         return self.rows[name].fill_null(default).to_numpy()
 
+    def usual(self, values: NDArray) -> NDArray:
+        """(n,) to (S,): the median over the periods at regular prices that the shop set, or NaN."""
+        counts = self.is_stated & ~self.is_promoted & ~self.column("is_listed", False) & ~self.column("is_later", False)
+        rows = pl.DataFrame({"series": self.series, "value": np.where(counts, values, np.nan)}, nan_to_null=True)
+        return rows.group_by("series").median().sort("series")["value"].to_numpy(writable=True)
+
     def shelves(self, market: NDArray, product: NDArray) -> NDArray:
         """A number from 0 for each of these series, the same for those whose products take each other's buyers."""
         keys = market.astype(np.int64) << 32 | (self.category[product] if self.is_grouped else 0)
@@ -145,10 +171,12 @@ class Sales:
         return dataclasses.replace(self, tally=tally)
 
     def before(self, is_later: NDArray) -> Sales:
-        """Hides the units of some rows, and judges the stock-outs among the others as if those were all."""
+        """Hides the units of the rows that are `is_later`, and judges the stock-outs among the others as if those were all."""
         units = pl.when(~pl.Series(is_later)).then(pl.when("is_out").then(0.0).otherwise("units"))
         return self.with_rows(
-            stock_outs.without_stock_outs(self.rows.with_columns(units=units), self.calendar, Tally())
+            stock_outs.without_stock_outs(
+                self.rows.with_columns(units=units, is_later=is_later), self.calendar, Tally()
+            )
         )
 
     def hiding(self, rows: NDArray | pl.Series) -> Sales:
@@ -156,11 +184,23 @@ class Sales:
         return self.with_rows(self.rows.with_columns(units=pl.when(~pl.Series(rows)).then("units")))
 
     def net_of_tax(self) -> Sales:
-        """With the prices that the shop keeps, by each series' latest rate."""
-        if "tax" not in self.rows.columns:
+        """With the prices that the shop keeps, by each series' latest rate of tax, and after its standing codes."""
+        rows = self.rows
+        if "tax" in rows.columns:
+            rows = rows.with_columns((pl.col("price", "asked") / (1 + latest_tax().over(SERIES))).round(10)).drop("tax")
+        if "kept" in rows.columns:
+            usual = pl.col("standing_kept")
+            rows = rows.with_columns(pl.col("asked") * usual, pl.col("kept") / usual, standing_kept=1.0)
+        return self.with_rows(rows)
+
+    def at_shelf_prices(self) -> Sales:
+        """With the prices before codes and refunds. Which of a week's few buyers had a code says nothing of demand."""
+        if "kept" not in self.rows.columns:
             return self
-        net = pl.col("price", "asked") / (1 + latest_tax().over(SERIES))
-        return self.with_rows(self.rows.with_columns(net.round(10)).drop("tax"))
+        changed = [(pl.col("price") / pl.col("kept")).round_sig_figs(10)]
+        if "margin_percent" in self.columns:
+            changed.append(pl.col("cost") / pl.col("kept"))
+        return self.with_rows(self.rows.with_columns(changed))
 
     def understood(self) -> list[str]:
         return understood(self.what, self.columns.as_dict(), self.tally)

@@ -10,13 +10,16 @@ import polars as pl
 from numpy.typing import NDArray
 
 from phantom_market.common.errors import InputError
-from phantom_market.retail.sales import asked, order_lines, partial, periods, screening
+from phantom_market.retail.sales import asked, campaigns, order_lines, partial, periods, screening
 from phantom_market.retail.sales.cells import Source
 from phantom_market.retail.sales.options import ReadingOptions
 from phantom_market.retail.sales.periods import PRIOR_PRICE_DAYS, Calendar, TimeScale
 from phantom_market.retail.sales.tally import SERIES, Tally
 from phantom_market.retail.sales.unit_prices import UnitPrices
 from phantom_market.retail.sales.zeros import with_zeros
+
+# So many of the latest order lines are enough to show which products are bought together.
+_BASKET_LINES = 300_000
 
 
 class Timeline(NamedTuple):
@@ -26,6 +29,7 @@ class Timeline(NamedTuple):
     calendar: Calendar | None = None
     last_day: np.datetime64 | None = None
     is_dated_by_end: bool = False
+    baskets: pl.DataFrame | None = None
 
 
 class Totals(NamedTuple):
@@ -77,7 +81,7 @@ def _in_periods(
     calendar = periods.chosen_calendar(own, options, columns["time"], are_lines)
     is_summed = are_lines or scale.splits_periods or calendar != own
 
-    lines = order_lines.net_returns(priced.rows, tally).drop("order", strict=False)
+    lines = order_lines.net_returns(priced.rows, tally)
     times = lines["time"].to_numpy()
     lines = lines.with_columns(period=calendar.number(times))
     if (n_periods := lines["period"].n_unique()) > periods.MOST_PERIODS:
@@ -93,6 +97,7 @@ def _in_periods(
         last_day -= int(calendar.days) - 1 if is_dated_by_end else 0
 
     lines = screening.without_bulk_orders(lines, calendar, tally) if are_lines else lines
+    baskets, lines = _latest_baskets(lines), lines.drop("order", strict=False)
     by_size = order_lines.size_discounts(lines if are_lines else lines.clear(), tally)
     totals = order_lines.summed(lines, by_size if are_lines else None, tally) if is_summed else lines
     totals = totals.drop("time", "turn", "is_regular", *([] if are_lines else ["lines"]), strict=False)
@@ -110,9 +115,23 @@ def _in_periods(
         .join(_lowest_lately(lines, own), on=SERIES, how="left", maintain_order="left")
         .pipe(partial.without, cut_short, calendar, tally)
     )
+    rows = campaigns.with_codes(
+        campaigns.marked(rows, calendar, tally) if are_lines else rows, columns, calendar, tally
+    )
     span = calendar.span(rows["period"].to_numpy())
     summed = f"{'They are order lines, s' if are_lines else 'S'}ummed into {span}, at the mean price paid"
-    return rows, Timeline(summed if is_summed else f"They are totals for {span}", calendar, last_day, is_dated_by_end)
+    return rows, Timeline(
+        summed if is_summed else f"They are totals for {span}", calendar, last_day, is_dated_by_end, baskets
+    )
+
+
+def _latest_baskets(lines: pl.DataFrame) -> pl.DataFrame | None:
+    if "order" not in lines.columns:
+        return None
+    period = lines["period"].to_numpy()
+    counts = np.bincount(period.max() - period).cumsum()
+    since = int(period.max()) - max(int(np.searchsorted(counts, _BASKET_LINES)) - 1, 0)
+    return lines.select("order", *SERIES, "period", "units").filter(pl.col("period") >= since, pl.col("units") > 0)
 
 
 def _lowest_lately(rows: pl.DataFrame, own: Calendar) -> pl.DataFrame:

@@ -35,6 +35,7 @@ USUAL_NAMES = {
         "currency": "currency order_currency currency_code",
         "discount": "",
         "refunded": "returned_quantity quantity_returned refunded_quantity quantity_refunded returned_qty",
+        "order_refund": "refunded_amount order_refund_amount",
         "regular_price": "regular_price compare_at_price base_price original_price",
         "stock": "stock stock_on_hand on_hand stock_level closing_stock inventory ending_inventory in_stock",
         "competitor_price": "competitor_price rival_price comp_price competition_price competitors_price "

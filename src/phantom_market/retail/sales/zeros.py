@@ -61,7 +61,7 @@ def with_zeros(rows: pl.DataFrame, unusable: pl.DataFrame, calendar: Calendar, t
 
 def _gaps(rows: pl.DataFrame, calendar: Calendar) -> pl.DataFrame:
     """Each run of absent periods: its first `period`, its length `gap`, and the cells that it takes."""
-    cells = [name for name in rows.columns if name in ("price", "asked", "cost") or name.startswith("control_")]
+    cells = [name for name in rows.columns if name in ("price", "asked", "cost", "kept") or name.startswith("control_")]
     period, price = pl.col("period"), pl.col("price")
     is_same = pl.all_horizontal(pl.col(name) == pl.col(name).shift(-1) for name in SERIES).fill_null(False)
     spans = _spans(rows, calendar)
