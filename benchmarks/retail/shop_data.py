@@ -147,7 +147,7 @@ def known_shop_figures() -> Iterator[Figure]:
     yield Figure(
         "elasticities within 15%", np.mean(errors < 0.15), f"median error {np.median(errors):.1%}", at_least=0.9
     )
-    yield Figure("95% intervals that cover", found["is_covered"].mean(), "and at most 0.98", at_least=0.9)
+    yield Figure("95% intervals that cover", found["is_covered"].mean(), at_least=0.9)
     yield Figure(
         "substitution within 0.1", np.mean(sigmas < 0.1), f"median error {np.median(sigmas):.3f}", at_least=0.9
     )

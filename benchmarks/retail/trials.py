@@ -227,9 +227,9 @@ def end_to_end(family: type[Clean], seed: int, weeks: int = 13) -> tuple[float, 
     with tempfile.TemporaryDirectory() as name:
         for _ in range(weeks):
             shop.export(folder := Path(name))
-            rows = pl.DataFrame(next_list(folder, control_share=SHARE, seed=seed, **shop.flags)["prices"]).sort(
-                "product"
-            )
+            rows = pl.DataFrame(
+                next_list(folder, control_share=SHARE, control_anyway=True, seed=seed, **shop.flags)["prices"]
+            ).sort("product")
             is_treated = (rows["group"] == "treated").to_numpy()
             for side, (one, prices) in enumerate([(shop, rows["new_price"].to_numpy()), (held, held.prices)]):
                 earned[side] += (prices - one.cost) * one.demand(prices) @ is_treated

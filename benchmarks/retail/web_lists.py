@@ -55,4 +55,6 @@ def figures() -> Iterator[Figure]:
     for family, found in zip(families[:2], over_shops(first_list, families[:2], _FIRST_LISTS), strict=True):
         true, expected, low, high = found.T
         detail = f"they expect {expected.mean():+.1%}, and gain {true.mean():+.1%}"
-        yield Figure(f"{family.__name__}: first lists that cover", np.mean((low <= true) & (true <= high)), detail, 0.85)
+        yield Figure(
+            f"{family.__name__}: first lists that cover", np.mean((low <= true) & (true <= high)), detail, 0.85
+        )

@@ -248,3 +248,30 @@ def test_the_ledger_keeps_the_tax_for_later_lists_and_for_the_review():
 def test_a_role_that_does_not_exist_is_refused():
     with pytest.raises(pm.InputError, match=r"no such role.*sale_price"):
         listed("magento_special_price", catalogue_columns="preis=price")
+
+
+@pytest.mark.parametrize(
+    ("catalogue", "options"),
+    [
+        ("sku,price,status\nPAN,32,Live\nPOT,50,Sold out\nLID,8,Hidden\n", {}),
+        ("sku,price,Visible,availability\nPAN,32,Yes,In stock\nPOT,50,Yes,Unavailable\nLID,8,No,In stock\n", {}),
+        ("sku,price,stock,Track Inventory,Archived\nPAN,32,0,none,N\nPOT,50,-4,product,N\nLID,8,3,product,Y\n", {}),
+        ("sku,price,In stock [A],In stock [B],active\nPAN,32,40,0,1\nPOT,50,0,0,1\nLID,8,5,5,0\n", {}),
+        ("sku,price,Sale Price,On Sale,End date,stock,active\nPAN,32,20,No,2027-01-04,9,1\nPOT,60,50,Yes,,0,1\n", {}),
+        (
+            "sku,price,Aktiv,Da\nPAN,32,Ja,Ja\nPOT,50,Ja,Nein\nLID,8,Nein,Ja\n",
+            {"catalogue_columns": "active=Aktiv,in_stock=Da"},
+        ),
+        (
+            "handleId,fieldType,sku,price,visible,discountMode,discountValue,inventory\n"
+            "a,Product,PAN,40,true,PERCENT,20,InStock\nb,Product,POT,60,true,AMOUNT,10,OutOfStock\n"
+            "c,Product,LID,8,false,PERCENT,0,InStock\n",
+            {},
+        ),
+    ],
+)
+def test_other_systems_words_say_what_is_on_sale(catalogue, options):
+    rows = listed(catalogue, **options)
+    assert (each("price", rows), rows["POT"]["units"]) == ({"PAN": 32, "POT": 50}, 0)
+    assert rows["PAN"]["units"] > 50
+    assert "temporary" not in rows["PAN"]["reason"]

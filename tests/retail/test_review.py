@@ -42,7 +42,9 @@ class Shop:
         return pl.concat(self.weeks)
 
     def advise(self, **options):
-        self.list = pm.recommend("sales.csv", **{"ledger": "l.jsonl", "demand": "elastic", "seed": 0} | options)
+        self.list = pm.recommend(
+            "sales.csv", **{"ledger": "l.jsonl", "demand": "elastic", "seed": 0, "control_anyway": True} | options
+        )
         rows = pl.DataFrame(self.list["prices"]).rename({"market": "store"})
         return self.names.select("store", "product").join(rows, ["store", "product"], "left", maintain_order="left")
 
@@ -280,7 +282,11 @@ def test_a_stored_trial_is_reviewed_and_goes_on():
         ((1, 10), {"control_share": 0.05}, "Give a share from 0.15 to 0.84"),
         ((3, 10), {"control_share": 0.2, "control_unit": "store"}, "has 3 stores.*Leave --control_unit out"),
         ((1, 10, 0, 5), {"control_share": 0.2}, "5 whole weeks, but a control group needs at least 6"),
-        ((8, 2), {"control_share": 0.2, "chain": True}, "Leave --chain out, or add --control_unit"),
+        (
+            (8, 2),
+            {"control_share": 0.2, "chain": True, "control_unit": "store"},
+            "Leave --chain out, or give --control_unit",
+        ),
         ((1, 2), {"control_share": 20}, "above 0 and below 1. Write 0.2"),
         ((1, 2), {"control_share": 0}, "use --end_control"),
         ((1, 2), {"control_share": 1}, "above 0 and below 1"),
@@ -304,7 +310,7 @@ def test_what_would_spoil_a_trial_or_cannot_review_it_is_refused():
     shop = Shop(8, 2)
     with pytest.raises(pm.InputError, match="does not exist"):
         review()
-    prices, is_treated = shop.begin()
+    prices, is_treated = shop.begin(control_unit="store")
     for sales, message in [
         (shop.sales, "no whole week of sales since"),
         (pl.concat(shop.weeks[:-1]), "before the ledger's first"),
@@ -320,7 +326,6 @@ def test_what_would_spoil_a_trial_or_cannot_review_it_is_refused():
     is_kept = np.tile(is_treated, PAST + 2)
     for sales, message in [
         (shop.sales.with_columns(pl.col("week").cast(pl.Int32)), "count time in different ways"),
-        (pl.concat(shop.weeks[-7:]), "Export the whole history"),
         (shop.sales.filter(is_kept), "0 stores of the 2 in the control group"),
         (shop.sales.filter(is_kept | (np.arange(len(is_kept)) < 16 * PAST)), "control group has no sales since"),
     ]:
@@ -328,3 +333,38 @@ def test_what_would_spoil_a_trial_or_cannot_review_it_is_refused():
             review(sales)
     shop.advise()
     assert "The gain so far was not measured" in shop.list["doubts"][-1]
+
+
+def test_a_trial_that_can_prove_nothing_starts_only_if_the_user_insists():
+    shop = Shop(1, 8)
+    shop.sales.with_columns(pl.col("units") // 100, cost=6.5).write_csv("sales.csv")
+    with pytest.raises(pm.InputError, match=r"^This trial is unlikely to prove anything.*--control_anyway"):
+        shop.advise(control_share=0.25, control_anyway=False)
+    assert not Path("l.jsonl").exists()
+    shop.advise(control_share=0.25)
+    assert shop.list["warning"].startswith("This trial is unlikely")
+
+
+def test_the_design_with_most_power_is_drawn_and_products_within_their_categories():
+    shop = Shop(1, 64, 8)
+    swings = np.exp(np.random.default_rng(1).normal(0, 0.1, (PAST, 8)).cumsum(axis=0))
+    shop.sales.with_columns(units=(pl.col("units") * np.tile(swings, 8).ravel()).round(), cost=7.5).write_csv(
+        "sales.csv"
+    )
+    rows = shop.advise(control_share=0.25)
+    assert shop.list["control"]["unit"] == "product"
+    assert rows.filter(group="control")["category"].value_counts()["count"].to_list() == [2] * 8
+
+
+def test_an_export_of_the_last_weeks_gives_the_review_of_the_whole_history():
+    shop = Shop(2, 12)
+    prices, _ = shop.begin()
+    for _ in range(4):
+        shop.trade(prices, weeks=2)
+        shop.sales.filter(pl.col("week").rank("dense", descending=True) <= 4).write_csv("sales.csv")
+        prices = shop.advise()["new_price"].to_numpy()
+    shop.trade(prices)
+    whole, short = review(), review(pl.concat(shop.weeks[-3:]))
+    assert (short["periods"], short["outcome"]) == (9, whole["outcome"])
+    assert short["gain"]["profit"]["mean"] == pytest.approx(whole["gain"]["profit"]["mean"], rel=1e-4)
+    assert short["gain"]["profit"]["ci95"] == pytest.approx(whole["gain"]["profit"]["ci95"], rel=1e-4)

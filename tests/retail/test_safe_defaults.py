@@ -45,7 +45,13 @@ def test_a_placeholder_is_no_end_date(end):
     Path("none.csv").write_text(catalogue.replace("9999-12-31", ""))
     rows, _ = example("c.csv")
     assert new_prices(rows) == new_prices(example("none.csv")[0])
-    assert sorted(np.sign(row["change"]) for row in rows.values() if not row["test"]) == [-1, -1, 0, 0, 0, 0, 1, 1, 1]
+    assert sorted(np.sign(row["change"]) for row in rows.values() if row["change"] and not row["test"]) == [
+        -1,
+        -1,
+        1,
+        1,
+        1,
+    ]
 
 
 def test_a_passed_end_date_holds_its_own_product_alone():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -301,7 +302,11 @@ def test_slow_sellers_get_no_elasticity_from_the_guessed_prices_of_their_empty_w
     known_shops.order_lines(
         known_shops.weekly_totals(shop, prices, rng.poisson(0.7 * (prices / 10) ** truth)), rng
     ).write_csv("s.csv")
-    assert pm.fit_sales("s.csv", demand="elastic")["fit"]["elasticity_quantiles"][1] == pytest.approx(truth, abs=0.4)
+    found = pm.fit_sales("s.csv", demand="elastic")["fit"]
+    # Sales in which price does nothing are not believed, and a note says what they showed.
+    shown = re.search(r"price hardly matters, with an elasticity of about (\S+),", " ".join(found["notes"]))
+    assert bool(shown) == (truth == 0)
+    assert (float(shown[1]) if shown else found["elasticity_quantiles"][1]) == pytest.approx(truth, abs=0.4)
 
 
 def test_a_chains_small_stores_tell_each_other_their_prices(shop):

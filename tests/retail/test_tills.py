@@ -75,9 +75,23 @@ VALUE = pl.col("price") * pl.col("quantity")
         ({"Tax": (VALUE * 0.0825).round(2), "currency": pl.lit("USD")}, None),
         ({"Tax": (VALUE * 0.0825).round(2)}, None),
         ({"Tax": (VALUE * 0.2).round(2), "currency": pl.lit("GBP")}, None),
+        ({"VAT": (VALUE * 0.21).round(2)}, None),
+        ({"VAT": (VALUE * 0.2).round(2), "Net Amount": VALUE}, None),
+        ({"Subtotal w/o Tax": (VALUE / 1.21).round(2)}, 0.21),
         ({"Tax": (VALUE * 0.19).round(2), "currency": pl.lit("EUR")}, None),
     ],
-    ids=["21% within", "10% within", "two prices", "sales tax", "no currency", "20% on top", "19% on top"],
+    ids=[
+        "21% within",
+        "10% within",
+        "two prices",
+        "sales tax",
+        "no currency",
+        "20% on top",
+        "VAT on top",
+        "net amounts",
+        "net totals",
+        "19% on top",
+    ],
 )
 def test_tax_is_used_only_where_its_amounts_show_that_it_is_included(columns, rate):
     lines = LINES.with_columns(**columns)
@@ -180,8 +194,11 @@ def test_totals_for_a_part_of_the_last_week_are_no_slump():
     whole, part = (
         np.mean(list(listed(f"season_{name}", "change", **options).values())) for name in ("whole", "partial")
     )
-    assert (whole, part) == pytest.approx((-0.02, -0.02), abs=0.007)
-    assert "as only a part of one" in "".join(run("season_partial")["understood"])
+    assert part == pytest.approx(whole, abs=0.01)
+    assert "as only a part of one" in "".join(run("season_partial")["attention"])
+    assert sum(listed("season_partial", "units", whole_periods=True).values()) < 0.9 * sum(
+        listed("season_whole", "units").values()
+    )
 
 
 def test_a_fall_after_a_peak_or_after_a_rise_in_prices_is_no_part_of_a_week():
@@ -226,3 +243,33 @@ def test_a_review_leaves_out_a_part_of_a_week():
         review(case("season_partial"))["forecasts"] == review(whole.filter(pl.col("week") < "2024-02-19"))["forecasts"]
     )
     assert Path("l.jsonl").read_text().count("\n") == 1
+
+
+@pytest.mark.parametrize("form", ["Rp {}.000", "{}.000đ", "¥{},000"])
+def test_a_currency_without_cents_has_no_decimals(form):
+    prices = listed(KITCHEN.with_columns(price=pl.format(form, pl.col("price").round().cast(pl.Int64))))
+    assert prices == {"LID": 8000, "PAN": 32000, "POT": 50000}
+
+
+@pytest.mark.parametrize("words", [("No Promotion", "Leaflet", "TV"), ("Regular", "Promo", "Clearance")])
+def test_a_column_of_promotions_may_name_their_kinds(words):
+    sales = pl.read_csv(ROOT / "examples/sales.csv")
+    kind = (pl.col("promo") * (1 + pl.int_range(pl.len()) % 2)).replace_strict([0, 1, 2], words)
+    named = sales.with_columns(promo=kind).rename({"promo": "Promotion" if "TV" in words else "Price type"})
+    assert run(named)["prices"] == run(sales)["prices"]
+
+
+@pytest.mark.parametrize(
+    ("column", "words"),
+    [("Payment status", ("Paid", "Refunded")), ("Void?", ("False", "True")), ("Refunded", ("n", "y"))],
+)
+def test_a_voided_line_is_no_sale(column, words):
+    is_void = pl.col("order_id") % 3 == 0
+    marked = LINES.with_columns(is_void.replace_strict([False, True], words).alias(column))
+    assert listed(marked, "units") == listed(LINES.filter(~is_void), "units")
+
+
+def test_a_year_and_a_week_may_have_other_names():
+    sales = case("calendar_year_iso_week").with_columns(year=2025 + (pl.col("week") == 1)).reverse()
+    for year, week in (("ISO Year", "ISO Week"), ("Fiscal Year", "Week"), ("Jahr", "KW")):
+        assert listed(sales.rename({"year": year, "week": week})) == {"PAN": 36, "POT": 50}

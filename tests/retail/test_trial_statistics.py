@@ -24,7 +24,7 @@ def trial_with(units, is_control, n_past, shelf=None):
 @pytest.mark.parametrize("share", [0.2, 0.5, 0.8])
 def test_the_lottery_is_fair_and_takes_one_unit_from_each_stratum(share):
     rng, profit = np.random.default_rng(0), np.linspace(50, 150, 40)
-    draws = np.array([lots.draw_control(profit, share, rng) for _ in range(1000)])
+    draws = np.array([lots.draw_control(profit, 0 * profit, share, rng) for _ in range(1000)])
     smaller = draws if share <= 0.5 else ~draws
     assert (smaller.reshape(1000, round(40 * min(share, 1 - share)), -1).sum(axis=2) == 1).all()
     np.testing.assert_allclose(draws.mean(axis=0), share, atol=0.06)

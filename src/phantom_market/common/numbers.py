@@ -13,10 +13,12 @@ MISSING = ("na", "n/a", "#n/a", "nan", "null", "none", "-", "\u2013", "\u2014", 
 
 # Symbols, codes, and the letters that stand for a currency. Any others may be a measure, as in 500g, and are refused.
 CURRENCY = (
-    r"[A-Z]{0,2}\p{Sc}|\b[A-Z]{3}\b|^[A-Z]{3}|[A-Z]{3}$|(?:[kK]r|Fr|Rs|Rp|din)\.?|S/\.?|z[łl]|K[čc]|K[Ss]h"
+    r"(?:[A-Z]{1,2} ?)?\p{Sc}|\b[A-Z]{3}\b|^[A-Z]{3}|[A-Z]{3}$|(?:[kK]r|Fr|Rs|Rp|din)\.?|S/\.?|z[łl]|K[čc]|K[Ss]h"
     r"|(?:руб|грн|лв)\.?"  # noqa: RUF001
     r"|lei|Ft|TL|kn|Dhs?|RM|\bR|[円元원đ]"
 )
+# These have no cents, so a mark before three digits parts the thousands.
+_WITHOUT_CENTS = r"Rp|IDR|VND|CLP|JPY|KRW|HUF|Ft|[¥円₩원₫đ]"
 _EXPONENT = r"([eE][-+]?\d+)?$"
 _WITH_POINT = r"^[-+]?((\d+|[1-9]\d{0,2}(,\d{2,3})*,\d{3})(\.\d*)?|\.\d+)" + _EXPONENT
 _WITH_COMMA = r"^[-+]?((\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?|,\d+)" + _EXPONENT
@@ -97,11 +99,16 @@ def _read_written(
 
     doubtful = readings.filter(point != comma)
     marks = {decimal} if decimal else _marks(readings)
+    if doubtful.height and not marks and doubtful["cell"].str.contains(_WITHOUT_CENTS).all():
+        marks = {"point" if doubtful["cell"].str.contains(",").any() else "comma"}
     if doubtful.height and not marks:
         texts = [series for series in table.frame.head(5000) if series.dtype == pl.String]
         marks = _marks(_readings(pl.concat([series.alias("cell") for series in texts])))
-        # Where commas part the cells, or a program wrote them, a lone point is a decimal point.
-        if len(marks) != 1 and table.separator in (",", "") and not doubtful["cell"].str.contains(",").any():
+        # Where commas part the cells, or a program wrote them, a lone point is a decimal point, except in $32.000.
+        is_bare = (
+            not doubtful["cell"].str.contains(",").any() and not doubtful["cell"].str.contains(r"\p{Sc}.*0$").all()
+        )
+        if len(marks) != 1 and table.separator in (",", "") and is_bare:
             marks = {"point"}
     if doubtful.height and len(marks) != 1:
         is_doubtful = _among(cells, doubtful)
@@ -111,7 +118,7 @@ def _read_written(
             column,
             is_doubtful,
             f"is ambiguous: it could mean {min(ways):g} or {max(ways):g}, and nothing in the file settles which. "
-            "Write it without a thousands mark, or with other than three decimals",
+            "Write it without a thousands mark, or with other than three decimals. For sales, --decimal names the mark",
         )
     value = pl.coalesce(comma, point) if marks == {"comma"} else pl.coalesce(point, comma)
     settled = readings.select(

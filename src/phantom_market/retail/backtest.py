@@ -74,7 +74,10 @@ def backtest(path: StrPath, **flags: Any) -> dict[str, Any]:
     if new := int((is_later & ~has_past[index]).sum()):
         notes.append(f"Not forecast: {console.counted(new, 'later row')} of products without an earlier sale.")
     panel, judged = earlier.panel, index[is_judged]
-    predicted, regression = forecasts.medians(earlier.fit, panel, is_judged), forecasts.log_log(earlier.plain_panel, is_judged)
+    predicted, regression = (
+        forecasts.medians(earlier.fit, panel, is_judged),
+        forecasts.log_log(earlier.plain_panel, is_judged),
+    )
     before = panel.units[history.last(~np.isnan(panel.units))][judged]
     errors = [forecasts.error_of(values, actual) for values in (predicted, regression, before)]
 

@@ -76,9 +76,12 @@ class TrialOptions:
     )
     control_unit: str | None = option(
         choice("store", "category", "product"),
-        "what is randomised (default: the first kind of which the shop has enough)",
+        "what is randomised (default: the kind that can prove the smallest gain)",
         None,
         _TRIAL_GROUP,
+    )
+    control_anyway: bool = option(
+        switch, "start the trial even if it cannot prove the expected gain within a year", False, _TRIAL_GROUP
     )
     end_control: bool = option(
         switch, "dissolve the ledger's control group, and price every product from now on", False, _TRIAL_GROUP

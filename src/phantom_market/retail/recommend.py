@@ -69,7 +69,13 @@ class _Request(NamedTuple):
     @property
     def trial(self) -> Asked:
         options = self.options
-        return Asked(options.control_share, options.control_unit, options.end_control, self.book.general["chain"])
+        return Asked(
+            share=options.control_share,
+            unit=options.control_unit,
+            ends=options.end_control,
+            is_chain=self.book.general["chain"],
+            insists=options.control_anyway or options.dry_run,
+        )
 
     def moves(self, start: Start) -> Moves:
         return moves_of(start, self.policy, self.book, self.options.loss_limits)
@@ -96,7 +102,7 @@ def recommend_with(path: StrPath, options: RecommendOptions, default_out: str | 
         # The ledger goes first. If a file then cannot be written, the next run makes the same list again.
         if earlier:
             entry = {"reading": options.as_given()} | ({"tax": terms._asdict()} if terms else {})
-            entry |= ledger_entry(start, moves, found, document, group)
+            entry |= ledger_entry(sales, start, moves, found, document, group)
             document["ledger"] = use.record(entry, as_read, earlier)
     document["prices"] = found.table.to_dicts()
     document["files"] = [str(file) for file in files if file]

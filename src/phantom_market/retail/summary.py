@@ -7,17 +7,20 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from phantom_market.common.writes import plain
 from phantom_market.retail.ledger.earlier_lists import EarlierLists, export_end, since_last_list
 from phantom_market.retail.ledger.file import ROW_COLUMNS
+from phantom_market.retail.ledger.past_sales import record_of
 from phantom_market.retail.pages.review_words import verdict
 from phantom_market.retail.plan.outlook import MEASURES
 from phantom_market.retail.plan.price_list import PriceList
 from phantom_market.retail.plan.start import Moves, Start
 from phantom_market.retail.sales.table import Sales
-from phantom_market.retail.trial.control_group import ControlGroup
+from phantom_market.retail.trial.control_group import ControlGroup, why_hopeless
 from phantom_market.retail.trial.measuring import CannotMeasure, measured
+from phantom_market.retail.trial.outcomes import past_periods
 
 
 def summary(start: Start, found: PriceList, objective: str, is_planned: bool, attention: list[str]) -> dict[str, Any]:
@@ -75,6 +78,8 @@ def with_trial(
     """Adds the control group, and the verdict on the last list's trial. A loss becomes the warning."""
     is_first = bool(group and group.design["since"] == export_end(sales))
     document = document | {"control": group and group.design, "is_first_of_trial": is_first, "review": None}
+    if group and is_first and (hopeless := why_hopeless(group.design)):
+        document["warning"] = " ".join(filter(None, [hopeless, document["warning"]]))
     if earlier and earlier.lists and is_first:
         document["doubts"].append(
             "Earlier lists have already moved prices in both groups, so a review measures only what further lists add."
@@ -93,10 +98,10 @@ def with_trial(
 
 
 def ledger_entry(
-    start: Start, moves: Moves, found: PriceList, document: Mapping[str, Any], group: ControlGroup | None
+    sales: Sales, start: Start, moves: Moves, found: PriceList, document: Mapping[str, Any], group: ControlGroup | None
 ) -> dict[str, Any]:
     assert start.known.earlier
-    now, sales = start.now, start.outlook.fitted.sales
+    now = start.now
     added = {"base_price": moves.base, "margin_price": now.margin_price, "live_price": now.live_price}
     added |= {name: totals[now.series] for name, totals in start.known.earlier.totals.items()}
     rows = found.table.hstack(pl.DataFrame(added, nan_to_null=True)).select(*ROW_COLUMNS, "live_price", "takings")
@@ -105,4 +110,12 @@ def ledger_entry(
         "after": export_end(sales),
         **{key: document[key] for key in copied},
         "rows": rows.hstack(group.rows if group else []).to_dict(as_series=False),
+        **({"sales": record_of(sales, now.series, _unrecorded(sales, start.known.earlier, group))} if group else {}),
     }
+
+
+def _unrecorded(sales: Sales, earlier: EarlierLists, group: ControlGroup) -> NDArray:
+    """The periods that a trial needs, and that its earlier lists have not kept. The last may have been cut short."""
+    past = past_periods(sales, sales.rows["period"].to_numpy().max() + 1)
+    kept = [one for one in earlier.lists if one.design == group.design and one.entry.get("sales")]
+    return past[past >= kept[-1].first_period - 1] if kept else past

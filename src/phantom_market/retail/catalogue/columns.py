@@ -31,7 +31,7 @@ from phantom_market.retail.sales.roles import (
 )
 from phantom_market.retail.sales.table import Sales
 
-_KINDS = r"(?i)^(simple|variable|variation|configurable|grouped|bundle|virtual|downloadable|external)\b"
+_KINDS = r"(?i)^(simple|variable|variation|configurable|grouped|bundle|virtual|downloadable|external)( product|,.*)?$"
 # The sales' flags for these roles name the catalogue's column too, if it has one of that name.
 _SHARED_FLAGS = ("ends", "market", "category", "competitor_price", "stock", "cost")
 _PLAIN_PRICES = ("price", "currentprice", "variantprice")
@@ -53,7 +53,10 @@ _HINTS = {
         says_something,
     ),
     "sale_price": Hint(r"(sale|special|offer|promo|deal|reduced).*price", "If a sale runs at it", says_something),
-    "discount_percent": Hint(r"discount", "If it is a percentage that comes off the price", says_something),
+    "discount_percent": Hint(
+        r"discount", "If it comes off the price, as discount_amount or as a percentage", says_something
+    ),
+    "ends": Hint(r"^end(date|s)|expir", "If the stock must be sold by then", lambda table, name: True),
     "competitor_price": Hint(r"compet|rival", "If it is a competitor's price", says_something),
 }
 
@@ -94,11 +97,13 @@ def matched(table: Table, system: System, sales: Sales, options: CatalogueOption
 
     chooser.take("kind", fits=lambda name: table.frame[name].cast(pl.String).str.contains(_KINDS).any())
     chooser.take("stock", fits=lambda name: plain_name(name) != "instock" or _holds_counts(table, name))
+    counts = plain_name(chooser.chosen.get("stock") or "")
+    chooser.take("in_stock", fits=lambda name: plain_name(name) != counts and not _holds_counts(table, name))
     for role in ("cost", "salvage", "competitor_price", "floor", "ceiling"):
         chooser.take(role)
     if not chooser.chosen.get("price"):
         chooser.chosen["price"] = _price(chooser, system, paid, options.decimal, notes)
-    for role in (role for role in CATALOGUE_NAMES if role not in ("product", "kind", "stock", "parent")):
+    for role in (role for role in CATALOGUE_NAMES if role not in ("product", "kind", "stock", "in_stock", "parent")):
         chooser.take(role)
     # A product's name or its handle may also say which rows are variants of one.
     chooser.chosen.setdefault("parent", table.find(*chooser.names("parent")))
@@ -107,6 +112,7 @@ def matched(table: Table, system: System, sales: Sales, options: CatalogueOption
 
     columns = Columns({"product": products.identifiers[0], **chooser.columns.names})
     free = [name for name in table.frame.columns if name not in columns.used and name not in products.identifiers]
+    free = [name for name in free if plain_name(name) != counts]
     hints = {role: hint for role, hint in _HINTS.items() if role not in chooser.chosen and role not in system.columns}
     questions = unused_columns(table, free, hints, lambda role, names: flag_for(role, names[0]))
     questions = [f"In the catalogue, c{sentence[1:]}" for sentence in questions]
@@ -116,6 +122,7 @@ def matched(table: Table, system: System, sales: Sales, options: CatalogueOption
 def _given(table: Table, options: CatalogueOptions) -> dict[str, str | None]:
     named = {role: table.find(name) for role in _SHARED_FLAGS if (name := options.column_for(role))}
     given: dict[str, str | None] = {role: column for role, column in named.items() if column}
+    given |= {role: None for role in named if options.column_for(role) == NONE and role not in given}
     if options.variants:
         given["price_group"] = table.need("--variants", options.variants)
     for role, name in (options.catalogue_columns or {}).items():

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from phantom_market.common.console import counted
+from phantom_market.common.console import counted, some_of
 from phantom_market.common.errors import InputError
 from phantom_market.common.numbers import are_numbers, read_numbers
 from phantom_market.common.tables import Table, plain_name
@@ -19,15 +19,19 @@ from phantom_market.retail.catalogue.options import CatalogueOptions
 from phantom_market.retail.catalogue.systems import PLAIN, PRICE_COLUMN
 from phantom_market.retail.sales import tax
 from phantom_market.retail.sales.periods import Times, read_days
+from phantom_market.retail.sales.roles import NO
 from phantom_market.retail.sales.table import Sales
 
-_YES, _NO = r"1|true|yes|y", r"0|false|no|n"
+_YES, _NO = "1|true|yes|y|ja|oui|s[ií]|sim|tak|wahr|是", f"0|{NO}"
 # WooCommerce writes -1 for a draft, and guards it as a formula.
-_INACTIVE = rf"{_NO}|'?-1|draft|private|pending.*|archived|inactive|disabled|discontinued|deleted|trash"
+_INACTIVE = (
+    rf"{_NO}|'?-1|draft|private|pending.*|archived|ina[ck]tive?|disabled|discontinued|deleted|trash|hidden|unpublished"
+)
+_ACTIVE = rf"{_YES}|a[ck]tive?|publish(ed)?|enabled|live|visible|unlisted|online"
 # Such a row only gathers others, which have the prices.
-_CONTAINER = r"(variable|configurable|grouped)\b.*"
-_SOLD_OUT, _ON_ORDER = rf"{_NO}|out.?of.?stock|sold.?out", r"(on.?)?back.?order|pre.?order"
-_SELLS_ON = rf"{_YES}|2|notify|continue"
+_CONTAINER = r"(variable|configurable|grouped)( product|,.*|.subscription)?"
+_NONE_LEFT, _IN_STOCK = r"out.?of.?stock|sold.?out|unavailable|not (in.stock|available)", r"in.?stock|available"
+_ON_ORDER, _SELLS_ON = r"(on.?)?back.?order|pre.?order", rf"{_YES}|notify|continue"
 # How databases write a date that was never set, such as 0000-00-00.
 _NO_DATE = r"^[0\-/.: ]+$"
 _PLAIN_AMOUNTS = ("cost", "salvage", "competitor_price", "floor", "ceiling")
@@ -44,6 +48,7 @@ class Offers(NamedTuple):
     off_sale: pl.DataFrame
     price_cells: pl.DataFrame
     notes: list[str]
+    questions: list[str]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -121,7 +126,20 @@ def offers_of(matched: Matched, sales: Sales, options: CatalogueOptions) -> Offe
     found |= {"ends": _ends(cells, sales), "tax": twin[1] if twin else np.full(len(why_off), np.nan)}
     rows = matched.keys.hstack(pl.DataFrame(found, nan_to_null=True))
     off_sale = pl.DataFrame({"product": matched.keys["product"], "role": why_off}).filter(why_off != "")
-    return Offers(rows.filter(why_off == ""), off_sale, price_cells, notes)
+    return Offers(rows.filter(why_off == ""), off_sale, price_cells, notes, _unknown_words(cells))
+
+
+def _unknown_words(cells: _Cells) -> list[str]:
+    known = f"{_ACTIVE}|{_INACTIVE}|{_NONE_LEFT}|{_IN_STOCK}|{_ON_ORDER}"
+    found = {
+        role: cells.text(role).filter(cells.is_on_sale & ~cells.says(role, known)) for role in ("active", "in_stock")
+    }
+    return [
+        f"In the catalogue's column {cells.matched.columns[role]}, these words are not known, and are taken to mean on "
+        f"sale: {some_of(words.drop_nulls().unique().sort().to_list())}. Write no for any that does not."
+        for role, words in found.items()
+        if words.count()
+    ]
 
 
 def _why_off_sale(cells: _Cells, sales: Sales) -> NDArray:
@@ -157,8 +175,9 @@ def _prices(cells: _Cells, today: int, notes: list[str]) -> tuple[dict[str, NDAr
         times.values.to_numpy() - today if (times := cells.times(role)) else np.full(len(sale), np.nan)
         for role in ("sale_starts", "sale_ends")
     )
-    has_sale = np.isfinite(sale) & ~(sale >= listed) & ~(ends < 0)
+    has_sale = np.isfinite(sale) & ~(sale >= listed) & ~(ends < 0) & ~cells.says("on_sale", _NO)
     is_live = (cells.matched.system is not PLAIN) | is_discounted | np.isfinite(starts) | np.isfinite(ends)
+    is_live |= cells.says("on_sale", _YES)
     is_reduced = has_sale & ~(starts > 0) & (is_live | (np.abs(paid - sale) < 0.5 * np.abs(paid - listed)))
     if "compareat" not in plain_name(columns.get("regular_price") or ""):
         # A regular price is shown struck out only while the product is reduced. Otherwise it is the price itself.
@@ -182,15 +201,28 @@ def _prices(cells: _Cells, today: int, notes: list[str]) -> tuple[dict[str, NDAr
 def _stock(cells: _Cells, notes: list[str]) -> dict[str, NDArray]:
     """The units that can still be sold, or NaN for no limit. Rows with one `pool` draw on the same units."""
     is_parent = np.isin(np.arange(len(cells.parent_row)), cells.parent_row[cells.is_on_sale])
-    own = cells.numbers("stock", (cells.is_on_sale | is_parent) & ~cells.says("stock", "parent|unlimited"))
+    own = cells.numbers(
+        "stock", (cells.is_on_sale | is_parent) & ~cells.says("stock", f"parent|unlimited|{_IN_STOCK}|{_NONE_LEFT}")
+    )
+    # Columns such as "In stock [North]" and "In stock [South]" are the stock of several places.
+    _, *others = cells.table.candidates(column) if (column := cells.matched.columns.get("stock")) else [""]
+    own = own + sum(np.nan_to_num(read_numbers(cells.table, name, cells.options.decimal)) for name in others)
     own = np.where(cells.says("tracked", _NO), np.nan, own)
     # A configurable product's own count is always 0, and says nothing of its variants.
     inherited = cells.of_parent(np.where(cells.says("kind", "configurable"), np.nan, own), np.nan)
     is_shared = np.isnan(own) & np.isfinite(inherited)
-    stock, sells_on = np.where(is_shared, inherited, own), cells.says("backorders", _SELLS_ON)
+    stock, sells_on = (
+        np.where(is_shared, inherited, own),
+        cells.says("backorders", "|".join(filter(None, [_SELLS_ON, cells.matched.system.sells_on]))),
+    )
     sells_on = sells_on | (is_shared & cells.of_parent(sells_on, False)) | cells.says("in_stock", _ON_ORDER)
     stock = np.where(sells_on & (stock <= 0), np.nan, stock)
-    stock = np.where(cells.says("in_stock", _SOLD_OUT), 0.0, stock)
+    stock = np.where(
+        cells.says("in_stock", _NO)
+        | np.any([cells.says(role, _NONE_LEFT) for role in ("in_stock", "stock", "active")], axis=0),
+        0.0,
+        stock,
+    )
     stock = _checked(cells, "stock", np.where(cells.is_on_sale, stock, np.nan), notes)
     # A row that only repeats another, perhaps under a second category, adds no units.
     frame, category = cells.table.frame, cells.matched.columns.get("category") or ""
@@ -217,7 +249,9 @@ def _words(cells: _Cells) -> dict[str, pl.Series]:
 
 def _checked(cells: _Cells, role: str, values: NDArray, notes: list[str]) -> NDArray:
     column = cells.matched.columns.get(role) or ""
-    if role == "stock" and cells.matched.system is not PLAIN and (oversold := int(np.sum(values < 0))):
+    # In a file of its own, a shop may write -1 for no limit.
+    is_a_count = cells.matched.system is not PLAIN or (values < -1).any()
+    if role == "stock" and is_a_count and (oversold := int(np.sum(values < 0))):
         notes.append(f"Column {column} is negative in {counted(oversold, 'row')}, which are taken as sold out.")
         return values.clip(0)
     if (rows := np.flatnonzero(values < 0)).size:

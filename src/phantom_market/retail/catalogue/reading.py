@@ -45,7 +45,7 @@ def _catalogue(found: Matched, offers: Offers, sales: Sales, options: CatalogueO
             f"{table.place(beyond[0], columns['salvage'])} is over twice the price, but it must be what one "
             "leftover unit fetches. If it is the value of the whole stock, divide it by the units."
         )
-    questions = list(found.questions)
+    questions = [*found.questions, *offers.questions]
     rows = _merged(
         _with_one_price(offers.rows.drop_nulls("product"), found, sales, notes, questions), found.keys.columns
     )

@@ -21,7 +21,8 @@ class System:
 
     marks: a file is this export if it has every column of one of these groups, and none of those that begin with "-".
     columns: its names for some roles, which take the place of the usual ones.
-    key: the column by which its importer finds a row. inactive: a word of its own for a product that is not on sale.
+    key: the column by which its importer finds a row. inactive, sells_on: its own words for a product that is not
+    on sale, and for one that takes backorders.
     prepare: gives the table one row for each thing on sale, with its own cells filled in.
 
     In every system, a row without a price is not on sale, and a sale price holds unless its dates say otherwise.
@@ -32,6 +33,7 @@ class System:
     columns: Mapping[str, str] = dataclasses.field(default_factory=dict)
     key: str = ""
     inactive: str = ""
+    sells_on: str = ""
     prepare: Callable[[Table], Table] = lambda table: table
 
     def fits(self, table: Table) -> bool:
@@ -105,6 +107,14 @@ def _google(table: Table) -> Table:
     return _with(table, *(dates[n].str.strip_chars().alias(f"sale {end}") for n, end in enumerate(("starts", "ends"))))
 
 
+def _wix(table: Table) -> Table:
+    """One column holds each discount, and another says what kind it is."""
+    is_share, value = _cells(table, "discountMode").str.to_uppercase() == "PERCENT", _cells(table, "discountValue")
+    return _with(
+        table, pl.when(is_share).then(value).alias("percent off"), pl.when(~is_share).then(value).alias("amount off")
+    )
+
+
 PLAIN = System("")
 SHOPIFY = System(
     "Shopify",
@@ -165,6 +175,7 @@ SYSTEMS = (
         },
         key="sku",
         inactive="2",
+        sells_on="2",
         prepare=_magento,
     ),
     System(
@@ -177,7 +188,9 @@ SYSTEMS = (
             "discount_amount": "discount_amount",
             "sale_starts": "discount_from",
             "sale_ends": "discount_to",
+            "on_sale": "",
             "cost": "wholesale_price cost_price",
+            "backorders": "out_of_stock_action out_of_stock",
         },
         key="product_id id",
     ),
@@ -191,6 +204,18 @@ SYSTEMS = (
         },
         key="id",
         prepare=_google,
+    ),
+    System(
+        "Wix",
+        marks=("handleId fieldType price",),
+        columns={
+            "price": "price",
+            "discount_percent": "percent_off",
+            "discount_amount": "amount_off",
+            "category": "collection",
+        },
+        key="handleId",
+        prepare=_wix,
     ),
 )
 

@@ -19,7 +19,10 @@ from phantom_market.retail.sales.tally import SERIES
 
 # An order with more lines is a trip to stock up, which no one product has brought.
 _LARGEST_ORDER = 8
-_ROUNDS = 40
+_ROUNDS = 50
+# The number of add-ons is negative binomial with this shape. With a lighter tail, a few large orders would make any
+# product in them seem to bring them.
+_SHAPE = 4.0
 # The shop's usual values count as so many of a product's own lines, and of the orders that it brought.
 _PRIOR_LINES, _PRIOR_ORDERS = 3.0, 12.0
 # Where fewer than this share of the orders have one line, the orders hardly show what brings them.
@@ -88,20 +91,51 @@ def baskets_in(sales: Sales) -> Baskets | None:
 
 
 def _chances_of_bringing(order: NDArray, series: NDArray, size: NDArray, n_series: int) -> NDArray:
-    """For each line, the chance that it brought its order."""
+    """For each line, the chance that it brought its order.
+
+    Orders of two lines look the same whichever brought the other, so the likelihood has a second peak with the roles
+    reversed. Both are climbed, and the higher is taken.
+    """
     is_alone, chance = size == 1, 1 / size
-    alone = np.bincount(series[is_alone], minlength=n_series)
-    order, series, others = np.unique(order[~is_alone], return_inverse=True)[1], series[~is_alone], size[~is_alone] - 1
-    if not len(order):
+    if is_alone.all():
         return chance
-    lines, share, own = alone + np.bincount(series, minlength=n_series), chance.mean(), chance[~is_alone]
-    usual = (1 - share) / share
-    for _ in range(_ROUNDS):
-        first = alone + np.bincount(series, own, n_series)
-        odds = (first + _PRIOR_LINES * share) / (lines - first + _PRIOR_LINES * (1 - share))
-        brings = (np.bincount(series, own * others, n_series) + _PRIOR_ORDERS * usual) / (first + _PRIOR_ORDERS)
-        # The number of add-ons is geometric. With a lighter tail, a few large orders would make a product seem to bring them.
-        weight = (odds / (1 + brings))[series] * (brings / (1 + brings))[series] ** others
-        own = weight / np.bincount(order, weight)[order]
-    chance[~is_alone] = own
+    alone = np.bincount(series[is_alone], minlength=n_series)
+    lines = _Lines(np.unique(order[~is_alone], return_inverse=True)[1], series[~is_alone], size[~is_alone] - 1, alone)
+    one = _climbed(lines, chance[~is_alone])
+    other = _climbed(lines, lines.shares(1 / np.maximum(one[0], 1e-3)))
+    chance[~is_alone] = max(one, other, key=lambda found: found[1])[0]
     return chance
+
+
+class _Lines(NamedTuple):
+    """Those of the orders that have several. others: how many more each one's order has. alone: (S,), the other orders."""
+
+    order: NDArray
+    series: NDArray
+    others: NDArray
+    alone: NDArray
+
+    def total(self, values: NDArray) -> NDArray:
+        return np.bincount(self.series, values, len(self.alone))
+
+    def shares(self, weights: NDArray) -> NDArray:
+        return weights / np.bincount(self.order, weights)[self.order]
+
+
+def _climbed(lines: _Lines, chance: NDArray) -> tuple[NDArray, float]:
+    """Expectation-maximisation from some chances. Returns better ones, and their log likelihood, less a constant."""
+    n_orders, counts = lines.alone.sum() + lines.order.max() + 1, lines.total(np.ones(len(chance)))
+    share = n_orders / (lines.alone.sum() + len(chance))
+    for _ in range(_ROUNDS):
+        with_others = lines.total(chance)
+        first = lines.alone + with_others + _PRIOR_LINES * share
+        added = counts - with_others + _PRIOR_LINES * (1 - share)
+        brings = (lines.total(chance * lines.others) + _PRIOR_ORDERS * (1 / share - 1)) / (first + _PRIOR_ORDERS)
+        as_alone = first / (1 + brings / _SHAPE) ** _SHAPE
+        weights = (as_alone / added)[lines.series] * np.exp(
+            np.log(brings / (_SHAPE + brings))[lines.series] * lines.others
+        )
+        chance = lines.shares(weights)
+    return chance, lines.alone @ np.log(as_alone) + counts @ np.log(added) + np.log(
+        np.bincount(lines.order, weights)
+    ).sum()

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from phantom_market.retail.demand.explanations import QUESTIONS, Average, Priors, Question
+from phantom_market.retail.demand.explanations import QUESTIONS, WITHIN_CATEGORIES, Average, Priors, Question
 from phantom_market.retail.sales.table import Sales
 
 _USUAL_ELASTICITY = 2.3
@@ -45,9 +45,10 @@ class Expected(NamedTuple):
     def only(self, series: NDArray) -> Expected:
         return self._replace(size=self.size[series])
 
-    def questions(self) -> dict[str, Question]:
+    def questions(self, has_categories: bool) -> dict[str, Question]:
         spreads = zip(_CHANCES.items(), _SPREADS[self.source], strict=True)
-        return QUESTIONS | {"scale": {name: (chance, {"scale": (1.0, sd)}) for (name, chance), sd in spreads}}
+        found = QUESTIONS | {"scale": {name: (chance, {"scale": (1.0, sd)}) for (name, chance), sd in spreads}}
+        return found | {"substitution": WITHIN_CATEGORIES} if has_categories else found
 
 
 class Doubt(NamedTuple):
@@ -126,9 +127,11 @@ def _expected_sizes(margin: NDArray, relative_price: NDArray, given: float | Non
     return Expected(typical * np.exp(_OWN_MARGIN * own), "margins")
 
 
-def judged(expected: Expected, average_of: Callable[[Mapping[str, Question], Priors], Average]) -> Verdict:
+def judged(
+    expected: Expected, has_categories: bool, average_of: Callable[[Mapping[str, Question], Priors], Average]
+) -> Verdict:
     """`average_of` gives the posterior for some questions, and for some priors that hold whatever their answers."""
-    questions, typical = expected.questions(), expected.typical
+    questions, typical = expected.questions(has_categories), expected.typical
     found = average_of(questions, {})
     unassuming = average_of(questions, {"scale": (1.0, 5.0), "bias": (0.0, 5.0 * typical)})
     seen, error = unassuming.estimate(scale=typical, bias=-1.0)

@@ -42,6 +42,8 @@ QUESTIONS: dict[str, Question] = {
     "rival": {"none": (0.8, {"in_step": (0.0, 0.05)}), "in step": (0.2, {"in_step": (1.2, 1.0)})},
     "substitution": {"none": (0.75, {"substitution": (0.0, 0.02)}), "some": (0.25, {"substitution": (0.3, 0.2)})},
 }
+# The products of one category more often stand in for each other than those of a whole shop do.
+WITHIN_CATEGORIES = {"none": (0.35, {"substitution": (0.0, 0.02)}), "some": (0.65, {"substitution": (0.3, 0.2)})}
 # Where a prior expects one of these effects, it cannot be negative.
 _POSITIVE = ("next_price", "short_memory", "long_memory", "short_cut", "in_step", "substitution")
 

@@ -20,7 +20,7 @@ from phantom_market.retail.demand.influences import MEMORIES, influences
 from phantom_market.retail.demand.model import CONTROLS, Fit
 from phantom_market.retail.demand.panel import Clock, Panel
 from phantom_market.retail.demand.posterior import Slopes, draws
-from phantom_market.retail.demand.priors import TRADE, Design, design_of
+from phantom_market.retail.demand.priors import Design, design_of
 from phantom_market.retail.demand.seasons import Seasons, seasons_in
 from phantom_market.retail.demand.unsold import with_guessed_prices
 from phantom_market.retail.sales.stock_outs import sale_sizes
@@ -33,6 +33,9 @@ NOT_CONVERGED = "The fit has not converged, so its elasticities may be off. Look
 # Nobody takes a paper bag in place of coffee: a product at this many times its shelf's usual price, or as far below
 # it, is no substitute.
 _UNLIKE_PRICE = 15.0
+_GROUPED = "Buyers are taken to switch within categories, since the sales do not show them switching across."
+# They would have to show it by this many standard errors.
+_SURE = 2.0
 _QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
 
 
@@ -118,7 +121,7 @@ class Fitted:
     @property
     def effects(self) -> NDArray:
         """(S, K): on log units, of one more of each control."""
-        return self.fit.parameters[:, CONTROLS : self.design.n_plain] / self.control_scales
+        return self.fit.parameters[:, CONTROLS : self.design.n_own] / self.control_scales
 
     def elasticities(self, prices: NDArray, shares: NDArray, series: Any = slice(None)) -> tuple[NDArray, NDArray]:
         """At `prices` with the others held, where each has `shares` of its shelf; and the 95% intervals."""
@@ -152,12 +155,7 @@ class Fitted:
         return panel.units * curve / fit.predict(panel)
 
 
-def fit_series(
-    sales: Sales,
-    demand: str = "auto",
-    beliefs: Beliefs = Beliefs(),
-    hidden: NDArray | None = None,  # noqa: B008
-) -> Fitted:
+def fit_series(sales: Sales, demand: str, beliefs: Beliefs, hidden: NDArray | None = None) -> Fitted:
     """Rows that are `hidden` (n,) can be predicted from their prices and controls, and have no part in the fit."""
     sales = sales if hidden is None else sales.before(hidden)
     campaign_units = np.where(sales.is_campaign, sales.column("units", np.nan), np.nan)
@@ -167,7 +165,11 @@ def fit_series(
     expected, following, sold = expected_of(sales, series, beliefs), competitor.following(sales), panel.units
 
     # The first rounds hold the influences at 0, which is several times as fast, and shows the outliers and the seasons.
-    rough = fit_model(design_of(CURVES.get(demand, ELASTIC), panel, expected, following, {}), ROUGH).state
+    design = design_of(CURVES.get(demand, ELASTIC), panel, expected, following, {})
+    first = fit_model(design, ROUGH)
+    if within := _within_categories(sales, design, first):
+        sales, (panel, first) = dataclasses.replace(sales, is_grouped=True).noting(_GROUPED), within
+    rough = first.state
     if (is_wild := rough.fit.wild_rows(panel)).any():
         sales, panel = _without_wild_rows(sales, is_wild, rough.fit.predict(panel)), panel.hiding(is_wild)
         series = describe_series(sales, hidden).with_columns(median_price=median_price)
@@ -177,12 +179,23 @@ def fit_series(
         by_period = seasons.of_categories(panel.clock.periods / panel.clock.year)
         panel = dataclasses.replace(panel, season=by_period[seasons.group[panel.series], panel.period])
 
-    added = {TRADE: rough.fit.shared_level[panel.period]} if panel.clock and len(panel.product) > 1 else {}
-    added |= influences(panel, sales.is_price_known, sales.column("planned_move", 0.0))
+    added = influences(panel, sales.is_price_known, sales.column("planned_move", 0.0))
     design = design_of(CURVES[curve], panel, expected, following, added)
     if not (result := fit_model(design, FINE, rough)).has_converged:
         sales = sales.noting(questions=[NOT_CONVERGED])
     return Fitted(sales, series, design, result, scales, seasons, errors, sold, campaign_units)
+
+
+def _within_categories(sales: Sales, design: Design, across: Result) -> tuple[Panel, Result] | None:
+    """The panel with a shelf for each category, and its fit, unless the sales show that buyers switch across them."""
+    panel = design.panel
+    if sales.is_grouped or not panel.clock or not 1 < len(np.unique(panel.kind)) < len(np.unique(panel.product)):
+        return None
+    shelf = np.unique(panel.shelf.astype(np.int64) << 32 | panel.kind, return_inverse=True)[1]
+    panel = dataclasses.replace(panel, category=panel.kind, shelf=shelf)
+    found = fit_model(design_of(design.curve, panel, design.expected, design.following, {}), ROUGH, across.state)
+    within, beyond = (np.divide(*one.posterior.verdict.shared.estimate(substitution=1.0)) for one in (found, across))
+    return None if beyond > max(_SURE, within) else (panel, found)
 
 
 def _seen_price() -> pl.Expr:

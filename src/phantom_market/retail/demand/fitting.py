@@ -98,13 +98,15 @@ def _first_guess(design: Design) -> State:
 def _carried_over(design: Design, state: State) -> State:
     """With no effect yet of the influences, and the usual curvature if the curve is another."""
     parameters = np.zeros((len(state.fit.parameters), design.width))
-    parameters[:, : design.n_plain] = state.fit.parameters[:, : design.n_plain]
+    parameters[:, : design.n_own] = state.fit.parameters[:, : design.n_own]
     if design.curve is not state.fit.curve:
         parameters[:, CURVATURE] = design.curve.usual_bend
-    factors = np.ones(design.spreads.shape)
-    factors[:, : design.n_plain] = state.scales.spread_factors[:, : design.n_plain]
     fit = dataclasses.replace(state.fit, curve=design.curve, parameters=parameters)
-    return state._replace(fit=fit, scales=state.scales._replace(spread_factors=factors))
+    shared = state.shared
+    if design.shared and design.shared.size != len(shared):  # Its shelves are others.
+        shared = np.pad(shared[: design.shared.n_levels], (0, design.shared.size - design.shared.n_levels))
+        fit = dataclasses.replace(fit, substitution=0 * fit.substitution)
+    return state._replace(fit=fit, shared=shared)
 
 
 def _round(design: Design, state: State, pace: float) -> tuple[State, Posterior, list[Linear]]:

@@ -96,7 +96,8 @@ class Hierarchy:
 
 def sum_by(group: NDArray, values: NDArray) -> NDArray:
     """(N, ...) to (groups, ...)."""
-    members = sparse.csr_array((np.ones(len(group)), (group, np.arange(len(group)))))
+    each = np.arange(len(group) + 1)
+    members = sparse.csc_array((np.ones(len(group)), group, each), (group.max() + 1, len(group)))
     return (members @ values.reshape(len(group), values[0].size)).reshape(members.shape[0], *values.shape[1:])
 
 

@@ -103,7 +103,7 @@ def _working(panel: Panel, fit: Fit, block: Block, log_mean: NDArray) -> _Workin
     # Each row is judged as if it had been left out, or a wild price would hide behind its own pull on the curve.
     left = 1 - np.minimum(fit.leverage[rows] * _robust_weight(fit.misfit[rows]), 0.95)
     deviance = units * np.log(np.maximum(units, 1e-300) / mean)
-    deviance -= (units + 1 / dispersion) * np.log1p(dispersion * (units - mean) / (1 + dispersion * mean))
+    deviance -= (units + 1 / dispersion) * (np.log1p(dispersion * units) - np.log1p(dispersion * mean))
     squared = np.maximum(2 * deviance, 1e-9) / (left * (left + fit.leverage[rows]))
     # Newton's weights, not Fisher's, which overshoot where a row sold several times its mean.
     steeper = np.maximum((1 + dispersion * units) / (1 + dispersion * mean), 0.6)

@@ -151,7 +151,7 @@ def _verdict(design: Design, information: NDArray, score: NDArray) -> Verdict:
         highest = {"curvature": float(design.curve.bends(*np.ones((2, 1)))[1][0])}
         return average(design.names, information, score, questions, {**design.priors, **certain}, highest)
 
-    verdict = judged(design.expected, average_of)
+    verdict = judged(design.expected, bool(np.ptp(design.panel.category)), average_of)
     has_own_prices = (design.panel.is_listed & ~np.isnan(design.panel.units)).any()
     return verdict if has_own_prices else verdict._replace(own_error=np.inf)
 

@@ -23,9 +23,6 @@ _SPREADS = np.array([[0.15, 0.15, 0.05], [0.25, 0.2, 0.15], [0.12, 0.1, 0.08]])
 _USUAL_CURVATURE, _USUAL_PULL = (0.25, 0.55), (0.8, 1.0)
 # The normal curve's curvature has a range that is so many times as wide.
 _NORMAL_CURVATURES = 3.0
-# The name of the first influence, if there is one: the shop's level of trade, which some products follow more than
-# others. Without it, one large product that has no seasons would hide those of all the rest.
-TRADE, _TRADE_SPREADS = "trade", np.array([0.1, 0.25, 0.2])
 NO_SPREAD = 1e-4
 # The places of the first coefficients that the whole shop shares. Those of the series' other parameters follow.
 SCALE, BY_MARGIN, SUBSTITUTION, FIRST_PLAIN = 0, 1, 2, 3
@@ -38,7 +35,6 @@ class Design:
     panel: its controls end with the `influences`. names: of the coefficients. priors: of those that no question sets.
     parents: each series' product, each product's category, and the shop. spreads: (3, n_own), at those levels.
     pull_unit: (S,), from the effect of the last control to the elasticity by the competitor's price, or 0.
-    n_plain: how many parameters come before those of the influences.
     """
 
     curve: DemandModel
@@ -51,7 +47,6 @@ class Design:
     parents: list[NDArray]
     spreads: NDArray
     pull_unit: NDArray
-    n_plain: int
 
     @property
     def n_own(self) -> int:
@@ -63,7 +58,7 @@ class Design:
 
     def pull(self, parameters: NDArray) -> NDArray:
         """(n, S): the elasticity by the competitor's price, from `parameters` (S, D, n)."""
-        return (parameters[:, self.n_plain - 1].T * self.pull_unit).clip(0)
+        return (parameters[:, self.n_own - 1].T * self.pull_unit).clip(0)
 
     def levels(self, usual_size: NDArray, spread_factors: NDArray) -> list[Level]:
         found, size = [], usual_size
@@ -88,7 +83,7 @@ class Design:
             # A margin tells of the response that is left once buyers have switched, and a competitor has followed.
             size[:, SUBSTITUTION] = np.median(usual_size) * (self.panel.has_rivals & bool(self.panel.clock))
             if self.pull_unit.any():
-                size[:, FIRST_PLAIN + self.n_plain - CONTROLS] = self.following.share * self.pull_unit
+                size[:, FIRST_PLAIN + self.n_own - CONTROLS] = self.following.share * self.pull_unit
         return found
 
 
@@ -104,8 +99,6 @@ def design_of(
     if (scale := panel.competitor_scale) is not None:
         priors[controls[-1]] = (_USUAL_PULL[0] * scale.max(), _USUAL_PULL[1] * scale.max())
         spreads[:, -1] = 2 * _SPREADS[:, 0] * scale.max()
-    if TRADE in influences:
-        priors[TRADE], spreads = (0.0, NO_SPREAD), np.column_stack([spreads, _TRADE_SPREADS])
     _, first, family = np.unique(panel.family, return_index=True, return_inverse=True)
     kind = np.unique(panel.kind[first], return_inverse=True)[1]
     return Design(
@@ -119,5 +112,4 @@ def design_of(
         parents=[family, kind, np.zeros(kind.max() + 1, int)],
         spreads=spreads,
         pull_unit=np.zeros(len(family)) if scale is None else (scale > 0) / scale.max(),
-        n_plain=CONTROLS + len(controls),
     )

@@ -160,6 +160,10 @@ def past_list(entry: dict[str, Any], sales: Sales) -> PastList:
     return _placer(sales)(entry)
 
 
+def placed_lists(entries: list[dict[str, Any]], sales: Sales) -> list[PastList]:
+    return list(map(_placer(sales), entries))
+
+
 def earlier_lists(ledger: Ledger, sales: Sales, may_be_renamed: bool = False) -> EarlierLists:
     """With `may_be_renamed`, the ledger is not refused for having other products than the sales."""
     end, placed = export_end(sales), _placer(sales)

@@ -45,7 +45,9 @@ class Outlook:
 
     @functools.cached_property
     def substitution(self) -> NDArray:
-        return self._slopes.substitution * ((self.over_shelf(self._is_on_sale) > 1) & self.fitted.panel.is_rival[self.series])
+        return self._slopes.substitution * (
+            (self.over_shelf(self._is_on_sale) > 1) & self.fitted.panel.is_rival[self.series]
+        )
 
     @functools.cached_property
     def weight(self) -> NDArray:

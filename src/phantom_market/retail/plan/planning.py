@@ -59,6 +59,14 @@ def planned_moves(start: Start) -> Moves:
     return Moves(wanted, allowed, rule, base, test, is_returning, is_blocked, broken)
 
 
+def gain_in_sight(start: Start) -> float:
+    """The share by which the objective is expected to grow once the lists have reached the best prices."""
+    outlook, price, cost = start.outlook, start.now.price, start.counted_cost
+    best = _best_prices(start, outlook, price)
+    before, after = (outlook.units(own) @ outlook.margin(own, cost) for own in (price, best))
+    return max(float((after - before) / max(abs(before - outlook.units(price) @ start.credit), 1e-300)), 0.0)
+
+
 def _best_prices(start: Start, outlook: Outlook, before: NDArray) -> NDArray:
     """Returns the best price of each product for its shelf, given the others. `max_change` does not cap the result."""
     fitted, series, limits = start.outlook.fitted, start.now.series, start.limits

@@ -160,7 +160,8 @@ def _table(start: Start, moves: Moves, units: NDArray, new_units: NDArray, why: 
     # Near the best price a small doubt decides which way to go, so a move is strong only if its direction is sure too.
     way = np.sign(new_price - price)
     slopes = start.draws.gain_alone(price, price * (1 + 0.01 * way), start.counted_cost)
-    is_sure &= (way == 0) | (slopes.mean(axis=0) > 2 * slopes.std(axis=0))
+    unmodelled = 0.01 * _UNMODELLED[0] * units * outlook.revenue(price)
+    is_sure &= (way == 0) | (slopes.mean(axis=0) > 2 * np.hypot(slopes.std(axis=0), unmodelled))
     before, after = _measures(start, price, units), _measures(start, new_price, new_units)
     columns = {
         **sales.names[series].to_dict(),

@@ -9,7 +9,6 @@ from phantom_market.common.console import counted
 from phantom_market.common.errors import InputError
 from phantom_market.retail.demand.fitted import Fitted
 from phantom_market.retail.demand.influences import LASTING
-from phantom_market.retail.demand.priors import TRADE
 from phantom_market.retail.demand.model import BASE, BIAS, CONTROLS
 from phantom_market.retail.plan.history import History
 from phantom_market.retail.sales.zeros import log_chance_of_silence
@@ -56,12 +55,12 @@ def level_now(history: History) -> NDArray:
     fitted = history.fitted
     panel, fit, last = fitted.panel, fitted.fit, history.last(history.rows)
     log_level = fit.parameters[:, BASE] + fit.own_level[last] + panel.season[last]
-    n_own, trade = len(fitted.control_scales), np.log(np.exp(fit.shared_level[recent_periods(fitted)]).mean())
-    log_level += trade * (1 + (fit.parameters[:, CONTROLS + n_own] if TRADE in fitted.influences else 0.0))
+    log_level += np.log(np.exp(fit.shared_level[recent_periods(fitted)]).mean())
     log_level += fit.parameters[:, BIAS] * fit.price_terms(panel).biased[history.last_regular]
     for k in history.promotions:
         usual = history.control(k)[last] - panel.controls[k, last] * fitted.control_scales[k]
         log_level -= fitted.effects[:, k] * usual
+    n_own = len(fitted.control_scales)
     lasting = [n_own + k for k, name in enumerate(fitted.influences) if name in LASTING]
     for k in [n_own - 1, *lasting] if fitted.sales.has_competitor else lasting:
         log_level += fit.parameters[:, CONTROLS + k] * panel.controls[k, last]

@@ -186,7 +186,11 @@ def _read_amounts(
         rows = rows.with_columns(table.frame.select(ids.alias(role)))
     if (undone := orders.undone(table, columns)) is not None:
         rows = rows.with_columns(undone=undone)
-    return money.with_named_discount(rows, table, columns["discount"], options, tally) if options.discount else rows
+    return (
+        money.with_named_discount(rows, table, columns["discount"], options, tally)
+        if options.discount and "discount" in columns
+        else rows
+    )
 
 
 def _read_when(

@@ -11,7 +11,7 @@ from phantom_market.common.errors import InputError
 from phantom_market.common.tables import Table, plain_name
 from phantom_market.retail.sales import identities, promotions, shapes, tax
 from phantom_market.retail.sales.exports import EXPORTS, Export
-from phantom_market.retail.sales.options import ReadingOptions
+from phantom_market.retail.sales.options import NONE, ReadingOptions
 from phantom_market.retail.sales.roles import (
     Chooser,
     Columns,
@@ -28,6 +28,7 @@ from phantom_market.retail.sales.usual_names import ID_NAMES, USUAL_NAMES, VAGUE
 _DATE = r"(?i)^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[a-z]{3,9})[-/. ]\d{2,4}|[a-z]{3,9} \d\d?, \d{4})($|[ T,])"
 _LATER_EVENT = r"(?i)ship|deliver|fulfil|updat|modif|cancel|refund|birth|expir|launch|export|sign"
 _COST_ROLES = ("cost", "margin_percent")
+_OPTIONAL = ("category", "market", "order", "stock", "regular_price", "competitor_price", "discount")
 # So many rows are enough to tell two columns of prices apart.
 _SAMPLE_ROWS = 20_000
 _HINTS = {
@@ -37,7 +38,7 @@ _HINTS = {
         says_something,
     ),
     "discount": Hint(
-        r"disc(ount|$)|rabatt|markdown|couponamount|^(percent|pct|amount)?off$",
+        r"^(?!.*(before|after)).*disc(ount|$)|rabatt|markdown|couponamount|^(percent|pct|amount)?off$",
         "If that is still to come off the price",
         says_something,
     ),
@@ -81,7 +82,7 @@ def choose_columns(table: Table, export: Export, options: ReadingOptions, notes:
         chooser.take("extras")
 
     shapes.check_columns(table, chooser.columns, notes)
-    if "market" not in chooser.chosen:
+    if "market" not in chooser.columns:
         notes.append("No column names a market, so all rows are one. --market can name a column.")
     return _with_costs(table, chooser.columns, options)
 
@@ -90,11 +91,13 @@ def _with_flags(table: Table, export: Export, options: ReadingOptions) -> Choose
     if options.price and options.revenue:
         raise InputError("--price and --revenue both give the price, so only one may be given. Drop one.")
     roles = [role for role in USUAL_NAMES if role not in _COST_ROLES and options.column_for(role)]
-    given = {role: table.need(f"--{role}", options.column_for(role)) for role in roles}
+    # A role may be turned off, unless a column is really called so.
+    off = [role for role in roles if role in _OPTIONAL and options.column_for(role) == NONE and not table.has(NONE)]
+    given = {role: table.need(f"--{role}", options.column_for(role)) for role in roles if role not in off}
     controls = tuple(table.need("--controls", name) for name in options.controls)
     if len(set(used := [*(name for role, name in given.items() if role != "category"), *controls])) < len(used):
         raise InputError(f"The columns chosen are {', '.join(used)}, but each may have only one role. Name others.")
-    return Chooser(table, USUAL_NAMES, export.columns, dict(given), controls)
+    return Chooser(table, USUAL_NAMES, export.columns, {**given, **dict.fromkeys(off)}, controls)
 
 
 def _take_time(chooser: Chooser) -> None:
@@ -127,7 +130,7 @@ def _take_money(chooser: Chooser, options: ReadingOptions, notes: list[str]) -> 
         return
     if len(prices := chooser.free(USUAL_NAMES["price"])) > 1:
         chooser.chosen["price"] = _price_among(chooser, prices, options, notes)
-    unclear = ["item_price", "item_cost"] if "order" in chooser.chosen else ["item_price"]
+    unclear = ["item_price", "item_cost"] if "order" in chooser.columns else ["item_price"]
     for role, names in (
         ("price", USUAL_NAMES["price"]),
         ("revenue", chooser.names("revenue")),

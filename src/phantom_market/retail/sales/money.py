@@ -18,7 +18,7 @@ from phantom_market.retail.sales.tally import Tally
 
 _SYMBOLS = {
     **{"$": "USD", "US$": "USD", "€": "EUR", "£": "GBP", "¥": "JPY", "円": "JPY", "₹": "INR"},
-    **{"C$": "CAD", "A$": "AUD", "R": "ZAR", "Rp": "IDR", "Ft": "HUF", "원": "KRW"},
+    **{"C$": "CAD", "A$": "AUD", "AU$": "AUD", "R": "ZAR", "Rp": "IDR", "Ft": "HUF", "원": "KRW"},
 }
 
 
@@ -84,7 +84,7 @@ def with_named_discount(
 
 def currency_of(cells: pl.Expr) -> pl.Expr:
     """The currency that each cell names, by its code where its symbol has only one."""
-    mark = cells.str.extract(f"({CURRENCY})").str.strip_chars_end(".").replace(_SYMBOLS)
+    mark = cells.str.extract(f"({CURRENCY})").str.replace_all("[ .]", "").replace(_SYMBOLS)
     return pl.when(~mark.is_in(["NAN", "N/A"])).then(mark)
 
 

@@ -6,7 +6,7 @@ import dataclasses
 from typing import Any
 
 from phantom_market.common.options import option, table_of
-from phantom_market.common.rules import ListOf, choice, text
+from phantom_market.common.rules import ListOf, choice, switch, text
 
 _GROUP = "the sales file (columns with usual names are found unaided)"
 KNOWN_GROUP = "what else is known"
@@ -74,6 +74,9 @@ class ReadingOptions:
     )
     controls: tuple[str, ...] = option(
         _NAMES, "the columns of control variables: numbers that also move demand, such as the weather", (), _GROUP
+    )
+    whole_periods: bool = option(
+        switch, "the first and last totals are of whole periods, however little was sold in them", False, _GROUP
     )
     decimal: str | None = option(
         choice("point", "comma"), "the decimal mark, for a file whose numbers are ambiguous", None, _GROUP

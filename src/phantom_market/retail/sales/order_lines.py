@@ -114,7 +114,7 @@ def size_discounts(rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
     )
     about_mean = [(pl.col(a + b) - pl.col(a) * pl.col(b) / pl.col("n")).alias(a + b) for a, b in ("qq", "qp", "pp")]
     qq, qp, pp, free = cells.select(*about_mean, pl.col("n") - 1).sum().row(0)
-    if pp < 1e-6 or qp >= -max(0.2, 4 / (free + 1) ** 0.5) * (qq * pp) ** 0.5 or qq < 1e-6:
+    if min(pp, qq) < 1e-6 or qp >= -max(0.2, 4 / (free + 1) ** 0.5) * (qq * pp) ** 0.5:
         return rows.select(SERIES).clear()
     tally.notes.append(
         f"Larger order lines pay less: {1 - 2 ** (qp / qq):.1%} for twice the units. Where that is not a second list "

@@ -17,6 +17,7 @@ from phantom_market.retail.sales.tally import Tally
 from phantom_market.retail.sales.usual_names import USUAL_NAMES
 
 _UNDONE = r"(?i)^(wc-)?(cancell?ed|voided|refunded|failed|expired|trash|checkout-draft)$|(^|- )return(ed|ing)"
+_RECEIPT_KINDS = ("receipt_type", "document_type", "line_type", "invoice_type")
 _WITH_SALES_TAX = 1.12
 _LINE_VALUE = pl.col("price") * pl.col("units").clip(0)
 
@@ -36,6 +37,8 @@ def filled_in(table: Table, columns: Columns) -> Table:
 def undone(table: Table, columns: Columns) -> pl.Series | None:
     """bool: the lines of orders that were cancelled, refunded or never paid, if the export says."""
     signs = [pl.col(name).cast(pl.String).str.contains(_UNDONE) for name in table.candidates(*USUAL_NAMES["status"])]
+    flags = table.candidates("refunded", "is_refunded", "void", "voided", "is_void", "cancelled", "canceled")
+    signs += [pl.col(name).cast(pl.String).str.contains("(?i)^(true|yes|y)$") for name in flags]
     if cancelled := table.find("cancelled_at"):
         signs.append(pl.when(pl.col(cancelled).is_not_null()).then(True))
     if "order" in columns:
@@ -46,7 +49,9 @@ def undone(table: Table, columns: Columns) -> pl.Series | None:
 
 def marked_returns(table: Table, tally: Tally) -> NDArray | None:
     """bool: the rows that a column of kinds, or their sheet's name, calls returns, whatever the sign of their units."""
-    for name in table.candidates("type", "transaction_type", "event_type", "order_type", "sale_type", "sheet"):
+    for name in table.candidates(
+        "type", "transaction_type", "event_type", "order_type", "sale_type", *_RECEIPT_KINDS, "sheet"
+    ):
         is_return = table.frame[name].cast(pl.String).str.contains(r"(?i)^(refund|return)s?$").fill_null(False)
         if is_return.any():
             tally.notes.append(f"Column {name} marks {counted(int(is_return.sum()), 'row')} as returns.")

@@ -92,5 +92,8 @@ def without(rows: pl.DataFrame, parts: list[Part], calendar: Calendar, tally: Ta
         if part.share is None:
             tally.notes.append(f"{left_out}, of which the file has only a part.")
         else:
-            tally.notes.append(f"{left_out}, which has {part.share:.0%} of the usual sales, as only a part of one.")
+            tally.questions.append(
+                f"{left_out} as only a part of one, since it has {part.share:.0%} of the usual sales. If trade really "
+                "fell so far, add --whole_periods."
+            )
     return rows.with_columns(units=pl.when(~pl.col("period").is_in([part.period for part in parts])).then("units"))

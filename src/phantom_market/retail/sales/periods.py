@@ -17,6 +17,7 @@ from phantom_market.common.tables import Table, plain_name
 from phantom_market.common.times import MONTHS, read_times
 from phantom_market.retail.sales.iso_weeks import iso_years
 from phantom_market.retail.sales.options import ReadingOptions
+from phantom_market.retail.sales.usual_names import TIME_PARTS
 
 DAYS = {"day": 1.0, "week": 7.0, "month": 365.25 / 12}
 MOST_PERIODS = 4000
@@ -103,8 +104,8 @@ def read_days(table: Table, column: str, date_order: str | None) -> Times:
     # Each distinct time is read once.
     rows = cells.arg_unique()
     distinct = cells.gather(rows)
-    parts = list(table.candidates("year", "month", "week", "day"))
-    if distinct.str.contains(r"^(\d{1,2}|[A-Za-z]{3,9})$").all() and column in parts and len(parts) > 1:
+    parts = {part: name for part, names in TIME_PARTS.items() if (name := table.find(*names))}
+    if distinct.str.contains(r"^(\d{1,2}|[A-Za-z]{3,9})$").all() and column in parts.values() and len(parts) > 1:
         return _from_parts(table, parts)
     written = _as_dates(distinct, plain_name(column))
     values, are_dates = read_times(
@@ -168,23 +169,31 @@ def _as_dates(cells: pl.Series, name: str) -> pl.Series:
         r"^(\d{4})[-/](\d\d?)$": "$1-$2-01",
         r"^(\d\d?)[-/](\d{4})$": "$2-$1-01",
         r"^([A-Za-z]{3,9})[- ](\d{4}|\d\d)$": "1 $1 $2",
-        r"(\d:\d\d(?::[\d.]+)?)\s*(?:[-+]\d\d:?(?:\d\d)?|[A-Z]{3,4})$": "$1",
+        r"(\d:\d\d(?::[\d.]+)?(?: ?[AaPp][Mm])?)\s*(?:[-+]\d\d:?(?:\d\d)?|[A-Z]{3,4})$": "$1",
     }.items():
         cells = cells.str.replace(pattern, date)
     return cells
 
 
-def _from_parts(table: Table, parts: list[str]) -> Times:
+def _from_parts(table: Table, parts: dict[str, str]) -> Times:
     """A time in several columns, such as year and week, gives only an order."""
-    named = pl.col(parts).cast(pl.String).str.to_lowercase().str.head(4).str.replace("^([a-z]{3}).", "$1")
+    named = (
+        pl.col(list(parts.values()))
+        .cast(pl.String)
+        .str.to_lowercase()
+        .str.strip_prefix("fy")
+        .str.head(4)
+        .str.replace("^([a-z]{3}).", "$1")
+    )
     numbers = table.frame.select(named.replace(MONTHS, [str(n) for n in range(1, 13)]).cast(pl.Float64, strict=False))
     numbers = numbers.select(series.name for series in numbers if series.null_count() < len(series))
     if len(numbers.columns) < 2:
         raise InputError(
-            f"{table.path}, columns {' and '.join(parts)} do not make a time. Name a column of dates with --time."
+            f"{table.path}, columns {' and '.join(parts.values())} do not make a time. Name a column of dates with --time."
         )
-    splits_periods, part = False, {plain_name(name): numbers[name] for name in numbers.columns}
-    if {"year", "week"} <= part.keys():
+    splits_periods, part = False, {role: numbers[name] for role, name in parts.items() if name in numbers.columns}
+    # A fiscal year has weeks of its own.
+    if {"year", "week"} <= part.keys() and not plain_name(parts["year"]).startswith("f"):
         year, splits_periods = iso_years(part["year"], part["week"], part.get("month"))
         # A week says more than its month, and may lie in two.
         if "month" in part and part["week"].max() > _WEEKS_IN_MONTH:  # type: ignore[operator]
@@ -203,7 +212,7 @@ def own_calendar(scale: TimeScale, distinct: NDArray, column: str) -> Calendar:
     gaps = np.diff(distinct) if len(distinct) > 1 else np.ones(1)
     if not scale.are_dates:
         step = 1 if scale.labels else int(np.gcd.reduce(gaps.astype(np.int64)))
-        named = next((days for name, days in DAYS.items() if name in plain_name(column)), None)
+        named = next((days for name, days in DAYS.items() if name in plain_name(column).replace("kw", "week")), None)
         return Calendar(
             "number", 0 if scale.labels else distinct[0], step, step * named if named else _UNNAMED, scale.labels
         )

@@ -29,7 +29,7 @@ _NO_FLAG = r"(price|amount|discount|id|code)s?$"
 _DIVIDES = r"store|branch|outlet|channel|country|region|size|colou?r|varia|status|year|month|week|day|season"
 # By how much prices must be lower, in logs: to count as a promotion at all, for a likely name, and for any name.
 _LOWER, _CLEARLY_LOWER, _FAR_LOWER = 0.01, 0.03, 0.08
-_SAMPLE_ROWS = 1_000
+_SAMPLE_ROWS, _FEW_KINDS = 1_000, 6
 
 
 class Controls(NamedTuple):
@@ -120,13 +120,15 @@ def _found(table: Table, column: str, prices: _Prices, decimal: str | None) -> N
     name, cells = plain_name(column), table.frame[column]
     is_plain = bool(re.search(PLAIN_NAME, name))
     sample = cells.gather_every(1 + len(cells) // _SAMPLE_ROWS)
-    if not is_plain and (_words(sample).n_unique() > 2 or _words(cells.unique()).n_unique() != 2):
+    kinds = _words(sample.unique())
+    has_likely_word = len(kinds) <= _FEW_KINDS and kinds.str.contains(f"{PLAIN_NAME}|{_LIKELY_NAME}").any()
+    if not (is_plain or has_likely_word or (kinds.n_unique() <= 2 and _words(cells.unique()).n_unique() == 2)):
         return None
     if (flag := _flag(table, column, prices, decimal)) is None or not prices.changes(is_on := flag > 0):
         return None
     if is_plain and not re.search(_NO_FLAG, name) and (_words(cells.unique()).n_unique() == 2 or (flag % 1).any()):
         return flag
-    if is_plain or re.search(_LIKELY_NAME, name):
+    if is_plain or has_likely_word or re.search(_LIKELY_NAME, name):
         return flag if prices.reduction(is_on) > _CLEARLY_LOWER else None
     return flag if not re.search(_DIVIDES, name) and prices.looks_like_promotions(is_on) else None
 

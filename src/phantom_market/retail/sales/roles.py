@@ -19,7 +19,8 @@ from phantom_market.common.numbers import are_numbers, read_numbers
 from phantom_market.common.tables import Table, plain_name
 
 # The cells that say that there is nothing, such as no discount or no promotion.
-NOTHING = r"(?i)^(\W*0*([.,]0*)?\W*|false|f|no|n|none|n/a|na|null|off|nein|non|nee|nej|nie|não|regular|normal|否)$"
+NO = "false|f|no|n|none|off|nein|non|nee|nej|nie|não|falsch|否"
+NOTHING = rf"(?i)^(\W*0*([.,]0*)?\W*|{NO}|n/?a|null|regular|normal|standard|full price|(no|not|non|keine?)[ _-].+)$"
 # Two columns of prices are the same if they differ in at most this share of their rows.
 _FEW_ROWS = 0.02
 # A price that is half or twice what was paid is simply wrong, and one further off is no more so.

@@ -27,7 +27,7 @@ from phantom_market.retail.sales.tally import SERIES, Tally
 
 TAX_WORD = r"(?i)(?<![a-z])(tax(es)?|vat|gst|mwst|ust|tva|btw|iva|moms)(?![a-z])"
 _INCLUDED = r"(?i)(?<![a-z])(inc|incl|inkl|included|including|inclusive|enthaltene?)(?![a-z])"
-_EXCLUDED = r"(?i)(?<![a-z])(ex|excl?|exkl|excluded|excluding|exclusive|net|netto|before|without|not)(?![a-z])"
+_EXCLUDED = r"(?i)(?<![a-z])(ex|excl?|exkl|excluded|excluding|exclusive|net|netto|before|without|w/o|not|ht)(?![a-z])"
 _NO_TAX_COLUMN = (
     r"(?i)price|preis|total\W*(in|ex|before|with|after)|sales(?![ _-]?tax)|revenue|cost|shipping|discount|number|\bid\b"
 )
@@ -40,6 +40,8 @@ VAT_RATES = (
 )
 # In these currencies tax is added at the till, at any rate up to this one.
 _SALES_TAX_CURRENCIES, _HIGHEST_SALES_TAX = ("USD", "CAD"), 0.155
+# 25% within a price is the same amount as 20% on top of it.
+_WITH_25_PERCENT = ("SEK", "DKK", "NOK", "kr")
 _MOST_RATES, _SAMPLE_ROWS = 3, 5_000
 # So many of the taxed rows must add up, to within a few cents, for a sum to show anything.
 _MOST_ROWS, _CENTS = 0.8, 0.025
@@ -62,7 +64,11 @@ class FoundTax(NamedTuple):
 def tax_columns(table: Table) -> list[str]:
     """Those that are named as a tax, and not as an amount with or without one."""
     named = [name for name in table.frame.columns if re.search(TAX_WORD, _words(name))]
-    return [name for name in named if not re.search(_NO_TAX_COLUMN, name) and table.frame[name].count()]
+    return [
+        name
+        for name in named
+        if not re.search(_NO_TAX_COLUMN, name) and not says_excluded(name) and table.frame[name].count()
+    ]
 
 
 def _words(name: str) -> str:
@@ -70,7 +76,8 @@ def _words(name: str) -> str:
 
 
 def says_included(name: str) -> bool:
-    return all(re.search(word, _words(name)) for word in (TAX_WORD, _INCLUDED)) and not re.search(_EXCLUDED, name)
+    ways = (TAX_WORD, _INCLUDED), ("(?i)price|preis|prix", "(?i)gross|brutto|ttc")
+    return any(all(re.search(word, _words(name)) for word in words) for words in ways) and not says_excluded(name)
 
 
 def says_excluded(name: str) -> bool:
@@ -86,13 +93,21 @@ def given_rate(given: str) -> float | None:
     return rate
 
 
-def rates_between(table: Table, column: str, decimal: str | None) -> tuple[str, NDArray] | None:
-    """If a column of prices with tax has a twin without, that column and each row's rate."""
-    twins = [name for name in table.frame.columns if re.search("(?i)price|total|sales|revenue", name)]
-    for twin in filter(says_excluded, twins if says_included(column) else ()):
-        rates = prices_in(table, column, decimal) / prices_in(table, twin, decimal) - 1
-        if np.mean((rates >= 0) & (rates <= _HIGHEST)) > 0.5:
-            return twin, nearest_rates(rates)
+def rates_between(
+    table: Table, column: str, decimal: str | None, units: str | None = None
+) -> tuple[str, NDArray] | None:
+    """If a column of money has a twin without tax, for each unit or for all `units`: that column, and each row's rate."""
+    twins = [name for name in table.frame.columns if re.search("(?i)price|preis|total|sales|revenue|amount", name)]
+    for twin in (name for name in twins if name != column and says_excluded(name)):
+        if says_included(column) or re.search(TAX_WORD, _words(twin)):
+            ratio = prices_in(table, column, decimal) / prices_in(table, twin, decimal)
+            for rates in [ratio - 1, ratio * prices_in(table, units, decimal) - 1] if units else [ratio - 1]:
+                rates = nearest_rates(rates)
+                if (
+                    np.isin(rates, VAT_RATES).any()
+                    and np.mean(np.isin(rates, VAT_RATES) | (np.abs(rates) < 1e-3)) > 0.6
+                ):
+                    return twin, np.where((rates > -1e-3) & (rates <= _HIGHEST), rates.clip(0), np.nan)
     return None
 
 
@@ -119,7 +134,7 @@ def find_tax(table: Table, export: Export, columns: Columns, options: ReadingOpt
         if not says_excluded(columns.money) and not taxed.is_added_to_total() and taxed.is_included(column, export):
             return FoundTax(column, {"stated_tax": tax})
         on_top = on_top or taxed.rates(is_included=False)[0]
-    if twin := rates_between(table, columns.money, options.decimal):
+    if twin := rates_between(table, columns.money, options.decimal, columns["units"] if "price" in columns else None):
         return FoundTax(twin[0], {"tax": twin[1]})
     return FoundTax(on_top=on_top)
 
@@ -128,7 +143,7 @@ def _holds_tax(table: Table, column: str) -> bool:
     """It may instead hold flags, tax codes or customers' tax numbers."""
     cells = table.frame[column].drop_nulls().unique().cast(pl.String)
     is_code = cells.str.contains(r"(?i)^([0-3]([.,]0*)?|true|false|yes|no|y|n)$")
-    return not says_excluded(column) and bool(are_numbers(cells).all()) and not is_code.all()
+    return bool(are_numbers(cells).all()) and not is_code.all()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -173,7 +188,10 @@ class _TaxedRows:
     def is_within_total(self, export: Export) -> bool:
         """Whether an order's total is only its goods and its shipping, although it has tax."""
         total, subtotal, shipping = (self.amounts(*export.names(role)) for role in ("total", "subtotal", "shipping"))
-        return "order" in self.columns and bool(total.any()) and self.agree(total, subtotal + shipping)
+        # Some systems state the subtotal before the order's discount.
+        rests = subtotal + shipping, subtotal + shipping - self.amounts(*export.names("order_discount"))
+        nearest = np.where(np.abs(total - rests[0]) < np.abs(total - rests[1]), *rests)
+        return "order" in self.columns and bool(total.any()) and self.agree(total, nearest)
 
     def is_added_to_total(self) -> bool:
         totals = [self.amounts(name) for name in self.table.frame.columns if re.search("(?i)total|gross|paid", name)]
@@ -182,7 +200,7 @@ class _TaxedRows:
 
     def is_included(self, column: str, export: Export) -> bool:
         """By the names of the columns, or since only then does the tax come to rates that countries have."""
-        if plain_name(column) == "vat" or says_included(column) or says_included(self.columns.money):
+        if says_included(column) or says_included(self.columns.money):
             return len(self.tax) > 0
         cells = self.table.frame[self.columns.get("currency") or self.columns.money].cast(pl.String)
         currencies = set(pl.select(currency_of(pl.lit(cells))).to_series().drop_nulls())
@@ -190,6 +208,12 @@ class _TaxedRows:
         if export.includes_vat and not may_be_sales_tax:
             return True
         if_included, if_added = (self.rates(is_included)[1] for is_included in (True, False))
+        if plain_name(column) == "vat":  # That is included unless its amounts, or a column of net ones, say otherwise.
+            is_net = any(
+                self.agree(self.amounts(name), self.value) for name in self.table.frame.columns if says_excluded(name)
+            )
+            is_nordic = if_included >= if_added and bool(currencies.intersection(_WITH_25_PERCENT))
+            return len(self.tax) > 0 and not is_net and (is_nordic or if_added < max(_MOST_ROWS, if_included))
         if may_be_sales_tax and len(self.tax):
             if_added = max(if_added, float(np.mean(self.tax < _HIGHEST_SALES_TAX * self.value)))
         return if_included > max(_MOST_ROWS, if_added + 0.2)

@@ -101,7 +101,7 @@ def _in_periods(
     by_size = order_lines.size_discounts(lines if are_lines else lines.clear(), tally)
     totals = order_lines.summed(lines, by_size if are_lines else None, tally) if is_summed else lines
     totals = totals.drop("time", "turn", "is_regular", *([] if are_lines else ["lines"]), strict=False)
-    if calendar == own and not are_lines:
+    if calendar == own and not are_lines and not options.whole_periods:
         cut_short = partial.cut_by_units(totals, calendar, last_day)
         last_day = None if last_day is None else last_day - partial.days_missing(cut_short, totals, calendar)
     unusable = priced.stated.join(priced.rows.select("row"), on="row", how="anti").drop_nulls()

@@ -45,8 +45,8 @@ def unit_prices(sold: Sold, options: ReadingOptions) -> UnitPrices:
     rows, are_lines, stated, source, tally = sold._replace(tally=sold.tally.copy())
     del sold
     columns, category = source.columns, _category_of(rows, len(source.names.products))
-    if are_lines and "price" in columns and not options.price:
-        rows = _with_unit_prices(rows, columns["price"], tally)
+    if are_lines and "price" in columns:
+        rows = _with_unit_prices(rows, columns["price"], bool(options.price), tally)
     takes_whole_money = _whole_takings(rows, len(source.names.markets))
     rows = (
         rows.drop("category", strict=False)
@@ -79,9 +79,14 @@ def _whole_takings(rows: pl.DataFrame, n_markets: int) -> NDArray:
     return whole
 
 
-def _with_unit_prices(rows: pl.DataFrame, column: str, tally: Tally) -> pl.DataFrame:
+def _with_unit_prices(rows: pl.DataFrame, column: str, is_given: bool, tally: Tally) -> pl.DataFrame:
     """In order lines, a column of prices that rise and fall with the units holds each line's total."""
     if not _follows_units(_sample(rows, "asked"), "asked"):
+        return rows
+    if is_given:
+        tally.questions.append(
+            f"Column {column} rises and falls with the units. If it is each line's total, name it with --revenue."
+        )
         return rows
     tally.notes.append(
         f"Column {column} rises and falls with the units, so it is taken as each line's total, and divided "

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import re
 
 import polars as pl
 
 from phantom_market.common.console import counted, some_of
 from phantom_market.common.errors import InputError
-from phantom_market.common.tables import Table
+from phantom_market.common.tables import Table, plain_name
 from phantom_market.retail.sales.options import ReadingOptions
 from phantom_market.retail.sales.periods import read_days
 from phantom_market.retail.sales.roles import Columns
@@ -29,7 +30,8 @@ def with_priced_options(
     table: Table, product: pl.Series, asked: pl.Series, columns: Columns, options: ReadingOptions, notes: list[str]
 ) -> pl.Series:
     """Each row's `product`, followed by its option, such as a size, wherever a product's options differ in price."""
-    for column in (name for name in table.candidates(*OPTIONS) if name not in columns.used and "time" in columns):
+    named = [name for name in table.frame.columns if re.search(OPTIONS, plain_name(name)) and name not in columns.used]
+    for column in table.candidates(*named) if "time" in columns else ():
         with contextlib.suppress(InputError):  # The reader of times will say what is wrong with them.
             time = read_days(table, columns["time"], options.date_order).values
             option = table.frame[column].cast(pl.String).str.replace(_TYPED, "").replace("", None)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from phantom_market.common.errors import InputError
 from phantom_market.retail.ledger.earlier_lists import EarlierLists, PastList, export_end
 from phantom_market.retail.ledger.file import Ledger
 from phantom_market.retail.plan.outlook import MEASURES
+from phantom_market.retail.plan.planning import gain_in_sight
 from phantom_market.retail.plan.start import Start
 from phantom_market.retail.sales.table import Sales
 from phantom_market.retail.trial import lots
@@ -28,15 +30,18 @@ from phantom_market.shop.pricing.limits import Limits
 
 LEAST_PAST = 6
 _HORIZONS = 4, 13, 26
+# Where the groups share buyers, a review must allow for that too, so such a design must seem this much more powerful.
+_SHARED_BUYERS = 1.25
 
 
 class Asked(NamedTuple):
-    """The flags `--control_share`, `--control_unit`, `--end_control` and `--chain`."""
+    """The flags `--control_share`, `--control_unit`, `--end_control`, `--chain` and `--control_anyway`."""
 
     share: float | None = None
     unit: str | None = None
     ends: bool = False
     is_chain: bool = False
+    insists: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,7 +107,7 @@ def _check_chain(unit: str, asked: Asked, fix: str) -> None:
 
 
 def _keys(sales: Sales, series: NDArray) -> dict[str, NDArray]:
-    """For each kind of unit, from the best to the worst, the one that each of the `series` belongs to."""
+    """For each kind of unit, the one that each of the `series` belongs to."""
     first = np.searchsorted(sales.series, series)
     market, product = (sales.rows[role].to_numpy()[first] for role in ("market", "product"))
     return {"store": market, "category": sales.category[product], "product": product}
@@ -116,7 +121,27 @@ def group_of(sales: Sales, start: Start, trial: list[PastList], asked: Asked, ob
     if not asked.share:
         return None
     listed = pl.DataFrame({"series": now.series, "price": now.price, "cost": now.cost, "has_end": now.is_paced})
-    return drawn_group(sales, listed, asked, objective, start.limits)
+    group = drawn_group(sales, listed, asked, objective, start.limits)
+    design = group.design | {"expected_gain": round(gain_in_sight(start), 4)}
+    if not asked.insists and (hopeless := why_hopeless(design)):
+        raise InputError(
+            f"{hopeless} Nothing was written. Leave --control_share out, and review still checks the prices charged and "
+            f"the forecasts. {'A larger share, up to 0.5, has more power. ' if asked.share < 0.45 else ''}To start "
+            "this trial all the same, add --control_anyway."
+        )
+    return dataclasses.replace(group, design=design)
+
+
+def why_hopeless(design: Mapping[str, Any]) -> str | None:
+    """A sentence, if a trial cannot prove the gain that is expected within a year."""
+    expected, least = design.get("expected_gain"), design.get("detectable_in_a_year")
+    if expected is None or (least is not None and least <= expected):
+        return None
+    provable = "no gain at all" if least is None else f"only a gain of {least:.0%} or more"
+    return (
+        f"This trial is unlikely to prove anything: the lists may gain {expected:.1%}, but in a year the most powerful "
+        f"design, which draws by {design['unit']}, can prove {provable}."
+    )
 
 
 def kept_group(sales: Sales, series: NDArray, trial: list[PastList]) -> ControlGroup:
@@ -154,6 +179,7 @@ def drawn_group(
 ) -> ControlGroup:
     """`listed` has the columns series, price, cost and has_end. `limits` has the rules that tie some of them together.
 
+    Of the kinds of unit that the shop has enough of, it takes the one that can prove the smallest gain in a year.
     The lot depends only on the export, so a run that is repeated after a crash draws the same group.
     """
     assert asked.share
@@ -166,24 +192,45 @@ def drawn_group(
             "--control_share out."
         )
     keys, has_past = _keys(sales, series), sold_in(sales, past)[series]
-    kind, unit = _chosen_units({name: _joined(key, limits) for name, key in keys.items()}, has_past, asked, sales)
+    units = _possible_units({name: _joined(key, limits) for name, key in keys.items()}, has_past, asked)
     shelf = np.unique(keys["store"].astype(np.int64) << 32 | keys["category"], return_inverse=True)[1]
-    outcomes = outcomes_of(sales, listed.with_columns(unit=unit, shelf=shelf).filter(has_past), past, past[:0])
+    listed = listed.with_columns(shelf=shelf, category=keys["category"], has_past=has_past)
+    groups = [
+        _drawn(
+            sales, listed.with_columns(unit=unit), past, {"share": asked.share, "unit": kind, "since": since}, objective
+        )
+        for kind, unit in units.items()
+    ]
 
+    def least_gain(group: ControlGroup) -> float:
+        return (group.design["detectable_in_a_year"] or np.inf) * (
+            _SHARED_BUYERS if group.design["shares_buyers"] else 1
+        )
+
+    return min(groups, key=least_gain)
+
+
+def _drawn(sales: Sales, listed: pl.DataFrame, past: NDArray, asked: dict[str, Any], objective: str) -> ControlGroup:
+    """For the units that `listed` gives. `asked` has the design's share, unit and since."""
+    unit, has_past, measured = listed["unit"].to_numpy(), listed["has_past"].to_numpy(), listed.filter("has_past")
+    outcomes = outcomes_of(sales, measured, past, past[:0])
     measure = MEASURES.index(objective if np.isfinite(outcomes.standing_cost).any() else "revenue")
     earned = outcomes.by_unit(outcomes.values[measure, :, -round(52 * outcomes.periods_per_week) :]).sum(axis=1)
-    seed = hashlib.sha256(repr((since, sales.names.rows(), sales.column("units", 0.0).sum().round())).encode())
-    is_held = lots.draw_control(earned, asked.share, np.random.default_rng(list(seed.digest())))
+    seed = hashlib.sha256(repr((asked["since"], sales.names.rows(), sales.column("units", 0.0).sum().round())).encode())
+    # Products are drawn within their categories, so that both groups have the same seasons.
+    category = measured.group_by("unit").agg(pl.col("category").min()).sort("unit")["category"].to_numpy()
+    is_held = lots.draw_control(
+        earned, category * (asked["unit"] == "product"), asked["share"], np.random.default_rng(list(seed.digest()))
+    )
     trial = trial_of(outcomes, is_held[outcomes.unit])
 
-    def detectable(restlessness: float) -> dict[str, float | None]:
-        gains = trial.detectable(_HORIZONS[-1], restlessness)[measure]
-        return {str(n): float(gains[n - 1]) if gains[n - 1] < 10 else None for n in _HORIZONS}
+    def detectable(restlessness: float, horizons: Sequence[int] = _HORIZONS) -> dict[str, float | None]:
+        gains = trial.detectable(horizons[-1], restlessness)[measure]
+        return {str(n): float(gains[n - 1]) if gains[n - 1] < 10 else None for n in horizons}
 
+    year = max(round(52 * outcomes.periods_per_week), 1)
     design = {
-        "share": asked.share,
-        "unit": kind,
-        "since": since,
+        **asked,
         "treated": int((~is_held).sum()),
         "control": int(is_held.sum()),
         "measure": MEASURES[measure],
@@ -191,11 +238,12 @@ def drawn_group(
         "shares_buyers": trial.is_mixed,
         "detectable": detectable(1.0),
         "detectable_if_held": detectable(0.0),
+        "detectable_in_a_year": detectable(0.0, [year])[str(year)],
     }
     rows = {
         "is_control": np.isin(unit, np.unique(unit[has_past])[is_held]),
         "unit": pl.Series(np.where(has_past, unit, np.nan), nan_to_null=True).cast(pl.Int64),
-        "shelf": shelf,
+        "shelf": listed["shelf"],
         "has_end": listed["has_end"],
     }
     return ControlGroup(design, pl.DataFrame(rows))
@@ -218,14 +266,13 @@ def _first_like(values: NDArray) -> NDArray:
     return first[inverse]
 
 
-def _chosen_units(units: dict[str, NDArray], has_past: NDArray, asked: Asked, sales: Sales) -> tuple[str, NDArray]:
+def _possible_units(units: dict[str, NDArray], has_past: NDArray, asked: Asked) -> dict[str, NDArray]:
     assert asked.share
     counts = {kind: len(np.unique(unit[has_past])) for kind, unit in units.items()}
-    if asked.unit == "store" or (not asked.unit and lots.are_enough(len(sales.markets), asked.share)):
-        _check_chain("store", asked, "Leave --chain out, or add --control_unit category or --control_unit product.")
-    for kind in [asked.unit] if asked.unit else units:
-        if lots.are_enough(counts[kind], asked.share):
-            return kind, units[kind]
+    _check_chain(asked.unit or "", asked, "Leave --chain out, or give --control_unit category or product.")
+    kinds = [asked.unit] if asked.unit else list(units)
+    if found := {kind: units[kind] for kind in kinds if lots.are_enough(counts[kind], asked.share)}:
+        return found
     kind = asked.unit or "product"
     if lots.are_enough(counts[kind], 0.5):
         least = np.ceil(100 * (lots.LEAST_IN_GROUP - 0.5) / counts[kind]) / 100

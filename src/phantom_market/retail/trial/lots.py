@@ -1,4 +1,4 @@
-"""Draws the control group at random, stratified by past profit."""
+"""Draws the control group at random, stratified by category and by past profit."""
 
 from __future__ import annotations
 
@@ -24,14 +24,14 @@ def fewest_units(share: float) -> int:
     return next(n for n in range(least, least + 4) if are_enough(n, share))
 
 
-def draw_control(profit: NDArray, share: float, rng: np.random.Generator) -> NDArray:
-    """bool (U,): the units to hold out, given each one's past `profit` (U,).
+def draw_control(profit: NDArray, kind: NDArray, share: float, rng: np.random.Generator) -> NDArray:
+    """bool (U,): the units to hold out, given each one's past `profit` and its `kind`, such as its category.
 
-    Units are ranked by profit and cut into strata, each of which gives one unit to the smaller group. Of many such
-    draws, one is taken at random from the fifth whose control group comes nearest to `share` of the profit.
+    Units are ranked by kind and by profit, and cut into strata, each of which gives one unit to the smaller group. Of
+    many such draws, one is taken at random from the fifth whose control group comes nearest to `share` of the profit.
     """
     n_units, held = len(profit), control_size(len(profit), share)
-    order = np.lexsort((rng.random(n_units), profit))
+    order = np.lexsort((rng.random(n_units), profit, kind))
     edges = np.linspace(0, n_units, min(held, n_units - held) + 1).round().astype(int)
     draws = np.zeros((_DRAWS, n_units), bool)
     np.put_along_axis(draws, order[rng.integers(edges[:-1], edges[1:], (_DRAWS, len(edges) - 1))], True, axis=1)

@@ -12,6 +12,7 @@ from scipy import special
 from phantom_market.common.console import counted
 from phantom_market.common.errors import InputError
 from phantom_market.retail.ledger.earlier_lists import PastList
+from phantom_market.retail.ledger.past_sales import with_past_sales
 from phantom_market.retail.plan.outlook import MEASURES
 from phantom_market.retail.sales.table import Sales
 from phantom_market.retail.trial import lots
@@ -33,6 +34,7 @@ def measured(sales: Sales, lists: list[PastList]) -> dict[str, Any] | None:
     """Of the latest trial among `lists`, or None if there was none."""
     if not (designs := [one.design for one in lists if one.design]):
         return None
+    sales, lists = with_past_sales(sales, lists)
     own = [index for index, one in enumerate(lists) if one.design and one.design["since"] == designs[-1]["since"]]
     following, design = lists[own[-1] + 1 :], designs[-1]
     trial, doubts = _trial(sales, [lists[index] for index in own], following[0].first_period if following else None)
