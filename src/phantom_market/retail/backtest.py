@@ -66,7 +66,7 @@ def backtest(path: StrPath, **flags: Any) -> dict[str, Any]:
     earlier, notes = fit_series(sales, options.demand, beliefs, hidden=is_later), []
     history, index = History(earlier, ~is_later), sales.series
 
-    # Periods that were out of stock, sold out or in a campaign do not show usual demand, so they are not scored. Outliers are.
+    # Stock-outs, sell-outs and campaigns do not show the usual demand, so they are not scored. Outliers are.
     units, has_past = sales.rows["units"].to_numpy(), earlier["rows"] > 0
     is_judged = is_later & ~np.isnan(units) & has_past[index] & ~sales.is_sold_out & ~sales.is_campaign
     if not (actual := units[is_judged]).sum():

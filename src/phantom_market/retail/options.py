@@ -134,8 +134,8 @@ class RecommendOptions(TrialOptions, PricingOptions, CatalogueOptions):
             raise InputError(f"--end_control ends the trial, but {given[0]} asks for one. Give only one of them.")
         if self.loss_limits and self.policy.lower() != PLAN:
             raise InputError(
-                f"--max_{next(iter(self.loss_limits))}_loss limits the plan, but --policy is {self.policy}, which knows "
-                "no such limit. Leave one of them out."
+                f"--max_{next(iter(self.loss_limits))}_loss limits the plan, but --policy is {self.policy}, which "
+                "knows no such limit. Leave one of them out."
             )
         if self.catalogue_columns and not self.catalogue:
             raise InputError("--catalogue_columns names columns of a catalogue, but there is none. Give --catalogue.")

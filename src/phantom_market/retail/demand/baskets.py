@@ -108,7 +108,7 @@ def _chances_of_bringing(order: NDArray, series: NDArray, size: NDArray, n_serie
 
 
 class _Lines(NamedTuple):
-    """Those of the orders that have several. others: how many more each one's order has. alone: (S,), the other orders."""
+    """Of the orders that have several. others: how many more each one's order has. alone: (S,), orders of one."""
 
     order: NDArray
     series: NDArray

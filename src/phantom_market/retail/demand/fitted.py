@@ -10,7 +10,6 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from phantom_market.common.console import amount, counted, some_of
 from phantom_market.retail.demand import competitor
 from phantom_market.retail.demand.curves import CURVES, ELASTIC, DemandModel
 from phantom_market.retail.demand.expectations import Beliefs, Verdict, expected_of
@@ -18,25 +17,18 @@ from phantom_market.retail.demand.fitting import FINE, ROUGH, Result, fit_model
 from phantom_market.retail.demand.forecasts import heldout_errors
 from phantom_market.retail.demand.influences import MEMORIES, influences
 from phantom_market.retail.demand.model import CONTROLS, Fit
-from phantom_market.retail.demand.panel import Clock, Panel
+from phantom_market.retail.demand.panel import Panel
 from phantom_market.retail.demand.posterior import Slopes, draws
 from phantom_market.retail.demand.priors import Design, design_of
 from phantom_market.retail.demand.seasons import Seasons, seasons_in
+from phantom_market.retail.demand.series import describe_series, panel_of, without_wild_rows
 from phantom_market.retail.demand.unsold import with_guessed_prices
-from phantom_market.retail.sales.stock_outs import sale_sizes
-from phantom_market.retail.sales.table import Sales, latest_tax
-from phantom_market.retail.sales.tally import SERIES
+from phantom_market.retail.sales.table import Sales
 
-# The data says nothing of prices further than this beyond those seen.
-_BOUND_MARGIN = 1.05
 NOT_CONVERGED = "The fit has not converged, so its elasticities may be off. Look for mistyped prices or units."
-# Nobody takes a paper bag in place of coffee: a product at this many times its shelf's usual price, or as far below
-# it, is no substitute.
-_UNLIKE_PRICE = 15.0
 _GROUPED = "Buyers are taken to switch within categories, since the sales do not show them switching across."
 # They would have to show it by this many standard errors.
 _SURE = 2.0
-_QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -160,7 +152,7 @@ def fit_series(sales: Sales, demand: str, beliefs: Beliefs, hidden: NDArray | No
     sales = sales if hidden is None else sales.before(hidden)
     campaign_units = np.where(sales.is_campaign, sales.column("units", np.nan), np.nan)
     sales = with_guessed_prices(sales.hiding(sales.is_campaign).at_shelf_prices())
-    panel, scales, median_price = _panel(sales)
+    panel, scales, median_price = panel_of(sales)
     series = describe_series(sales, hidden).with_columns(median_price=median_price)
     expected, following, sold = expected_of(sales, series, beliefs), competitor.following(sales), panel.units
 
@@ -171,7 +163,7 @@ def fit_series(sales: Sales, demand: str, beliefs: Beliefs, hidden: NDArray | No
         sales, (panel, first) = dataclasses.replace(sales, is_grouped=True).noting(_GROUPED), within
     rough = first.state
     if (is_wild := rough.fit.wild_rows(panel)).any():
-        sales, panel = _without_wild_rows(sales, is_wild, rough.fit.predict(panel)), panel.hiding(is_wild)
+        sales, panel = without_wild_rows(sales, is_wild, rough.fit.predict(panel)), panel.hiding(is_wild)
         series = describe_series(sales, hidden).with_columns(median_price=median_price)
     curve, errors = heldout_errors(panel, expected, demand)
     # An outlier may be a holiday, which comes again.
@@ -196,124 +188,3 @@ def _within_categories(sales: Sales, design: Design, across: Result) -> tuple[Pa
     found = fit_model(design_of(design.curve, panel, design.expected, design.following, {}), ROUGH, across.state)
     within, beyond = (np.divide(*one.posterior.verdict.shared.estimate(substitution=1.0)) for one in (found, across))
     return None if beyond > max(_SURE, within) else (panel, found)
-
-
-def _seen_price() -> pl.Expr:
-    """A series with no evidence yet has only the prices that it was offered at."""
-    is_seen = pl.any_horizontal(pl.col("is_stated"), "^is_listed$") & pl.col("units").is_not_null()
-    return pl.when(is_seen | ~is_seen.any().over(SERIES)).then("price")
-
-
-def describe_series(sales: Sales, hidden: NDArray | None) -> pl.DataFrame:
-    """`rows` and `total` count the evidence. The prices are those really seen; `latest` is the last asked.
-
-    kept: the share of a price that standing codes and refunds leave. gross_up: a price over what the shop keeps of it.
-    """
-    rows = sales.rows.lazy().with_columns(series=pl.Series(sales.series))
-    if hidden is not None:
-        rows = rows.with_columns(pl.when(pl.Series(~hidden)).then(pl.col("asked", "cost")))
-    rows, price = rows.with_columns(_seen_price()), pl.col("price")
-    # Rows without a time have no latest one.
-    latest, cost = (
-        pl.col(name).drop_nulls().last() if sales.calendar else pl.col(name).median() for name in ("asked", "cost")
-    )
-    return (
-        rows.group_by("series")
-        .agg(
-            pl.col(SERIES).first(),
-            rows=pl.col("units").count(),
-            total=pl.col("units").sum(),
-            lowest=price.min(),
-            highest=price.max(),
-            median_price=price.median(),
-            latest=latest,
-            cost=cost,
-            tax=latest_tax() if "tax" in sales.rows.columns else pl.lit(0.0),
-            kept=pl.col("standing_kept").first() if "standing_kept" in sales.rows.columns else pl.lit(1.0),
-            price_quantiles=pl.concat_list(price.quantile(q, "linear") for q in _QUANTILES),
-        )
-        .sort("series")
-        .with_columns(price_low=pl.min_horizontal("lowest", "latest") / _BOUND_MARGIN)
-        .with_columns(
-            gross_up=(1 + pl.col("tax")) / pl.col("kept"),
-            unit_cost=pl.coalesce("cost", "price_low"),
-            price_high=pl.max_horizontal("highest", "latest", "cost") * _BOUND_MARGIN,
-        )
-        .collect()
-    )
-
-
-def _panel(sales: Sales) -> tuple[Panel, NDArray, NDArray]:
-    """The panel, what each control was divided by, and each series' median price."""
-    rows, index = sales.rows, sales.series
-    firsts = np.flatnonzero(np.diff(index, prepend=-1))
-    units, market, product = rows["units"].to_numpy(), *(rows[role].to_numpy()[firsts] for role in SERIES)
-    is_known = ~np.isnan(units)
-    given = [rows[f"control_{k}"].to_numpy() for k in range(len(sales.columns.controls))]
-    given += [competitor.log_prices(sales)] if sales.has_competitor else []
-    controls = np.zeros((len(given), rows.height))
-    scales, counts = np.ones(len(controls)), np.maximum(np.bincount(index, is_known), 1)
-    for k, values in enumerate(given):
-        values = values - (np.bincount(index, values * is_known) / counts)[index]
-        scales[k] = spread if (spread := values[is_known].std()) > 1e-9 else 1.0
-        controls[k] = values / scales[k]
-    clock, period = None, np.broadcast_to(np.int32(0), rows.height)
-    if sales.calendar:
-        clock = Clock(rows["period"].unique().sort().to_numpy(), 365.25 / sales.calendar.days)
-        period = np.searchsorted(clock.periods, rows["period"].to_numpy()).astype(np.int32)
-    median = (
-        rows.select(_seen_price(), series=pl.Series(index))
-        .group_by("series")
-        .median()
-        .sort("series")["price"]
-        .to_numpy()
-    )
-    shelf = sales.shelves(market, product)
-    on_shelves = pl.DataFrame({"shelf": shelf, "price": median})
-    usual_on_shelf = on_shelves.select(pl.col("price").quantile(0.5, "higher").over("shelf")).to_series().to_numpy()
-    guessed, competitor_scale = {}, None
-    if sales.has_competitor:
-        competitor_scale = scales[-1] * (np.bincount(index, ~np.isnan(sales.competitor_prices())) > 0)
-    if "exposure" in rows.columns:
-        guessed = {name: rows[name].to_numpy()[firsts] for name in ("real", "worth")}
-        guessed |= {"exposure": rows["exposure"].to_numpy(), "spread": np.stack([rows["below"], rows["above"]])}
-    panel = Panel(
-        index,
-        period,
-        rows["price"].to_numpy() / median[index],
-        controls,
-        units,
-        product,
-        sales.category[product] * sales.is_grouped,
-        shelf,
-        sale_sizes(index, rows),
-        clock,
-        family=sales.families[product],
-        kind=sales.category[product],
-        is_rival=np.abs(np.log(median / usual_on_shelf)) < np.log(_UNLIKE_PRICE),
-        is_listed=sales.column("is_listed", False),
-        season=np.broadcast_to(0.0, rows.height),
-        competitor_scale=competitor_scale,
-        is_censored=is_sold_out if (is_sold_out := sales.is_sold_out).any() else None,
-        **guessed,
-    )
-    return panel, scales, median
-
-
-def _without_wild_rows(sales: Sales, is_wild: NDArray, expected: NDArray) -> Sales:
-    wild = sales.rows.filter(is_wild).with_columns(expected=expected[is_wild])
-    worst = wild.sort((pl.col("units") - pl.col("expected")).abs(), descending=True).head(5)
-    named = [
-        f"row {row}, {sales.products[product]} ({amount(units)} at {price:.4g}, not about {amount(mean)})"
-        for row, product, units, price, mean in worst.drop_nulls("row")[
-            "row", "product", "units", "price", "expected"
-        ].rows()
-    ]
-    left_out = f"Left out {counted(wild.height, f'product-{sales.noun}')} of wild sales"
-    sales = sales.hiding(is_wild).noting(f"{left_out}: {some_of(named, wild.height)}." if named else f"{left_out}.")
-    # A wild row at a price like no other is more likely mistyped than today's price, unless several lines have it.
-    price, seen = pl.col("price"), pl.col("seen")
-    is_lone = (price * 1.3 < seen.min().over(SERIES)) | (price > 1.3 * seen.max().over(SERIES))
-    is_typo = is_lone & pl.Series(is_wild & (sales.column("lines", 1) < 3))
-    rows = sales.rows.with_columns(seen=_seen_price()).with_columns(pl.when(~is_typo).then("asked"))
-    return sales.with_rows(rows.drop("seen"))

@@ -30,9 +30,9 @@ def check_size(sales: Sales) -> None:
     if len(sizes) > MAX_MARKETS or sizes.max() > MAX_PRODUCTS:
         raise InputError(
             f"The sales make {counted(len(sizes), 'market')} of up to {sizes.max():,} products, but the limits are "
-            f"{MAX_MARKETS:,} and {MAX_PRODUCTS:,}. Name a{' finer' if sales.is_grouped else ''} column of categories with "
-            "--category, or name the column of products there to fit each product alone. recommend and backtest have "
-            "no such limit."
+            f"{MAX_MARKETS:,} and {MAX_PRODUCTS:,}. Name a{' finer' if sales.is_grouped else ''} column of "
+            "categories with --category, or name the column of products there to fit each product alone. recommend and "
+            "backtest have no such limit."
         )
     listed = min(np.bincount(sales.category * sales.is_grouped).max(), MAX_PRODUCTS)
     check_memory({"the number of markets and products": 5000.0 * len(sizes) * listed})

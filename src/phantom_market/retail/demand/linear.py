@@ -130,7 +130,7 @@ def next_dispersion(panel: Panel, fit: Fit, parts: list[Linear]) -> NDArray:
 
 
 def next_drift(panel: Panel, fit: Fit, parts: list[Linear], penalty: float, pace: float) -> NDArray:
-    """(S,): by MacKay's fixed point, whose step is lengthened since it creeps. See `levels.next_sizes` for `penalty`."""
+    """(S,): by MacKay's fixed point, with a longer step since it creeps. `penalty` is that of `next_sizes`."""
     size, evidence = np.concatenate([part.drifting for part in parts], axis=1).clip(0.0)
     growth = pooling.leaning(fit.drift * size, evidence, _LEANING_ROWS, panel.product) / fit.drift
     growth *= evidence.sum() / (evidence.sum() + penalty + 1e-12)

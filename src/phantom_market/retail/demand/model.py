@@ -18,7 +18,7 @@ from phantom_market.common.demand import log_crowding
 from phantom_market.retail.demand.curves import LOG_REACH, DemandModel
 from phantom_market.retail.demand.panel import Block, Panel
 
-# A series' parameters. The controls' effects follow, and the last is the bias of the elasticity at the shop's own prices.
+# A series' parameters. The controls' effects follow. The last is the elasticity's bias at the shop's own prices.
 BASE, ABS_ELASTICITY, CURVATURE, CONTROLS, BIAS = 0, 1, 2, 3, -1
 SHAPE = slice(ABS_ELASTICITY, CONTROLS)
 # At these numbers of standard deviations from what the others predict, a row is downweighted, and is an outlier.

@@ -46,7 +46,8 @@ class Panel:
     product, category, shelf: int (S,). A shelf is one category in one market: its products take each other's buyers.
     lump: (S,), the amount that sales come in, such as 64 where they are counted in ounces.
     family: int (S,), the same for a product's markets and variants. kind: for products that are alike, on any shelf.
-    is_rival: bool (S,), whether it can stand in for others on its shelf. is_listed: bool (n,), the prices that our lists set.
+    is_rival: bool (S,), whether it can stand in for others on its shelf.
+    is_listed: bool (n,), the prices that our lists set.
     season: (n,), the log of what its category's season adds to the shop's.
     competitor_scale: (S,), what the last control, a competitor's log price, was divided by, or 0 for a series without.
     exposure: (n,), spread: (2, n), real, worth: (S,). They allow for prices that were guessed; see `unsold.Guess`.

@@ -41,7 +41,7 @@ def record_of(sales: Sales, series: NDArray, periods: NDArray) -> dict[str, Any]
 
 
 def with_past_sales(sales: Sales, lists: list[PastList]) -> tuple[Sales, list[PastList]]:
-    """Puts the recorded periods before those of the export, with any products that it lacks, and places the lists anew."""
+    """Puts the recorded periods before the export's, with any products that it lacks, and places the lists anew."""
     assert sales.calendar
     known = sales.rows.drop_nulls("units")["period"]
     records = [

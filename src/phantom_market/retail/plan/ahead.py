@@ -124,12 +124,10 @@ def _hopes(fitted: Fitted, periods: NDArray) -> NDArray:
 def _notes(fitted: Fitted, periods: NDArray, planned_lift: NDArray, paced_lift: NDArray) -> list[str]:
     sales, notes = fitted.sales, []
     if sales.events is not None and periods[0] in sales.events["period"]:
-        notes.append(
-            f"A campaign is planned for the next {sales.noun}. By the earlier ones, the forecast has {planned_lift[0]:.2f} "
-            "times the usual units. The prices are those for ordinary trade."
-            if np.isfinite(fitted.campaign_units).any()
-            else f"A campaign is planned for the next {sales.noun}, but the sales have no earlier one to forecast it by."
-        )
+        forecast = f"The earlier ones lift the forecast {planned_lift[0]:.2f} times, but the prices are for usual trade"
+        if not np.isfinite(fitted.campaign_units).any():
+            forecast = "The sales have no earlier one to forecast it by"
+        notes.append(f"A campaign is planned for the next {sales.noun}. {forecast}.")
     if len(paced_lift) and fitted.seasons:
         notes.append(
             f"By the earlier seasons and campaigns, demand until the end date is {np.median(paced_lift):.2f} times "

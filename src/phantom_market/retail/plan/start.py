@@ -58,7 +58,7 @@ class Start:
     """Arrays are (n,), for the series of `now`. draws: the outlook for each draw from the posterior.
 
     order_cost: a unit's part in the fees of the orders that it brings. credit: what the add-ons that it brings earn.
-    counted_cost: what the objective counts for a unit sold, after those two. With limited stock, it has the salvage value.
+    counted_cost: what the objective counts for a unit sold, after those. Limited stock costs its salvage value.
     is_priced: whether the price may move. is_corrected: whether real sales stand in for the fit's level.
     weakness: why the evidence is weak, or "". bounds: the lowest and the highest price that is ever considered.
     why_held: why the price must stay whatever the rules say, or "".

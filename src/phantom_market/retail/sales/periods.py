@@ -189,7 +189,8 @@ def _from_parts(table: Table, parts: dict[str, str]) -> Times:
     numbers = numbers.select(series.name for series in numbers if series.null_count() < len(series))
     if len(numbers.columns) < 2:
         raise InputError(
-            f"{table.path}, columns {' and '.join(parts.values())} do not make a time. Name a column of dates with --time."
+            f"{table.path}, columns {' and '.join(parts.values())} do not make a time. Name a column of dates "
+            "with --time."
         )
     splits_periods, part = False, {role: numbers[name] for role, name in parts.items() if name in numbers.columns}
     # A fiscal year has weeks of its own.

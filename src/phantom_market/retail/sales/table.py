@@ -121,7 +121,7 @@ class Sales:
 
     @property
     def is_campaign(self) -> NDArray:
-        """bool (n,): the periods of site-wide codes, flash sales and the like, whose units say nothing of the others'."""
+        """bool (n,): the periods of site-wide codes, flash sales and the like."""
         return self.column("is_campaign", False)
 
     @functools.cached_property
@@ -171,7 +171,7 @@ class Sales:
         return dataclasses.replace(self, tally=tally)
 
     def before(self, is_later: NDArray) -> Sales:
-        """Hides the units of the rows that are `is_later`, and judges the stock-outs among the others as if those were all."""
+        """Hides the units of the later rows, and judges the stock-outs among the others as if those were all."""
         units = pl.when(~pl.Series(is_later)).then(pl.when("is_out").then(0.0).otherwise("units"))
         return self.with_rows(
             stock_outs.without_stock_outs(

@@ -96,7 +96,7 @@ def given_rate(given: str) -> float | None:
 def rates_between(
     table: Table, column: str, decimal: str | None, units: str | None = None
 ) -> tuple[str, NDArray] | None:
-    """If a column of money has a twin without tax, for each unit or for all `units`: that column, and each row's rate."""
+    """If a column of money has a twin without tax, for one unit or for all `units`: its name, and each row's rate."""
     twins = [name for name in table.frame.columns if re.search("(?i)price|preis|total|sales|revenue|amount", name)]
     for twin in (name for name in twins if name != column and says_excluded(name)):
         if says_included(column) or re.search(TAX_WORD, _words(twin)):

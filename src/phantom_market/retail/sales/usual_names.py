@@ -24,7 +24,8 @@ USUAL_NAMES = {
         "units": "units quantity qty units_sold quantity_sold sold unit_sales lineitem_quantity quantity_purchased "
         "item_quantity product_qty net_items_sold items_sold net_quantity volume ounces",
         "time": "date order_date invoice_date created_at purchase_date date_created sale_date transaction_date "
-        "datetime timestamp week_start week_ending week_end_date paid_at day week iso_week week_number week_no fiscal_week kw month period time",
+        "datetime timestamp week_start week_ending week_end_date paid_at day week iso_week week_number "
+        "week_no fiscal_week kw month period time",
         "order": "order_id order_number order_no invoice invoice_no invoice_number invoice_id transaction_id "
         "amazon_order_id receipt_id receipt_number basket_id",
         "cost": "cost unit_cost cost_per_unit cost_price cost_per_item cost_of_goods cost_of_goods_sold",

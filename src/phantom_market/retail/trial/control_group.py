@@ -125,8 +125,8 @@ def group_of(sales: Sales, start: Start, trial: list[PastList], asked: Asked, ob
     design = group.design | {"expected_gain": round(gain_in_sight(start), 4)}
     if not asked.insists and (hopeless := why_hopeless(design)):
         raise InputError(
-            f"{hopeless} Nothing was written. Leave --control_share out, and review still checks the prices charged and "
-            f"the forecasts. {'A larger share, up to 0.5, has more power. ' if asked.share < 0.45 else ''}To start "
+            f"{hopeless} Nothing was written. Leave --control_share out, and review still checks the prices charged "
+            f"and the forecasts. {'A larger share, up to 0.5, has more power. ' if asked.share < 0.45 else ''}To start "
             "this trial all the same, add --control_anyway."
         )
     return dataclasses.replace(group, design=design)
