@@ -166,6 +166,7 @@ def test_a_planned_campaign_is_forecast_by_the_earlier_ones_of_its_name():
         ({}, "start,end\n2026-03-09,2026-03-02\n", "after the event's end. Swap"),
         ({}, "name,when\nSale,soon\n", "no column start"),
         ({"fee_percent": 120}, None, "under 100%.*Write 2.9"),
+        ({"fee_percent": "2,9"}, None, "must be a number"),
         ({"max_units_loss": 5}, None, "Write 0.02 for 2%"),
         (
             {"max_units_loss": 0.01, "min_margin": 0.7},
@@ -245,3 +246,39 @@ def test_a_list_holds_still_beside_an_unrelated_product_and_in_a_store_split_at_
         assert all(np.sign(row["change"]) == strong[row["product"]] for row in rows if row["product"] in strong)
         assert all(before.get(name, way) == way for name, way in own.items())
     assert len(strong) >= 2
+
+
+def repriced(lines, factors):
+    """Multiplies all prices in the last weeks by these factors."""
+    week = (pl.col("Created at") - MONDAY).dt.total_days() // 7
+    factor = (week.max() - week).replace_strict(range(len(factors)), factors[::-1], default=1.0)
+    return lines.with_columns((pl.col("Lineitem price") * factor).round(2))
+
+
+def test_a_flash_sale_at_the_end_is_not_todays_price_and_steps_of_a_list_are_no_flash_sale():
+    assert {row["price"] for row in run(repriced(orders(), [0.7, 0.7]), cost=10)["prices"]} == {20}
+    found = run(repriced(orders(), [0.9, 0.81, 0.73]), cost=10)
+    assert ({row["price"] for row in found["prices"]}, "flash sale" in str(found["understood"])) == ({14.6}, False)
+
+
+def test_a_sale_that_has_just_ended_is_no_tax():
+    Path("c.csv").write_text("sku,price\n" + "".join(f"P{n},20\n" for n in range(6)))
+    rows = listed(repriced(orders(), [1 / 1.135]), cost=10, catalogue=Path("c.csv"))
+    assert "tax_rate" not in rows["P0"]
+
+
+def test_a_code_that_stays_is_a_standing_one():
+    row = listed(orders(44, codes=range(30, 44), lift=1), cost=10)["P0"]
+    assert (row["units"], row["profit"] / row["units"]) == pytest.approx((40, 6), rel=0.15)
+
+
+def test_an_outage_last_year_is_no_season():
+    lines = orders(60)
+    is_down = pl.col("Created at").is_between(MONDAY + datetime.timedelta(56), MONDAY + datetime.timedelta(69))
+    rows = run(lines.filter(~is_down | (pl.col("Name") % 20 == 0)), cost=10)["prices"]
+    assert sum(row["units"] for row in rows) == pytest.approx(240, rel=0.15)
+
+
+def test_a_product_that_sold_only_in_a_campaign_still_sells():
+    lines = orders(codes=(28, 29)).filter((pl.col("Lineitem sku") != "P0") | (pl.col("Discount Amount") > 0))
+    assert listed(lines, cost=10)["P0"]["units"] > 30

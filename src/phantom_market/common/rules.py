@@ -42,6 +42,8 @@ class Number:
     @property
     def wording(self) -> str:
         kind = "a whole number" if self.whole else "a number"
+        if self.low == -math.inf:
+            return kind
         low, high = (f"{int(x):,}" if x == int(x) and x < 1e10 else f"{x:g}" for x in (self.low, self.high))
         if self.high == LARGEST:
             return f"{kind} above {low}" if self.above else f"{kind} of {low} or more"

@@ -70,7 +70,10 @@ def backtest(path: StrPath, **flags: Any) -> dict[str, Any]:
     units, has_past = sales.rows["units"].to_numpy(), earlier["rows"] > 0
     is_judged = is_later & ~np.isnan(units) & has_past[index] & ~sales.is_sold_out & ~sales.is_campaign
     if not (actual := units[is_judged]).sum():
-        raise InputError(f"The later periods of {path} have no sale of a product that sold before. Raise --holdout.")
+        raise InputError(
+            f"The later periods of {path} have no usual sale of a product that sold before, as when they are "
+            "all campaigns. Raise --holdout."
+        )
     if new := int((is_later & ~has_past[index]).sum()):
         notes.append(f"Not forecast: {console.counted(new, 'later row')} of products without an earlier sale.")
     panel, judged = earlier.panel, index[is_judged]

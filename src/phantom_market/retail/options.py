@@ -34,7 +34,8 @@ def _fee_percent(name: str, raw: Any) -> float:
 
 
 def _loss(name: str, raw: Any) -> float:
-    if not 0 <= (value := Number(-math.inf)(name, raw)) < 1:
+    value = Number(-math.inf)(name, str(raw).removesuffix("%")) / (100 if str(raw).endswith("%") else 1)
+    if not 0 <= value < 1:
         raise InputError(f"{name} is {value:g}, but it must be a share from 0 to under 1. Write 0.02 for 2%.")
     return float(value)
 

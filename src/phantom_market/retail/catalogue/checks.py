@@ -61,7 +61,9 @@ def checked(sales: Sales, catalogue: Catalogue, options: CatalogueOptions, expec
     def compared(sales: Sales, catalogue: Catalogue) -> pl.DataFrame:
         latest = latest_of(sales).with_columns(listed=pl.Series(expected.listed, nan_to_null=True))
         found = for_rows(latest, catalogue.rows.select(catalogue.keys)).rename({"cost": "last_cost"})
-        return catalogue.rows.hstack(found.select("paid", "regular", "listed", "revenue", "last_cost", "doubted_cost"))
+        return catalogue.rows.hstack(
+            found.select("paid", "regular", "former", "listed", "revenue", "last_cost", "doubted_cost")
+        )
 
     questions = _check_revenue(latest_of(sales), sales, catalogue, options)
     if terms := tax_between(compared(sales, catalogue), sales, catalogue, options, expected.step, expected.terms):
@@ -114,8 +116,12 @@ def _check_revenue(latest: pl.DataFrame, sales: Sales, catalogue: Catalogue, opt
 def _check_prices(rows: pl.DataFrame, catalogue: Catalogue, step: float, is_vouched: bool) -> NDArray:
     """bool: the single prices that are too far from the sales' to believe, as when one is in cents."""
     path, column, price = catalogue.table.path, catalogue.columns["price"], pl.col("price")
-    # A price is explained by the last one paid, by the last list, or as a reduction of one of those.
-    ratios = [own / pl.col(last) for own in (price, pl.col("regular_price")) for last in ("paid", "regular", "listed")]
+    # A price is explained by one that was lately paid, by the last list, or as a reduction of one of those.
+    ratios = [
+        own / pl.col(last)
+        for own in (price, pl.col("regular_price"))
+        for last in ("paid", "regular", "former", "listed")
+    ]
     rows = rows.with_columns(
         ratio=price / pl.col("regular"), apart=pl.min_horizontal(ratio.log().abs() for ratio in ratios)
     ).with_columns(is_far=(pl.col("ratio").log().abs() > np.log(_FAR)).fill_null(False))

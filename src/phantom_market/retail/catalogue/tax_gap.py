@@ -79,6 +79,8 @@ def _with_one_net(rows: pl.DataFrame, net: str, named: NDArray, step: float, n_c
     """The terms on which one file is `net`, if its prices are the other's less a country's rates of tax."""
     price, paid, regular = (rows[name].to_numpy() for name in ("price", "paid", "regular"))
     is_same = _agree(price, paid) | _agree(price, regular)
+    if np.mean(is_same | _agree(price, rows["former"].to_numpy())) > 0.9:  # A sale has just ended.
+        return None
     lower, upper = (regular, price) if net == "sales" else (price, regular)
     for rates, share in ((named, _SOME), (tax.VAT_RATES, _MOST)):
         found = _commonest_rates(lower, upper, rates, ~is_same)

@@ -150,8 +150,11 @@ class Fitted:
 def fit_series(sales: Sales, demand: str, beliefs: Beliefs, hidden: NDArray | None = None) -> Fitted:
     """Rows that are `hidden` (n,) can be predicted from their prices and controls, and have no part in the fit."""
     sales = sales if hidden is None else sales.before(hidden)
-    campaign_units = np.where(sales.is_campaign, sales.column("units", np.nan), np.nan)
-    sales = with_guessed_prices(sales.hiding(sales.is_campaign).at_shelf_prices())
+    # A product that has sold only in campaigns has nothing else to go by.
+    has_usual_sales = np.bincount(sales.series, (sales.column("units", 0.0) > 0) & ~sales.is_campaign) > 0
+    is_campaign = sales.is_campaign & has_usual_sales[sales.series]
+    campaign_units = np.where(is_campaign, sales.column("units", np.nan), np.nan)
+    sales = with_guessed_prices(sales.hiding(is_campaign).at_shelf_prices())
     panel, scales, median_price = panel_of(sales)
     series = describe_series(sales, hidden).with_columns(median_price=median_price)
     expected, following, sold = expected_of(sales, series, beliefs), competitor.following(sales), panel.units
@@ -167,7 +170,9 @@ def fit_series(sales: Sales, demand: str, beliefs: Beliefs, hidden: NDArray | No
         series = describe_series(sales, hidden).with_columns(median_price=median_price)
     curve, errors = heldout_errors(panel, expected, demand)
     # An outlier may be a holiday, which comes again.
-    if (seasons := seasons_in(dataclasses.replace(panel, units=sold), rough.fit)) and panel.clock:
+    if (
+        seasons := seasons_in(dataclasses.replace(panel, units=np.where(sales.is_campaign, np.nan, sold)), rough.fit)
+    ) and panel.clock:
         by_period = seasons.of_categories(panel.clock.periods / panel.clock.year)
         panel = dataclasses.replace(panel, season=by_period[seasons.group[panel.series], panel.period])
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from phantom_market.retail.demand.levels import MEMORY
 from phantom_market.retail.demand.model import BASE, Fit
@@ -25,6 +26,8 @@ _LEANING = 2.0
 # A kernel that explains fewer than about so many values fades away.
 _PENALTY = 0.5
 _ROUNDS = 8
+# A week this far, in logs, below those around it was no season: the shop was down, or closed.
+_OUTAGE = 0.8
 
 
 class Seasons(NamedTuple):
@@ -68,11 +71,20 @@ def seasons_in(panel: Panel, fit: Fit) -> Seasons | None:
         for values in (panel.units[is_known], usual)
     )
     shop = np.log((sold.sum(axis=0) + 0.5) / (expected.sum(axis=0) + 0.5))
+    sold, expected = (values * ~_is_outage(years, shop) for values in (sold, expected))
     of_shop = _repeating_weights(years, shop[None], expected.sum(axis=0)[None])
     if len(sold) == 1:
         return Seasons(years, group, np.concatenate([0 * of_shop, of_shop]))
     deviations = np.log((sold + 0.5) / (expected * np.exp(shop) + 0.5))
     return Seasons(years, group, np.concatenate([_repeating_weights(years, deviations, expected), of_shop]))
+
+
+def _is_outage(years: NDArray, level: NDArray) -> NDArray:
+    """bool (B,): the weeks with far less trade than those around them, unless that happened in another year too."""
+    is_low = level < ndimage.median_filter(level, 9, mode="mirror") - _OUTAGE
+    apart = np.abs(years[:, None] - years)
+    is_again = (apart > 0.5) & (np.abs(apart - apart.round()) < 1.5 / _WEEKS_IN_YEAR) & is_low
+    return is_low & ~is_again.any(axis=1)
 
 
 def _groups(panel: Panel, fit: Fit) -> NDArray:

@@ -289,6 +289,8 @@ def with_listed_prices(sales: Sales, earlier: EarlierLists, live: NDArray) -> Sa
     filled[rows[is_filled]] = listed[at][is_filled]
     planned = np.zeros(len(period))
     planned[rows] = np.where(is_listed[rows], _planned_moves(lists, before)[at], 0.0)
+    if sales.events is None and sales.is_campaign.any():
+        sales = _without_own_flash_sales(sales, is_listed)
     known = pl.Series(filled, nan_to_null=True)
     sales = sales.with_rows(
         sales.rows.with_columns(
@@ -300,6 +302,17 @@ def with_listed_prices(sales: Sales, earlier: EarlierLists, live: NDArray) -> Sa
     )
     share = f" Of their moves that the sales can show, {followed:.0%} were charged." if can_tell.any() else ""
     return sales.noting(f"The ledger has {counted(len(lists), 'earlier list')}.{share}")
+
+
+def _without_own_flash_sales(sales: Sales, is_listed: NDArray) -> Sales:
+    """Deep cuts that our own list made are no campaign."""
+    is_cut = sales.is_campaign & sales.is_promoted & sales.is_stated
+    rows = sales.rows.with_columns(is_cut=is_cut, is_ours=is_cut & is_listed)
+    is_ours = (2 * pl.col("is_ours").sum() > pl.col("is_cut").sum()) & (pl.col("is_cut").mean() > 0.3)
+    if not (own := rows.select(is_ours.over("market", "period")).to_series()).any():
+        return sales
+    changed = sales.with_rows(sales.rows.with_columns(pl.col("is_campaign") & ~own))
+    return changed.noting("Some of those flash sales were the lists' own cuts, and so do count as evidence.")
 
 
 def _planned_moves(lists: list[PastList], before: NDArray) -> NDArray:

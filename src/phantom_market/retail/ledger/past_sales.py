@@ -47,8 +47,11 @@ def with_past_sales(sales: Sales, lists: list[PastList]) -> tuple[Sales, list[Pa
     records = [
         _rows_of(one.entry, sales) for one in lists if one.entry.get("sales") and one.entry["period"] == sales.noun
     ]
-    if not records or not (past := pl.concat(records).filter(pl.col("period") < known.min())).height:
+    if not records or (past := pl.concat(records))["period"].min() >= known.min():  # type: ignore[operator]
         return sales, lists
+    # The export may begin within a period, of which the ledger has all.
+    first = int(known.to_numpy().min()) + (known.min() in past["period"])
+    known, past = known.filter(known >= first), past.filter(pl.col("period") < first)
     names = {"market": list(sales.markets), "product": list(sales.products)}
     for role, spelt in names.items():
         places = {spelling_key(name): place for place, name in enumerate(spelt)}
@@ -70,7 +73,7 @@ def with_past_sales(sales: Sales, lists: list[PastList]) -> tuple[Sales, list[Pa
     parts = [
         past,
         zeros.join(known.unique().to_frame(), how="cross"),
-        sales.rows.filter(pl.col("period") >= known.min()),
+        sales.rows.filter(pl.col("period") >= first),
     ]
     rows = pl.concat(parts, how="diagonal_relaxed").sort(*SERIES, "period")
     category = np.pad(sales.category, (0, len(names["product"]) - len(sales.products)))

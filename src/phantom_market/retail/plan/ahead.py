@@ -101,8 +101,14 @@ def _campaigns(fitted: Fitted, periods: NDArray) -> tuple[NDArray, NDArray]:
     last_year = ahead.join(past, "period", "left", maintain_order="left").select(effects)
     if events is None:
         return np.ones((2, len(periods))), last_year.fill_null(1.0).to_numpy().T
-    by_name = events.join(past, "period").group_by("name").agg(effects.mean())
-    planned = events.join(by_name, "name", "left").group_by(ahead="period").agg(effects.mean(), is_planned=True)
+    # An event of one day adds a seventh of what it would in a week.
+    more = (
+        events.join(past, "period")
+        .group_by("name")
+        .agg(more=(pl.col("lift") - 1).sum() / pl.col("share").sum(), kept=pl.col("kept").mean())
+    )
+    planned = events.join(more, "name", "left").with_columns(lift=(1 + pl.col("more") * pl.col("share")).clip(0.1))
+    planned = planned.group_by(ahead="period").agg(effects.mean(), is_planned=True)
     planned = ahead.join(planned, "ahead", "left", maintain_order="left")
     found = [planned[name].fill_null(last_year[name]).fill_null(past[name].mean() or 1.0) for name in ("lift", "kept")]
     found_effects = np.where(planned["is_planned"].fill_null(False), np.stack(found), 1.0)

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phantom_market.common.errors import InputError
+from phantom_market.retail.plan.planning import moves_without_tests, planned_moves
 from phantom_market.retail.plan.start import Moves, Start
 
 _HALVINGS, _PASSES = 9, 3
@@ -20,11 +21,19 @@ _HALVINGS, _PASSES = 9, 3
 _HIGHEST = 20.0
 
 
-def within_limits(start: Start, plan: Callable[[Start], Moves], limits: Mapping[str, float]) -> Moves:
+def moves_within(start: Start, limits: Mapping[str, float]) -> Moves:
     """`limits` has the largest loss, as a share, of "revenue", of "units", or of both.
 
     The loss is counted from today's prices, and also from those before the ledger's lists, so that it cannot add up.
+    Price tests use up some of it, so they are left out where the rest of the list would then have to lose money.
     """
+    tested = _within(start, planned_moves, limits)
+    if start.gain_at(tested.price) >= 0 or np.array_equal(tested.price, planned_moves(start).price):
+        return tested
+    return max(tested, _within(start, moves_without_tests, limits), key=lambda moves: start.gain_at(moves.price))
+
+
+def _within(start: Start, plan: Callable[[Start], Moves], limits: Mapping[str, float]) -> Moves:
     today, own = _totals(start, start.now.price), _totals(start, _shops_own_prices(start))
     least = {name: (1 - limit) * today[name] for name, limit in limits.items()}
     wanted = {name: max(least[name], (1 - limits[name]) * own[name]) for name in limits}

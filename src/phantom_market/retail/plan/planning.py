@@ -25,7 +25,7 @@ _GRID, _ROUNDS = 61, 3
 _LEAST_MOVE, _LEAST_GAIN, _LEAST_SURE = 0.01, 0.002, 0.45
 
 
-def untested_moves(start: Start, before: NDArray) -> tuple[NDArray, NDArray]:
+def _wanted_prices(start: Start, before: NDArray) -> tuple[NDArray, NDArray]:
     """The prices that are wanted after those `before`, and which of them are moves."""
     price, best = start.now.price, _best_prices(start, start.outlook, before)
     if (start.ahead.hope > 1).any():  # Sold stock cannot be had back, so a markdown must pay even if demand rises.
@@ -39,12 +39,17 @@ def untested_moves(start: Start, before: NDArray) -> tuple[NDArray, NDArray]:
     return np.where(is_worth, step, before), is_worth
 
 
+def moves_without_tests(start: Start) -> Moves:
+    wanted, _ = _wanted_prices(start, start.now.price)
+    return Moves.untested(wanted, start.obeyed(wanted))
+
+
 def planned_moves(start: Start) -> Moves:
     lots, price = lots_of(start), start.now.price
     # A variant that is sold out, or has stopped selling, goes along with the others' tests.
     is_idle = ~start.is_priced & (start.why_held == "") & (np.bincount(lots.unit, start.is_priced) > 0)[lots.unit]
     before = np.where(start.is_priced | is_idle, base_prices(start, lots), price)
-    wanted, is_worth = untested_moves(start, before)
+    wanted, is_worth = _wanted_prices(start, before)
     planned = start.obeyed(wanted, before)
     base = planned.prices
     # A price that is still moving towards its best value needs no test, since the move itself is informative.
@@ -57,14 +62,6 @@ def planned_moves(start: Start) -> Moves:
     base = np.where(test != 0, base, allowed)
     is_returning = (test == 0) & ~is_worth & (before != price) & (allowed != price)
     return Moves(wanted, allowed, rule, base, test, is_returning, is_blocked, broken)
-
-
-def gain_in_sight(start: Start) -> float:
-    """The share by which the objective is expected to grow once the lists have reached the best prices."""
-    outlook, price, cost = start.outlook, start.now.price, start.counted_cost
-    best = _best_prices(start, outlook, price)
-    before, after = (outlook.units(own) @ outlook.margin(own, cost) for own in (price, best))
-    return max(float((after - before) / max(abs(before - outlook.units(price) @ start.credit), 1e-300)), 0.0)
 
 
 def _best_prices(start: Start, outlook: Outlook, before: NDArray) -> NDArray:

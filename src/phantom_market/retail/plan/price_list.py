@@ -18,7 +18,7 @@ from phantom_market.retail.ledger.earlier_lists import same_price
 from phantom_market.retail.plan.doubts import CAUTIOUS, doubts
 from phantom_market.retail.plan.forecast_checks import held_to_sales
 from phantom_market.retail.plan.history import History
-from phantom_market.retail.plan.loss_limits import within_limits
+from phantom_market.retail.plan.loss_limits import moves_within
 from phantom_market.retail.plan.outlook import MEASURES, Outlook
 from phantom_market.retail.plan.planning import WEAK_MOVE, planned_moves
 from phantom_market.retail.plan.policy_moves import policy_moves
@@ -51,7 +51,7 @@ def moves_of(start: Start, policy: PlainPolicy | None, book: RuleBook, loss_limi
     if policy:
         moves = policy_moves(start, policy, book.general["eta_ux"])
     else:
-        moves = within_limits(start, planned_moves, loss_limits) if loss_limits else planned_moves(start)
+        moves = moves_within(start, loss_limits) if loss_limits else planned_moves(start)
     return _with_standing_moves(start, moves)
 
 

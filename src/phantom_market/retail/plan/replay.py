@@ -16,7 +16,7 @@ from phantom_market.common.demand import cost_of_appeal
 from phantom_market.retail.demand.fitted import Fitted
 from phantom_market.retail.plan.history import History, limits_of
 from phantom_market.retail.plan.outlook import Outlook
-from phantom_market.retail.plan.planning import untested_moves
+from phantom_market.retail.plan.planning import moves_without_tests
 from phantom_market.retail.plan.standing import Known
 from phantom_market.retail.plan.start import start_of
 from phantom_market.shop.policies.plain_policy import PlainPolicy, plain_policy
@@ -52,7 +52,7 @@ def replay(
             start = dataclasses.replace(
                 start, now=dataclasses.replace(start.now, cost=cost), counted_cost=start.counted_cost + change
             )
-            prices = start.obeyed(untested_moves(start, start.now.price)[0]).prices
+            prices = moves_without_tests(start).price
             start = dataclasses.replace(start, now=dataclasses.replace(start.now, price=prices))
             return prices
 

@@ -28,6 +28,7 @@ from phantom_market.shop.pricing.rule_book import RuleBook
 DOUBTED_HISTORY = "the history is in doubt"
 # The relative variance of a season's total demand that later lists cannot make up for.
 _SEASON_DOUBT = 0.005
+_MANY_MOVES = 0.5
 
 
 class Moves(NamedTuple):
@@ -108,6 +109,18 @@ class Start:
         """With the add-ons that moves from today's prices would bring or lose."""
         return self.outlook.sold(self.with_add_ons(*(self.outlook.demand(own) for own in (self.now.price, prices))))
 
+    def gain_at(self, prices: NDArray) -> float:
+        """The share by which the objective is expected to grow from today's prices to these."""
+        outlook, today = self.outlook, self.now.price
+        before, after = (outlook.units(own) @ outlook.margin(own, self.counted_cost) for own in (today, prices))
+        # Add-ons are counted with the products that bring them, and once more as themselves.
+        return float((after - before) / max(abs(before - outlook.units(today) @ self.credit), 1e-300))
+
+    def unhurried(self) -> Start:
+        """As if one list could make all the moves of many."""
+        limits = dataclasses.replace(self.limits, max_change=np.maximum(self.limits.max_change, _MANY_MOVES))
+        return dataclasses.replace(self, limits=limits, weakness=np.full(len(self.weakness), ""))
+
     def with_add_ons(self, demand: NDArray, new_demand: NDArray) -> NDArray:
         """Each is (..., n). Only sales bring add-ons, and so demand beyond the stock brings none."""
         if not self.baskets:
@@ -131,7 +144,7 @@ def start_of(history: History, book: RuleBook, objective: str, known: Known, ser
     fitted, now = history.fitted, standing(history, known, series)
     ahead, baskets = ahead_of(fitted, now), baskets_in(fitted.sales)
     baskets = baskets.of(now.series) if baskets else None
-    outlook, is_corrected = _outlook(history, now, ahead, known.fee_share if objective == "profit" else 0.0)
+    outlook, is_corrected = _outlook(history, now, ahead, known.fee_share)
 
     is_limited, price = now.is_paced | (now.stock == 0), now.price
     is_costed = np.isnan(now.doubted_cost) & (~np.isnan(now.cost) | now.is_paced | (objective == "revenue"))

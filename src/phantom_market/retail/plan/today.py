@@ -43,7 +43,7 @@ def is_on_sale(history: History) -> NDArray:
 
 def recent_periods(fitted: Fitted) -> NDArray:
     """The places in the clock of the last few periods whose sales are evidence. Days come in whole weeks."""
-    known = np.flatnonzero(np.bincount(fitted.panel.period, ~np.isnan(fitted.panel.units)))
+    known = np.flatnonzero(np.bincount(fitted.panel.period, ~np.isnan(fitted.panel.units) & ~fitted.sales.is_campaign))
     return known[-(7 if fitted.sales.noun == "day" else _RECENT) :]
 
 

@@ -16,15 +16,17 @@ from phantom_market.retail.sales.tally import SERIES, Tally
 
 # A code is a campaign's if it leaves this much less of the price than the usual ones do.
 _DEEPER = 0.04
-# A cut is a flash sale's if it is this deep and ends within so many days. One that has not ended yet must be deeper
-# than any that a price list makes.
+# One that lasts longer than so many days is a standing code.
+_LONGEST_CODE_DAYS = 35
+# A cut is a flash sale's if it is this deep and ends within so many days. One that has not ended yet must have come
+# in one step, which is deeper than a price list's.
 _CUT, _OPEN_CUT, _BRIEF_DAYS = 0.08, 0.15, 21
 # A campaign reaches this share of the lines, this much more than is usual, and by this many standard deviations.
 _REACH, _MORE, _DEVIATIONS = 0.35, 0.25, 3.0
 # A sale on fewer products is those products' promotion.
 _FEWEST_PRODUCTS = 5
 # Codes change, so only so many of the latest days show the standing ones.
-_STANDING_DAYS = 182
+_STANDING_DAYS = 91
 _MARKET_PERIOD = ["market", "period"]
 
 
@@ -38,7 +40,12 @@ def marked(rows: pl.DataFrame, calendar: Calendar, tally: Tally) -> pl.DataFrame
         )
         cells = cells.join(usual.group_by("market").agg(pl.col("usual").median()), "market")
         is_coded = pl.col("kept") < pl.col("usual") - _DEEPER
-        found.append(_unusual(cells.with_columns(is_hit=is_coded), trials=pl.col("lines").sum(), fewest=1))
+        coded = _unusual(cells.with_columns(is_hit=is_coded), trials=pl.col("lines").sum(), fewest=1).sort(
+            _MARKET_PERIOD
+        )
+        run = pl.col("period") - pl.int_range(pl.len())
+        is_brief = pl.len().over("market", "run") <= calendar.periods_in(_LONGEST_CODE_DAYS)
+        found.append(coded.with_columns(run=run).filter(is_brief).drop("run"))
     if not (periods := pl.concat(found).unique()).height:
         return rows
     labels = calendar.label(periods["period"].unique().sort(descending=True).to_numpy())
@@ -70,7 +77,9 @@ def _with_brief_cuts(cells: pl.DataFrame, calendar: Calendar) -> pl.DataFrame:
         return pl.max_horizontal(near) - pl.col("log_price")
 
     is_open = pl.col("period") > pl.col("period").max() - reach
-    is_cut = ((above(1) > _CUT) & (above(-1) > _CUT)) | (is_open & (above(1) > -np.log1p(-_OPEN_CUT)))
+    deep, step = -np.log1p(-_OPEN_CUT), -pl.col("log_price").diff().over("series")
+    has_fallen = (step.fill_null(0).rolling_max(reach, min_samples=1).over("series") > deep) & (above(1) > deep)
+    is_cut = ((above(1) > _CUT) & (above(-1) > _CUT)) | (is_open & has_fallen)
     return cells.with_columns(is_hit=is_cut.fill_null(False))
 
 

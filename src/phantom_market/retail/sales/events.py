@@ -26,7 +26,10 @@ _BEFORE_DAYS, _AFTER_DAYS = 366, 550
 def with_events(sales: Sales, path: StrPath, date_order: str | None) -> Sales:
     """Marks the periods of past events as campaigns, and gives the sales all the `events`."""
     if not sales.calendar or sales.last_day is None:
-        raise InputError(f"--events is {path}, but the sales have no dates to place events by. Name them with --time.")
+        raise InputError(
+            f"--events is {path}, but the sales have no dates to place events by. Export a column of dates, or "
+            "mark the campaigns' rows in a column for --promotions."
+        )
     table = read_table(path, "file of events", [name for names in _NAMES.values() for name in names])
     if not (column := table.find(*_NAMES["start"])):
         raise InputError(
@@ -41,7 +44,7 @@ def with_events(sales: Sales, path: StrPath, date_order: str | None) -> Sales:
         "is blank, but each event needs its first day. Fill it in": np.isnan(start),
         "lies after the event's end. Swap the two, or check --date_order": end < start,
         f"lies outside the calendar of the sales, which run from {first_day} to {sales.last_day}. Correct its year, or "
-        "delete the row": (end < first_day.astype(int) - _BEFORE_DAYS)
+        "delete the row": (start < first_day.astype(int) - _BEFORE_DAYS)
         | (end > sales.last_day.astype(int) + _AFTER_DAYS),
     }
     for problem, is_so in problems.items():
@@ -49,13 +52,16 @@ def with_events(sales: Sales, path: StrPath, date_order: str | None) -> Sales:
             cell = table.frame[column][int(rows[0])]
             raise InputError(f"{table.place(rows[0], column)}{f': {cell}' if cell else ''} {problem}.")
 
+    name = table.frame[found].cast(pl.String).str.to_lowercase() if (found := table.find(*_NAMES["name"])) else None
+    days = pl.DataFrame({"name": name, "first": start, "last": end}, schema_overrides={"name": pl.String})
+    days = days.select(
+        pl.col("name").fill_null(""), day=pl.int_ranges(pl.col("first").cast(int), pl.col("last").cast(int) + 1)
+    )
+    days = days.explode("day", empty_as_null=False).unique()
     # A date that ends its period is that period's number, and so are the days before it.
     shift = sales.calendar.days - 1 if sales.is_dated_by_end else 0
-    first, last_period = (sales.calendar.number(days + shift) for days in (start, end))
-    name = table.frame[found].cast(pl.String).str.to_lowercase() if (found := table.find(*_NAMES["name"])) else None
-    events = pl.DataFrame({"name": name, "first": first, "last": last_period}, schema_overrides={"name": pl.String})
-    events = events.select("name", period=pl.int_ranges("first", pl.col("last") + 1, dtype=pl.Int32))
-    events = events.explode("period", empty_as_null=False).unique(maintain_order=True)
+    days = days.with_columns(period=sales.calendar.number(days["day"].to_numpy() + shift))
+    events = days.group_by("name", "period").agg(share=pl.len() / sales.calendar.days).sort("period", "name")
     is_campaign = sales.rows["period"].is_in(events["period"].implode()) | pl.Series(sales.is_campaign)
     if not (sales.rows["units"].filter(~is_campaign) > 0).any():
         raise InputError(f"The events in {table.path} cover all the sales, so none is left to fit. Shorten them.")

@@ -22,6 +22,8 @@ from phantom_market.retail.sales.tally import SERIES, Tally, series_of, understo
 
 # In a shop with more products than this, buyers are taken to switch only within a category.
 LARGEST_SHELF = 1_000
+# In a campaign, a price below this share of the one before is a part of it.
+_FLASH_PRICE = 0.89
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Sales:
     titles: of the products, where codes name them. takes_whole_money: bool (markets,), as with yen.
     parents: for the name of a product that is a variant, what it is a variant of.
     baskets: the latest order lines, with their order, market, product, period and units, if orders have ids.
-    events: the `name` and the `period` of each past and planned campaign, if the user has listed them.
+    events: if the user lists campaigns, each one's `name`, its periods, and the `share` of each `period` that it has.
     last_day: the last that the file covers, if it has dates. is_dated_by_end: a date is its period's last day.
     """
 
@@ -114,6 +116,11 @@ class Sales:
     def is_promoted(self) -> NDArray:
         """bool (n,). A flag is a probability where the file has no row, and in order lines a share of the units."""
         found = np.array(self.column("is_reduced", False))
+        if self.is_campaign.any():
+            before = pl.when("is_stated", ~pl.Series(self.is_campaign)).then("asked")
+            rows = self.rows.with_columns(before=before).with_columns(pl.col("before").forward_fill().over(SERIES))
+            is_cut = rows.select((pl.col("asked") < _FLASH_PRICE * pl.col("before")).fill_null(False)).to_series()
+            found |= self.is_campaign & is_cut.to_numpy() & ~self.column("is_listed", False)
         for k in self.promotions:
             least = np.where(self.is_stated, PROMOTED_SHARE if k in self.shares else 0.0, 0.5)
             found |= self.column(f"control_{k}", 0.0) > least

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,8 +20,7 @@ from phantom_market.common.errors import InputError
 from phantom_market.retail.ledger.earlier_lists import EarlierLists, PastList, export_end
 from phantom_market.retail.ledger.file import Ledger
 from phantom_market.retail.plan.outlook import MEASURES
-from phantom_market.retail.plan.planning import gain_in_sight
-from phantom_market.retail.plan.start import Start
+from phantom_market.retail.plan.start import Moves, Start
 from phantom_market.retail.sales.table import Sales
 from phantom_market.retail.trial import lots
 from phantom_market.retail.trial.gains import trial_of
@@ -113,7 +112,9 @@ def _keys(sales: Sales, series: NDArray) -> dict[str, NDArray]:
     return {"store": market, "category": sales.category[product], "product": product}
 
 
-def group_of(sales: Sales, start: Start, trial: list[PastList], asked: Asked, objective: str) -> ControlGroup | None:
+def group_of(
+    sales: Sales, start: Start, trial: list[PastList], asked: Asked, objective: str, plan: Callable[[Start], Moves]
+) -> ControlGroup | None:
     """That of the running `trial`, or else a new one if it is asked for."""
     now = start.now
     if trial:
@@ -122,7 +123,7 @@ def group_of(sales: Sales, start: Start, trial: list[PastList], asked: Asked, ob
         return None
     listed = pl.DataFrame({"series": now.series, "price": now.price, "cost": now.cost, "has_end": now.is_paced})
     group = drawn_group(sales, listed, asked, objective, start.limits)
-    design = group.design | {"expected_gain": round(gain_in_sight(start), 4)}
+    design = group.design | {"expected_gain": round(max(start.gain_at(plan(start.unhurried()).base), 0.0), 4)}
     if not asked.insists and (hopeless := why_hopeless(design)):
         raise InputError(
             f"{hopeless} Nothing was written. Leave --control_share out, and review still checks the prices charged "
