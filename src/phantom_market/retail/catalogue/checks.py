@@ -117,11 +117,8 @@ def _check_prices(rows: pl.DataFrame, catalogue: Catalogue, step: float, is_vouc
     """bool: the single prices that are too far from the sales' to believe, as when one is in cents."""
     path, column, price = catalogue.table.path, catalogue.columns["price"], pl.col("price")
     # A price is explained by one that was lately paid, by the last list, or as a reduction of one of those.
-    ratios = [
-        own / pl.col(last)
-        for own in (price, pl.col("regular_price"))
-        for last in ("paid", "regular", "former", "listed")
-    ]
+    ratios = [own / pl.col(last) for own in (price, pl.col("regular_price")) for last in ("paid", "regular", "listed")]
+    ratios.append(pl.when((price / pl.col("former")).log().abs() < _SAME).then(1.0))
     rows = rows.with_columns(
         ratio=price / pl.col("regular"), apart=pl.min_horizontal(ratio.log().abs() for ratio in ratios)
     ).with_columns(is_far=(pl.col("ratio").log().abs() > np.log(_FAR)).fill_null(False))

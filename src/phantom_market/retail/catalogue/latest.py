@@ -15,7 +15,7 @@ _RECENT_DAYS, _FEWEST_PERIODS = 28, 2
 def latest_of(sales: Sales) -> pl.DataFrame:
     """A row for each series, with its market's and its product's name.
 
-    paid: the last price asked. regular: the last outside a promotion. former: the highest of the last two months.
+    paid: the last price asked. regular: the last outside a promotion. former: a late one before the last.
     revenue: the recent one.
     cost, doubted_cost: the last of each.
     """
@@ -34,7 +34,11 @@ def latest_of(sales: Sales) -> pl.DataFrame:
         revenue=pl.col("units") * pl.col("price") * is_recent,
     )
     last = pl.col("paid", "regular", "cost", "doubted_cost").drop_nulls().last()
-    found = rows.group_by(SERIES, maintain_order=True).agg(last, pl.col("former").max(), pl.col("revenue").sum())
+    found = rows.group_by(SERIES, maintain_order=True).agg(
+        last,
+        pl.col("former").filter(pl.col("former") != pl.col("paid").drop_nulls().last()).last(),
+        pl.col("revenue").sum(),
+    )
     return found.with_columns(*sales.names, pl.col("regular").fill_null(pl.col("paid")))
 
 

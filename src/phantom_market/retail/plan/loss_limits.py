@@ -48,7 +48,7 @@ def _within(start: Start, plan: Callable[[Start], Moves], limits: Mapping[str, f
         cost = (start.counted_cost - for_a_unit) / (1 + weights.get("revenue", 0.0))
         return plan(dataclasses.replace(start, counted_cost=cost))
 
-    moves = planned(weights)
+    moves = bolder = planned(weights)
     for _ in range(_PASSES if len(limits) > 1 else 1):
         for name in short(moves, wanted):
             low, high = np.log1p(weights[name]), np.log1p(_HIGHEST)
@@ -56,7 +56,9 @@ def _within(start: Start, plan: Callable[[Start], Moves], limits: Mapping[str, f
                 is_short = name in short(planned(weights | {name: np.expm1((low + high) / 2)}), wanted)
                 low, high = ((low + high) / 2, high) if is_short else (low, (low + high) / 2)
             weights[name] = float(np.expm1(high))
-            moves = planned(weights)
+            moves, bolder = planned(weights), planned(weights | {name: np.expm1(low)})
+    if any(weights.values()) and not short(moves, wanted):
+        return _furthest_towards(start, moves, bolder, lambda found: not short(found, wanted))
     if not short(moves, least):
         return moves
     # Price tests, or a rise that pays under any weight, may be all that is lost.
@@ -70,6 +72,27 @@ def _within(start: Start, plan: Callable[[Start], Moves], limits: Mapping[str, f
         f"--max_{name}_loss is {limits[name]:g}, but the moves that the rules demand ({rules}) already lose {loss:.1%} "
         f"of the {name}. Give --max_{name}_loss {np.ceil(100 * loss) / 100:g}, or loosen those rules."
     )
+
+
+def _furthest_towards(start: Start, allowed: Moves, bolder: Moves, is_allowed: Callable[[Moves], bool]) -> Moves:
+    """A slightly smaller multiplier can make a whole move at once. This makes as much of it as the limits allow."""
+    is_between = allowed.base != bolder.base
+    allowed_tests = np.where(is_between, 0, allowed.test)
+    low, high, best = 0.0, 1.0, allowed
+    for _ in range(_HALVINGS if is_between.any() else 0):
+        share = (low + high) / 2
+        wanted = np.where(is_between, allowed.price + share * (bolder.price - allowed.price), allowed.wanted)
+        price, rule, broken, _ = start.obeyed(wanted)
+        base = np.where(allowed_tests == 0, price, allowed.base)
+        if is_allowed(
+            found := allowed._replace(
+                wanted=wanted, price=price, rule=rule, base=base, test=allowed_tests, broken=broken
+            )
+        ):
+            low, best = share, found
+        else:
+            high = share
+    return max(allowed, best, key=lambda moves: start.gain_at(moves.price))
 
 
 def _totals(start: Start, prices: NDArray) -> dict[str, float]:

@@ -21,6 +21,8 @@ _LONGEST_CODE_DAYS = 35
 # A cut is a flash sale's if it is this deep and ends within so many days. One that has not ended yet must have come
 # in one step, which is deeper than a price list's.
 _CUT, _OPEN_CUT, _BRIEF_DAYS = 0.08, 0.15, 21
+# In a shop that makes such cuts all the time, only those of this depth stand out.
+_DEEP_CUT = 0.25
 # A campaign reaches this share of the lines, this much more than is usual, and by this many standard deviations.
 _REACH, _MORE, _DEVIATIONS = 0.35, 0.25, 3.0
 # A sale on fewer products is those products' promotion.
@@ -33,7 +35,11 @@ _MARKET_PERIOD = ["market", "period"]
 def marked(rows: pl.DataFrame, calendar: Calendar, tally: Tally) -> pl.DataFrame:
     """Adds `is_campaign` to the totals of order lines, which are in order, if they show any campaign."""
     cells = rows.filter("is_stated", pl.col("lines") > 0)
-    found = [_unusual(_with_brief_cuts(cells, calendar), trials=pl.len(), fewest=_FEWEST_PRODUCTS)]
+    cuts = _with_brief_cuts(cells, calendar)
+    found = [
+        _unusual(cuts.with_columns(is_hit=pl.col("cut") > depth), trials=pl.len(), fewest=_FEWEST_PRODUCTS)
+        for depth in (_CUT, _DEEP_CUT)
+    ]
     if "kept" in rows.columns:
         usual = cells.group_by(_MARKET_PERIOD).agg(
             usual=(pl.col("kept") * pl.col("lines")).sum() / pl.col("lines").sum()
@@ -58,7 +64,7 @@ def marked(rows: pl.DataFrame, calendar: Calendar, tally: Tally) -> pl.DataFrame
 
 
 def _with_brief_cuts(cells: pl.DataFrame, calendar: Calendar) -> pl.DataFrame:
-    """`is_hit` marks the prices that lie well below the series' own before and after, for a short while."""
+    """`cut` is how far, in logs, a price lies below the series' own shortly before and after it."""
     price = (pl.col("price") / pl.col("kept") if "kept" in cells.columns else pl.col("price")).log()
     cells = cells.with_columns(log_price=price, series=pl.struct(SERIES).rle_id())
     reach = calendar.periods_in(_BRIEF_DAYS)
@@ -79,8 +85,12 @@ def _with_brief_cuts(cells: pl.DataFrame, calendar: Calendar) -> pl.DataFrame:
     is_open = pl.col("period") > pl.col("period").max() - reach
     deep, step = -np.log1p(-_OPEN_CUT), -pl.col("log_price").diff().over("series")
     has_fallen = (step.fill_null(0).rolling_max(reach, min_samples=1).over("series") > deep) & (above(1) > deep)
-    is_cut = ((above(1) > _CUT) & (above(-1) > _CUT)) | (is_open & has_fallen)
-    return cells.with_columns(is_hit=is_cut.fill_null(False))
+    cut = (
+        pl.when(is_open & has_fallen)
+        .then(above(1))
+        .otherwise(pl.min_horizontal(above(side).fill_null(0) for side in (1, -1)))
+    )
+    return cells.with_columns(cut=cut)
 
 
 def _unusual(cells: pl.DataFrame, trials: pl.Expr, fewest: int) -> pl.DataFrame:
