@@ -52,6 +52,13 @@ def test_magentos_special_price_stock_and_status_count():
     assert changes.to_dicts() == [{"sku": "PAN", "special_price": rows["PAN"]["new_price"]}]
 
 
+def test_full_width_prices_and_flags_with_an_exponent_read_as_plain_ones():
+    plain = (READING / "magento_special_price.csv").read_text()
+    typed = plain.replace(",1,50,", ",1E+00,\uff15\uff10,").replace(",2,8,", ",2E+00,8,")
+    assert typed.count("E+00") == 2
+    assert each("price", listed(typed)) == {"PAN": 32, "POT": 50}
+
+
 def test_magentos_store_views_variants_and_ended_sales():
     rows = listed(
         "sku,store_view_code,product_type,product_online,price,special_price,special_price_to_date,qty,is_in_stock,"

@@ -19,6 +19,8 @@ CURRENCY = (
 )
 # These have no cents, so a mark before three digits parts the thousands.
 _WITHOUT_CENTS = r"Rp|IDR|VND|CLP|JPY|KRW|HUF|Ft|[¥円₩원₫đ]"
+# As Japanese and Chinese keyboards type them. Unicode's own normalisation would also turn 5² into 52.
+_FULL_WIDTH = {chr(ord(sign) + 0xFEE0): sign for sign in "0123456789.,"}
 _EXPONENT = r"([eE][-+]?\d+)?$"
 _WITH_POINT = r"^[-+]?((\d+|[1-9]\d{0,2}(,\d{2,3})*,\d{3})(\.\d*)?|\.\d+)" + _EXPONENT
 _WITH_COMMA = r"^[-+]?((\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?|,\d+)" + _EXPONENT
@@ -59,6 +61,7 @@ def _readings(cells: pl.Series) -> pl.DataFrame:
     """Each distinct `cell`, read with a decimal `point` and with a decimal `comma`; null where that fails."""
     bare = (
         pl.col("cell")
+        .str.replace_many(_FULL_WIDTH)
         .str.replace(r'^="(.*)"$', "$1")
         .str.replace_all(CURRENCY, "")
         .str.replace_all("[\\s'\u2019_%]", "")

@@ -69,7 +69,7 @@ class _Cells:
         return pl.repeat(None, self.table.frame.height, dtype=pl.String, eager=True)
 
     def says(self, role: str, words: str) -> NDArray:
-        return self.text(role).str.contains(rf"(?i)^({words})([.,]0+)?$").fill_null(False).to_numpy()
+        return self.text(role).str.contains(rf"(?i)^({words})([.,]0+)?(e\+0+)?$").fill_null(False).to_numpy()
 
     def only(self, role: str, rows: NDArray | pl.Series) -> Table:
         """The table with the role's cells in these rows alone, so that no other row can be refused."""
@@ -150,7 +150,8 @@ def _why_off_sale(cells: _Cells, sales: Sales) -> NDArray:
     has_sold = cells.matched.keys["product"].is_in(sales.products).fill_null(False).to_numpy()
     lacks_price = (~are_numbers(price)).fill_null(False).to_numpy() & ~has_sold
     if system is not PLAIN:  # What it gives away for nothing, such as a sample, is not for a list to price.
-        lacks_price |= ~(price.fill_null(cells.text("sale_price")).str.contains("[1-9]").fill_null(False).to_numpy())
+        stated = price.fill_null(cells.text("sale_price")).str.normalize("NFKC")
+        lacks_price |= ~stated.str.contains("[1-9]").fill_null(False).to_numpy()
     reasons = {
         "kind": cells.says("kind", _CONTAINER),
         "active": is_inactive | cells.of_parent(is_inactive, False),
@@ -200,35 +201,40 @@ def _prices(cells: _Cells, today: int, notes: list[str]) -> tuple[dict[str, NDAr
 
 def _stock(cells: _Cells, notes: list[str]) -> dict[str, NDArray]:
     """The units that can still be sold, or NaN for no limit. Rows with one `pool` draw on the same units."""
-    is_parent = np.isin(np.arange(len(cells.parent_row)), cells.parent_row[cells.is_on_sale])
-    own = cells.numbers(
-        "stock", (cells.is_on_sale | is_parent) & ~cells.says("stock", f"parent|unlimited|{_IN_STOCK}|{_NONE_LEFT}")
-    )
-    # Columns such as "In stock [North]" and "In stock [South]" are the stock of several places.
-    _, *others = cells.table.candidates(column) if (column := cells.matched.columns.get("stock")) else [""]
-    own = own + sum(np.nan_to_num(read_numbers(cells.table, name, cells.options.decimal)) for name in others)
-    own = np.where(cells.says("tracked", _NO), np.nan, own)
+    own = _own_stock(cells)
     # A configurable product's own count is always 0, and says nothing of its variants.
     inherited = cells.of_parent(np.where(cells.says("kind", "configurable"), np.nan, own), np.nan)
     is_shared = np.isnan(own) & np.isfinite(inherited)
-    stock, sells_on = (
-        np.where(is_shared, inherited, own),
-        cells.says("backorders", "|".join(filter(None, [_SELLS_ON, cells.matched.system.sells_on]))),
-    )
-    sells_on = sells_on | (is_shared & cells.of_parent(sells_on, False)) | cells.says("in_stock", _ON_ORDER)
+    stock = np.where(is_shared, inherited, own)
+
+    takes_backorders = cells.says("backorders", "|".join(filter(None, [_SELLS_ON, cells.matched.system.sells_on])))
+    sells_on = takes_backorders | (is_shared & cells.of_parent(takes_backorders, False))
+    sells_on |= cells.says("in_stock", _ON_ORDER)
     stock = np.where(sells_on & (stock <= 0), np.nan, stock)
-    stock = np.where(
-        cells.says("in_stock", _NO)
-        | np.any([cells.says(role, _NONE_LEFT) for role in ("in_stock", "stock", "active")], axis=0),
-        0.0,
-        stock,
-    )
+
+    says_none_left = [cells.says(role, _NONE_LEFT) for role in ("in_stock", "stock", "active")]
+    stock = np.where(cells.says("in_stock", _NO) | np.any(says_none_left, axis=0), 0.0, stock)
     stock = _checked(cells, "stock", np.where(cells.is_on_sale, stock, np.nan), notes)
-    # A row that only repeats another, perhaps under a second category, adds no units.
-    frame, category = cells.table.frame, cells.matched.columns.get("category") or ""
-    alike = frame.select(cells=pl.struct(pl.exclude(category)).hash()).with_row_index()
-    first = alike.select(pl.col("index").min().over("cells")).to_series()
-    return {"stock": stock, "pool": np.where(is_shared, cells.parent_row, first)}
+    return {"stock": stock, "pool": np.where(is_shared, cells.parent_row, _first_alike(cells))}
+
+
+def _own_stock(cells: _Cells) -> NDArray:
+    """The count that each row gives for itself, or NaN where it keeps none."""
+    is_parent = np.isin(np.arange(len(cells.parent_row)), cells.parent_row[cells.is_on_sale])
+    is_a_word = cells.says("stock", f"parent|unlimited|{_IN_STOCK}|{_NONE_LEFT}")
+    own = cells.numbers("stock", (cells.is_on_sale | is_parent) & ~is_a_word)
+    if column := cells.matched.columns.get("stock"):
+        # Columns such as "In stock [North]" and "In stock [South]" are the stock of several places.
+        _, *other_places = cells.table.candidates(column)
+        own = own + sum(np.nan_to_num(read_numbers(cells.table, name, cells.options.decimal)) for name in other_places)
+    return np.where(cells.says("tracked", _NO), np.nan, own)
+
+
+def _first_alike(cells: _Cells) -> pl.Series:
+    """For each row, the first that it repeats. A repeat, perhaps under a second category, adds no units."""
+    category = cells.matched.columns.get("category") or ""
+    alike = cells.table.frame.select(cells=pl.struct(pl.exclude(category)).hash()).with_row_index()
+    return alike.select(pl.col("index").min().over("cells")).to_series()
 
 
 def _words(cells: _Cells) -> dict[str, pl.Series]:

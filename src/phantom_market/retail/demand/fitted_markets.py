@@ -170,18 +170,19 @@ def _by_shelf(fitted: Fitted, fields: dict[str, Any], alpha: float) -> tuple[dic
         scale = 1 / largest(fields["willing_share"] * most.clip(2, 100))
         scale = np.maximum(scale, np.minimum(traffic / MOST_TRAFFIC, 0.2 / largest(fields["willing_share"])))
         fields["willing_share"], traffic = fields["willing_share"] * scale[shelf], traffic / scale
+    has_substitutes = np.bincount(shelf) > 1
     shelves = {
-        "substitution": mean(fit.substitution).clip(0, 0.9) * (np.bincount(shelf) > 1),
+        "substitution": np.where(has_substitutes, mean(fit.substitution).clip(0, 0.9), 0.0),
         "traffic": np.minimum(traffic, MOST_TRAFFIC),
         "alpha": alpha,
         **({} if alpha else {"robust_radius": 0.0}),
         **({"season": season, "season_length": length} if season else {}),
         "traffic_noise": traffic_noise,
         "product_noise": product_noise,
-        "popularity_drift": np.sqrt(mean(fit.drift) * (1 - DRIFT_KEPT**2)) * bool(panel.clock),
+        "popularity_drift": np.sqrt(mean(fit.drift) * (1 - DRIFT_KEPT**2)) if panel.clock else 0.0,
     }
     notes = {
-        "substitution_se": np.sqrt(mean(fitted.covariance[:, -1, -1])) * (np.bincount(shelf) > 1),
+        "substitution_se": np.where(has_substitutes, np.sqrt(mean(fitted.covariance[:, -1, -1])), 0.0),
         "scale": np.minimum(MOST_TRAFFIC / traffic, 1.0),
     }
     return {name: np.broadcast_to(values, n) for name, values in shelves.items()}, notes

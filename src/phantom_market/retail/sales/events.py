@@ -52,10 +52,11 @@ def with_events(sales: Sales, path: StrPath, date_order: str | None) -> Sales:
             cell = table.frame[column][int(rows[0])]
             raise InputError(f"{table.place(rows[0], column)}{f': {cell}' if cell else ''} {problem}.")
 
-    name = table.frame[found].cast(pl.String).str.to_lowercase() if (found := table.find(*_NAMES["name"])) else None
-    days = pl.DataFrame({"name": name, "first": start, "last": end}, schema_overrides={"name": pl.String})
+    name = table.frame[found] if (found := table.find(*_NAMES["name"])) else None
+    days = pl.DataFrame({"name": name, "first": start, "last": end})
     days = days.select(
-        pl.col("name").fill_null(""), day=pl.int_ranges(pl.col("first").cast(int), pl.col("last").cast(int) + 1)
+        pl.col("name").cast(pl.String).str.normalize("NFKC").str.to_lowercase().fill_null(""),
+        day=pl.int_ranges(pl.col("first").cast(int), pl.col("last").cast(int) + 1),
     )
     days = days.explode("day", empty_as_null=False).unique()
     # A date that ends its period is that period's number, and so are the days before it.
