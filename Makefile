@@ -28,8 +28,8 @@ quick: lint
 test: lint
 	$(PYTEST)
 
-# Some of them: make bench ONLY="market training". Only the group sb3 needs PyTorch.
-bench: $(if $(filter sb3,$(or $(ONLY),sb3)),.venv/.bench,.venv/.dev)
+# Some of them: make bench ONLY="market training". Only the group race needs other trainers, and PyTorch.
+bench: $(if $(filter race,$(or $(ONLY),race)),.venv/.bench,.venv/.dev)
 	$(BIN)/python -m benchmarks $(ONLY)
 
 # Trains the policy that the package ships again.
@@ -59,5 +59,5 @@ $(BIN)/uv:
 	@touch $@
 
 .venv/.bench: .venv/.dev
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[sb3]'
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[sb3]' rejax==0.1.3
 	@touch $@

@@ -30,7 +30,7 @@ GROUPS = {
     "review_lists": ("retail.trials", "end_to_end_figures"),
     "daily": ("retail.shop_data", "daily_figures"),
     "start": ("lab.start", "figures"),
-    "sb3": ("lab.race", "figures"),
+    "race": ("lab.race", "figures"),
     "accelerator": ("lab.accelerator", "figures"),
 }
 

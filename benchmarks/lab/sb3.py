@@ -19,6 +19,7 @@ from torch import nn
 from benchmarks.lab.race import Clock
 from phantom_market import MarketVectorEnv, sample_markets
 from phantom_market.lab.learners.resolve import resolve
+from phantom_market.lab.options.config import Config
 from phantom_market.lab.policies.base import FunctionPolicy
 from phantom_market.shop.layout import PRODUCT_FEATURES, SHOP_FEATURES
 
@@ -90,15 +91,16 @@ class SharedPolicy(ActorCriticPolicy):
         self.action_net = nn.Identity()
 
 
-def race(clock: Clock, network: str, options: dict[str, Any]) -> None:
+def race(clock: Clock, config: Config) -> None:
     torch.set_num_threads(1)  # Quicker than two, which contend with the environment's.
-    config = resolve(options)
-    shops = MarketVectorEnv(config.num_envs, sample_markets(100), config.reward, config.discounting, stagger=True)
+    shops = MarketVectorEnv(
+        config.num_envs, sample_markets(100, config.seed), config.reward, config.discounting, stagger=True
+    )
     env = VecNormalize(Batched(shops), norm_reward=False, epsilon=config.normalize_observations_std_eps)
     model = PPO(
-        SharedPolicy if network == "shared" else "MlpPolicy",
+        SharedPolicy,
         env,
-        config.learning_rate if network == "shared" else 0.001,
+        config.learning_rate,
         n_steps=config.unroll_length,
         batch_size=config.batch_size * config.unroll_length,
         n_epochs=config.num_updates_per_batch,

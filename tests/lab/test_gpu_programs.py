@@ -170,12 +170,12 @@ def test_a_flag_goes_only_where_xla_knows_it_and_never_over_the_users(monkeypatc
         xla_flags.users_flags()
 
 
-@pytest.mark.parametrize(("version", "flags"), [("0.10.2", 3), ("0.11.2", 2), ("0.12.2", 2), ("0.12.99", 0)])
+@pytest.mark.parametrize(("version", "flags"), [("0.10.2", 8), ("0.11.2", 4), ("0.12.2", 4), ("0.12.99", 0)])
 def test_the_cpus_flags_follow_the_release(version, flags, monkeypatch):
     monkeypatch.delenv("XLA_FLAGS")
     monkeypatch.setattr("importlib.metadata.version", lambda _: version)
     assert len(xla_flags.cpu_flags()) == flags
-    assert bool(xla_flags.long_run_options()) == (flags == 3)
+    assert xla_flags.keeps_barriers() == (version == "0.10.2")
 
 
 def test_the_evaluators_flags_apply_on_a_gpu_but_not_within_another_program(monkeypatch):

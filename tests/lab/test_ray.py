@@ -20,7 +20,7 @@ import phantom_market as pm
 from phantom_market.cli import main
 from phantom_market.lab.cluster.jobs import _reason
 from phantom_market.lab.cluster.submission import read_env_file
-from phantom_market.lab.execution.ray_connection import _connect
+from phantom_market.lab.execution.ray_connection import _connect, places
 from phantom_market.shop.policy_files import read_policy_file
 
 pytestmark = pytest.mark.xdist_group("ray")
@@ -316,3 +316,11 @@ def test_env_files_and_the_dry_run(capsys):
         with pytest.raises(pm.InputError, match="line 2") as refusal:
             pm.submit("train", dry_run=True)
         assert line not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "runs"), [({"GPU": 0.6}, 2), ({"GPU": 0.4}, 4), ({"GPU": 0.1}, 20), ({"GPU": 2}, 1), ({"CPU": 0.6}, 5)]
+)
+def test_a_share_of_a_gpu_must_fit_within_one(wanted, runs):
+    node = {"NodeID": "n", "Alive": True, "Resources": {"CPU": 3.0, "GPU": 2.0}}
+    assert places(mock.Mock(nodes=lambda: [node]), wanted) == {"n": runs}

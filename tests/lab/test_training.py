@@ -252,7 +252,7 @@ def test_sizes_that_were_not_given_are_made_to_fit(given, devices):
 
 def test_defaults_follow_the_device():
     cpu, gpu = resolve({}), resolve({"network": "mlp"}, "gpu")
-    assert (cpu.steps, gpu.steps, gpu.num_envs, gpu.hidden) == (1_600_000, 100_000_000, 4096, (256, 256, 128))
+    assert (cpu.steps, gpu.steps, gpu.num_envs, gpu.hidden) == (1_000_000, 100_000_000, 4096, (256, 256, 128))
     assert resolve({"network": "mlp"}).steps == resolve({"population": "wide"}).steps == 3_000_000
 
 
@@ -293,4 +293,4 @@ def test_a_config_is_built_once_unless_jax_finds_other_devices_than_expected(exp
     monkeypatch.setattr("phantom_market.lab.training.run.run", lambda prepared: prepared.config)
     config = pm.train()
     assert [one.platform for one in built] == built_for
-    assert (config.tag, config.platform, config.steps) == ("scaling_n100_s0", "cpu", 1_600_000)
+    assert (config.tag, config.platform, config.steps) == ("scaling_n100_s0", "cpu", 1_000_000)

@@ -1,6 +1,8 @@
 """A study's worker, which keeps its process and its programs from one run to the next."""
 
 import re
+import sys
+import types
 from pathlib import Path
 
 import psutil
@@ -11,6 +13,7 @@ import phantom_market as pm
 from phantom_market.common.options import check_options
 from phantom_market.lab.execution.local_pool import LocalPool
 from phantom_market.lab.execution.pool import Launch
+from phantom_market.lab.execution.worker import _leave_nothing_behind
 from phantom_market.lab.learners import TRAIN_OPTIONS
 from phantom_market.shop.policy_files import read_policy_file
 
@@ -90,3 +93,10 @@ def test_no_run_meets_what_another_left_behind_and_an_idle_worker_ends(pool):
     assert not fresh.can_take(options | {"threads": 7}, {}, code)
     assert not fresh.can_take(options, {"CUDA_VISIBLE_DEVICES": "1"}, code)
     assert (pool.poll(), fresh.process.poll(), psutil.pid_exists(fresh.process.pid)) == ([], 0, False)
+
+
+def test_a_failed_wandb_service_does_not_end_the_worker_before_it_reports(monkeypatch):
+    calls = []
+    monkeypatch.setitem(sys.modules, "wandb", types.SimpleNamespace(teardown=lambda: sys.exit(calls.append(1) or 1)))
+    _leave_nothing_behind({})
+    assert calls == [1]

@@ -24,7 +24,7 @@ from phantom_market.lab.training import machine
 from phantom_market.lab.training.prepare import preflight
 from phantom_market.market.runtime import accelerators
 
-SHARE = "XLA_PYTHON_CLIENT_MEM_FRACTION"
+SHARE = "XLA_CLIENT_MEM_FRACTION"
 
 
 @pytest.fixture
@@ -87,6 +87,7 @@ def test_runs_side_by_side_get_gpus_of_their_own(gpu_machine, monkeypatch, slots
 def test_runs_that_share_a_gpu_on_ray_share_its_memory():
     assert device_settings({"GPU": 0.25}, {}, {}) == {SHARE: "0.1875"}
     assert device_settings({"GPU": 1}, {}, {}) == device_settings({"GPU": 0.5}, {}, {SHARE: "0.4"}) == {}
+    assert device_settings({"GPU": 0.5}, {}, {"XLA_PYTHON_CLIENT_MEM_FRACTION": "0.4"}) == {}
     assert device_settings({"CPU": 1}, {}, {}) == {"JAX_PLATFORMS": "cpu"}
 
 

@@ -1,6 +1,5 @@
 """The cache of compiled code, and work that need not be done."""
 
-import itertools
 import os
 import signal
 import subprocess
@@ -16,7 +15,6 @@ from scipy import special
 
 import phantom_market as pm
 from phantom_market.common.arrays import log1p
-from phantom_market.common.console import with_progress
 from phantom_market.lab.evaluation.episodes import batch_size
 from phantom_market.lab.learners import data_options_of, learner_of
 from phantom_market.lab.learners.ppo.normal_tanh import NormalTanh
@@ -138,13 +136,6 @@ run("off")
     assert not list(Path().rglob("*-cache"))
 
 
-def test_slow_work_says_how_far_it_is_and_quick_work_says_nothing(monkeypatch, capsys):
-    for pace, said in ((0.01, ""), (1, "Solving: 50%, 0:05 left\n")):
-        monkeypatch.setattr("time.monotonic", itertools.count(0, pace).__next__)
-        assert list(with_progress(range(10), "Solving")) == list(range(10))
-        assert capsys.readouterr().err == said
-
-
 def test_a_markets_oracle_is_the_same_in_a_small_set_and_in_a_large_one():
     many = pm.sample_markets(1100, n_products=3)
     large, small = (solved.solve(pm.Settings(), markets, "m").oracle for markets in (many, many.take(slice(5))))
@@ -154,7 +145,7 @@ def test_a_markets_oracle_is_the_same_in_a_small_set_and_in_a_large_one():
 
 def test_a_few_long_episodes_are_not_padded():
     assert batch_size(pm.Settings(episode_length=50_000), 10, 8) == 8
-    assert [batch_size(pm.Settings(), 10, episodes) for episodes in (8, 500)] == [32, 512]
+    assert [batch_size(pm.Settings(), 10, episodes) for episodes in (8, 500)] == [64, 64]
 
 
 def test_a_signal_during_an_evaluation_saves_the_run(monkeypatch):

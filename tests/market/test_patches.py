@@ -27,6 +27,7 @@ def without(module, name):
         "_strip_weak_type",
         "_unpmap",
         "jax.pmap",
+        "jax.local_device_count",
         "jax.random.PRNGKey",
         "acting.generate_unroll",
         "acting.Evaluator",
@@ -63,10 +64,9 @@ def test_a_hook_that_brax_no_longer_calls_fails_before_any_training(monkeypatch)
     assert pm.load_run("runs/r.json")["log"] == []
 
 
-def test_a_hook_is_seen_by_its_owner_alone_and_only_when_the_arguments_fit():
+def test_a_hook_is_seen_by_its_owner_alone():
     owner = types.SimpleNamespace(np=np)
-    with hooked(owner, "np.linalg.norm", lambda x: "hooked", when=lambda x: len(x) == 1):
-        assert owner.np.linalg.norm([3, 4]) == 5
+    with hooked(owner, "np.linalg.norm", lambda x: "hooked"):
         with pytest.raises(pm.RunFailed, match=r"np\.linalg\.norm"):
             require_called()
         assert (owner.np.linalg.norm([3]), np.linalg.norm([3])) == ("hooked", 3)

@@ -1,4 +1,4 @@
-"""Prints messages and progress: a progress bar in a terminal, and plain lines elsewhere."""
+"""Prints messages, and formats the numbers and tables in them."""
 
 from __future__ import annotations
 
@@ -9,12 +9,22 @@ import sys
 import textwrap
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TextIO
 
-_FIRST_WORD_SECONDS = 3
 _MOST_NAMED = 5
 # Whether the work in hand was asked to be quiet.
 is_quiet = contextvars.ContextVar("is_quiet", default=False)
+_last_printed = [time.monotonic()]
+
+
+@contextlib.contextmanager
+def quietly(quiet: bool = True) -> Iterator[None]:
+    """With `quiet`, nothing within it reports its progress."""
+    token = is_quiet.set(quiet or is_quiet.get())
+    try:
+        yield
+    finally:
+        is_quiet.reset(token)
 
 
 def printable(text: str) -> str:
@@ -23,15 +33,28 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text).encode(encoding, "backslashreplace").decode(encoding)
 
 
-def say(text: str = "") -> None:
+def _print(text: str, file: TextIO) -> None:
+    _last_printed[0] = time.monotonic()
     # A reader that has gone, as after `| head`, must not end a run.
     with contextlib.suppress(BrokenPipeError):
-        print(printable(text), flush=True)
+        print(printable(text), file=file, flush=True)
+
+
+def silent_seconds() -> float:
+    return time.monotonic() - _last_printed[0]
+
+
+def say(text: str = "") -> None:
+    _print(text, sys.stdout)
+
+
+def remark(text: str) -> None:
+    """Prints what is no part of a command's result."""
+    _print(text, sys.stderr)
 
 
 def warn(text: str) -> None:
-    with contextlib.suppress(BrokenPipeError):
-        print(f"warning: {printable(text)}", file=sys.stderr, flush=True)
+    remark(f"warning: {text}")
 
 
 def speaker(quiet: bool) -> Callable[[str], None]:
@@ -72,34 +95,6 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], words: int = 0) 
         "  ".join(align(cell, width) for align, cell, width in zip(aligned, row, widths, strict=True)).rstrip()
         for row in (header, *rows)
     )
-
-
-@contextlib.contextmanager
-def progress_bar(total: float, note: str, quiet: bool = False) -> Iterator[Callable[[float, str], None]]:
-    """Yields `update(done, note)`. Lines printed meanwhile go above the bar."""
-    if quiet or not sys.stdout.isatty():
-        yield lambda done, note: None
-        return
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
-
-    columns = BarColumn(), TaskProgressColumn(), TextColumn("{task.description}", markup=False)
-    with Progress(*columns, transient=True, refresh_per_second=2) as bar:
-        task = bar.add_task(note, total=total)
-        yield lambda done, note: bar.update(task, completed=done, description=note)
-
-
-def with_progress(items: Sequence[Any], doing: str) -> Iterator[Any]:
-    """Yields the items. Where they take more than a few seconds, it says on standard error how far they have come."""
-    begun = said = 0.0
-    for done, item in enumerate(items):
-        now = time.monotonic()
-        if done == 1:  # The first also compiles.
-            begun = said = now
-        elif done and now - said > (_FIRST_WORD_SECONDS if said == begun else 10) and not is_quiet.get():
-            left, said = (now - begun) / (done - 1) * (len(items) - done), now
-            with contextlib.suppress(BrokenPipeError):
-                print(f"{doing}: {done / len(items):.0%}, {duration(left)} left", file=sys.stderr, flush=True)
-        yield item
 
 
 def money(value: float, signed: bool = False) -> str:

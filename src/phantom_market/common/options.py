@@ -153,6 +153,8 @@ def as_flags(options: Mapping[str, Any]) -> list[str]:
     def word(value: Any) -> str:
         if isinstance(value, Mapping):
             return ",".join(f"{key}={word(item)}" for key, item in value.items())
+        if isinstance(value, list | tuple) and any(isinstance(item, list | tuple) for item in value):
+            return "".join(f"{word(item)};" for item in value)
         if isinstance(value, list | tuple):
             return ",".join(map(word, value))
         return str(value).lower() if isinstance(value, bool) else str(value)

@@ -19,11 +19,12 @@ from phantom_market.common.pages import write_page
 from phantom_market.common.records import BOOKKEEPING, KERNELS
 from phantom_market.common.rules import count, switch, text
 from phantom_market.common.writes import StrPath, output_file
+from phantom_market.lab.evaluation.comparable import by_test_markets
 from phantom_market.lab.learners.resolve import resolve
 from phantom_market.lab.options.world import without_kernels
-from phantom_market.results import backtests, exports, importance, plots, robustness, scaling
+from phantom_market.results import arms, backtests, exports, importance, plots, robustness, scaling
 from phantom_market.results.folder import Folder, curves_by_size, read_folder, scaling_curves
-from phantom_market.results.scaling import Run
+from phantom_market.results.groups import Run
 from phantom_market.results.stats import ONE_SEED_NOTE, with_interval
 
 
@@ -151,6 +152,7 @@ def _sections(folder: Folder) -> list[_Section]:
         return made
 
     studies = from_documents("benchmark", _benchmark) + from_documents("search", _search)
+    studies += [section for section in from_documents("sweep", _arms) if section.blocks]
     sections = [
         *studies,
         *([_scaling(folder)] if folder.runs and not studies else []),
@@ -166,28 +168,51 @@ def _sections(folder: Folder) -> list[_Section]:
     return [section for section in sections if section.blocks]
 
 
+def scaling_by_markets(folder: Folder) -> dict[str, dict[str, list[dict[str, Any]]]]:
+    """The folder's scaling curves, for each set of test markets that has any."""
+    found = {markets: scaling_curves(runs) for markets, runs in by_test_markets(folder.runs.values()).items()}
+    return {markets: curves for markets, curves in found.items() if curves}
+
+
+def learning_by_markets(folder: Folder) -> dict[str, dict[str, list[Run]]]:
+    return {markets: curves_by_size(runs) for markets, runs in by_test_markets(folder.runs.values()).items()}
+
+
 def _scaling(folder: Folder) -> _Section:
-    section, curves = _Section("How many markets are enough?"), scaling_curves(folder.runs.values())
+    section, by_markets = _Section("How many markets are enough?"), scaling_by_markets(folder)
+    curves = [(markets, label, points) for markets, some in by_markets.items() for label, points in some.items()]
     if not curves:
         best = max(folder.runs.values(), key=lambda run: run["final"]["heldout"]["mean"])
         section.finding = f"The held-out score of {best['config']['tag']} is {with_interval(best['final']['heldout'])}."
         section.paragraph("No run here trained on a population.")
         return section
-    shown = dict(list(curves.items())[:_MOST_CURVES])
-    section.finding = scaling.finding(next(iter(curves.values())))
-    section.plot(plots.scaling_curve(shown), "Held-out and training scores against the number of training markets")
+    section.finding = scaling.finding(curves[0][2])
+    shown = {markets: dict(list(some.items())[:_MOST_CURVES]) for markets, some in by_markets.items()}
+    section.plot(plots.scaling_panels(shown), "Held-out and training scores against the number of training markets")
     if len(curves) > 1:
         note = (
             f"These runs have {len(curves)} different settings, which are not pooled. The finding is about the first."
         )
-        if len(shown) < len(curves):
-            note += f" The first {len(shown)} are shown here, and every run is in the table below."
+        if len(curves) > _MOST_CURVES:
+            note += f" The first {_MOST_CURVES} are shown here, and every run is in the table below."
         section.paragraph(note)
-    for label, points in shown.items():
+    for markets, label, points in curves[:_MOST_CURVES]:
         if len(curves) > 1:
-            section.heading(label)
+            section.heading(", ".join(filter(None, [label, markets if len(by_markets) > 1 else ""])))
         section.table(*scaling.scaling_table(points))
         section.paragraph(f"{scaling.interval_note(points)} The gap is the training score minus the held-out score.")
+    return section
+
+
+def _arms(summary: dict[str, Any]) -> _Section:
+    if not (found := summary.get("arms")):
+        return _Section("")
+    section = _Section("Which arm is best?", arms.finding(found))
+    if arms.are_comparable(found):
+        section.plot(plots.arm_scores(found), "Each arm's held-out score")
+    section.table(*arms.table(found))
+    section.paragraph(summary["note"])
+    section.command(_command("sweep", summary))
     return section
 
 
@@ -205,7 +230,7 @@ def _sweep(summary: dict[str, Any]) -> _Section:
 
 def _learning(folder: Folder) -> _Section:
     section = _Section("Learning")
-    section.plot(plots.learning_curves(curves_by_size(folder.runs.values())), "Held-out score against steps")
+    section.plot(plots.learning_panels(learning_by_markets(folder)), "Held-out score against steps")
     return section
 
 

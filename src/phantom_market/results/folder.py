@@ -11,8 +11,9 @@ from phantom_market.common.console import counted
 from phantom_market.common.errors import InputError
 from phantom_market.common.reading import read_json
 from phantom_market.common.writes import StrPath
+from phantom_market.results.groups import Run, grouped, settings_of
 from phantom_market.results.runs import is_run
-from phantom_market.results.scaling import Run, group_runs, scaling_points
+from phantom_market.results.scaling import scaling_points
 
 _KINDS = ("sweep", "benchmark", "search", "evaluation", "backtest")
 # What a run, a study or a report leaves beside its JSON.
@@ -78,18 +79,16 @@ def _problem_with(run: Run) -> str | None:
 
 def scaling_curves(runs: Iterable[Run]) -> dict[str, list[dict[str, Any]]]:
     """`scaling_points` for each group of runs that trained on a population."""
-    return {
-        label: scaling_points(group) for label, group in group_runs(runs) if group[0]["config"]["mode"] == "scaling"
-    }
+    groups = grouped((run for run in runs if run["config"]["mode"] == "scaling"), settings_of)
+    return {label: scaling_points(group) for label, group in groups.items()}
 
 
 def curves_by_size(runs: Iterable[Run]) -> dict[str, list[Run]]:
     """Runs that differ only by their seed, under a label for a legend."""
-    groups, found = group_runs(runs), {}
-    for label, group in groups:
+    runs, found = list(runs), {}
+    has_sizes = len({run["config"]["n_markets"] for run in runs}) > 1
+    for label, group in grouped(runs, settings_of).items():
         for size in sorted({run["config"]["n_markets"] for run in group}):
-            name = counted(size, "market")
-            if len(groups) > 1:
-                name += f" ({label})"
-            found[name] = [run for run in group if run["config"]["n_markets"] == size]
+            words = [label, counted(size, "market") if has_sizes or not label else ""]
+            found[", ".join(filter(None, words))] = [run for run in group if run["config"]["n_markets"] == size]
     return found

@@ -8,7 +8,7 @@ from __future__ import annotations
 import io
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +21,15 @@ from matplotlib.ticker import EngFormatter, NullLocator
 from phantom_market.common.errors import InputError
 from phantom_market.common.writes import StrPath, write_bytes
 from phantom_market.results import robustness
+from phantom_market.results.groups import Run, described
 
-Run = Mapping[str, Any]
+# `scaling_points` for each group of runs.
+Curves = Mapping[str, Sequence[Mapping[str, Any]]]
 SCORE = "score (share of the oracle's objective)"
 _COLOURS = ("#003f7f", "#d55e00", "#007a5a", "#8a4f9e", "#555555", "#b8860b", "#3d9bd6")
 _MARKERS = "os^DvPX<>*h"
 _DASHES = ("-", "--", "-.", ":")
-_MOST_LINES = 12
+_MOST_LINES, _MOST_PANELS = 12, 6
 KINDS = ("png", "svg", "pdf")
 
 
@@ -88,9 +90,28 @@ def _band(ax: Axes, x: Sequence[float], summaries: Sequence[Any], label: str, in
         ax.vlines(x, low, high, color=look["color"])
 
 
-def scaling_curve(curves: Mapping[str, Sequence[Mapping[str, Any]]]) -> Figure:
-    """`curves` holds `scaling_points` for each group of runs."""
-    figure, (ax,) = panels()
+def _by_markets(title: str, draw: Callable[[Axes, Any], None], by_markets: Mapping[str, Any]) -> Figure:
+    """Scores on different markets do not compare, so each set of markets has a panel and a scale of its own."""
+    shown = list(by_markets.items())[:_MOST_PANELS]
+    figure, axes = panels(len(shown))
+    for ax, (markets, content) in zip(axes, shown, strict=True):
+        draw(ax, content)
+        if len(by_markets) > 1:
+            ax.set_title(f"Scored with {plain_text(markets, 40)}", fontsize="medium")
+    cut = f" (the first {len(shown)} of {len(by_markets)} sets of markets)" if len(shown) < len(by_markets) else ""
+    figure.suptitle(title + cut)
+    return figure
+
+
+def scaling_curve(curves: Curves) -> Figure:
+    return scaling_panels({"": curves})
+
+
+def scaling_panels(by_markets: Mapping[str, Curves]) -> Figure:
+    return _by_markets("Score by training markets, with 95% intervals", _draw_scaling, by_markets)
+
+
+def _draw_scaling(ax: Axes, curves: Curves) -> None:
     for index, (name, points) in enumerate(list(curves.items())[:_MOST_LINES]):
         x = [point["n_markets"] for point in points]
         prefix = f"{plain_text(name)}: " if len(curves) > 1 else ""
@@ -99,9 +120,7 @@ def scaling_curve(curves: Mapping[str, Sequence[Mapping[str, Any]]]) -> Figure:
         training = [point["train"] for point in points]
         _band(ax, x, training, f"{prefix}training markets", index, linestyle="--", markerfacecolor="white", **colour)
     sizes = sorted({point["n_markets"] for points in curves.values() for point in points})
-    ax.set(
-        xscale="log", xlabel="markets trained on", ylabel=SCORE, title="Score by training markets, with 95% intervals"
-    )
+    ax.set(xscale="log", xlabel="markets trained on", ylabel=SCORE)
     ax.set_xticks(sizes, [f"{size:,}" for size in sizes])
     ax.xaxis.set_minor_locator(NullLocator())
     ax.legend(frameon=False, loc="lower right")
@@ -109,6 +128,18 @@ def scaling_curve(curves: Mapping[str, Sequence[Mapping[str, Any]]]) -> Figure:
     means = [point[split]["mean"] for points in curves.values() for point in points for split in ("heldout", "train")]
     low, high = ax.get_ylim()
     ax.set_ylim(max(low, min(means) - 0.15), min(high, max(means) + 0.05))
+
+
+def arm_scores(arms: Sequence[Mapping[str, Any]]) -> Figure:
+    """The held-out score of each arm of a sweep, at the most markets that it was trained on."""
+    figure, (ax,) = panels(height=1.4 + 0.3 * len(arms))
+    for row, arm in enumerate(arms):
+        heldout = arm["points"][-1]["heldout"]
+        ax.hlines(row, *heldout["ci95"], color=_COLOURS[0])
+        ax.plot(heldout["mean"], row, **style(0))
+    ax.set_yticks(range(len(arms)), [plain_text(described(arm["set"]), 45) for arm in arms])
+    ax.set(xlabel=SCORE, ylim=(len(arms) - 0.5, -0.5))
+    figure.suptitle("Held-out score of each arm, with 95% intervals")
     return figure
 
 
@@ -166,7 +197,14 @@ def run_curves(run: Run) -> Figure:
 
 def learning_curves(groups: Mapping[str, Sequence[Run]]) -> Figure:
     """Each group's mean held-out score, and the range over its seeds."""
-    figure, (ax,) = panels()
+    return learning_panels({"": groups})
+
+
+def learning_panels(by_markets: Mapping[str, Mapping[str, Sequence[Run]]]) -> Figure:
+    return _by_markets("Learning curves, with the range over seeds", _draw_learning, by_markets)
+
+
+def _draw_learning(ax: Axes, groups: Mapping[str, Sequence[Run]]) -> None:
     shown = list(groups.items())[:_MOST_LINES]
     for index, (name, runs) in enumerate(shown):
         steps = [row["step"] for row in runs[0]["log"]]
@@ -178,12 +216,9 @@ def learning_curves(groups: Mapping[str, Sequence[Run]]) -> Figure:
             steps, scores.min(axis=0), scores.max(axis=0), color=style(index)["color"], alpha=0.14, linewidth=0
         )
     _steps_axis(ax, [run for _, runs in shown for run in runs])
-    cut = f" (the first {len(shown)} of {len(groups)})" if len(shown) < len(groups) else ""
-    ax.set(ylabel="held-out score", title=f"Learning curves, with the range over seeds{cut}")
-    figure.legend(
-        frameon=False, loc="outside lower center", ncols=min(len(shown), 4 if max(map(len, groups)) < 18 else 2)
-    )
-    return figure
+    ax.set_ylabel("held-out score")
+    cut = f"the first {len(shown)} of {len(groups)}" if len(shown) < len(groups) else None
+    ax.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=2, fontsize="small", title=cut)
 
 
 def varied_scores(evaluation: dict[str, Any]) -> Figure:

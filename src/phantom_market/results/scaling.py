@@ -1,16 +1,15 @@
-"""Groups finished runs by their settings, and summarises each group as a scaling curve.
+"""Summarises finished runs of equal settings as a scaling curve.
 
 A scaling curve shows the score against the number of markets that a policy was trained on.
 """
 
 from __future__ import annotations
 
-import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from phantom_market.common.records import BOOKKEEPING, KERNELS
+from phantom_market.results.groups import Run
 from phantom_market.results.stats import (
     ONE_MARKET_NOTE,
     ONE_SEED_NOTE,
@@ -20,46 +19,8 @@ from phantom_market.results.stats import (
     with_interval,
 )
 
-Run = Mapping[str, Any]
 # A gain in score smaller than this is not worth ten times the markets.
 NEGLIGIBLE = 0.005
-_MOST_IN_LABEL = 4
-
-
-def settings_of(run: Run) -> dict[str, Any]:
-    """Everything but the seed and the population's size. Only runs that agree on all of it are pooled."""
-    apart = (*BOOKKEEPING, "seed", "n_markets", "devices", *KERNELS)
-    settings = {name: value for name, value in run["config"].items() if name not in apart}
-    changed = [
-        change for resume in run.get("resumes", []) for change in resume["changed"].items() if change[0] not in apart
-    ]
-    return settings | {
-        **{f"{name} (contents)": value for name, value in run.get("fingerprints", {}).items()},
-        "observation version": run.get("versions", {}).get("observation"),
-        "changed on resume": changed or None,
-    }
-
-
-def group_runs(runs: Iterable[Run]) -> list[tuple[str, list[Run]]]:
-    """Runs of equal settings, the largest group first, each labelled by how it differs from that one."""
-    groups: defaultdict[str, list[Run]] = defaultdict(list)
-    for run in runs:
-        groups[json.dumps(settings_of(run), sort_keys=True)].append(run)
-    ordered = sorted(groups.values(), key=lambda group: (group[0]["config"]["mode"] != "scaling", -len(group)))
-    return [(_label(settings_of(group[0]), settings_of(ordered[0][0])), group) for group in ordered]
-
-
-def _label(settings: dict[str, Any], reference: dict[str, Any]) -> str:
-    differing = [name for name in {**reference, **settings} if settings.get(name) != reference.get(name)]
-    if "algo" in differing:
-        differing = [name for name in differing if name != "algo" and name in settings and name in reference][:2]
-    words = [settings["algo"]]
-    for name in differing[:_MOST_IN_LABEL]:
-        value = settings.get(name)
-        words.append(f"{name}={'other' if isinstance(value, dict) else value}")
-    if len(differing) > _MOST_IN_LABEL:
-        words.append("...")
-    return ", ".join(words)
 
 
 def scaling_points(runs: Sequence[Run]) -> list[dict[str, Any]]:

@@ -18,6 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phantom_market.common.errors import RunFailed
+from phantom_market.common.progress import activity
 from phantom_market.common.writes import replacing
 from phantom_market.lab.evaluation.episodes import episode_keys, episode_rows, market_key, over_episodes
 from phantom_market.market import dynamics
@@ -28,7 +29,10 @@ from phantom_market.market.moving_oracle import best_today
 from phantom_market.market.oracle import Oracle, oracle_settings
 from phantom_market.market.params import Market
 from phantom_market.market.planner import AFTERMATH, Plan, needs_planner, plan
-from phantom_market.market.populations.solved import MarketSet, in_chunks, not_a_number
+from phantom_market.market.populations.solved import MarketSet, not_a_number
+from phantom_market.market.populations.streams import QUICK_MARKETS
+from phantom_market.market.runtime.chunks import in_chunks
+from phantom_market.market.runtime.fusion import storing_shared_values
 from phantom_market.market.runtime.programs import GradientFreeJit, in_32_bits
 from phantom_market.shop.knowledge import Traffic
 from phantom_market.shop.settings import Settings
@@ -64,7 +68,9 @@ def best_results(settings: Settings, markets: MarketSet, episodes: int, seed: in
         planned = planned_in(markets)
         if market_moves(parts) and not planned.all():
             follow = functools.partial(_moving_oracles, conditions, np.int32(seed))
-            best = over_episodes(follow, settings, markets, episodes)
+            best = over_episodes(
+                follow, settings, markets, episodes, f"Following the best prices in the {markets.label}"
+            )
         if planned.any():
             best[planned] = _plans(settings, markets, np.flatnonzero(planned), episodes, seed)
         markets.moving_oracles[key] = best
@@ -86,37 +92,47 @@ def planned_prices(settings: Settings, markets: MarketSet, index: int, seed: int
     return np.asarray(_planned(_Conditions.of(settings), np.int32(seed), *rows).prices[0])
 
 
-def compile_oracle(settings: Settings, markets: MarketSet, size: int) -> None:
-    """Compiles the moving oracle for batches of `size` episodes, and runs nothing."""
-    if market_moves(markets.markets.parts) and not is_planned(markets.markets.parts):
-        first = np.zeros(size, int)
-        _moving_oracles.lower(_Conditions.of(settings), np.int32(0), *episode_rows(markets, first, first)).compile()
+def compile_yardsticks(settings: Settings, markets: MarketSet, size: int) -> None:
+    """Compiles the planner, and the moving oracle for batches of `size` episodes, if `markets` need them."""
+    conditions, planned = _Conditions.of(settings), planned_in(markets)
+    if planned.any():
+        _lowered(_planned, conditions, markets, _plans_at_once(settings, markets)).compile()
+    if market_moves(markets.markets.parts) and not planned.all():
+        _lowered(_moving_oracles, conditions, markets, size).compile()
+
+
+def _lowered(program: GradientFreeJit, conditions: _Conditions, markets: MarketSet, size: int) -> Any:
+    first = np.zeros(size, int)
+    return program.lower(conditions, np.int32(0), *episode_rows(markets, first, first))
 
 
 def _plans(settings: Settings, markets: MarketSet, rows: NDArray, episodes: int, seed: int) -> NDArray:
-    """(rows, episodes). Only the episodes that no earlier call or run has planned are planned now."""
+    """(rows, episodes). Only the episodes that no earlier run has planned are planned now."""
     conditions, size = _Conditions.of(settings), _plans_at_once(settings, markets)
-    known = markets.moving_oracles.get(key := (conditions, "plans", seed), np.zeros((len(rows), 0)))
-    if known.shape[1] >= episodes:
-        return known[:, :episodes]
-    first = np.zeros(size, int)
-    program = _planned.lower(conditions, np.int32(seed), *episode_rows(markets, first, first))
-    path = _plans_file(program.as_text(), (episode_rows(markets, rows, rows), np.int32(seed)))
-    known = max(known, _read_plans(path, len(rows)), key=np.size)
-    if (missing := episodes - known.shape[1]) > 0:
-        compiled = program.compile()
+    doing = f"Planning the best prices in the {markets.label}"
+    with activity(f"{doing}: compiling"):
+        program = _lowered(_planned, conditions, markets, size)
+        text = program.as_text()
+    # The first markets have a file of their own, since a run is scored on them alone until its end.
+    blocks = [block for block in (rows[rows < QUICK_MARKETS], rows[rows >= QUICK_MARKETS]) if block.size]
+    paths = [_plans_file(text, (episode_rows(markets, block, block), np.int32(seed))) for block in blocks]
+    stored = [_read_plans(path, len(block), episodes) for path, block in zip(paths, blocks, strict=True)]
+    plans = np.concatenate(stored)
+    market, episode = np.nonzero(np.isnan(plans))
+    if not market.size:
+        return plans
 
-        def chunk(numbers: NDArray) -> jax.Array:
-            market, episode = np.divmod(numbers, missing)
-            return compiled(np.int32(seed), *episode_rows(markets, rows[market], known.shape[1] + episode)).objective
+    def chunk(numbers: NDArray) -> jax.Array:
+        return compiled()(np.int32(seed), *episode_rows(markets, rows[market[numbers]], episode[numbers])).objective
 
-        doing = f"Planning the {markets.label}"
-        found = in_chunks(chunk, len(rows) * missing, size, doing, in_parallel=True).reshape(len(rows), missing)
-        if (broken := rows[np.isnan(found).any(axis=1)]).size:
-            raise not_a_number(f"Market {markets.name(broken[0])!r} of the {markets.label}", markets.markets.parts)
-        _write_plans(path, known := np.concatenate([known, found], axis=1))
-    markets.moving_oracles[key] = known
-    return known[:, :episodes]
+    compiled = functools.cache(program.compile)
+    plans[market, episode] = in_chunks(chunk, len(market), size, doing)
+    if (broken := rows[np.isnan(plans).any(axis=1)]).size:
+        raise not_a_number(f"Market {markets.name(broken[0])!r} of the {markets.label}", markets.markets.parts)
+    for path, block, before in zip(paths, blocks, stored, strict=True):
+        if np.isnan(before).any():
+            _write_plans(path, plans[np.isin(rows, block)])
+    return plans
 
 
 def _plans_file(program: str, inputs: Any) -> Path | None:
@@ -133,12 +149,13 @@ def _plans_file(program: str, inputs: Any) -> Path | None:
     return Path(folder, "plans", f"{digest.hexdigest()[:40]}.npy")
 
 
-def _read_plans(path: Path | None, n_markets: int) -> NDArray:
-    """(n_markets, episodes), with no episodes if the file is missing or damaged."""
+def _read_plans(path: Path | None, n_markets: int, episodes: int) -> NDArray:
+    """(n_markets, episodes), with NaN for those that the file lacks. A damaged file lacks them all."""
+    plans = np.full((n_markets, episodes), np.nan)
     with contextlib.suppress(OSError, ValueError, EOFError):
         if path and (found := np.load(path, allow_pickle=False)).shape[:-1] == (n_markets,):
-            return found
-    return np.zeros((n_markets, 0))
+            plans[:, : found.shape[1]] = found[:, :episodes]
+    return plans
 
 
 def _write_plans(path: Path | None, objectives: NDArray) -> None:
@@ -166,7 +183,7 @@ def _plan(conditions: _Conditions, seed: Any, market: Market, oracle: Oracle, in
 
 @functools.partial(GradientFreeJit, static_argnums=0)
 def _planned(conditions: _Conditions, seed: Any, *rows: Any) -> Plan:
-    return jax.vmap(functools.partial(_plan, conditions, seed))(*rows)
+    return storing_shared_values(jax.vmap(functools.partial(_plan, conditions, seed)))(*rows)
 
 
 _needs_planner = GradientFreeJit(jax.vmap(needs_planner))
@@ -196,4 +213,4 @@ def _moving_oracle(
 
 @functools.partial(GradientFreeJit, static_argnums=0)
 def _moving_oracles(conditions: _Conditions, seed: Any, *rows: Any) -> jax.Array:
-    return jax.vmap(functools.partial(_moving_oracle, conditions, seed))(*rows)
+    return storing_shared_values(jax.vmap(functools.partial(_moving_oracle, conditions, seed)))(*rows)

@@ -13,13 +13,15 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from phantom_market.market.populations.solved import MarketSet, in_chunks
+from phantom_market.market.populations.solved import MarketSet
+from phantom_market.market.runtime.chunks import in_chunks
 from phantom_market.shop.settings import Settings
 
 # Keeps these episodes' keys apart from any key made for training.
 _STREAM = 0x5C03E
-# Each size of batch is a program to compile, so there are only two: for a whole split, and for a few episodes.
-CHUNK, _SMALL_CHUNK = 512, 32
+# Each size of batch is a program to compile, so there are few. A CPU's batch fits in one core's cache, and an
+# accelerator's holds a whole split.
+_ON_A_CPU, _ELSEWHERE = 64, 512
 # These bound a batch's memory.
 _MOST_SESSIONS, _MOST_PRODUCTS = 2**21, 2**15
 # A step of this many sessions costs about as much as one of a product.
@@ -42,10 +44,9 @@ def market_key(steps_key: jax.Array, clock: Any) -> jax.Array:
 def batch_size(settings: Settings, n_products: int, episodes: int) -> int:
     """How many of `episodes` are played at once. An episode's result does not depend on it.
 
-    Small batches are used where a large one would be mostly padding. A few long episodes are not padded at all, since
-    that would cost more than a program of their own.
+    A few long episodes are not padded to the usual size, since that would cost more than a program of their own.
     """
-    usual = CHUNK if episodes > CHUNK // 2 else _SMALL_CHUNK
+    usual = _ON_A_CPU if jax.default_backend() == "cpu" else _ELSEWHERE
     size = max(1, min(usual, _MOST_SESSIONS // settings.n_sessions, _MOST_PRODUCTS // n_products))
     work = (settings.history + settings.episode_length) * (n_products + settings.n_sessions / _SESSIONS_LIKE_A_PRODUCT)
     return episodes if (size - episodes) * work > _WORK_OF_COMPILING else size
@@ -57,13 +58,15 @@ def episode_rows(markets: MarketSet, rows: NDArray, episodes: NDArray) -> tuple[
     return market, oracle, markets.indices[rows].astype(np.int32), episodes.astype(np.int32)
 
 
-def over_episodes(compute: Callable[..., Any], settings: Settings, markets: MarketSet, episodes: int) -> Any:
+def over_episodes(
+    compute: Callable[..., Any], settings: Settings, markets: MarketSet, episodes: int, doing: str
+) -> Any:
     """`compute(*episode_rows)` for every episode in every market, with each figure as (markets, episodes)."""
     n = len(markets) * episodes
     results = in_chunks(
         lambda numbers: compute(*episode_rows(markets, *np.divmod(numbers, episodes))),
         n,
         batch_size(settings, markets.markets.n_products, n),
-        "Playing episodes",
+        doing,
     )
     return jax.tree.map(lambda values: values.reshape(len(markets), episodes).astype(float), results)

@@ -20,7 +20,7 @@ from phantom_market.lab.evaluation.rollouts import EpisodeState, begin, play, pr
 from phantom_market.lab.evaluation.subjects import Subject, own_settings
 from phantom_market.lab.policies.base import Policy, View
 from phantom_market.market.params import Market
-from phantom_market.market.populations.solved import in_chunks
+from phantom_market.market.runtime.chunks import in_chunks
 from phantom_market.market.runtime.programs import in_32_bits
 from phantom_market.shop.actions import action_towards, price_factors
 from phantom_market.shop.settings import Settings

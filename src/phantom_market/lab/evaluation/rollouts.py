@@ -13,9 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from phantom_market.lab.evaluation.best_results import best_results, compile_oracle
+from phantom_market.lab.evaluation.best_results import best_results, compile_yardsticks
 from phantom_market.lab.evaluation.episodes import batch_size, episode_keys, episode_rows, over_episodes
-from phantom_market.lab.evaluation.splits import repeats_for
 from phantom_market.lab.policies.base import Policy, View
 from phantom_market.market import dynamics, effects
 from phantom_market.market.books import expected_books
@@ -143,7 +142,7 @@ def play(
     With `holds`, it is `baseline:static` that plays, in the code that was compiled for `policy`.
     """
     compute = functools.partial(_episodes, settings, policy, np.bool_(holds), np.int32(seed))
-    results = over_episodes(compute, settings, markets, episodes)
+    results = over_episodes(compute, settings, markets, episodes, f"Playing the {markets.label}")
     if (best := best_results(settings, markets, episodes, seed)) is None:
         return results | {"oracle": np.repeat(markets.oracle.objective[:, None], episodes, axis=1).astype(float)}
     # The floor is for an episode in which drift has taken every buyer away.
@@ -154,13 +153,12 @@ def play(
 
 
 @in_32_bits
-def compile_play(settings: Settings, policy: Policy, markets: MarketSet) -> None:
-    """Compiles what `play` will need for a run's scores in `markets`, and runs nothing."""
-    episodes = len(markets) * repeats_for(len(markets), markets.markets.parts)
-    size = batch_size(settings, markets.markets.n_products, episodes)
+def compile_play(settings: Settings, policy: Policy, markets: MarketSet, episodes: int) -> None:
+    """Compiles what `play` will need, and plays nothing."""
+    size = batch_size(settings, markets.markets.n_products, len(markets) * episodes)
     first = np.zeros(size, int)
     _episodes.lower(settings, policy, np.False_, np.int32(0), *episode_rows(markets, first, first)).compile()
-    compile_oracle(settings, markets, size)
+    compile_yardsticks(settings, markets, size)
 
 
 @in_32_bits

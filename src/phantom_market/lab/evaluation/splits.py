@@ -70,12 +70,12 @@ def scoring_conditions(config: Config) -> tuple[Mapping[str, Any], Settings]:
     return pins_of(config.eval_with, config.own_parts), dataclasses.replace(config.settings, **settings)
 
 
-def repeats_for(n_markets: int, parts: Parts = ()) -> int:
-    """Few markets get this many times the episodes, so that their score is as steady as a whole split's.
+def repeats_for(n_markets: int, parts: Parts = (), like: int = TEST_MARKETS) -> int:
+    """Few markets get this many times the episodes, so that their score is as steady as that of `like` markets.
 
     Where each episode must be planned, they get fewer.
     """
-    return max(1, (_PLANNED_EPISODES if is_planned(parts) else TEST_MARKETS) // n_markets)
+    return max(1, (_PLANNED_EPISODES if is_planned(parts) else like) // n_markets)
 
 
 def _distribution(config: Config, pins: Mapping[str, Any]) -> Distribution:

@@ -23,6 +23,7 @@ from phantom_market.market.runtime.accelerators import PLATFORM_SETTINGS
 from phantom_market.market.runtime.patches import with_environment
 from phantom_market.market.runtime.xla_flags import users_flags
 
+_PARTS_OF_A_UNIT = 10_000  # Ray counts resources in these.
 ANSWER_SECONDS = 10
 # Set inside a submitted job, whose code and environment Ray has shipped already.
 IN_JOB = "PHANTOM_JOB"
@@ -171,10 +172,21 @@ def wanted_resources(options: Mapping[str, Any]) -> dict[str, float]:
     return {name: amount for name, amount in wanted.items() if amount}
 
 
+def _fit(resource: str, amount: float, total: float) -> int:
+    """Ray pools a node's CPUs, but a share of an accelerator must fit within a single one."""
+    wanted, whole = round(amount * _PARTS_OF_A_UNIT), round(total * _PARTS_OF_A_UNIT)
+    if resource != "CPU" and amount < 1:
+        return int(total) * (_PARTS_OF_A_UNIT // max(wanted, 1))
+    return whole // max(wanted, 1)
+
+
 def places(ray: Any, wanted: Mapping[str, float]) -> dict[str, int]:
     """How many runs fit on each node that can hold one. Refuses what no node has."""
     nodes = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
-    fits = {node: min(int(has.get(name, 0) / amount) for name, amount in wanted.items()) for node, has in nodes.items()}
+    fits = {
+        node: min(_fit(name, amount, has.get(name, 0)) for name, amount in wanted.items())
+        for node, has in nodes.items()
+    }
     if not any(fits.values()):
         asked = ", ".join(f"{amount:g} {name}" for name, amount in wanted.items())
         most = ", ".join(f"{max((has.get(name, 0) for has in nodes.values()), default=0):g} {name}" for name in wanted)

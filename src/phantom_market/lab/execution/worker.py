@@ -201,7 +201,10 @@ def _leave_nothing_behind(options: Mapping[str, Any]) -> None:
     forget_warnings()
     forget_learner(options)
     if wandb := sys.modules.get("wandb"):
-        wandb.teardown()  # It has read this run's environment, and would keep to that.
+        # It has read this run's environment, and would keep to that. It exits if its service has failed, which
+        # would make a finished run look lost.
+        with contextlib.suppress(SystemExit):
+            wandb.teardown()
     gc.collect()  # Frees the run's arrays, on an accelerator too.
 
 

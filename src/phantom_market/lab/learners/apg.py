@@ -94,6 +94,7 @@ class APG(Learner):
         ("gpu", 3): {"steps": 30_000_000},
     }
     on_smoke: ClassVar = {"num_envs": 16}
+    least_envs_per_core = 4
 
     def check_resume(self, stored: Mapping[str, Any], step: int, config: Config) -> None:
         if (before := stored.get("optimizer", "adam")) != config.optimizer:
@@ -134,6 +135,7 @@ class APG(Learner):
         aftermath = AFTERMATH if is_planned(context.population.markets.parts) else 0
 
         long_lived = math.ceil(config.long_lived_share * config.num_envs / context.device_count)
+        env.opens_shops = long_lived > 0
         way = optimiser(config.optimizer)
 
         def act(params: Any, obs: Array, is_after: Any = False) -> Array:

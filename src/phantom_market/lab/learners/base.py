@@ -60,6 +60,7 @@ class Learner:
     acting: the options that only change how a trained policy acts, which `evaluate` therefore accepts.
     weights: a name shared by learners that can load each other's weights.
     latest: the diagnostics for which the log records the newest value rather than the mean.
+    least_envs_per_core: if set, a run on a CPU makes a device of each core that would have so many environments.
     """
 
     options: ClassVar[Mapping[str, Option]] = {}
@@ -75,6 +76,7 @@ class Learner:
     acting: ClassVar[tuple[str, ...]] = ()
     weights: ClassVar[str | None] = None
     latest: ClassVar[tuple[str, ...]] = ("learning_rate",)
+    least_envs_per_core: ClassVar[int | None] = None
 
     def train(self, context: TrainingContext) -> None:
         """Trains for the steps in `context.plan`. `context.run_rounds` does the looping, saving and resuming."""

@@ -31,8 +31,10 @@ from phantom_market.lab.options.config import Config
 from phantom_market.market import noise
 from phantom_market.market.envs.batched import PopulationEnv, make_shard, shard_indices
 from phantom_market.market.populations.solved import MarketSet
+from phantom_market.market.runtime.cores import training_devices
+from phantom_market.market.runtime.fusion import storing_shared_values
 from phantom_market.market.runtime.programs import compiled, run_once
-from phantom_market.market.runtime.xla_flags import gpu_options, long_run_options
+from phantom_market.market.runtime.xla_flags import gpu_options
 
 AXIS = "i"
 
@@ -98,7 +100,7 @@ class TrainingContext:
         `Learner.round_steps` market steps: by default, one step of `env`.
         """
         plan, env_state = self.plan, self.start_environments(env)
-        scratch = self.program("scratch", jax.pmap(make_scratch), env)(env_state) if make_scratch else ()
+        scratch = self.program("scratch", self.pmap(make_scratch), env)(env_state) if make_scratch else ()
         carry = Carry(*self.restored(params, state), scratch, env_state)
 
         def epoch(carry: Carry, key: jax.Array, progress: jax.Array) -> tuple[Carry, jax.Array, dict[str, jax.Array]]:
@@ -107,7 +109,8 @@ class TrainingContext:
             carry, diagnostics = jax.lax.scan(lambda carry, both: one_round(carry, *both), carry, inputs)
             return carry, key, jax.tree.map(jnp.mean, diagnostics)
 
-        run_epoch, key = self.program("epoch", jax.pmap(epoch, AXIS, donate_argnums=0), env), self.device_keys(1)
+        on_devices = self.pmap(storing_shared_values(epoch), donate_argnums=0)
+        run_epoch, key = self.program("epoch", on_devices, env), self.device_keys(1)
         self.report_carry(plan.start, carry, {})
         for step in range(plan.start, plan.end, plan.epoch_steps):
             # Steps are counted in Python's integers, which do not wrap; the device gets only shares.
@@ -115,7 +118,12 @@ class TrainingContext:
             carry, key, diagnostics = run_epoch(carry, key, device_put_replicated(progress, self.devices))
             self.report_carry(step + plan.epoch_steps, carry, diagnostics)
 
-    def program(self, name: Hashable, pmapped: Any, env: Any, is_long: bool = False) -> Callable[..., Any]:
+    def pmap(self, function: Callable[..., Any], **options: Any) -> Any:
+        """`jax.pmap` over the run's devices, along `axis`."""
+        # Several hosts use all of their devices, which is also what JAX assumes.
+        return jax.pmap(function, AXIS, devices=self.devices if jax.process_count() == 1 else None, **options)
+
+    def program(self, name: Hashable, pmapped: Any, env: Any) -> Callable[..., Any]:
         """Compiles one of the learner's programs on `env`, with the compiler's options for this device.
 
         A study's worker keeps a built-in learner's under `name` for its next run. So whatever such a program reads,
@@ -125,14 +133,23 @@ class TrainingContext:
         options = gpu_options(self.config.platform, needs_autotuning=not (is_ours and self.spec.has_chunks))
         shape = name, PolicySpec.as_compiled(self.config, self.data_options), self.plan.round_steps, self.plan.rounds
         key = self._key(env, *shape) if is_ours else None
-        return compiled(pmapped, options | (long_run_options() if is_long else {}), key)
+        return compiled(pmapped, options, key)
 
     def _key(self, env: Any, *more: Hashable) -> Hashable | None:
         """None for an environment of another class, which may depend on anything."""
         if type(env) is not PopulationEnv:
             return None
         # The parts are in the markets' type too, but jaxlib 0.10.2 can take two such types for one.
-        return env.settings, env.reward, env.per_product, env.stagger, self.config.own_parts, *self.devices, *more
+        return (
+            env.settings,
+            env.reward,
+            env.per_product,
+            env.stagger,
+            env.opens_shops,
+            self.config.own_parts,
+            *self.devices,
+            *more,
+        )
 
     def as_data(self, carry: Carry) -> Config:
         """Returns the config for use in a round, with the learning rate, discount and epsilons as traced values.
@@ -160,7 +177,7 @@ class TrainingContext:
 
     @property
     def devices(self) -> list[Any]:
-        return jax.local_devices()[: self.config.devices]
+        return training_devices(self.config.devices)
 
     @property
     def device_count(self) -> int:

@@ -8,12 +8,14 @@
 4. the learner's defaults for this device and observation version, from `Learner.defaults_for`
 5. the population's defaults, and then the option's own
 
-Last, sizes that were not given are fitted to those that were, and to the number of devices.
+Last, sizes that were not given are fitted to those that were, and to the number of devices. On a CPU it is
+the other way round: the devices, one for each core, are fitted to the sizes.
 """
 
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -22,7 +24,7 @@ from phantom_market.common.named import require_named_again
 from phantom_market.common.options import check_options, flag
 from phantom_market.lab.datasets import Dataset
 from phantom_market.lab.learners import LEARNERS, TRAIN_OPTIONS, applies_to, learner_of
-from phantom_market.lab.learners.base import round_up
+from phantom_market.lab.learners.base import Learner, round_up
 from phantom_market.lab.options.config import Config
 from phantom_market.lab.options.flags import Flags
 from phantom_market.lab.options.world import parts_called_for, parts_of, pins_of, population_settings, with_kernels
@@ -34,11 +36,15 @@ _HOLDOUT = 0.15
 
 
 class Hardware(NamedTuple):
-    """Where a run trains: on `devices` of one `platform`, on each of `hosts`."""
+    """Where a run trains: on `devices` of one `platform`, on each of `hosts`.
+
+    cores: of a CPU, where the learner is free to make a device of each.
+    """
 
     platform: str = "cpu"
     devices: int = 1
     hosts: int = 1
+    cores: int = 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,7 +83,7 @@ def build_config(flags: Flags, facts: Facts) -> Config:
     given = {**_implied_by_dataset(flags, facts), **flags.given}
     chosen = {**facts.inherited, **given}
     algo = chosen.get("algo", Config.algo)
-    learner, (platform, devices, hosts) = learner_of(algo), facts.hardware
+    learner, (platform, devices, hosts, cores) = learner_of(algo), facts.hardware
     _check_learner(algo, flags.given)
 
     parts = parts_called_for(chosen)
@@ -100,6 +106,8 @@ def build_config(flags: Flags, facts: Facts) -> Config:
     _spread_over(devices * hosts, options, given)
     is_resumed = "steps" in facts.inherited
     learner.settle(options, given, is_resumed, devices * hosts)
+    if cores > 1:
+        options["devices"] = _cores_to_use(learner, cores, options)
     return Config.from_dict(options, learner.names)
 
 
@@ -148,6 +156,15 @@ def _spread_over(devices: int, options: dict[str, Any], given: Mapping[str, Any]
                     f"Use --{name} {even}."
                 )
             options[name] = even
+
+
+def _cores_to_use(learner: Learner, cores: int, options: Mapping[str, Any]) -> int:
+    """As many as share the batch evenly. No size is changed to suit them, so a run can resume on any machine."""
+    if learner.least_envs_per_core is None:
+        return 1
+    most = max(1, min(cores, options["num_envs"] // learner.least_envs_per_core))
+    whole = math.gcd(options["num_envs"], options.get("batch_size", 0))
+    return max(count for count in range(1, most + 1) if whole % count == 0)
 
 
 def _check_learner(algo: str, given: Mapping[str, Any]) -> None:

@@ -99,7 +99,7 @@ class RunOptions:
 
     threads: int | None = option(
         count(1, 1024),
-        "number of CPU threads, which can affect the last digits of results (default: all cores)",
+        "number of CPU cores to use, which affects a run's random numbers (default: all cores)",
         None,
         _MACHINE,
     )

@@ -23,6 +23,7 @@ from phantom_market.common.caveats import caveats_of
 from phantom_market.common.errors import InputError
 from phantom_market.common.named import Named, load, object_name
 from phantom_market.common.options import Option, check_options, documented, flag, option, table_of
+from phantom_market.common.progress import progress_bar
 from phantom_market.common.rules import SEED, SHARE, ListOf, OursOrYours, count, switch
 from phantom_market.common.upgrade import FORMAT
 from phantom_market.common.writes import plain, write_bytes, write_json
@@ -279,7 +280,7 @@ def _play(study: Study, options: BenchmarkOptions, policies: Mapping[Cell, Any])
 
     found: dict[tuple[Any, float, int], _Played] = {}
     study.say(f"Scoring {console.counted(len(policies), 'cell')} on the held-out markets")
-    with console.progress_bar(len(policies), "scoring", options.quiet) as show:
+    with progress_bar(len(policies), "Scoring", options.quiet) as show:
         for done, (cell, policy) in enumerate(policies.items(), start=1):
             if (key := (policy, cell.alpha, cell.seed)) not in found:  # A baseline serves both arms.
                 found[key] = play(cell, policy)

@@ -15,6 +15,7 @@ from phantom_market.common.errors import InputError, Interrupted
 from phantom_market.common.locks import hold
 from phantom_market.common.named import CODE_OPTIONS, named_in
 from phantom_market.common.options import Options, check_options, flag, option, split_options, table_of
+from phantom_market.common.progress import progress_bar
 from phantom_market.common.reading import read_json
 from phantom_market.common.records import BOOKKEEPING, KERNELS, RunLog
 from phantom_market.common.rules import switch, text
@@ -239,7 +240,7 @@ class Study:
         begun, done_before = time.monotonic(), done
         with (
             open_pool(vars(self.options), self._run_bytes) as pool,
-            console.progress_bar(total, "starting", self.options.quiet) as show,
+            progress_bar(total, "Starting the workers", self.options.quiet) as show,
             catching_signals() as stop,
         ):
             while not stop.signal:

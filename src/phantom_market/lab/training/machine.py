@@ -19,7 +19,7 @@ from phantom_market.lab.learners.resolve import Hardware
 from phantom_market.lab.learners.snapshot import Snapshot
 from phantom_market.lab.options.flags import Flags, RunOptions
 from phantom_market.market.runtime.accelerators import PLUGINS, gpus_of_task, has_plugin
-from phantom_market.market.runtime.compiling import prepare_jax
+from phantom_market.market.runtime.compiling import prepare_jax, thread_count
 from phantom_market.market.runtime.patches import patch_target
 from phantom_market.shop import policy_files
 
@@ -49,16 +49,17 @@ def start_jax(flags: Flags) -> Hardware:
             f"--platform is {platform}, but JAX already runs on {found}. Set JAX_PLATFORMS before Python starts."
         )
     available = jax.local_device_count()
-    if (devices or 0) > available:
+    cores = thread_count() if (found, available, jax.process_count()) == ("cpu", 1, 1) else 1
+    if (devices or 0) > (most := max(available, cores)):
         raise InputError(
-            f"--devices is {devices}, but this host has {available}. Use --devices {available}; on a CPU, "
+            f"--devices is {devices}, but this host has {most}. Use --devices {most}; on a CPU, "
             f"JAX_NUM_CPU_DEVICES={devices} makes virtual ones."
         )
     if devices not in (None, available) and jax.process_count() > 1:
         raise InputError(
             f"--devices is {devices}, but several hosts each use all of theirs ({available}). Leave it out."
         )
-    return Hardware(str(found), devices or available, jax.process_count())
+    return Hardware(str(found), devices or available, jax.process_count(), 1 if devices else cores)
 
 
 def _no_devices(platform: str | None, error: Exception) -> InputError:

@@ -41,7 +41,8 @@ class Meter:
         speed, done = steps / max(seconds, 1e-9), snapshot.step - self._first[0]
         # Evaluations take time too, so the estimate comes from the clock and not from `speed`.
         pace = (time.monotonic() - self._first[1]) / done if done else 1 / speed
-        self._show(snapshot.step, f"{speed:,.0f} steps/s, {console.duration((self._end - snapshot.step) * pace)} left")
+        left = console.duration((self._end - snapshot.step) * pace)
+        self._show(snapshot.step, f"Training: step {snapshot.step:,}, {speed:,.0f} steps/s, {left} left")
 
     def take_row(self, snapshot: Snapshot) -> Row:
         """The figures of the epochs since the last row."""

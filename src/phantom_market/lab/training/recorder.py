@@ -18,6 +18,7 @@ from phantom_market.common.writes import plain, write_json
 from phantom_market.lab.learners.snapshot import Snapshot
 from phantom_market.lab.options.config import Config
 from phantom_market.lab.options.world import brought_by_parts
+from phantom_market.lab.training.scores import Scores
 from phantom_market.lab.training.stopwatch import Stopwatch
 from phantom_market.lab.training.trackers import Trackers
 from phantom_market.shop.policy_files import write_pickle
@@ -73,14 +74,14 @@ class Recorder:
     def is_checkpoint_due(self) -> bool:
         return time.monotonic() - self._saved_at >= 60 * self.config.checkpoint_minutes
 
-    def add_row(self, snapshot: Snapshot, measurements: Row, scores: Row) -> Row:
+    def add_row(self, snapshot: Snapshot, measurements: Row, scores: Scores) -> Row:
         """Logs an evaluation, and saves its checkpoint."""
         log, best = self.history["log"], self.history["best"]
         # A run killed just before its end has this step's row already.
         earlier = log.pop() if log and log[-1]["step"] == snapshot.step else {}
-        log.append(row := {"step": snapshot.step, **measurements, **earlier, **scores})
-        if is_best := not best or row["validation_score"] > best["validation_score"]:
-            self.history["best"] = {name: row[name] for name in ("step", "validation_score")}
+        log.append(row := {"step": snapshot.step, **measurements, **earlier, **scores.row})
+        if is_best := not best or scores.quick_validation > best["validation_score"]:
+            self.history["best"] = {"step": snapshot.step, "validation_score": scores.quick_validation}
         self._trackers.log(row)
         self.save_checkpoint(snapshot, is_best)
         return row

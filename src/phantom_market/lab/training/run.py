@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -14,6 +15,7 @@ from phantom_market.common.errors import InputError, Interrupted, RunFailed
 from phantom_market.common.memory import check_memory
 from phantom_market.common.named import is_importable, named_in, reason_of
 from phantom_market.common.options import as_command
+from phantom_market.common.progress import activity, progress_bar
 from phantom_market.common.records import History, RunLog
 from phantom_market.common.signals import catching_signals
 from phantom_market.lab.evaluation.policy_checks import clicks_caveat
@@ -32,16 +34,24 @@ from phantom_market.lab.training import machine, resume
 from phantom_market.lab.training.meter import Meter
 from phantom_market.lab.training.prepare import Origin, Prepared
 from phantom_market.lab.training.recorder import Recorder, new_history, snapshot_in
-from phantom_market.lab.training.scores import plan_ahead
+from phantom_market.lab.training.scores import Scorer
 from phantom_market.lab.training.stopwatch import Stopwatch
 from phantom_market.lab.training.supervisor import Supervisor
-from phantom_market.market.declarations import blindness_caveat, oracle_caveat
+from phantom_market.market.declarations import blindness_caveat, is_planned, oracle_caveat
 from phantom_market.market.envs.batched import head_starts
 from phantom_market.market.fields import Parts
 from phantom_market.market.populations.solved import MarketSet
 from phantom_market.market.populations.streams import SPLITS, TEST_MARKETS
 from phantom_market.market.runtime.programs import in_32_bits
 from phantom_market.results.stats import ONE_MARKET_NOTE, ONE_SEED_NOTE, with_interval
+
+_PLANNED_IN_A_SMOKE_RUN = 32
+_WHAT_A_CLASSIC_POLICY_IS_FOR = (
+    "",
+    "This policy is for comparing learners in the classic markets, and is unreliable in any others.",
+    'To price a shop, use the shipped policy "pretrained", or train one in a few minutes:',
+    "  phantom train --population dynamic --algo apg --n_markets 1000",
+)
 
 
 @in_32_bits
@@ -56,7 +66,7 @@ def run(prepared: Prepared) -> RunLog:
     quiet = config.quiet or not is_first_host
     say, stopwatch = console.speaker(quiet), Stopwatch(history["seconds"])
 
-    with stopwatch.listening():
+    with stopwatch.listening(), activity("Preparing the markets"):
         splits = {
             split: file_split(config, inputs.entries, split) if inputs.entries else drawn_split(config, split)
             for split in SPLITS
@@ -66,22 +76,23 @@ def run(prepared: Prepared) -> RunLog:
             name: split.solved(config.settings if name == "train" else scoring_conditions(config)[1], config.own_parts)
             for name, split in splits.items()
         }
-        scored = sets | {"train": sets["train"].first(TEST_MARKETS)}
+        scored = _scored_markets(config, sets)
         test_markets = {name: splits[name]._asdict() for name in ("validation", "heldout")} if inputs.entries else None
-        say(_opening(config, plan, len(sets["heldout"]), sets["heldout"].label))
+        say(_opening(config, plan, len(scored["heldout"]), scored["heldout"].label))
         if is_first_host:
             _warn_of_unseen_markets(config, plan)
             _warn_of_what_it_cannot_see(config, sets["train"])
-        plan_ahead(config, scored)
         if is_first_host and config.overwrite:
             files.clear()
 
-        with console.progress_bar(plan.end, "compiling", quiet) as show, catching_signals() as stop:
+        with (
+            progress_bar(plan.end, f"Compiling the training step of {config.algo}", quiet) as show,
+            catching_signals() as stop,
+        ):
             last = start if prepared.origin.checkpoint else None
             recorder = Recorder(config, history, stopwatch, inputs.fingerprints, test_markets)
-            supervisor = Supervisor(
-                config, plan, scored, recorder, Meter(plan.end, learner.latest, stopwatch, show), stop, last
-            )
+            meter = Meter(plan.end, learner.latest, stopwatch, show)
+            supervisor = Supervisor(config, plan, Scorer(config, scored), recorder, meter, stop, last)
 
             def save_and_explain() -> str:
                 supervisor.abort("interrupted")
@@ -117,9 +128,15 @@ def run(prepared: Prepared) -> RunLog:
     return document
 
 
+def _scored_markets(config: Config, sets: Mapping[str, MarketSet]) -> dict[str, MarketSet]:
+    is_costly = is_planned(sets["heldout"].markets.parts)
+    most = _PLANNED_IN_A_SMOKE_RUN if config.smoke and is_costly else TEST_MARKETS
+    return {split: markets.first(most) for split, markets in sets.items()}
+
+
 def _check_device_memory(prepared: Prepared) -> None:
     if limit := machine.device_memory("bytes_limit"):
-        config, (platform, devices, hosts) = prepared.config, prepared.hardware
+        config, (platform, devices, hosts, _) = prepared.config, prepared.hardware
         _, on_devices = needs_by_place(config, learner_of(config.algo), prepared.inputs.dataset_bytes, hosts)
         check_memory(on_devices, limit * devices, f"JAX, on {counted(devices, platform.upper())},")
 
@@ -194,6 +211,7 @@ def _warn_of_what_it_cannot_see(config: Config, training: MarketSet) -> None:
 
 def _closing(final: dict[str, Any], config: Config, parts: Parts) -> str:
     over = ONE_SEED_NOTE if len(final["scores"]["heldout"]) > 1 else ONE_MARKET_NOTE
+    is_classic = config.population == "classic" and not (config.markets or config.parts or config.smoke)
     return "\n".join(
         [
             "",
@@ -201,5 +219,6 @@ def _closing(final: dict[str, Any], config: Config, parts: Parts) -> str:
             f"Static prices   {with_interval(final['static'])}",
             f"Intervals are 95%. {over} {oracle_caveat(parts)}".strip() + caveats_of([final]),
             f"Wrote {config.files.policy} and {config.files.log}",
+            *(_WHAT_A_CLASSIC_POLICY_IS_FOR if is_classic else ()),
         ]
     )

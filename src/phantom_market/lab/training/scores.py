@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import threading
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from phantom_market.lab.evaluation.best_results import best_results
 from phantom_market.lab.evaluation.policy_checks import check_parts_played
 from phantom_market.lab.evaluation.rollouts import compile_play, play
 from phantom_market.lab.evaluation.splits import repeats_for, scoring_conditions
@@ -20,67 +20,93 @@ from phantom_market.lab.learners.trained import TrainedPolicy
 from phantom_market.lab.options.config import Config
 from phantom_market.market.declarations import is_planned
 from phantom_market.market.populations.solved import MarketSet
+from phantom_market.market.populations.streams import QUICK_MARKETS
 from phantom_market.results.stats import resampled_units, summarise
+from phantom_market.shop.settings import Settings
+
+# Planning costs far more than playing, so the splits that are not reported get this share of the episodes.
+_SHARE_IF_PLANNED = 0.25
 
 
-def _policy(config: Config, params: Any) -> TrainedPolicy:
-    return TrainedPolicy(params, PolicySpec.as_compiled(config, data_options_of(config)))
+class Scores(NamedTuple):
+    """row: for the log. final: the log's `final`, at the end of a run.
+
+    quick_validation: the validation score on the markets that every evaluation plays, by which checkpoints compare.
+    """
+
+    row: dict[str, float]
+    quick_validation: float
+    final: dict[str, Any]
 
 
-def compile_meanwhile(config: Config, markets: MarketSet, params: Any) -> threading.Thread:
-    """Compiles the evaluator in a thread, while the learner's own program compiles."""
+class Scorer:
+    """Until a run's end, it plays one episode in each of the first `QUICK_MARKETS` markets of a split."""
 
-    def work() -> None:
-        with contextlib.suppress(Exception):  # The real evaluation will meet any fault, and report it.
-            compile_play(scoring_conditions(config)[1], _policy(config, params), markets)
+    def __init__(self, config: Config, sets: Mapping[str, MarketSet]) -> None:
+        self._config, self._sets = config, sets
+        self._quick_sets = {split: markets.first(QUICK_MARKETS) for split, markets in sets.items()}
 
-    thread = threading.Thread(target=work)
-    thread.start()
-    return thread
+    def compile_meanwhile(self, params: Any) -> threading.Thread:
+        """Compiles the evaluator in a thread, while the learner's own program compiles."""
 
+        def work() -> None:
+            with contextlib.suppress(Exception):  # The real evaluation will meet any fault, and report it.
+                markets, episodes = self._quick_sets["heldout"], self._episodes("heldout", is_final=False)
+                compile_play(self._settings("heldout"), self._policy(params), markets, episodes)
 
-def plan_ahead(config: Config, sets: Mapping[str, MarketSet]) -> None:
-    """Runs the planner for every episode that will be scored, so that no evaluation keeps a signal waiting."""
-    for split, markets in sets.items():
-        if is_planned(parts := markets.markets.parts):
-            settings = config.settings if split == "train" else scoring_conditions(config)[1]
-            best_results(settings, markets, config.eval_episodes * repeats_for(len(markets), parts))
+        thread = threading.Thread(target=work)
+        thread.start()
+        return thread
 
+    def scores(self, params: Any, is_final: bool) -> Scores:
+        results = {split: self._played(params, split, is_final) for split in ("heldout", "validation", "train")}
+        row = _row(results, self._settings("heldout").episode_length)
+        quick = np.s_[:QUICK_MARKETS, : self._episodes("validation", is_final=False)]
+        quick_validation = float(results["validation"]["score"][quick].mean())
+        if not is_final or not np.isfinite(list(row.values())).all():
+            return Scores(row, quick_validation, {})
+        static = self._played(params, "heldout", is_final, holds=True)
+        return Scores(row, quick_validation, _final(results | {"static": static}, self._sets))
 
-def run_scores(
-    config: Config, sets: Mapping[str, MarketSet], params: Any, is_final: bool
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The scores for a row of the log and, at the end of a run, for `final`."""
-    policy, settings = _policy(config, params), scoring_conditions(config)[1]
-    episodes = config.eval_episodes if is_final else 1
-
-    def played(split: str, holds: bool = False) -> dict[str, NDArray]:
-        markets, rules = sets[split], config.settings if split == "train" else settings
-        results = play(rules, policy, markets, episodes * repeats_for(len(markets), markets.markets.parts), holds=holds)
+    def _played(self, params: Any, split: str, is_final: bool, holds: bool = False) -> dict[str, NDArray]:
+        markets, episodes = (self._sets if is_final else self._quick_sets)[split], self._episodes(split, is_final)
+        results = play(self._settings(split), self._policy(params), markets, episodes, holds=holds)
         check_parts_played(markets, results)
         return results
 
-    heldout, validation, train = (played(split) for split in ("heldout", "validation", "train"))
-    length = settings.episode_length
+    def _episodes(self, split: str, is_final: bool) -> int:
+        n_markets, parts = len(self._sets[split]), self._sets[split].markets.parts
+        if not is_final:
+            return repeats_for(n_markets, parts, like=QUICK_MARKETS)
+        share = _SHARE_IF_PLANNED if is_planned(parts) and split != "heldout" else 1
+        return math.ceil(share * self._config.eval_episodes) * repeats_for(n_markets, parts)
+
+    def _settings(self, split: str) -> Settings:
+        return self._config.settings if split == "train" else scoring_conditions(self._config)[1]
+
+    def _policy(self, params: Any) -> TrainedPolicy:
+        return TrainedPolicy(params, PolicySpec.as_compiled(self._config, data_options_of(self._config)))
+
+
+def _row(results: Mapping[str, Mapping[str, NDArray]], length: int) -> dict[str, float]:
+    heldout, validation = results["heldout"], results["validation"]
     row = {
         "score": heldout["score"].mean(),
         "validation_score": validation["score"].mean(),
-        "train_score": train["score"].mean(),
+        "train_score": results["train"]["score"].mean(),
         "reward": heldout["objective"].mean() * length,
         "revenue": heldout["revenue"].mean() * length,
         "validation_revenue": validation["revenue"].mean() * length,
         **{name: heldout[name].mean() for name in ("ep_len", "agent_prob", "alpha_adv", "coi_leakage")},
     }
-    row = {name: float(value) for name, value in row.items()}
-    if not is_final or not np.isfinite(list(row.values())).all():
-        return row, {}
-    static = played("heldout", holds=True)
-    results = {"heldout": heldout, "validation": validation, "train": train, "static": static}
-    scores = {name: result["score"].mean(axis=1) for name, result in results.items()}
-    return row, {
+    return {name: float(value) for name, value in row.items()}
+
+
+def _final(results: Mapping[str, Mapping[str, NDArray]], sets: Mapping[str, MarketSet]) -> dict[str, Any]:
+    return {
         **{name: summarise(resampled_units(result["score"])) for name, result in results.items()},
-        "ended_early": float(heldout["ended_early"].mean()),
+        "ended_early": float(results["heldout"]["ended_early"].mean()),
         "left_out": list({one["name"]: one for markets in sets.values() for one in markets.left_out}.values()),
         "heldout_on": f"{len(sets['heldout'])} {sets['heldout'].label}",
-        "scores": {name: scores[name].round(5).tolist() for name in ("heldout", "train")},
+        "scores": {name: results[name]["score"].mean(axis=1).round(5).tolist() for name in ("heldout", "train")},
     }

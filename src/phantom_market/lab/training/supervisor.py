@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import math
 import threading
-from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -14,6 +13,7 @@ import numpy as np
 from phantom_market.common import console
 from phantom_market.common.errors import Interrupted, RunFailed
 from phantom_market.common.named import CODE_OPTIONS, references_in
+from phantom_market.common.progress import activity
 from phantom_market.common.records import RunLog, Status
 from phantom_market.common.signals import Stop
 from phantom_market.lab.learners import learner_of
@@ -23,8 +23,7 @@ from phantom_market.lab.options.config import Config
 from phantom_market.lab.training import machine
 from phantom_market.lab.training.meter import HEADER, Meter, as_line
 from phantom_market.lab.training.recorder import Recorder
-from phantom_market.lab.training.scores import compile_meanwhile, run_scores
-from phantom_market.market.populations.solved import MarketSet
+from phantom_market.lab.training.scores import Scorer
 
 _LONG_EPOCH_SECONDS = 4
 
@@ -35,7 +34,7 @@ class Supervisor:
 
     config: Config
     plan: Plan
-    sets: Mapping[str, MarketSet]
+    scorer: Scorer
     recorder: Recorder
     meter: Meter
     stop: Stop
@@ -63,7 +62,7 @@ class Supervisor:
         cursors, seen = machine.across_hosts(snapshot)
         seen = np.pad(seen, (0, self.config.n_markets - len(seen)))  # The learner has only the markets in its reach.
         if self._is_writer and not self._compiling:
-            self._compiling = compile_meanwhile(self.config, self.sets["heldout"], snapshot.params)
+            self._compiling = self.scorer.compile_meanwhile(snapshot.params)
         if self.last and self.last.seen is not None:
             seen = seen | self.last.seen
         snapshot = snapshot.at(cursors, seen)
@@ -117,18 +116,19 @@ class Supervisor:
         if self.stop.at_once:
             self.stop.check()
         if self._compiling:
-            self._stopwatch.wait_for(self._compiling)
-        scores, final = run_scores(self.config, self.sets, snapshot.params, is_final)
+            with activity("Compiling the evaluation"):
+                self._stopwatch.wait_for(self._compiling)
+        scores = self.scorer.scores(snapshot.params, is_final)
         self.stop.at_once = False
         self._stopwatch.book("eval_seconds")
-        if not all(map(math.isfinite, scores.values())):
+        if not all(map(math.isfinite, scores.row.values())):
             self.last = before
             raise self._diverged(snapshot.step)
         row = self.recorder.add_row(snapshot, self.meter.take_row(snapshot), scores)
         if not is_final:
             self.recorder.write_log("running")
         self._say(as_line(row))
-        return final
+        return scores.final
 
     def _diverged(self, step: int) -> RunFailed:
         own = [code for name in CODE_OPTIONS for code in references_in(self.config.to_dict().get(name))]

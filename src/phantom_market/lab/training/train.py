@@ -16,6 +16,7 @@ from phantom_market.common import console
 from phantom_market.common.errors import InputError
 from phantom_market.common.named import CODE_OPTIONS
 from phantom_market.common.options import documented
+from phantom_market.common.progress import activity
 from phantom_market.common.records import RunLog
 from phantom_market.common.signals import catching_signals
 from phantom_market.common.writes import plain
@@ -45,7 +46,8 @@ def train(**options: Any) -> RunLog:
     """
     flags = read_flags(with_markets_in_memory(options))
     with contextlib.ExitStack() as stack:
-        stack.callback(console.is_quiet.reset, console.is_quiet.set(flags.quiet))
+        stack.enter_context(console.quietly(flags.quiet))
+        stack.enter_context(activity("Starting JAX"))
         claimed = _claim_with_other_hosts(stack, flags) if flags.coordinator else _claim_alone(stack, flags)
         if isinstance(claimed, Finished):
             steps = claimed.log["final"]["steps"]

@@ -96,6 +96,7 @@ class PopulationEnv(Env):
     `info["reward_sums"]` (envs, 2) sums the sampled reward and counts the steps, whatever `reward` is.
     With `per_product`, `info` also holds `product_reward` (envs, P), and `final_obs` and `final_prices`
     from before any reset. With `stagger`, the first episodes are cut short (see `head_starts`).
+    Without `opens_shops`, a first state has no shops. That saves compiling, if only `whole_episodes` will follow.
     """
 
     def __init__(
@@ -106,9 +107,11 @@ class PopulationEnv(Env):
         discounting: float = 0.9,
         per_product: bool = False,
         stagger: bool = True,
+        opens_shops: bool = True,
     ) -> None:
         self.settings, self.population, self.stagger = settings, population, stagger
         self.reward, self.discounting, self.per_product = reward, discounting, per_product
+        self.opens_shops = opens_shops
 
     def reset(self, rng: jax.Array) -> State:
         """One environment for each of the keys `rng`."""
@@ -118,12 +121,15 @@ class PopulationEnv(Env):
     def start(self, shard: Shard, key: jax.Array, n_envs: int) -> State:
         """`reset` with the markets as an argument, which keeps them out of the compiled code."""
         key, start_key = noise.split(key)
-        shard, episodes = self._begin(shard, np.ones(n_envs, bool), start_key)
-        if self.stagger:
-            episodes = episodes._replace(steps=jnp.asarray(head_starts(n_envs, self.settings.episode_length)))
-        obs, zeros = self._observe(episodes.shop), jnp.zeros(n_envs, jnp.float32)
+        zeros = jnp.zeros(n_envs, jnp.float32)
         info = {"key": key, "shard": shard, "truncation": zeros, "episode_done": zeros, "episode_metrics": {}}
         info["reward_sums"] = jnp.zeros((n_envs, 2), jnp.float32)
+        if not self.opens_shops:
+            return State(None, jnp.zeros((n_envs, self.observation_size)), zeros, zeros, {}, info)
+        info["shard"], episodes = self._begin(shard, np.ones(n_envs, bool), start_key)
+        if self.stagger:
+            episodes = episodes._replace(steps=jnp.asarray(head_starts(n_envs, self.settings.episode_length)))
+        obs = self._observe(episodes.shop)
         if self.per_product:
             info |= {"product_reward": jnp.zeros_like(episodes.potential), "final_obs": obs}
             info["final_prices"] = episodes.shop.prices

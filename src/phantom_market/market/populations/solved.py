@@ -5,8 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
@@ -15,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phantom_market.common.caveats import left_out_note
-from phantom_market.common.console import warn, with_progress
+from phantom_market.common.console import warn
 from phantom_market.common.errors import InputError
 from phantom_market.market import dynamics, effects
 from phantom_market.market.books import binding_floor
@@ -29,7 +28,8 @@ from phantom_market.market.populations.fitness import (
     unfit_markets,
     why_nobody_buys,
 )
-from phantom_market.market.runtime.compiling import thread_count
+from phantom_market.market.runtime.chunks import in_chunks
+from phantom_market.market.runtime.fusion import storing_shared_values
 from phantom_market.market.runtime.programs import GradientFreeJit, in_32_bits
 from phantom_market.shop.settings import Settings
 
@@ -161,14 +161,17 @@ def _oracles(settings: Settings, floor: float, markets: Market) -> tuple[Oracle,
     """`find_oracle` for each, in two programs: the second is seldom needed, and so is seldom compiled."""
     n, most = len(markets.alpha), _MOST_CELLS // (markets.n_products * settings.robust_points)
     oracle, found = in_chunks(
-        lambda rows: _find_oracles(settings, markets.take(rows)), n, chunk_size(n, most), "Solving markets"
+        lambda rows: _find_oracles(settings, markets.take(rows)),
+        n,
+        chunk_size(n, most),
+        "Finding each market's best prices",
     )
     if (low := np.flatnonzero((found.markup < floor) & (found.highest_markup >= floor))).size:
         on_floor = in_chunks(
             lambda rows: _lift_oracles(settings, floor, markets.take(low[rows]), oracle.prices[low[rows]]),
             len(low),
             chunk_size(len(low), most),
-            "Solving markets",
+            "Finding each market's best prices",
         )
         for column, values in zip(*map(jax.tree.leaves, ((oracle, found), on_floor)), strict=True):
             column[low] = values
@@ -203,7 +206,7 @@ def nobody_buys(who: str, market: Market, best: Any = 0.0) -> InputError:
 
 @functools.partial(GradientFreeJit, static_argnums=0)
 def _find_oracles(settings: Settings, markets: Market) -> tuple[Oracle, Prospects]:
-    oracles = jax.vmap(functools.partial(best_prices, settings))(markets)
+    oracles = storing_shared_values(jax.vmap(functools.partial(best_prices, settings)))(markets)
     return oracles, jax.vmap(functools.partial(prospects, settings))(markets, oracles.prices)
 
 
@@ -216,26 +219,3 @@ def _lift_oracles(settings: Settings, floor: float, markets: Market, prices: jax
 def chunk_size(n: int, most: int = CHUNK) -> int:
     """The size for `in_chunks` of `n` rows, where memory allows `most` at once. Each size is a program to compile."""
     return max(1, min(_SMALL_CHUNK if n <= _MOST_IN_SMALL_CHUNKS else CHUNK, most))
-
-
-def in_chunks(
-    compute: Callable[[Any], Any], n: int, size: int, doing: str = "Working", in_parallel: bool = False
-) -> Any:
-    """`compute(rows)` over `range(n)`, always `size` rows at a time, as NumPy: one compilation, flat memory.
-
-    `in_parallel` is for compiled programs of small kernels, which XLA would run on one core.
-    """
-
-    def chunk(start: int) -> Any:
-        return jax.device_get(compute(np.arange(start, start + size) % n))
-
-    starts = range(0, n, size)
-    if not in_parallel:
-        parts = [chunk(start) for start in with_progress(starts, doing)]
-    else:
-        pool = ThreadPoolExecutor(thread_count())
-        try:
-            parts = [part.result() for part in with_progress([pool.submit(chunk, start) for start in starts], doing)]
-        finally:
-            pool.shutdown(cancel_futures=True)
-    return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:n], *parts)

@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 
 SPLITS = ("train", "validation", "heldout")
 TEST_MARKETS = 512
+# Until its end, a run is scored on only the first so many markets of each split.
+QUICK_MARKETS = 128
 
 
 class Streams(NamedTuple):

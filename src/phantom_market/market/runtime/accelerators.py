@@ -17,8 +17,8 @@ from phantom_market.common.console import warn
 # The module that each platform's plugin installs, and our extra that brings it.
 PLUGINS = {"gpu": ("jax_plugins", "cuda"), "tpu": ("libtpu", "tpu")}
 PLATFORM_SETTINGS = ("JAX_PLATFORMS", "JAX_PLATFORM_NAME")
-# JAX refuses to start if both are set.
-_MEMORY_SETTINGS = ("XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION")
+# The second is deprecated, and JAX refuses to start if both are set.
+_MEMORY_SETTINGS = ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION")
 _USUAL_MEMORY_SHARE = 0.75
 
 

@@ -48,18 +48,14 @@ def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def hooked(
-    owner: Any, path: str, hook: Callable[..., Any], when: Callable[..., bool] = lambda *_, **__: True
-) -> Iterator[None]:
-    """Within the block, the module `owner` calls `hook` in place of the function at `path`, `when` the arguments fit.
+def hooked(owner: Any, path: str, hook: Callable[..., Any]) -> Iterator[None]:
+    """Within the block, the module `owner` calls `hook` in place of the function at `path`.
 
     A path such as `jax.pmap` leads through modules that `owner` has imported. Only `owner` sees those changed.
     """
-    original = patch_target(owner, path)
+    patch_target(owner, path)
 
     def call(*arguments: Any, **named: Any) -> Any:
-        if not when(*arguments, **named):
-            return original(*arguments, **named)
         _uncalled.pop(path, None)
         return hook(*arguments, **named)
 

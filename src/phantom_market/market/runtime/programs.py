@@ -10,7 +10,7 @@ import functools
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, TypeVar, cast
 
-from phantom_market.market.runtime.xla_flags import gpu_options, long_run_options
+from phantom_market.market.runtime.xla_flags import gpu_options
 
 # A run has about five, so this is room for a few shapes of run.
 _MOST_KEPT = 32
@@ -54,11 +54,6 @@ def compiled(program: Any, options: Mapping[str, Any], key: Hashable | None = No
         return found(*arguments)
 
     return call
-
-
-def run_long(program: Any) -> Callable[..., Any]:
-    """A `pmap` that will run for long enough to repay slower compiling."""
-    return compiled(program, long_run_options())
 
 
 def run_once(function: Callable[..., Any], key: Hashable | None = None, **options: Any) -> Callable[..., Any]:

@@ -22,10 +22,21 @@ _ON_A_CPU = {
     "xla_backend_optimization_level": "2",
     # Otherwise XLA fuses our thin layers into loops of half the speed.
     "xla_cpu_experimental_ynn_fusion_type": "individual_dot",
+    # XLA would end the process if one core kept another waiting for a minute, as it may on a busy machine.
+    "xla_cpu_collective_call_warn_stuck_timeout_seconds": "86400",
+    "xla_cpu_collective_call_terminate_timeout_seconds": "86400",
+}
+_KEEP_BARRIERS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
+_FOR_SMALL_KERNELS = {
+    # The older emitters compile in half the time, and with `fusion.py` their code is also the faster.
+    "xla_cpu_use_fusion_emitters": "false",
+    # LLVM would unroll a short loop before it could be vectorised, into code that is slow to compile and to run.
+    "xla_backend_extra_options": "xla_cpu_disable_loop_unrolling",
+    "xla_cpu_prefer_vector_width": "512",
+    **_KEEP_BARRIERS,
 }
 _CPU_FLAGS = {
-    # The older emitters compile in half the time, and cost PPO a tenth of its speed: see `long_run_options`.
-    "0.10.2": _ON_A_CPU | {"xla_cpu_use_fusion_emitters": "false"},
+    "0.10.2": _ON_A_CPU | _FOR_SMALL_KERNELS,
     **dict.fromkeys(("0.11.0", "0.11.1", "0.11.2", "0.12.0", "0.12.0.1", "0.12.1", "0.12.2"), _ON_A_CPU),
 }
 # These are options of single programs, so that the user's other programs keep XLA's defaults.
@@ -52,15 +63,18 @@ def _not_the_users(flags: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if name not in given}
 
 
+def _known_cpu_flags() -> Mapping[str, str]:
+    return _CPU_FLAGS.get(importlib.metadata.version("jaxlib"), {}) if likely_platform() == "cpu" else {}
+
+
 def cpu_flags() -> dict[str, str]:
     """For the whole process, on a machine that will compute on its CPU."""
-    known = _CPU_FLAGS.get(importlib.metadata.version("jaxlib"), {})
-    return _not_the_users(known if likely_platform() == "cpu" else {})
+    return _not_the_users(_known_cpu_flags())
 
 
-def long_run_options() -> dict[str, Any]:
-    """For a program that will run on a CPU for long enough to repay slower compiling."""
-    return {"xla_cpu_use_fusion_emitters": True} if "xla_cpu_use_fusion_emitters" in cpu_flags() else {}
+def keeps_barriers() -> bool:
+    """Whether XLA is told to respect an `optimization_barrier` as it fuses a CPU's kernels, as `fusion.py` needs."""
+    return _KEEP_BARRIERS.items() <= _known_cpu_flags().items()
 
 
 def gpu_options(platform: str, needs_autotuning: bool = False) -> dict[str, Any]:

@@ -56,10 +56,10 @@ def train(context: TrainingContext, market_steps: Callable[[int], int]) -> None:
         return Carry(params, state, replay, after), figures
 
     params = context.start.params if context.start else updates.fresh_params(config, context.dataset, context.seed)
-    replay = jax.pmap(functools.partial(Replay.empty, capacity=capacity))(logged)
+    replay = context.pmap(functools.partial(Replay.empty, capacity=capacity))(logged)
     carry = Carry(*context.restored(params, updates.fresh_state(params)), replay, context.start_environments(env))
     epochs = [
-        context.program(one.__name__, jax.pmap(functools.partial(_epoch, one), AXIS, donate_argnums=0), env)
+        context.program(one.__name__, context.pmap(functools.partial(_epoch, one), donate_argnums=0), env)
         for one in (offline_step, online_step)
     ]
     longest = max(1, min(_EPOCH_UPDATES[config.platform], plan.end // config.num_evals))

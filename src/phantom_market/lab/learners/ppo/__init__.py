@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 # Shorter runs that suffice for the shared networks: in the classic markets on a CPU, and in any markets on a GPU.
 _ONE_PASS = {"num_updates_per_batch": 1, "learning_rate": 0.007}
-_QUICK_ON_CPU = _ONE_PASS | {"steps": 1_600_000, "num_envs": 512, "batch_size": 32}
+_QUICK_ON_CPU = _ONE_PASS | {"steps": 1_000_000, "num_envs": 512, "batch_size": 32}
 _QUICK_ON_GPU = _ONE_PASS | {"steps": 40_000_000, "num_envs": 16_384, "batch_size": 1024}
 
 
@@ -59,6 +59,7 @@ class _ActorCritic(Learner):
     actions = ("continuous", "levels", "uniform")
     shapes = ("normalize_observations",)
     weights = "actor-critic"
+    least_envs_per_core = 64
 
     def train(self, context: TrainingContext) -> None:
         from phantom_market.lab.learners.ppo import trainer

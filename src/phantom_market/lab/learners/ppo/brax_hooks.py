@@ -20,13 +20,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from brax.training import acting
+from brax.training import acting, gradients
 from brax.training.agents.ppo import losses
 from brax.training.agents.ppo import train as trainer
 
 from phantom_market.market.noise import hashed_key
+from phantom_market.market.runtime.cores import mean_over_devices
 from phantom_market.market.runtime.patches import hooked, patch_target, replaced, require_called
-from phantom_market.market.runtime.programs import run_long
 
 # The loss's arguments that travel as data, so that runs which differ in them share their compiled code. They ride
 # in `info["episode_metrics"]`, the one thing that Brax carries from an environment to its loss.
@@ -66,29 +66,38 @@ def around_epochs(
 
 
 @contextlib.contextmanager
-def with_less_to_compile(
-    has_own_rate: bool, is_long: bool = False, compile_epoch: Callable[[Any], Any] | None = None
-) -> Iterator[None]:
-    """The same training from fewer and smaller programs. With `has_own_rate`, Adam takes a `FallingRate`.
+def on_devices(count: int, program_of_epoch: Callable[[Any], Any]) -> Iterator[None]:
+    """Trains on `count` devices, which need not be JAX's own. `program_of_epoch` takes the place of `jax.pmap`.
 
-    `compile_epoch` takes the `pmap` of an epoch, and gives what is to run in its place.
+    The other programs of the trainer reset its environments, which `around_epochs` replaces, so they need no devices.
     """
+
+    def pmap(function: Any, **_: Any) -> Any:
+        @functools.wraps(function)
+        def checked(*arguments: Any) -> Any:
+            require_called("_strip_weak_type")
+            results = function(*arguments)
+            require_called()  # Tracing an epoch reaches the last of the hooks.
+            return results
+
+        return program_of_epoch(checked) if function.__name__ == "training_epoch" else jax.vmap(function)
+
+    with (
+        hooked(trainer, "jax.pmap", pmap),
+        hooked(trainer, "jax.local_device_count", lambda: count),
+        hooked(gradients, "jax.lax.pmean", mean_over_devices),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def with_less_to_compile(has_own_rate: bool) -> Iterator[None]:
+    """The same training from fewer and smaller programs. With `has_own_rate`, Adam takes a `FallingRate`."""
 
     def generate_unroll(*arguments: Any, **options: Any) -> Any:
         state, data = acting.generate_unroll(*arguments, **options)
         # The loss reads only the last, and the rest would be shuffled with every minibatch.
         return state, data._replace(next_observation=data.next_observation[-1:])
-
-    def pmap_of_epoch(epoch: Any, **options: Any) -> Any:
-        @functools.wraps(epoch)
-        def checked(*arguments: Any) -> Any:
-            require_called("_strip_weak_type")
-            results = epoch(*arguments)
-            require_called()  # Tracing an epoch reaches the last of the hooks.
-            return results
-
-        program = jax.pmap(checked, **options)
-        return compile_epoch(program) if compile_epoch else run_long(program) if is_long else program
 
     def unpmap(tree: Any) -> Any:
         """Brax fetches the step counter and the weights after each epoch, but with us it reads only the counter."""
@@ -102,16 +111,11 @@ def with_less_to_compile(
         **({"optax.adam": _adam} if has_own_rate else {}),
     }
     with contextlib.ExitStack() as stack:
-        stack.enter_context(hooked(trainer, "jax.pmap", pmap_of_epoch, _is_epoch))
         # It would compile a program to do at the end what `training/machine.py` does after every epoch.
         stack.enter_context(replaced(patch_target(trainer, "pmap"), "assert_is_replicated", lambda _: None))
         for path, hook in hooks.items():
             stack.enter_context(hooked(trainer, path, hook))
         yield
-
-
-def _is_epoch(function: Any, **_: Any) -> bool:
-    return bool(function.__name__ == "training_epoch")
 
 
 def _adam(learning_rate: float) -> optax.GradientTransformation:

@@ -28,6 +28,7 @@ from phantom_market.lab.learners.shared_options import LOSS_OPTIONS
 from phantom_market.lab.learners.snapshot import Snapshot
 from phantom_market.lab.learners.spec import PolicySpec
 from phantom_market.lab.options.config import Config
+from phantom_market.market.runtime.fusion import storing_shared_values
 
 # Brax's names for what we log.
 _DIAGNOSTICS = {
@@ -38,7 +39,6 @@ _DIAGNOSTICS = {
     "clip_fraction": "clip_fraction",
     "explained_variance": "explained_variance",
 }
-_LONG_RUN = 500_000  # From this many steps on, faster code repays a slower compiler.
 _NO_CLIPPING = 1e9
 _PASSED_ON = (
     "num_envs",
@@ -132,8 +132,10 @@ def train(context: TrainingContext, env: Env | None = None) -> None:
     """`env` takes the place of the market, for probes and benchmarks; it must act like a `PopulationEnv`."""
     config = context.config
     env = env or context.environment(per_product=False)
-    compile_epoch = functools.partial(context.program, "epoch", env=env, is_long=config.steps >= _LONG_RUN)
     step, arguments = context.plan.start, brax_arguments(context)
+
+    def program_of(epoch: Callable[..., Any]) -> Callable[..., Any]:
+        return context.program("epoch", context.pmap(storing_shared_values(epoch), donate_argnums=(0, 1)), env)
 
     def report(training: Any, env_state: State, diagnostics: dict[str, Any]) -> None:
         params = {
@@ -166,7 +168,8 @@ def train(context: TrainingContext, env: Env | None = None) -> None:
 
     with (
         brax_hooks.around_epochs(before_first, after_each),
-        brax_hooks.with_less_to_compile(not config.target_kl, compile_epoch=compile_epoch),
+        brax_hooks.on_devices(config.devices, program_of),
+        brax_hooks.with_less_to_compile(not config.target_kl),
         brax_hooks.with_diagnostics(),
     ):
         trainer.train(_StartedElsewhere(env), **arguments)
