@@ -30,6 +30,8 @@ GROUPS = {
     "review_lists": ("retail.trials", "end_to_end_figures"),
     "daily": ("retail.shop_data", "daily_figures"),
     "start": ("lab.start", "figures"),
+    "usable": ("lab.start", "usable_figures"),
+    "cores": ("lab.cores", "figures"),
     "race": ("lab.race", "figures"),
     "accelerator": ("lab.accelerator", "figures"),
 }

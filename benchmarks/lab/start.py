@@ -29,3 +29,13 @@ def figures() -> Iterator[Figure]:
             yield Figure(f"{name}, seconds", statistics.median(times), f"{min(times):.1f} to {max(times):.1f}")
         score = statistics.mean(checkout.score(f"main{turn}") for turn in range(_TURNS))
     yield Figure("the main job's score over three seeds", score, at_least=0.94)
+
+
+def usable_figures() -> Iterator[Figure]:
+    """The runs that give a policy for a real shop, once each and from an empty cache."""
+    with tempfile.TemporaryDirectory() as folder:
+        checkout = Checkout(ROOT, Path(folder))
+        for population, least in (("wide", 0.947), ("dynamic", 0.92)):
+            command = f"train --population {population} --algo apg --n_markets 1000 --tag {population}"
+            yield Figure(f"APG in {population} markets, seconds", checkout.seconds(command, population))
+            yield Figure(f"APG in {population} markets, score", checkout.score(population), at_least=least)
