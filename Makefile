@@ -40,8 +40,9 @@ pretrained: .venv/.product
 transfer: .venv/.product
 	$(BIN)/python -m benchmarks.shop.transfer runs/published/wide/ppo.pkl $(if $(ORANGE_JUICE),--orange_juice "$(ORANGE_JUICE)")
 
-# What shopping agents cost a shop: trains six policies, and writes runs/agents/study.png.
+# What shopping agents cost a shop: writes runs/agents/quotes.png, then trains six policies for study.png.
 agents: .venv/.product
+	$(BIN)/python -m benchmarks.lab.quotes_study
 	$(BIN)/python -m benchmarks.lab.agents_study
 
 $(BIN)/uv:

@@ -15,7 +15,7 @@ _NAMES = {
     "common.errors": ("InputError", "Interrupted", "RunFailed"),
     "common.rules": ("Choice", "Number"),
     "market.params": ("Market", "make_market"),
-    "market.parts.base": ("Crowd", "Curve", "Entries", "Field", "Orders", "Part", "Sales", "Willing"),
+    "market.parts.base": ("Crowd", "Curve", "Entries", "Field", "Mix", "Orders", "Part", "Quotes", "Sales", "Willing"),
     "shop.behaviour": ("Behaviour",),
     "shop.knowledge": ("Catalogue", "News", "Traffic"),
     "shop.settings": ("Settings",),

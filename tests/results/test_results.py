@@ -179,4 +179,4 @@ def test_a_table_comes_as_csv_and_latex_and_a_plot_as_pdf():
     assert r"scaling\_n1\_s0" in pm.report(PUBLISHED, out="runs.tex", table=3).read_text()
     with pytest.raises(pm.InputError, match="3, Runs"):
         pm.report(PUBLISHED, out="none.csv", table=9)
-    assert plots.save(plots.scaling_curve({"": points}), "curve.pdf").read_bytes().startswith(b"%PDF")
+    assert plots.save(plots.scaling_panels({"": {"": points}}), "curve.pdf").read_bytes().startswith(b"%PDF")

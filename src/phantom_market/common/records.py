@@ -64,6 +64,7 @@ class Checkpoint(TypedDict):
     history: NotRequired[History]
     fingerprints: NotRequired[dict[str, str]]
     part_options: NotRequired[list[str]]
+    part_curves: NotRequired[list[str]]
     test_markets: NotRequired[dict[str, dict[str, Any]]]
     is_frozen: NotRequired[bool]
 

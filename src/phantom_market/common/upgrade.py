@@ -27,6 +27,8 @@ _FIRST_RANGES = (
     *("traffic_noise", "popularity_drift", "season", "valuation_drift", "eta_ux", "agent_stealth", "valuation_jumps"),
     *("cost_jumps", "agent_waves", "missing"),
 )
+# The built-in demand curves, before a run listed its `part_curves`.
+_FIRST_CURVES = ("normal", "elastic")
 
 
 class NewerFormat(InputError):
@@ -65,3 +67,10 @@ def part_options(record: Mapping[str, Any], built_in: Iterable[str]) -> set[str]
     if "part_options" in record:
         return set(record["part_options"])
     return set(built_in) - {*_FIRST_PART_FIELDS, *(f"{name}_range" for name in _FIRST_RANGES)}
+
+
+def part_curves(record: Mapping[str, Any], built_in: Iterable[str]) -> set[str]:
+    """As `part_options`, for the names of demand curves."""
+    if not record["config"].get("parts"):
+        return set()
+    return set(record.get("part_curves", set(built_in) - set(_FIRST_CURVES)))

@@ -188,7 +188,10 @@ def _scaling(folder: Folder) -> _Section:
         return section
     section.finding = scaling.finding(curves[0][2])
     shown = {markets: dict(list(some.items())[:_MOST_CURVES]) for markets, some in by_markets.items()}
-    section.plot(plots.scaling_panels(shown), "Held-out and training scores against the number of training markets")
+    if len({point["n_markets"] for _, _, points in curves for point in points}) > 1:
+        section.plot(plots.scaling_panels(shown), "Held-out and training scores against the number of training markets")
+    else:
+        section.title = "Scores"
     if len(curves) > 1:
         note = (
             f"These runs have {len(curves)} different settings, which are not pooled. The finding is about the first."

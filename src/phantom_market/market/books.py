@@ -13,8 +13,9 @@ import jax.numpy as jnp
 
 from phantom_market.common.arrays import Array, namespace
 from phantom_market.market import effects
-from phantom_market.market.declarations import part_metrics, tells_buyers_apart
-from phantom_market.market.demand import Demand, at_rest, class_visits, crowd_of, over_classes
+from phantom_market.market.buyers import mean_visits, part_of, price_paid, traffic_of
+from phantom_market.market.declarations import has_delegates, part_metrics, tells_buyers_apart
+from phantom_market.market.demand import Demand, at_rest
 from phantom_market.market.params import Market
 from phantom_market.market.parts.base import Sales, any_overrides, built_in_field
 from phantom_market.market.parts.core import BUYER_METRICS, METRICS
@@ -38,15 +39,14 @@ def metric_names(market: Market) -> tuple[str, ...]:
 
 
 def has_crowd(market: Market) -> bool:
-    return any_overrides(market.parts, "crowd", "change_orders")
+    return has_delegates(market.parts) or any_overrides(market.parts, "crowd", "change_orders")
 
 
 def expected_traffic(settings: Settings, demand: Demand, share: jax.Array | float) -> Traffic:
     """The mean traffic when agents make `share` of the usual visits, before parts change or limit the orders."""
-    means, (market, _, willing) = visitor_outcomes(settings).means, demand
+    means, market, willing = visitor_outcomes(settings).means, demand.market, demand.willing
     if has_crowd(market):
-        classes = class_visits(crowd_of(demand, settings.n_sessions, share))
-        return Traffic(*(over_classes(means[:, column], classes) for column in range(4)))
+        return traffic_of(settings, mean_visits(settings, demand, share))
     visits = settings.n_sessions * market.popularity
 
     def total(column: int) -> jax.Array:
@@ -99,7 +99,7 @@ def adversary(settings: Settings, demand: Demand, prices: jax.Array, previous: j
     def totals(share: float) -> tuple[jax.Array, ...]:
         traffic = expected_traffic(settings, demand, share)
         return (
-            jnp.sum(unit_margin(market, prices) * traffic.units),
+            jnp.sum(unit_margin(market, price_paid(settings, demand, prices, share)) * traffic.units),
             jnp.sum(market.unit_cost * traffic.units),
             jnp.sum(traffic.agent_prob),
             jnp.sum(traffic.visits),
@@ -115,16 +115,23 @@ def adversary(settings: Settings, demand: Demand, prices: jax.Array, previous: j
 
 
 def close_books(
-    settings: Settings, market: Market, traffic: Traffic, prices: jax.Array, previous: jax.Array, share: jax.Array
+    settings: Settings,
+    market: Market,
+    traffic: Traffic,
+    prices: jax.Array,
+    previous: jax.Array,
+    share: jax.Array,
+    paid: jax.Array,
 ) -> Books:
+    """`prices` are those of the list, and `paid` (P,) is the mean price of a unit."""
     agent_prob = mean_agent_prob(settings, market, traffic.agent_prob.sum(), traffic.visits.sum())
     cost = market.unit_cost * traffic.units
     penalty = ux_rate(market, prices, previous) * cost
-    by_product = objective(market, unit_margin(market, prices) * traffic.units, agent_prob, penalty)
+    by_product = objective(market, unit_margin(market, paid) * traffic.units, agent_prob, penalty)
     metrics = {
         "objective": by_product.sum(),
-        "revenue": jnp.sum(prices * traffic.units),
-        "profit": jnp.sum((prices - market.unit_cost) * traffic.units),
+        "revenue": jnp.sum(paid * traffic.units),
+        "profit": jnp.sum((paid - market.unit_cost) * traffic.units),
         "units": traffic.units.sum(),
         "proxy_revenue": jnp.sum(prices * traffic.weight),
         "agent_prob": agent_prob,
@@ -145,35 +152,38 @@ def books_of_trade(
     share: jax.Array,
 ) -> Books:
     """`close_books` for `traffic`, mean or drawn, with the parts' entries and the buyers' metrics."""
-    books, sales = close_books(settings, market, traffic, prices, previous, share), trade.sales(traffic.units)
+    books = close_books(settings, market, traffic, prices, previous, share, trade.paid)
+    sales = trade.sales(traffic.units)
     added = effects.entries(market, trade.states, prices, sales)
     totals = {name: books.metrics[name] + getattr(added, name).sum() for name in ("objective", "profit")}
-    metrics = books.metrics | totals | _buyer_metrics(market, prices, sales) | dict(added.metrics)
+    metrics = books.metrics | totals | _buyer_metrics(market, sales, trade.watchers_paid) | dict(added.metrics)
     return Books(metrics, books.by_product + added.objective)
 
 
-def _buyer_metrics(market: Market, prices: jax.Array, sales: Sales) -> dict[str, jax.Array]:
+def _buyer_metrics(market: Market, sales: Sales, watchers_paid: jax.Array) -> dict[str, jax.Array]:
     """The cost of information is the mean price paid less the lowest allowed. It is 0 where nobody bought."""
-
-    def cost_of_information(units: jax.Array) -> jax.Array:
-        return jnp.sum((prices - market.price_low) * units) / jnp.maximum(units.sum(), 1e-12)
-
-    costs = map(cost_of_information, (sales.watchers, sales.units - sales.watchers))
+    others = sales.units - sales.watchers
+    by_watchers = (watchers_paid - market.price_low) * sales.watchers
+    by_others = (sales.paid - market.price_low) * others + (sales.paid - watchers_paid) * sales.watchers
+    costs = part_of(by_watchers.sum(), sales.watchers.sum()), part_of(by_others.sum(), others.sum())
     return dict(zip(BUYER_METRICS, (sales.watchers.sum(), *costs), strict=True))
 
 
-def resting_traffic(
-    settings: Settings, demand: Demand, prices: jax.Array, share: jax.Array
-) -> tuple[Traffic, jax.Array]:
-    """The mean traffic of a step at rest, and what the parts add to each product's objective.
+class Resting(NamedTuple):
+    """A step at rest: its mean traffic, the mean price paid (P,), and what parts add to each product's objective."""
 
-    It is for a rough search, so it leaves out changes of orders: they are slow to compile, and at rest mostly delays.
-    """
+    traffic: Traffic
+    paid: jax.Array
+    added: jax.Array
+
+
+def resting_step(settings: Settings, demand: Demand, prices: jax.Array, share: jax.Array) -> Resting:
+    """For a rough search. It leaves out changes of orders: they are slow to compile, and at rest mostly delays."""
     if not tells_buyers_apart(demand.market.parts):
-        return expected_traffic(settings, demand, share), jnp.zeros_like(prices)
+        return Resting(expected_traffic(settings, demand, share), prices, jnp.zeros_like(prices))
     trade = mean_trade(settings, demand, prices, share, changes_orders=False)
     added = effects.entries(demand.market, trade.states, prices, trade.sales(trade.traffic.units))
-    return trade.traffic, added.objective
+    return Resting(trade.traffic, trade.paid, added.objective)
 
 
 def expected_books(settings: Settings, market: Market, prices: jax.Array, previous: jax.Array) -> Books:
@@ -184,7 +194,8 @@ def expected_books(settings: Settings, market: Market, prices: jax.Array, previo
 def mean_books(settings: Settings, demand: Demand, prices: jax.Array, previous: jax.Array) -> Books:
     share = adversary(settings, demand, prices, previous)
     if not tells_buyers_apart(demand.market.parts):
-        return close_books(settings, demand.market, expected_traffic(settings, demand, share), prices, previous, share)
+        traffic = expected_traffic(settings, demand, share)
+        return close_books(settings, demand.market, traffic, prices, previous, share, paid=prices)
     trade = mean_trade(settings, rested(settings, demand, prices, share), prices, share)
     return books_of_trade(settings, demand.market, trade, trade.traffic, prices, previous, share)
 

@@ -68,7 +68,7 @@ def poisson(mean: jax.Array, draw: jax.Array) -> jax.Array:
 
 
 def class_means(settings: Settings) -> NDArray:
-    """(class, 4): one visit's mean `Traffic`. The classes are 2 * is_agent + willing, and then a watcher's purchase."""
+    """(class, 4): one visit's mean `Traffic`. The classes are 2 * is_agent + willing, then an agent's purchase."""
     moments = _moments(settings.behaviour, settings.max_session_steps, settings.believed_behaviour)
     _, weight, agent_prob = moments[_WATCHER, :3, _BOUGHT]
     return np.concatenate([visitor_outcomes(settings).means, [[1, weight, 1, agent_prob]]], dtype=np.float32)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from phantom_market.common.errors import InputError
 from phantom_market.market.fields import Parts
 from phantom_market.market.parts.base import any_overrides, overrides
+from phantom_market.market.parts.quotes import Delegation
 from phantom_market.shop.settings import Settings
 
 # Of the observation: the first that shows what `tell_shop` says.
@@ -33,7 +34,12 @@ def market_moves(parts: Parts) -> bool:
 
 def tells_buyers_apart(parts: Parts) -> bool:
     """Whether a step needs its sales by buyer. Other markets compile none of that."""
-    return is_planned(parts) or any_overrides(parts, "change_orders", "sales_limit", "add_to_books", "after_sales")
+    methods = "prices_offered", "change_orders", "sales_limit", "add_to_books", "after_sales"
+    return is_planned(parts) or has_delegates(parts) or any_overrides(parts, *methods)
+
+
+def has_delegates(parts: Parts) -> bool:
+    return any(isinstance(part, Delegation) for part in parts)
 
 
 def default_observation(parts: Parts) -> int:

@@ -27,7 +27,7 @@ from phantom_market.market.declarations import tells_buyers_apart
 from phantom_market.market.demand import Demand, class_visits, crowd_of, demand_at
 from phantom_market.market.effects import States
 from phantom_market.market.params import Market
-from phantom_market.market.parts.base import any_overrides
+from phantom_market.market.parts.base import Sales, any_overrides
 from phantom_market.market.trade import expected_sales, mean_trade, rested
 from phantom_market.market.visits import draw_traffic
 from phantom_market.shop.actions import price_factors
@@ -113,7 +113,7 @@ class Step(NamedTuple):
 
     traffic: what happened, less the records that were lost. recorded: the same with NaN for all
     that the shop does not record. expected: the books of the mean traffic at the same prices.
-    units: (P,), all that were sold, recorded or not.
+    units: (P,), all that were sold, recorded or not. sales: those by buyer, if the market tells buyers apart.
     """
 
     state: ShopState
@@ -122,7 +122,9 @@ class Step(NamedTuple):
     books: Books
     expected: Books
     terminated: jax.Array
-    units: Any = None
+    units: jax.Array
+    demand: Demand
+    sales: Sales | None
 
 
 def open_shop(
@@ -186,7 +188,9 @@ def advance(settings: Settings, state: ShopState, action: jax.Array, key: jax.Ar
     )
     terminated = thin_steps >= settings.margin_floor_patience
     books = _with_gradient_of(sold.expected, sold.books)
-    return Step(following, simulated, recorded, books, sold.expected, terminated, sold.traffic.units)
+    return Step(
+        following, simulated, recorded, books, sold.expected, terminated, sold.traffic.units, demand, sold.sales
+    )
 
 
 class _Sold(NamedTuple):
@@ -200,13 +204,16 @@ class _Sold(NamedTuple):
     expected: Books
     states: States
     sold_out: jax.Array | None = None
+    sales: Sales | None = None
 
 
 def _sell(settings: Settings, demand: Demand, prices: jax.Array, previous: jax.Array, key: jax.Array) -> _Sold:
     share = adversary(settings, demand, prices, previous)
     mean = expected_traffic(settings, demand, share)
     traffic = _with_gradient_of(mean, _draw(settings, jax.lax.stop_gradient(demand), share, key))
-    books, expected = (close_books(settings, demand.market, sums, prices, previous, share) for sums in (traffic, mean))
+    books, expected = (
+        close_books(settings, demand.market, sums, prices, previous, share, paid=prices) for sums in (traffic, mean)
+    )
     return _Sold(traffic, books, expected, demand.states)
 
 
@@ -221,8 +228,8 @@ def _sell_by_buyer(settings: Settings, demand: Demand, prices: jax.Array, previo
     books, expected = (
         books_of_trade(settings, market, trade, sums, prices, previous, share) for sums in (traffic, trade.traffic)
     )
-    states = effects.after_sales(market, trade.states, prices, trade.sales(traffic.units))
-    return _Sold(traffic, books, expected, states, sold_out)
+    sales = trade.sales(traffic.units)
+    return _Sold(traffic, books, expected, effects.after_sales(market, trade.states, prices, sales), sold_out, sales)
 
 
 def _draw(settings: Settings, demand: Demand, share: jax.Array, key: jax.Array, classes: Any = None) -> Traffic:

@@ -20,8 +20,10 @@ from phantom_market.market.params import Market
 from phantom_market.market.parts.base import (
     Crowd,
     Entries,
+    Mix,
     Orders,
     Part,
+    Quotes,
     Sales,
     UnitsAt,
     any_overrides,
@@ -111,6 +113,26 @@ def today(market: Market, states: States) -> Market:
     return market
 
 
+def prices_offered(market: Market, states: States, prices: jax.Array) -> Quotes | None:
+    """With prices (K, P), and mixes (K, 1) whose chances sum to 1. It is None if everybody is asked the list price."""
+    quotes = None
+    for part, state in _overriding("prices_offered", market, states):
+        quotes = call(part, "prices_offered", market, state, prices, quotes or Quotes(prices, prices))
+        if not isinstance(quotes, Quotes):
+            raise InputError(f"{type(part).__name__}.prices_offered gave {shapes_of(quotes)}. Return pm.Quotes(...).")
+        rule = f"Each price must be a number, {prices.shape} or (K, {len(prices)}), and each mix (K,)."
+        with blaming(f"{type(part).__name__}.prices_offered", rule):
+            (people, people_mix), (agents, agent_mix) = (_sessions(*quotes[side::2], prices) for side in (0, 1))
+    return quotes and Quotes(people, agents, people_mix, agent_mix)
+
+
+def _sessions(quote: Any, mix: Mix, prices: jax.Array) -> tuple[jax.Array, Mix]:
+    chance, worth = (jnp.asarray(column, jnp.float32).reshape(-1, 1) for column in mix)
+    rows = max(len(chance), len(worth), len(jnp.atleast_2d(quote)))
+    chance, worth = (jnp.broadcast_to(column, (rows, 1)) for column in (chance, worth))
+    return jnp.broadcast_to(jnp.asarray(quote, jnp.float32), (rows, len(prices))), Mix(chance / chance.sum(), worth)
+
+
 def crowd(market: Market, states: States, usual: Crowd) -> Crowd:
     for part, state in _overriding("crowd", market, states):
         usual = call(part, "crowd", market, state, usual, like=usual)
@@ -121,7 +143,7 @@ def is_counted(market: Market) -> Any:
     """Whether visits are counts rather than exactly `n_sessions`: a bool if the parts settle it, or else an array."""
     if any(part.counts_visits and any_overrides((part,), "crowd", "change_orders") for part in market.parts):
         return True
-    return built_in_field(market, "traffic", 0) > 0
+    return built_in_field(market, "traffic", 0) + built_in_field(market, "delegated_share", 0) > 0
 
 
 def rest_with_demand(market: Market, states: States, prices: jax.Array, units_at: UnitsAt) -> States:

@@ -14,7 +14,8 @@ from phantom_market.common.arrays import Array
 from phantom_market.common.demand import cost_of_appeal
 from phantom_market.market import effects
 from phantom_market.market.books import NO_FLOOR, expected_traffic, lifted, mean_books, unit_margin
-from phantom_market.market.demand import Demand, demand_at, willingness
+from phantom_market.market.buyers import price_paid
+from phantom_market.market.demand import Demand, demand_at
 from phantom_market.market.effects import States
 from phantom_market.market.oracle import Oracle
 from phantom_market.market.params import Market
@@ -46,11 +47,10 @@ def best_today(settings: Settings, market: Market, states: States, last: jax.Arr
 
     def alone(prices: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Each product's margin and its part in the shop's appeal, as if the others' prices did not matter."""
-        willing = willingness(today, prices)
-        for part in (part for part in market.parts if isinstance(part, PricePoint)):
-            willing = part.willing(today, None, prices, willing)
-        units = expected_traffic(settings, demand._replace(willing=willing), held["alpha_adv"]).units
-        return unit_margin(today, prices) * units, today.popularity * willing.person
+        own = demand_at(today, demand.states, prices, swayed_by=PricePoint)
+        units = expected_traffic(settings, own, held["alpha_adv"]).units
+        paid = price_paid(settings, own, prices, held["alpha_adv"])
+        return unit_margin(today, paid) * units, today.popularity * own.willing.person
 
     prices = last
     for offsets in _ROUNDS:

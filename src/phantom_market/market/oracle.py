@@ -22,7 +22,7 @@ from phantom_market.market.books import (
     lifted,
     mean_agent_prob,
     objective,
-    resting_traffic,
+    resting_step,
     unit_margin,
 )
 from phantom_market.market.demand import at_rest
@@ -134,9 +134,9 @@ def _terms(settings: Settings, market: Market, prices: jax.Array, shares: jax.Ar
 
     def of_one(prices: jax.Array) -> _Terms:
         demand = at_rest(market, prices)
-        traffic, added = jax.vmap(functools.partial(resting_traffic, settings, demand, prices))(shares)
+        traffic, paid, added = jax.vmap(functools.partial(resting_step, settings, demand, prices))(shares)
         agent_prob = mean_agent_prob(settings, market, traffic.agent_prob, traffic.visits.sum(axis=-1, keepdims=True))
-        return _Terms(unit_margin(demand.market, prices) * traffic.units, agent_prob, added)
+        return _Terms(unit_margin(demand.market, paid) * traffic.units, agent_prob, added)
 
     return jax.vmap(of_one, out_axes=1)(prices)
 

@@ -58,7 +58,8 @@ class Market:
         if not words and fields.keys() <= vars(self).keys():
             return dataclasses.replace(self, **fields)
         words = check_fields(words, parts=own)
-        parts = parts_in_use(own, dict.fromkeys([*vars(self), *fields]) | words)
+        curves = [*(curve.name for curve in curves_of(self.parts)), words.get("demand", "")]
+        parts = parts_in_use(own, dict.fromkeys([*vars(self), *fields]) | {"demand": curves})
         known = fields_of(parts)
         found = vars(self) | self._curve_among(parts) | fields
         found |= {name: known[name].words.index(word) for name, word in words.items() if name in known}
@@ -70,11 +71,11 @@ class Market:
         return market_class(parts)(**found)
 
     def _curve_among(self, parts: Parts) -> dict[str, Any]:
-        """`demand` is an index, and the package's curves come before a user's."""
-        added = len(curves_of(parts)) - len(curves_of(self.parts))
-        if not (added and hasattr(self, "demand")) or self._is_axes:
+        """`demand` is an index, which moves when a curve is added before the market's own."""
+        before, after = curves_of(self.parts), curves_of(parts)
+        if len(after) == len(before) or not hasattr(self, "demand") or self._is_axes:
             return {}
-        return {"demand": self.demand + added * (self.demand > 0)}
+        return {"demand": sum((self.demand == old) * float(after.index(curve)) for old, curve in enumerate(before))}
 
     def _filled_with(self, field: Field) -> Any:
         """The default of `field`, for each of these markets."""

@@ -12,8 +12,19 @@ import numpy as np
 from phantom_market.common.arrays import Array
 from phantom_market.common.demand import share_beyond
 from phantom_market.market import effects
+from phantom_market.market.buyers import (
+    BUYING_AGENT,
+    UNITS,
+    UNWILLING_AGENT,
+    mean_visits,
+    orders_of,
+    part_of,
+    price_paid,
+    traffic_of,
+    units_of,
+)
 from phantom_market.market.counts import class_means
-from phantom_market.market.demand import Demand, class_visits, crowd_of, demand_at, over_classes
+from phantom_market.market.demand import Demand, demand_at
 from phantom_market.market.effects import States
 from phantom_market.market.parts.base import Orders, Sales, UnitsAt, any_overrides
 from phantom_market.shop.knowledge import Traffic
@@ -21,14 +32,14 @@ from phantom_market.shop.settings import Settings
 
 # From the mean units wanted and the limit, each (P,), to the mean units sold.
 Selling = Callable[[Array, Array], Array]
-_UNITS = Traffic._fields.index("units")
 
 
 class Trade(NamedTuple):
     """A step's mean traffic, with what is needed to draw the real one.
 
     classes: the mean visits (P,) of each of `counts.class_means`. limit: (P,), or None without one.
-    states: the parts', once they have changed the orders.
+    states: the parts', once they have changed the orders. paid, watchers_paid: (P,), the mean price of any unit, and of
+    a watcher's.
     """
 
     traffic: Traffic
@@ -36,12 +47,19 @@ class Trade(NamedTuple):
     classes: list[Array]
     limit: Array | None
     states: States
+    paid: Array
+    watchers_paid: Array
 
     def sales(self, units: Array) -> Sales:
         """`units` (P,), split between the buyers in proportion to their orders."""
-        orders, total = self.orders, jnp.maximum(self.orders.units, 1e-12)
-        agents, watchers = (units * (part / total) for part in (orders.agents + orders.watchers, orders.watchers))
-        return Sales(units - agents, agents, watchers)
+        return _split(self.orders, units)._replace(paid=self.paid)
+
+
+def _split(orders: Orders, units: Array) -> Sales:
+    agents, watchers = (
+        units * part_of(part, orders.units) for part in (orders.agents + orders.watchers, orders.watchers)
+    )
+    return Sales(units - agents, agents, watchers)
 
 
 def fluid_sales(wanted: Array, limit: Array) -> Array:
@@ -65,8 +83,7 @@ def units_at(settings: Settings, demand: Demand, share: Array) -> UnitsAt:
     def at(prices: Array) -> Array:
         if jnp.ndim(prices) > 1:
             return jax.vmap(at)(prices)
-        crowd = crowd_of(demand_at(demand.market, demand.states, prices), settings.n_sessions, share)
-        return over_classes(class_means(settings)[:4, _UNITS], class_visits(crowd))
+        return units_of(settings, mean_visits(settings, demand_at(demand.market, demand.states, prices), share))
 
     return at
 
@@ -88,24 +105,32 @@ def mean_trade(
     changes_orders: bool = True,
 ) -> Trade:
     """At `prices` (P,), when agents make `share` of the usual visits."""
-    market, states, means = demand.market, demand.states, class_means(settings)
-    classes, none = class_visits(crowd_of(demand, settings.n_sessions, share)), jnp.zeros_like(prices)
-    orders = Orders(means[1, _UNITS] * classes[1], means[3, _UNITS] * classes[3], none, none)
+    market, states, classes = demand.market, demand.states, mean_visits(settings, demand, share)
+    orders = usual = orders_of(settings, classes)
     if changes_orders and any_overrides(market.parts, "change_orders"):
-        orders, states = effects.change_orders(market, states, prices, orders, units_at(settings, demand, share))
-        classes = _visits_behind(orders, classes, means[:, _UNITS])
-    traffic = Traffic(*(over_classes(means[: len(classes), column], classes) for column in range(4)))
+        orders, states = effects.change_orders(market, states, prices, usual, units_at(settings, demand, share))
+        classes = _visits_behind(orders, usual, classes, class_means(settings)[:, UNITS])
+    traffic = traffic_of(settings, classes)
     if (limit := effects.sales_limit(market, states)) is not None:
         traffic = traffic._replace(units=selling(traffic.units, limit))
-    return Trade(traffic, orders, classes, limit, states)
+    if demand.deals is None:
+        return Trade(traffic, orders, classes, limit, states, prices, prices)
+    paid = price_paid(settings, demand, prices, share, _split(orders, orders.units))
+    return Trade(traffic, orders, classes, limit, states, paid, demand.deals.delegates.paid(prices))
 
 
-def _visits_behind(orders: Orders, usual: list[Array], buying: Array) -> list[Array]:
-    """A visitor whose order is put off still browses, as one who is unwilling."""
+def _visits_behind(orders: Orders, usual: Orders, visits: list[Array], buying: Array) -> list[Array]:
+    """The classes' `visits`, once the `usual` orders have become `orders`.
+
+    A visitor whose order is put off still browses, as one who is unwilling.
+    """
+    sent = sum(visits[BUYING_AGENT:])
+    delegated = orders.agents * part_of(sent, usual.agents) if visits[BUYING_AGENT:] else 0
     classes = []
-    for first, wanted in ((0, orders.people), (2, orders.agents)):
-        unwilling, willing = usual[first : first + 2]
+    for first, wanted in ((0, orders.people), (2, orders.agents - delegated)):
+        unwilling, willing = visits[first : first + 2]
         needed = wanted * (1 / buying[first + 1]) if buying[first + 1] else willing
+        unwilling += sent - delegated if first == UNWILLING_AGENT else 0
         classes += [jnp.maximum(unwilling + (willing - needed), 0.0), needed]
-    classes[2] += orders.price_checks
-    return [*classes, orders.watchers]
+    classes[UNWILLING_AGENT] += orders.price_checks
+    return [*classes, orders.watchers + delegated]

@@ -26,10 +26,15 @@ from phantom_market.results.groups import Run, described
 # `scaling_points` for each group of runs.
 Curves = Mapping[str, Sequence[Mapping[str, Any]]]
 SCORE = "score (share of the oracle's objective)"
-_COLOURS = ("#003f7f", "#d55e00", "#007a5a", "#8a4f9e", "#555555", "#b8860b", "#3d9bd6")
+_COLOURS = (
+    *("#003f7f", "#d55e00", "#007a5a", "#8a4f9e", "#555555", "#b8860b"),
+    *("#3d9bd6", "#c2185b", "#7a9a01", "#6b3e1d", "#00a5a8", "#f08fb0"),
+)
 _MARKERS = "os^DvPX<>*h"
 _DASHES = ("-", "--", "-.", ":")
-_MOST_LINES, _MOST_PANELS = 12, 6
+_MOST_LINES, _MOST_PANELS = len(_COLOURS), 6
+# An interval from fewer seeds is too wide to draw, so the seeds are drawn themselves.
+_SEEDS_FOR_A_BAND = 5
 KINDS = ("png", "svg", "pdf")
 
 
@@ -81,7 +86,7 @@ def save(figure: Figure, path: StrPath) -> Path:
     return Path(path)
 
 
-def _band(ax: Axes, x: Sequence[float], summaries: Sequence[Any], label: str, index: int, **changes: Any) -> None:
+def band(ax: Axes, x: Sequence[float], summaries: Sequence[Any], label: str, index: int, **changes: Any) -> None:
     look, (low, high) = style(index, **changes), np.array([summary["ci95"] for summary in summaries], float).T
     ax.plot(x, [summary["mean"] for summary in summaries], label=label, **look)
     if len(x) > 1:
@@ -103,31 +108,34 @@ def _by_markets(title: str, draw: Callable[[Axes, Any], None], by_markets: Mappi
     return figure
 
 
-def scaling_curve(curves: Curves) -> Figure:
-    return scaling_panels({"": curves})
-
-
 def scaling_panels(by_markets: Mapping[str, Curves]) -> Figure:
-    return _by_markets("Score by training markets, with 95% intervals", _draw_scaling, by_markets)
+    return _by_markets("Score against the number of training markets", _draw_scaling, by_markets)
 
 
 def _draw_scaling(ax: Axes, curves: Curves) -> None:
+    seeds = [len(point["seeds"]) for points in curves.values() for point in points]
+    has_dots = max(seeds) > 1 and min(seeds) < _SEEDS_FOR_A_BAND
+
+    def line(points: Sequence[Mapping[str, Any]], split: str, label: str, index: int, **changes: Any) -> None:
+        x, summaries = [point["n_markets"] for point in points], [point[split] for point in points]
+        if not has_dots:
+            return band(ax, x, summaries, label, index, **changes)
+        look = style(index, **changes)
+        ax.plot(x, [summary["mean"] for summary in summaries], label=label, **look)
+        dots = np.array([(point["n_markets"], score) for point in points for score in point["by_seed"][split]])
+        ax.plot(*dots.T, ".", color=look["color"], alpha=0.45, markersize=6, markeredgewidth=0)
+
     for index, (name, points) in enumerate(list(curves.items())[:_MOST_LINES]):
-        x = [point["n_markets"] for point in points]
         prefix = f"{plain_text(name)}: " if len(curves) > 1 else ""
-        _band(ax, x, [point["heldout"] for point in points], f"{prefix}held-out markets", index, linestyle="-")
+        line(points, "heldout", f"{prefix}held-out markets", index, linestyle="-")
         colour = {"color": _COLOURS[1]} if len(curves) == 1 else {}
-        training = [point["train"] for point in points]
-        _band(ax, x, training, f"{prefix}training markets", index, linestyle="--", markerfacecolor="white", **colour)
+        line(points, "train", f"{prefix}training markets", index, linestyle="--", markerfacecolor="white", **colour)
     sizes = sorted({point["n_markets"] for points in curves.values() for point in points})
     ax.set(xscale="log", xlabel="markets trained on", ylabel=SCORE)
     ax.set_xticks(sizes, [f"{size:,}" for size in sizes])
     ax.xaxis.set_minor_locator(NullLocator())
-    ax.legend(frameon=False, loc="lower right")
-    # With few seeds, one wild interval would flatten all the rest.
-    means = [point[split]["mean"] for points in curves.values() for point in points for split in ("heldout", "train")]
-    low, high = ax.get_ylim()
-    ax.set_ylim(max(low, min(means) - 0.15), min(high, max(means) + 0.05))
+    shown = "Small dots are single seeds" if has_dots else "With 95% intervals"
+    ax.legend(frameon=False, loc="lower right", title=shown, title_fontsize="small")
 
 
 def arm_scores(arms: Sequence[Mapping[str, Any]]) -> Figure:
@@ -195,12 +203,8 @@ def run_curves(run: Run) -> Figure:
     return figure
 
 
-def learning_curves(groups: Mapping[str, Sequence[Run]]) -> Figure:
-    """Each group's mean held-out score, and the range over its seeds."""
-    return learning_panels({"": groups})
-
-
 def learning_panels(by_markets: Mapping[str, Mapping[str, Sequence[Run]]]) -> Figure:
+    """Each group's mean held-out score, and the range over its seeds."""
     return _by_markets("Learning curves, with the range over seeds", _draw_learning, by_markets)
 
 
@@ -235,7 +239,7 @@ def varied_scores(evaluation: dict[str, Any]) -> Figure:
     ax.set(xlabel=names[0], title=f"Score of {plain_text(Path(evaluation['policy']).name)}")
     ax.set_xticks(range(len(ticks[0])), [plain_text(tick) for tick in ticks[0]])
     if len(names) == 1:
-        _band(ax, range(len(cells)), [cell["score"] for cell in cells], "", 0)
+        band(ax, range(len(cells)), [cell["score"] for cell in cells], "", 0)
         ax.set_ylabel(SCORE)
         return figure
     scores = np.array([cell["score"]["mean"] for cell in cells]).reshape(len(ticks[0]), -1).T
@@ -312,7 +316,7 @@ def benchmark_curves(document: dict[str, Any], figure_name: str = "score") -> Fi
     for index, (name, cells) in enumerate(robustness.series(document).items()):
         alphas = [cell["alpha"] for cell in cells]
         if figure_name == "score":
-            _band(ax, alphas, [cell["score"] for cell in cells], name, index)
+            band(ax, alphas, [cell["score"] for cell in cells], name, index)
         else:
             ax.plot(alphas, [cell["revenue"] for cell in cells], label=name, **style(index))
     ylabel = SCORE if figure_name == "score" else "revenue per step"
@@ -325,7 +329,7 @@ def robust_effects(document: dict[str, Any]) -> Figure:
     figure, (ax,) = panels()
     lines = {name: [cell for cell in cells if "effect" in cell] for name, cells in robustness.series(document).items()}
     for index, (name, cells) in enumerate(item for item in lines.items() if item[1]):
-        _band(ax, [cell["alpha"] for cell in cells], [cell["effect"] for cell in cells], name, index)
+        band(ax, [cell["alpha"] for cell in cells], [cell["effect"] for cell in cells], name, index)
     ax.axhline(0, color="black", linewidth=0.8)
     ax.set(
         xlabel="agents' share (alpha)",

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from statistics import fmean
 from typing import Any
 
 from phantom_market.results.groups import Run
@@ -51,6 +52,7 @@ def scaling_points(runs: Sequence[Run]) -> list[dict[str, Any]]:
             "heldout": summary(n_markets, "heldout"),
             "train": summary(n_markets, "train"),
             "gap": generalisation_gap(train, heldout),
+            "by_seed": {"heldout": list(map(fmean, heldout)), "train": list(map(fmean, train))},
         }
         if smaller and (common := [seed for seed in seeds if seed in by_size[smaller]]):
             gain = paired_difference(scores(n_markets, "heldout", common), scores(smaller, "heldout", common))

@@ -26,7 +26,7 @@ PERSON, AGENT, WATCHER = range(3)
 class Days(NamedTuple):
     """visits, chances: (days, actor, P), the relative visits and the chance of being willing.
 
-    Where agents wait, the actor `WATCHER` is one that comes to buy. limits: (days, P), the most that can be sold.
+    The actor `WATCHER` is any agent that buys for certain. limits: (days, P), the most that can be sold.
     """
 
     visits: NDArray
@@ -63,7 +63,7 @@ def play_days(
         limit = unlimited if trade.limit is None else trade.limit
         traffic = trade.traffic if units is None else trade.traffic._replace(units=jnp.minimum(units, jnp.floor(limit)))
         states = effects.after_sales(demand.market, trade.states, held, trade.sales(traffic.units))
-        willing = jnp.stack([trade.classes[1], trade.classes[3], trade.orders.watchers])
+        willing = jnp.stack([trade.classes[1], trade.classes[3], sum(trade.classes[4:], 0 * held)])
         visits = willing + jnp.stack([trade.classes[0], trade.classes[2], 0 * held])
         found = visits, willing / jnp.maximum(visits, 1e-30), limit
         return effects.next_states(market, states, held, traffic, key), Days(*found)

@@ -115,6 +115,11 @@ def _events(options: SimulateOptions) -> pl.DataFrame:
         raise InputError(f"--records is {fields['records']}, but an event log is a record of clicks. Leave it out.")
     chunks = []
     in_use = parts_in_use(own_parts, fields)
+    if any_overrides(in_use, "prices_offered"):
+        raise InputError(
+            "This market quotes its buyers different prices, but a simulated log has one price for each product. "
+            "Leave out --quote_spread and the other fields of quotes, or your part that has prices_offered."
+        )
     if in_use:
         from phantom_market.lab.clicks.days import PERSON, WATCHER, play_days
 

@@ -183,7 +183,8 @@ def _evaluation(
     parts = tuple(dict.fromkeys(part for one in (chosen, *varied) for part in one.all_parts))
     _checked_episodes(options, subjects[0], len(chosen), parts)  # Before the markets are solved, which takes time.
     prepare_jax(options.compile_cache, options.threads)
-    from phantom_market.lab.evaluation.methods import Method, compare, figures_of, solved_alike
+    from phantom_market.lab.evaluation.figures import figures_of
+    from phantom_market.lab.evaluation.methods import Method, compare, solved_alike
 
     markets, settings = chosen.solved(), chosen.settings
     if options.trace is not None and options.trace not in markets.indices:
@@ -219,7 +220,7 @@ def _evaluation(
     means: dict[str, Any] = {
         name: results[name].mean(axis=(0, 2)).tolist() for name in ("oracle", "score", "against") if name in results
     }
-    means |= figures_of(results, markets.markets.parts, axis=(0, 2))
+    means |= figures_of(results, markets.markets.parts, is_overall=False)
     document["markets"] = [
         {"name": markets.name(i), **{name: values[i] for name, values in means.items()}} for i in range(len(markets))
     ]

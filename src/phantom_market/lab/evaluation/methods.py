@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,20 +11,16 @@ from numpy.typing import NDArray
 
 from phantom_market.lab.evaluation.best_results import planned_in, planned_prices
 from phantom_market.lab.evaluation.chosen_markets import Chosen
+from phantom_market.lab.evaluation.figures import figures_of
 from phantom_market.lab.evaluation.policy_checks import check_played, check_policy, clicks_caveat
 from phantom_market.lab.evaluation.rollouts import play, steady_scores, trace
 from phantom_market.lab.evaluation.subjects import Subject, own_settings
 from phantom_market.lab.policies.base import Policy
-from phantom_market.market.declarations import blindness_caveat, part_metrics, tells_buyers_apart
+from phantom_market.market.declarations import blindness_caveat
 from phantom_market.market.fields import Parts
 from phantom_market.market.populations.solved import MarketSet, scored_in_all
 from phantom_market.results.stats import paired_difference, resampled_units, summarise
 from phantom_market.shop.settings import Settings
-
-FIGURES = (
-    *("objective", "revenue", "profit", "units", "coi_leakage", "agent_prob", "alpha_adv", "volatility"),
-    *("ep_len", "ended_early"),
-)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,14 +39,14 @@ class Method:
     def policies(self) -> list[Policy]:
         return [subject.load() for subject in self.subjects]
 
-    def play(self, markets: MarketSet, settings: Settings) -> dict[str, NDArray]:
+    def play(self, markets: MarketSet, settings: Settings, with_welfare: bool = False) -> dict[str, NDArray]:
         """Each figure is (seeds, markets, episodes)."""
         played = []
         for subject, policy in zip(self.subjects, self.policies, strict=True):
             own = own_settings(policy, settings)
             if not subject.is_ours:
                 check_policy(subject.name, own, policy, markets)
-            played.append(play(own, policy, markets, self.episodes, self.seed))
+            played.append(play(own, policy, markets, self.episodes, self.seed, with_welfare=with_welfare))
             check_played(subject.name, own, markets, played[-1])
         return {name: np.stack([results[name] for results in played]) for name in played[0]}
 
@@ -93,7 +88,7 @@ def compare(
     method: Method, rival: Method, chosen: Chosen, markets: MarketSet
 ) -> tuple[dict[str, NDArray], dict[str, Any]]:
     """The method's figures in `markets`, which are of those `chosen`, and their summary."""
-    results = method.play(markets, chosen.settings)
+    results = method.play(markets, chosen.settings, with_welfare=True)
     scores = resampled_units(results["score"])
     summary = {"score": summarise(scores), **figures_of(results, markets.markets.parts)}
     summary["left_out"] = list(markets.left_out)
@@ -111,32 +106,3 @@ def compare(
             "ended_early": played["ended_early"].mean(),
         }
     return results, summary
-
-
-def figures_of(results: Mapping[str, NDArray], parts: Parts, axis: tuple[int, ...] | None = None) -> dict[str, Any]:
-    """Means of `results`, each (seeds, markets, episodes), over everything or for each market."""
-    means = {name: results[name].mean(axis=axis) for name in FIGURES}
-    if tells_buyers_apart(parts):
-        means["watcher_units"] = results["watcher_units"].mean(axis=axis)
-        means |= _costs_of_information(results, is_overall=axis is None)
-        means |= {name: results[name].mean(axis=axis) for name in part_metrics(parts)}
-    return {name: np.where(np.isnan(mean), np.array(None), mean).tolist() for name, mean in means.items()}
-
-
-def _costs_of_information(results: Mapping[str, NDArray], is_overall: bool) -> dict[str, NDArray]:
-    """The mean price paid less the lowest allowed, and NaN where no such buyer bought.
-
-    Overall, it is the mean over markets. If watchers bought in some, it is over those, so that the two compare.
-    """
-    watchers, by_watchers, by_others, units = (
-        results[name].mean(axis=(0, 2)) for name in ("watcher_units", "watchers_paid", "others_paid", "units")
-    )
-    costs = {
-        name: np.divide(paid, bought, out=np.full_like(paid, np.nan), where=bought > 1e-6 * units)
-        for name, paid, bought in (("coi_watchers", by_watchers, watchers), ("coi_others", by_others, units - watchers))
-    }
-    if not is_overall:
-        return costs
-    is_compared = ~np.isnan(costs["coi_watchers"])
-    kept = {name: cost[~np.isnan(cost) & (is_compared | ~is_compared.any())] for name, cost in costs.items()}
-    return {name: np.array(cost.mean() if cost.size else np.nan) for name, cost in kept.items()}

@@ -25,6 +25,7 @@ from phantom_market.market.params import Market
 from phantom_market.market.parts.base import any_overrides
 from phantom_market.market.populations.solved import MarketSet
 from phantom_market.market.runtime.programs import GradientFreeJit, in_32_bits
+from phantom_market.market.welfare import Purchases, welfare
 from phantom_market.shop.actions import action_range, action_towards
 from phantom_market.shop.knowledge import Traffic
 from phantom_market.shop.settings import Settings
@@ -36,6 +37,9 @@ LEVELS = ("agent_prob", "coi_leakage", "alpha_adv", "volatility")
 # Per step of the time limit, for the cost of information: the watchers' units, and what they and the other buyers
 # paid above the lowest prices.
 PAYMENTS = ("watcher_units", "watchers_paid", "others_paid")
+# The fields of `Welfare`, with a dot, which no part's metric can have. The first two are per step that was played.
+_MEAN_PRICES = ("list.price", "list.cost")
+WELFARE = (*_MEAN_PRICES, *(f"{who}.{name}" for who in ("people", "agents") for name in Purchases._fields))
 # Steps whose action was NaN, or far outside its range; and those whose expected objective was NaN.
 FAULTS = ("nan_actions", "far_actions", "nan_steps")
 
@@ -97,18 +101,38 @@ def _payments(metrics: dict[str, jax.Array]) -> dict[str, jax.Array]:
     return dict(zip(PAYMENTS, (watchers, *paid), strict=True))
 
 
+def _welfare(settings: Settings, step: dynamics.Step, is_wanted: Any) -> jax.Array:
+    """The figures of `WELFARE`. A real branch, so that training shares the program and pays nothing for them."""
+
+    def figures() -> jax.Array:
+        shop, share = step.state, step.books.metrics["alpha_adv"]
+        found = welfare(settings, shop.market, step.demand, shop.prices, share, step.units, step.sales)
+        return jnp.stack(jax.tree.leaves(found))
+
+    return jax.lax.cond(is_wanted, figures, lambda: jnp.zeros(len(WELFARE)))
+
+
+class _Asked(NamedTuple):
+    """What `play` was asked for, as data of the compiled program."""
+
+    holds: Any = np.False_
+    with_welfare: Any = np.False_
+    seed: Any = np.int32(0)
+
+
 def _episode(
-    settings: Settings, policy: Policy, holds: Any, seed: Any, market: Market, oracle: Oracle, index: Any, episode: Any
+    settings: Settings, policy: Policy, asked: _Asked, market: Market, oracle: Oracle, index: Any, episode: Any
 ) -> dict[str, jax.Array]:
-    start_key, steps_key = episode_keys(seed, index, episode)
+    start_key, steps_key = episode_keys(asked.seed, index, episode)
     has_buyers = tells_buyers_apart(market.parts)
     payments = PAYMENTS if has_buyers else ()
-    flows = (*FLOWS, *payments, *part_metrics(market.parts))
+    flows = (*FLOWS, *payments, *part_metrics(market.parts), *WELFARE)
 
     def one_step(clock: jax.Array, carry: tuple[EpisodeState, jax.Array]) -> tuple[EpisodeState, jax.Array]:
         now, sums = carry
-        after, action, step = proceed(settings, policy, now, jax.random.fold_in(steps_key, clock), holds)
+        after, action, step = proceed(settings, policy, now, jax.random.fold_in(steps_key, clock), asked.holds)
         metrics = step.books.metrics | {"volatility": jnp.mean(jnp.abs(after.shop.prices / now.shop.prices - 1))}
+        metrics |= dict(zip(WELFARE, _welfare(settings, step, asked.with_welfare), strict=True))
         if any_overrides(market.parts, "near_end"):
             steps_left = settings.history + settings.episode_length - clock
             metrics["objective"] = _objective_within_share(now.shop, step, steps_left)
@@ -120,7 +144,7 @@ def _episode(
     first = begin(settings, policy, market, oracle, start_key), jnp.zeros(len(flows + LEVELS + FAULTS) + 1)
     *sums, length = jax.lax.fori_loop(0, settings.history + settings.episode_length, one_step, first)[1]
     means = {
-        name: total / (settings.episode_length if name in flows else length)
+        name: total / (settings.episode_length if name in flows and name not in _MEAN_PRICES else length)
         for name, total in zip(flows + LEVELS + FAULTS, sums, strict=True)
     }
     ended_early = length < settings.episode_length
@@ -128,20 +152,28 @@ def _episode(
 
 
 @functools.partial(GradientFreeJit, static_argnums=0)
-def _episodes(settings: Settings, policy: Policy, holds: Any, seed: Any, *rows: Any) -> dict[str, jax.Array]:
-    return jax.vmap(functools.partial(_episode, settings, policy, holds, seed))(*rows)
+def _episodes(settings: Settings, policy: Policy, asked: _Asked, *rows: Any) -> dict[str, jax.Array]:
+    return jax.vmap(functools.partial(_episode, settings, policy, asked))(*rows)
 
 
 @in_32_bits
 def play(
-    settings: Settings, policy: Policy, markets: MarketSet, episodes: int = 1, seed: int = 0, holds: bool = False
+    settings: Settings,
+    policy: Policy,
+    markets: MarketSet,
+    episodes: int = 1,
+    seed: int = 0,
+    holds: bool = False,
+    with_welfare: bool = False,
 ) -> dict[str, NDArray]:
     """Plays episodes, and returns `score`, `oracle`, `ep_len`, `ended_early`, the parts' metrics and the figures above.
 
     Each is (markets, episodes). An episode's random numbers depend only on (seed, market's index, episode's index).
-    With `holds`, it is `baseline:static` that plays, in the code that was compiled for `policy`.
+    With `holds`, it is `baseline:static` that plays, in the code that was compiled for `policy`. The figures of
+    `WELFARE` are 0 unless they are asked for.
     """
-    compute = functools.partial(_episodes, settings, policy, np.bool_(holds), np.int32(seed))
+    asked = _Asked(np.bool_(holds), np.bool_(with_welfare), np.int32(seed))
+    compute = functools.partial(_episodes, settings, policy, asked)
     results = over_episodes(compute, settings, markets, episodes, f"Playing the {markets.label}")
     if (best := best_results(settings, markets, episodes, seed)) is None:
         return results | {"oracle": np.repeat(markets.oracle.objective[:, None], episodes, axis=1).astype(float)}
@@ -157,7 +189,7 @@ def compile_play(settings: Settings, policy: Policy, markets: MarketSet, episode
     """Compiles what `play` will need, and plays nothing."""
     size = batch_size(settings, markets.markets.n_products, len(markets) * episodes)
     first = np.zeros(size, int)
-    _episodes.lower(settings, policy, np.False_, np.int32(0), *episode_rows(markets, first, first)).compile()
+    _episodes.lower(settings, policy, _Asked(), *episode_rows(markets, first, first)).compile()
     compile_yardsticks(settings, markets, size)
 
 

@@ -27,6 +27,7 @@ def describe(document: dict[str, Any], most_markets: int = 20) -> str:
             ["", *header, "IQM", "p10"], [["all", *figures(document), f"{score['iqm']:.3f}", f"{score['p10']:.3f}"]]
         ),
     ]
+    parts.append(_buyers_table(document))
     if document.get("coi_watchers") is not None and document["coi_others"] is not None:
         parts.append(
             "Where watchers bought, the cost of information (the mean price paid less the lowest allowed) is "
@@ -41,15 +42,16 @@ def describe(document: dict[str, Any], most_markets: int = 20) -> str:
             f"The paired difference is {with_interval(rival['difference'], signed=True)}."
         )
     if "vary" in document:
-        rows = [[" ".join(f"{k}={v}" for k, v in cell["set"].items()), *figures(cell)] for cell in document["vary"]]
+        rows = [[_label(cell), *figures(cell)] for cell in document["vary"]]
         if rival:
             for row, cell in zip(rows, document["vary"], strict=True):
                 row.append(with_interval(cell["against"]["difference"], signed=True))
         costs = _COSTS if any(cell.get("coi_watchers") is not None for cell in document["vary"]) else {}
         for row, cell in zip(rows, document["vary"], strict=True):
-            row += ["-" if cell.get(name) is None else console.amount(cell[name]) for name in costs]
+            row += [_amount(cell.get(name)) for name in costs]
         compared = ["difference"] if rival else []
         parts.append(console.table(["with", *header, *compared, *costs.values()], rows))
+        parts.append(_varied_buyers_table(document["vary"]))
     if len(markets) > 1:
         is_cut = len(markets) > most_markets
         shown = sorted(markets, key=lambda market: market["score"])[:_WORST_SHOWN] if is_cut else markets
@@ -57,6 +59,37 @@ def describe(document: dict[str, Any], most_markets: int = 20) -> str:
         parts.append(console.table(["worst markets" if is_cut else "market", *header], rows))
     listing = " --per_market lists every market." if len(markets) > most_markets else ""
     return "\n\n".join([*parts, f"Intervals are 95%. {document['note']}{listing}"])
+
+
+def _label(cell: dict[str, Any]) -> str:
+    return " ".join(f"{name}={value}" for name, value in cell["set"].items())
+
+
+def _amount(value: float | None) -> str:
+    return "-" if value is None else console.amount(value)
+
+
+def _markup(figures: dict[str, Any]) -> str:
+    return "-" if figures["list.markup"] is None else f"{figures['list.markup']:.1%}"
+
+
+def _purchases(figures: dict[str, Any], who: str) -> list[str]:
+    return [_amount(figures[f"{who}.{name}"]) for name in ("units", "price", "surplus")]
+
+
+def _buyers_table(figures: dict[str, Any]) -> str:
+    rows = [[who, *_purchases(figures, who)] for who in ("people", "agents")]
+    markup = "" if figures["list.markup"] is None else f", and the mean markup on cost is {_markup(figures)}"
+    table = console.table(["buyers", "units", "price paid", "surplus"], rows)
+    return f"The mean list price is {_amount(figures['list.price'])}{markup}.\n{table}"
+
+
+def _varied_buyers_table(cells: list[dict[str, Any]]) -> str:
+    header = ["with", "price", "markup", "people: units", "paid", "surplus", "agents: units", "paid", "surplus"]
+    rows = [[_label(cell), _amount(cell["list.price"]), _markup(cell)] for cell in cells]
+    for row, cell in zip(rows, cells, strict=True):
+        row += [*_purchases(cell, "people"), *_purchases(cell, "agents")]
+    return console.table(header, rows)
 
 
 def as_table(document: dict[str, Any], is_brief: bool) -> tuple[list[str], list[list[Any]]]:

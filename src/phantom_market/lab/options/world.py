@@ -6,13 +6,15 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from phantom_market.common.demand import MAX_PRODUCTS
 from phantom_market.common.errors import InputError
 from phantom_market.common.named import Named, require_named_again
 from phantom_market.common.options import Option, Options, assignments, flag
 from phantom_market.common.records import KERNELS
 from phantom_market.common.rules import count, table, text
-from phantom_market.common.upgrade import part_options
+from phantom_market.common.upgrade import part_curves, part_options
 from phantom_market.market.fields import (
     DEFAULT_PRODUCTS,
     Parts,
@@ -23,7 +25,7 @@ from phantom_market.market.fields import (
     unknown_field,
 )
 from phantom_market.market.parts import BUILT_IN
-from phantom_market.market.parts.base import Field, Part
+from phantom_market.market.parts.base import Curve, Field, Part
 from phantom_market.market.parts.own import parts_rule, targets
 from phantom_market.market.populations.classic import RANGE_RULES, Ranges
 from phantom_market.market.populations.distribution import (
@@ -126,11 +128,19 @@ def world_of(options: Mapping[str, Any]) -> dict[str, Any]:
 def without_former_parts(record: Mapping[str, Any], named: Iterable[Named], values: Any = None) -> dict[str, Any]:
     """A stored run's config, or other `values` by name, less those of its own parts that the parts now `named` lack.
 
-    Otherwise the `stock` of a user's part would pass for the package's.
+    Otherwise the `stock` or the `logit` of a user's part would pass for the package's.
     """
     built_in = [*(name for part in BUILT_IN for name in part.fields), *_POPULATION_RANGE_OPTIONS]
     gone = part_options(record, built_in) - brought_by_parts(named).keys()
-    return {name: value for name, value in (values or record["config"]).items() if name not in gone}
+    values = values or record["config"]
+    curves = part_curves(record, curve_names(BUILT_IN)) - set(curve_names(targets(named)))
+    if not curves.isdisjoint(np.ravel(values.get("demand", ()))):
+        gone.add("demand")
+    return {name: value for name, value in values.items() if name not in gone}
+
+
+def curve_names(parts: Parts) -> list[str]:
+    return [part.name for part in parts if isinstance(part, Curve)]
 
 
 def pins_of(options: Mapping[str, Any], parts: Parts) -> dict[str, Any]:

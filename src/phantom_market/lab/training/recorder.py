@@ -17,7 +17,7 @@ from phantom_market.common.upgrade import FORMAT
 from phantom_market.common.writes import plain, write_json
 from phantom_market.lab.learners.snapshot import Snapshot
 from phantom_market.lab.options.config import Config
-from phantom_market.lab.options.world import brought_by_parts
+from phantom_market.lab.options.world import brought_by_parts, curve_names
 from phantom_market.lab.training.scores import Scores
 from phantom_market.lab.training.stopwatch import Stopwatch
 from phantom_market.lab.training.trackers import Trackers
@@ -138,6 +138,7 @@ class Recorder:
         record["history"], record["fingerprints"] = self.history, self.fingerprints
         if self.config.parts:
             record["part_options"] = list(brought_by_parts(self.config.parts))
+            record["part_curves"] = curve_names(self.config.own_parts)
         if self.test_markets:
             record["test_markets"] = self.test_markets
         return record

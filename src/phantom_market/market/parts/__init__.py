@@ -16,8 +16,10 @@ from phantom_market.market.parts.bookkeeping import Recording, StartPrice
 from phantom_market.market.parts.competitor import Competitor
 from phantom_market.market.parts.drift import CostJumps, ValuationDrift
 from phantom_market.market.parts.elastic import Elastic
+from phantom_market.market.parts.logit import Logit
 from phantom_market.market.parts.memory import RememberedPrice
 from phantom_market.market.parts.price_point import PricePoint
+from phantom_market.market.parts.quotes import Delegation, SessionQuotes
 from phantom_market.market.parts.stock import Stock
 from phantom_market.market.parts.substitution import Substitution
 from phantom_market.market.parts.traffic import CountedTraffic, Outages, Seasons, Shocks, Spikes
@@ -26,6 +28,7 @@ from phantom_market.market.parts.watchers import Watchers
 # In the order in which they apply.
 _KINDS = (
     Elastic,
+    Logit,
     Substitution,
     CountedTraffic,
     Seasons,
@@ -43,6 +46,8 @@ _KINDS = (
     Competitor,
     RememberedPrice,
     Watchers,
+    Delegation,
+    SessionQuotes,
 )
 BUILT_IN: Parts = tuple(map(sole_instance, _KINDS))
 

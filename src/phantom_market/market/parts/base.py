@@ -82,12 +82,35 @@ class Crowd(NamedTuple):
         return self._replace(people=self.people * factor, agents=self.agents * factor)
 
 
+class Mix(NamedTuple):
+    """The K kinds of session that one kind of buyer may have, each (K,) or one number for all.
+
+    chance: their relative chances. worth: the factor on what the buyer would pay.
+    """
+
+    chance: Array = 1.0
+    worth: Array = 1.0
+
+
+class Quotes(NamedTuple):
+    """The prices that people and agents are asked to pay. Each is (P,), or (K, P) for the sessions of its `Mix`."""
+
+    people: Array
+    agents: Array
+    people_mix: Mix = Mix()
+    agent_mix: Mix = Mix()
+
+
 class Sales(NamedTuple):
-    """A step's units, each (P,), by who bought them. `watchers` are those of the agents that waited for a price."""
+    """A step's units, each (P,), by who bought them. `watchers` are those of the agents that waited for a price.
+
+    paid: (P,), the mean price of a unit.
+    """
 
     people: Array
     agents: Array
     watchers: Array
+    paid: Array = None
 
     @property
     def units(self) -> Array:
@@ -188,6 +211,10 @@ class Part:
         """The market in this state, as `market.replace(...)`. The shop sees today's costs and bounds."""
         return market
 
+    def prices_offered(self, market: Market, state: Any, prices: Array, quotes: Quotes) -> Quotes:
+        """What buyers are asked at the list `prices`, given the `quotes` without this part. They buy and pay by it."""
+        return quotes
+
     def willing(self, market: Market, state: Any, prices: Array, willing: Willing) -> Willing:
         """Who would buy at `prices`, given who would without this part."""
         return willing
@@ -286,6 +313,10 @@ class Curve(Part):
 
     def landmarks(self, market: Market, floor: Array) -> Array | None:
         """(G, P): prices for the oracle to try, where the curve is too steep for a grid. Selling pays above `floor`."""
+        return None
+
+    def surplus_per_buyer(self, market: Market, prices: Array, whose: str) -> Array | None:
+        """(P,): the mean surplus of the `people` or `agents` who would buy at `prices`, if it has a closed form."""
         return None
 
 

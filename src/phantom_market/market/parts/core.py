@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
+
 from phantom_market.common.arrays import Array, namespace
-from phantom_market.common.demand import share_above
+from phantom_market.common.demand import share_above, share_beyond
 from phantom_market.common.named import sole_instance
 from phantom_market.common.rules import NOT_NEGATIVE, POSITIVE, SHARE
 from phantom_market.market.parts.base import Curve, Field, Market, Parts
@@ -36,16 +38,32 @@ FIELDS = {
 }
 
 
+# Further above the mean, nobody buys, and float32 could not give the surplus.
+_MOST_DEVIATIONS = 8.0
+
+
+def valuations(market: Market, whose: str) -> tuple[Array, Array]:
+    """Their mean and their coefficient of variation, for `people` or for `agents`."""
+    if whose == "people":
+        return market.valuation, market.valuation_cv
+    return market.agent_discount * market.valuation, market.agent_cv
+
+
 class Normal(Curve):
     """The default curve, in which valuations (the most that buyers would pay) are normally distributed."""
 
     name = "normal"
 
     def people(self, market: Market, prices: Array) -> Array:
-        return share_above(prices, market.valuation, market.valuation_cv)
+        return share_above(prices, *valuations(market, "people"))
 
     def agents(self, market: Market, prices: Array) -> Array:
-        return share_above(prices, market.agent_discount * market.valuation, market.agent_cv)
+        return share_above(prices, *valuations(market, "agents"))
+
+    def surplus_per_buyer(self, market: Market, prices: Array, whose: str) -> Array:
+        xp, (mean, cv) = namespace(prices), valuations(market, whose)
+        above = xp.minimum((prices / mean - 1) / cv, _MOST_DEVIATIONS)
+        return cv * mean * (xp.exp(-0.5 * above**2) / math.sqrt(2 * math.pi) / share_beyond(above) - above)
 
     def landmarks(self, market: Market, floor: Array) -> Array:
         xp = namespace(floor)

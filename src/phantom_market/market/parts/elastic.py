@@ -55,6 +55,16 @@ class Elastic(BuiltIn, Curve):
     def people(self, market: Market, prices: Array) -> Array:
         return elastic_share(prices / market.reference_price, market.willing_share, market.elasticity, market.curvature)
 
+    def surplus_per_buyer(self, market: Market, prices: Array, whose: str) -> Array:
+        """The valuations have a generalised Pareto distribution, from the price at which everybody would buy."""
+        xp, reach = namespace(prices), -1 / market.elasticity
+        reference = market.reference_price * (1.0 if whose == "people" else market.agent_discount)
+        bend = xp.where(xp.abs(market.curvature) < 1e-6, 1e-6, market.curvature)
+        least = 1 + reach * xp.expm1(bend * xp.log(market.willing_share)) / bend
+        lowest_buyer = xp.maximum(prices / reference, least)
+        beyond = xp.maximum(reach + market.curvature * (lowest_buyer - 1), 0.0) / (1 - market.curvature)
+        return reference * (lowest_buyer + beyond) - prices
+
     def landmarks(self, market: Market, floor: Array) -> Array:
         xp = namespace(floor)
         reach = market.reference_price / -market.elasticity

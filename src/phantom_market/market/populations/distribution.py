@@ -27,7 +27,8 @@ from phantom_market.market.fields import (
 )
 from phantom_market.market.parts import names_of
 from phantom_market.market.parts.base import Field
-from phantom_market.market.parts.core import curves_of
+from phantom_market.market.parts.core import DEFAULT_CURVE, curves_of
+from phantom_market.market.parts.logit import Logit
 from phantom_market.market.parts.own import own_parts
 from phantom_market.market.populations.classic import Ranges, check_pins, draw_classic
 from phantom_market.market.populations.dynamic import DYNAMIC_RANGES, WIDE_IN_DYNAMIC, draw_dynamic
@@ -148,8 +149,8 @@ class Distribution:
             return stack_fields(rows, self.parts)
 
         if draw := _DRAWS.get(self.population):
-            drawn |= draw(streams, n, self.n_products, self.ranges, self.part_ranges, self.pins)
-            fields = fields_of(parts_in_use(self.parts, {**self.pins, **drawn}))
+            drawn |= draw(streams, n, self.n_products, self.ranges, self.part_ranges, self._pins_to_draw_with)
+            fields = fields_of(parts_in_use(self.parts, {**drawn, **self.pins}))
             if len(curves := curves_of(self.parts)) > 1:  # A user's curve takes the place of ours.
                 drawn["demand"] = curves[1].name
         else:
@@ -164,6 +165,12 @@ class Distribution:
         columns["popularity"] /= columns["popularity"].sum(axis=1, keepdims=True)
         check_together(columns, self.parts)
         return columns
+
+    @property
+    def _pins_to_draw_with(self) -> Mapping[str, Any]:
+        """Our logit curve has the normal one's fields, so its shops are drawn as that one's are."""
+        is_logit = any(isinstance(part, Logit) for part in parts_in_use(self.parts, self.pins))
+        return {**self.pins, "demand": DEFAULT_CURVE.name} if is_logit else self.pins
 
     def _from_range(self, streams: Streams, n: int, name: str, field: Field) -> NDArray:
         assert field.range and isinstance(field.valid, Number)

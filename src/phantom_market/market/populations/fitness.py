@@ -13,7 +13,7 @@ import numpy as np
 
 from phantom_market.common.console import amount
 from phantom_market.market import effects
-from phantom_market.market.books import adversary, binding_floor, close_books, mean_markup, resting_traffic, unit_margin
+from phantom_market.market.books import adversary, binding_floor, close_books, mean_markup, resting_step, unit_margin
 from phantom_market.market.demand import at_rest
 from phantom_market.market.oracle import has_buyers
 from phantom_market.market.params import Market
@@ -46,10 +46,10 @@ def prospects(settings: Settings, market: Market, best: jax.Array) -> Prospects:
     def at(prices: jax.Array) -> Prospects:
         demand = at_rest(market, prices)
         share = adversary(settings, demand, prices, prices)
-        traffic = resting_traffic(settings, demand, prices, share)[0]
-        metrics = close_books(settings, demand.market, traffic, prices, prices, share).metrics
-        losses = jnp.maximum(-unit_margin(demand.market, prices), 0.0) * traffic.units
-        steps = jnp.log(jnp.maximum(demand.market.unit_cost / prices, 1.0)) / np.log(Settings.action_scale_high)
+        traffic, paid, _ = resting_step(settings, demand, prices, share)
+        metrics = close_books(settings, demand.market, traffic, prices, prices, share, paid).metrics
+        losses = jnp.maximum(-unit_margin(demand.market, paid), 0.0) * traffic.units
+        steps = jnp.log(jnp.maximum(demand.market.unit_cost / paid, 1.0)) / np.log(Settings.action_scale_high)
         # The loss shrinks as a price rises, so it counts for half of the steps.
         lost = jnp.sum(losses * jnp.maximum(steps / 2, 1.0))
         return Prospects(metrics["units"], traffic.visits.sum(), metrics["agent_prob"], lost)
