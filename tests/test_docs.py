@@ -47,7 +47,7 @@ def commands_in(script):
         r"for \w+ in \$\(seq (\d+)\); do\n(.*?)done", lambda loop: loop[2] * int(loop[1]), script, flags=re.S
     )
     for line in script.splitlines():
-        for part in re.split(r"&&|;| > \S+", re.sub(r"(^|\s)#.*", "", line)):
+        for part in re.split(r"&&|; | > \S+", re.sub(r"(^|\s)#.*", "", line)):
             words = shlex.split(
                 re.sub(r'^\s*(until |do |[\d* ]{9,}|\w+="[^"]*"|[A-Z_]+=\S+)?\s*(\.venv/bin/)?', "", part)
             )

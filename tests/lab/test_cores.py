@@ -85,10 +85,11 @@ def test_barriers_go_after_long_shared_chains_in_loops_and_change_no_gradient(mo
     def squared_twice(x):
         return jax.lax.scan(step, x, length=2)[0]
 
-    slope = storing_shared_values(jax.grad(squared_twice))
-    assert "optimization_barrier" in str(jax.make_jaxpr(slope)(1.0))
-    assert jax.jit(slope)(1.0) == 2 * ((1 + 5) ** 2 + 5) * 2 * (1 + 5)
-    assert "optimization_barrier" not in str(jax.make_jaxpr(storing_shared_values(lambda x: step(x, None)))(1.0))
+    slope, many = storing_shared_values(jax.vmap(jax.grad(squared_twice))), np.ones(2000, np.float32)
+    assert "optimization_barrier" in str(jax.make_jaxpr(slope)(many))
+    assert "optimization_barrier" not in str(jax.make_jaxpr(storing_shared_values(lambda x: step(x, None)))(many))
+    for size in (1, 30, 2000):  # XLA could not compile a small loop with a barrier.
+        assert (jax.jit(slope)(many[:size]) == 2 * ((1 + 5) ** 2 + 5) * 2 * (1 + 5)).all()
 
 
 def test_early_rows_play_the_first_markets_and_the_last_plays_all(monkeypatch):

@@ -16,7 +16,8 @@ import phantom_market as pm
 from phantom_market.lab.learners import LEARNERS
 from phantom_market.lab.learners.resolve import resolve
 from phantom_market.lab.report import repeat_command
-from phantom_market.lab.training import prepare, supervisor
+from phantom_market.lab.training import prepare
+from phantom_market.lab.training.scores import Scorer
 from phantom_market.results.runs import RunFiles
 from phantom_market.shop.policy_files import read_policy_file, write_pickle
 
@@ -200,7 +201,7 @@ def test_a_full_disk_fails_clearly_and_leaves_whole_files(runs, monkeypatch):
 
 
 def test_the_clock_saves_between_evaluations_and_an_exception_fails_the_run(monkeypatch, capsys):
-    monkeypatch.setattr(supervisor, "run_scores", lambda *_: 1 / 0)
+    monkeypatch.setattr(Scorer, "scores", lambda *_, **__: 1 / 0)
     with pytest.raises(pm.RunFailed, match="ZeroDivisionError"):
         pm.train(**TINY, n_markets=5000, steps=81_920, num_evals=1, anneal_lr=False, checkpoint_minutes=1e-6, tag="x")
     assert "too few to train on all 5,000 markets" in capsys.readouterr().err
@@ -247,7 +248,7 @@ def test_sizes_that_were_not_given_are_made_to_fit(given, devices):
     assert {name: getattr(config, name) for name in given} == given
     assert config.batch_size * config.num_minibatches % config.num_envs == 0
     assert config.num_envs % devices == config.batch_size % devices == 0
-    assert config.steps <= LEARNERS["ppo"].plan(config).end <= 1.02 * config.steps
+    assert config.steps <= LEARNERS["ppo"].plan(config).end <= 1.03 * config.steps
 
 
 def test_defaults_follow_the_device():

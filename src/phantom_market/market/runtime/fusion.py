@@ -23,6 +23,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # A shorter chain is quicker to repeat than to give a kernel of its own. From 4 to 10, the speed is the same.
 _LONG_CHAIN = 8
+# XLA makes one kernel of a loop that touches under 1,024 bytes, and fails if that holds a barrier. A loop whose barriers
+# store this many numbers is well clear of that.
+_LEAST_STORED = 1024
 # XLA itself stores the results of these where several operations read them.
 _COSTLY = {"div", "exp", "log", "tanh", "sqrt", "logistic", "dot_general", "gather", "reduce_sum", "scan", "cond"}
 # These only choose which of an array's numbers are read.
@@ -60,8 +63,16 @@ def _rewritten(value: Any, is_in_loop: bool) -> Any:
 
 
 def _with_bodies_rewritten(equation: core.JaxprEqn, is_in_loop: bool) -> core.JaxprEqn:
-    is_in_loop |= equation.primitive.name in ("scan", "while")
-    return equation.replace(params={name: _rewritten(value, is_in_loop) for name, value in equation.params.items()})
+    is_loop = equation.primitive.name in ("scan", "while")
+    params = {name: _rewritten(value, is_in_loop or is_loop) for name, value in equation.params.items()}
+    rewritten = equation.replace(params=params)
+    return equation if is_loop and _stored_numbers(rewritten) < _LEAST_STORED else rewritten
+
+
+def _stored_numbers(equation: core.JaxprEqn) -> int:
+    if equation.primitive is _barrier().primitive:
+        return sum(map(_size, equation.outvars))
+    return sum(_stored_numbers(inner) for body in core.jaxprs_in_params(equation.params) for inner in body.eqns)
 
 
 def _with_barriers(equations: list[core.JaxprEqn], results: list[Any]) -> Iterator[core.JaxprEqn]:
