@@ -23,8 +23,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # A shorter chain is quicker to repeat than to give a kernel of its own. From 4 to 10, the speed is the same.
 _LONG_CHAIN = 8
-# XLA makes one kernel of a loop that touches under 1,024 bytes, and fails if that holds a barrier. A loop whose barriers
-# store this many numbers is well clear of that.
+# XLA makes one kernel of a loop that touches under 1,024 bytes, and fails if that holds a barrier. A loop whose
+# barriers store this many numbers is well clear of that.
 _LEAST_STORED = 1024
 # XLA itself stores the results of these where several operations read them.
 _COSTLY = {"div", "exp", "log", "tanh", "sqrt", "logistic", "dot_general", "gather", "reduce_sum", "scan", "cond"}
