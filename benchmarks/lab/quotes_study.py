@@ -37,12 +37,14 @@ MARKETS = 256
 WORLD: dict[str, Any] = {"population": "wide", "n_products": 4, "alpha": 0, "robust_radius": 0, "lambda_coi": 0}
 SETTINGS = pm.Settings(robust_points=1)
 USUAL = {"signal_value": 0.3, "delegated_share": 0.3, "agent_sessions": 10, "flag_rate": 0, "detector_power": 0}
+# Bounds hold only the list price. Where they bind, a spread would gain merely by quoting beyond them.
+WIDER_BOUNDS = 4
 SPREADS = np.linspace(0, 0.3, 16)
 # For each panel: the field that it varies, its values, and what else differs from `USUAL`.
 PANELS: dict[str, tuple[str, tuple[float, ...], dict[str, float]]] = {
     "sessions that an agent opens": ("agent_sessions", (1, 2, 5, 10, 30, 100), {}),
     "share of buyers who send an agent": ("delegated_share", (0, 0.1, 0.3, 0.6, 0.9), {}),
-    "detector's power (it flags 5% of people)": ("detector_power", (0, 1, 2, 3, 4, 5, 6), {"flag_rate": 0.05}),
+    "power of the shop's detector": ("detector_power", (0, 1, 2, 3, 4, 5, 6), {"flag_rate": 0.05}),
 }
 FIXED, BEST = "fixed spread", "best spread"
 
@@ -75,8 +77,10 @@ def _outcomes(market: Market) -> Outcome:
 @functools.cache
 def by_spread(**fields: float) -> Outcome:
     """Each figure is (spreads, markets)."""
-    shops = pm.sample_markets(MARKETS, split="heldout", quote_spread=0, **WORLD, **USUAL | fields)
-    found = [_outcomes(shops.replace(quote_spread=shops.quote_spread + spread)) for spread in np.float32(SPREADS)]
+    pins: dict[str, Any] = WORLD | USUAL | fields
+    shops = pm.sample_markets(MARKETS, split="heldout", quote_spread=0, **pins)
+    shops = shops.replace(price_low=shops.price_low / WIDER_BOUNDS, price_high=shops.price_high * WIDER_BOUNDS)
+    found = [_outcomes(shops.replace(quote_spread=shops.quote_spread + spread)) for spread in SPREADS.tolist()]
     return Outcome(*map(np.array, zip(*found, strict=True)))
 
 

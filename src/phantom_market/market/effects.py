@@ -122,7 +122,8 @@ def prices_offered(market: Market, states: States, prices: jax.Array) -> Quotes 
             raise InputError(f"{type(part).__name__}.prices_offered gave {shapes_of(quotes)}. Return pm.Quotes(...).")
         rule = f"Each price must be a number, {prices.shape} or (K, {len(prices)}), and each mix (K,)."
         with blaming(f"{type(part).__name__}.prices_offered", rule):
-            (people, people_mix), (agents, agent_mix) = (_sessions(*quotes[side::2], prices) for side in (0, 1))
+            people, people_mix = _sessions(quotes.people, quotes.people_mix, prices)
+            agents, agent_mix = _sessions(quotes.agents, quotes.agent_mix, prices)
     return quotes and Quotes(people, agents, people_mix, agent_mix)
 
 

@@ -56,8 +56,8 @@ def welfare(
     people, delegates, browsers = map(purchases, wanted, demand.deals or [listed] * 3, _WHOSE_CURVE)
     # Today's cost of a product in stock is its salvage value, which no shop marks up.
     cost = jnp.where(built_in_field(market, "stock", 0.0) > 0, market.unit_cost, today.unit_cost)
-    means = (jnp.sum(market.popularity * amount) for amount in (prices, cost))
-    return Welfare(*means, people, jax.tree.map(jnp.add, delegates, browsers))
+    mean_price, mean_cost = (jnp.sum(market.popularity * amount) for amount in (prices, cost))
+    return Welfare(mean_price, mean_cost, people, jax.tree.map(jnp.add, delegates, browsers))
 
 
 def _surplus_per_buyer(market: Market, whose: str, prices: Array) -> Array:
