@@ -11,6 +11,7 @@ import tempfile
 GROUPS = {
     "market": ("market.market", "figures"),
     "wide": ("market.market", "wide_figures"),
+    "quotes": ("market.market", "quote_figures"),
     "dynamic": ("market.dynamic", "figures"),
     "training": ("lab.training", "figures"),
     "default_run": ("lab.training", "default_run_figures"),

@@ -61,3 +61,16 @@ def wide_figures() -> Iterator[Figure]:
     yield Figure(
         "a step at a million visits / at a hundred", many / few, f"{ENVS * STEPS / few:,.0f} steps/s", at_most=1.2
     )
+
+
+def quote_figures() -> Iterator[Figure]:
+    keys = jax.random.split(jax.random.PRNGKey(0), ENVS)
+
+    def stepping(**fields: Any) -> Callable[[], Any]:
+        env = MarketEnv(make_market(**fields))
+        return stepper(jax.vmap(env.step), jax.jit(jax.vmap(env.reset))(keys))
+
+    quotes = {"quote_spread": 0.2, "signal_value": 0.3, "delegated_share": 0.3}
+    plain, few, many = best_times(stepping(), *(stepping(**quotes, agent_sessions=n) for n in (2, 1e6)), repeats=5)
+    yield Figure("a step with a million sessions / with two", many / few, at_most=1.2)
+    yield Figure("a step with quotes / a classic step", few / plain, f"{ENVS * STEPS / few:,.0f} steps/s")

@@ -42,8 +42,10 @@ from phantom_market.market.parts.base import Crowd as Crowd
 from phantom_market.market.parts.base import Curve as Curve
 from phantom_market.market.parts.base import Entries as Entries
 from phantom_market.market.parts.base import Field as Field
+from phantom_market.market.parts.base import Mix as Mix
 from phantom_market.market.parts.base import Orders as Orders
 from phantom_market.market.parts.base import Part as Part
+from phantom_market.market.parts.base import Quotes as Quotes
 from phantom_market.market.parts.base import Sales as Sales
 from phantom_market.market.parts.base import Willing as Willing
 from phantom_market.market.populations.classic import Ranges as Ranges

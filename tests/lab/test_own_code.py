@@ -128,7 +128,7 @@ def test_other_stored_files_import_nothing_either():
         ("train --parts examples.network:Gated", "the class Gated, but it must be a subclass of phantom_market.Part"),
         ("train --parts examples.rival:Rival --rival_speed 2", "--rival_speed is 2"),
         ("train --rival_speed 0.5", "If a part or learner of yours has it"),
-        ("train --demand logit", "one of: normal, elastic"),
+        ("train --demand probit", "one of: normal, elastic, logit"),
         ("train --network examples.rival:Rival", "must be a Flax module class with the attributes hidden"),
         ("train --algo examples.network:Gated", "must be a subclass of phantom_market.Learner"),
         ("train --algo examples.learner:Reinforce --gae_lambda 1", "would ignore it"),

@@ -164,7 +164,7 @@ def test_every_product_of_matrices_asks_for_true_float32(name):
     config = resolve(TINY | {"algo": "dqn"} if name == "dqn" else TINY)
     markets, index = drawn_split(config, "heldout").solved(config.settings, ()), np.zeros(512, np.int32)
     text = rollouts._episodes.lower(
-        config.settings, policy, False, 0, markets.markets, markets.oracle, index, index
+        config.settings, policy, rollouts._Asked(), markets.markets, markets.oracle, index, index
     ).as_text()
     products = [line for line in text.splitlines() if "dot_general" in line]
     assert products

@@ -122,7 +122,8 @@ def test_a_competitors_price_in_cents_counts_as_a_missed_reading(capsys):
 @pytest.mark.parametrize("out", [None, "prices.csv"])
 def test_a_catalogue_with_the_first_lists_prices_gives_that_list_again(out):
     first, _ = example(seed=1, out=out, dry_run=True)
-    again, _ = example(SAFETY / "after_first_list.csv", seed=1, out=out)
+    pl.DataFrame({"sku": list(first), "price": list(new_prices(first).values())}).write_csv("c.csv")
+    again, _ = example("c.csv", seed=1, out=out)
     assert new_prices(again) == new_prices(first)
 
 

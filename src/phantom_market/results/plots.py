@@ -108,6 +108,10 @@ def _by_markets(title: str, draw: Callable[[Axes, Any], None], by_markets: Mappi
     return figure
 
 
+def scaling_curve(curves: Curves) -> Figure:
+    return scaling_panels({"": curves})
+
+
 def scaling_panels(by_markets: Mapping[str, Curves]) -> Figure:
     return _by_markets("Score against the number of training markets", _draw_scaling, by_markets)
 
@@ -201,6 +205,10 @@ def run_curves(run: Run) -> Figure:
     )
     figure.suptitle(plain_text(run["config"]["tag"]) + result)
     return figure
+
+
+def learning_curves(groups: Mapping[str, Sequence[Run]]) -> Figure:
+    return learning_panels({"": groups})
 
 
 def learning_panels(by_markets: Mapping[str, Mapping[str, Sequence[Run]]]) -> Figure:
