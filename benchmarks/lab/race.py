@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 GOALS = 0.90, 0.93
 _OURS = "ours"
+# The trainers in JAX reach 0.93 later with these, or not at all.
 _SMALL_BATCHES = {"num_envs": 128, "batch_size": 32, "num_minibatches": 4}
 
 
@@ -44,7 +45,7 @@ class Course(NamedTuple):
 COURSES = {
     "classic": Course(
         {"steps": 400_000},
-        dict.fromkeys((_OURS, "stock_brax", "rejax_ppo", "sb3"), ({}, _SMALL_BATCHES)),
+        {_OURS: ({},), "stock_brax": ({},), "rejax_ppo": ({},), "sb3": ({}, _SMALL_BATCHES)},
         (0, 1, 2),
         45.0,
     ),
