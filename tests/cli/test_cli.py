@@ -91,7 +91,7 @@ def earlier_run():
     [
         *BAD.items(),
         ("train --mode single --valuation 1 --n_products 3 --n_sessions 30", "nobody buys"),
-        ("train --devices 99", "this host has 1"),
+        ("train --devices 99", "this host has at most 64"),
     ],
 )
 def test_bad_input_gets_one_message_and_status_2(line, message, earlier_run, capsys):

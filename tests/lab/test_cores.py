@@ -1,6 +1,7 @@
 """Training and scoring on every core of a CPU."""
 
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -11,6 +12,7 @@ import pytest
 from helpers import TINY, strict_json
 
 import phantom_market as pm
+from phantom_market.cli import main
 from phantom_market.lab.learners.resolve import Facts, Hardware, build_config, read_flags
 from phantom_market.lab.training import scores
 from phantom_market.market.runtime import chunks
@@ -46,14 +48,17 @@ def test_a_run_takes_the_cores_that_share_its_batch_and_keeps_its_sizes(options,
 
 
 @pytest.mark.process
-def test_a_run_on_two_cores_leaves_the_users_devices_alone_and_resumes_on_one():
+def test_a_run_on_two_cores_leaves_the_users_devices_alone_and_resumes_or_repeats_on_one():
     subprocess.run([sys.executable, "-c", IN_A_USERS_PROGRAM], env=os.environ | {"PJRT_NPROC": "2"}, check=True)
+    shutil.copy("runs/ppo.json", "first.json")
     for algo in ("ppo", "apg"):
         first = strict_json(f"runs/{algo}.json")
         resumed = pm.train(tag=algo, resume=True, steps=5120)
         assert resumed["resumes"][0]["changed"]["devices"] == [2, 1]
         assert resumed["log"][: len(first["log"])] == first["log"]
         assert (first["final"]["steps"], resumed["final"]["steps"]) == (2560, 5120)
+    assert main(["train", "--config", "first.json", "--tag", "again"]) == 0
+    assert strict_json("runs/again.json")["final"] == strict_json("first.json")["final"]
 
 
 def test_the_mean_over_devices_keeps_each_array_apart():

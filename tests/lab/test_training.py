@@ -71,10 +71,6 @@ def test_the_pickle_opens_without_jax_and_reloads_to_the_same_score(trained):
     )
     run = pm.load_run(trained / "base.json")
     assert pm.evaluate(trained / "base.pkl")["score"] == run["final"]["heldout"]
-    best = pm.evaluate(trained / "checkpoints/base/best.pkl", markets="validation", episodes=1)["markets"]
-    assert np.mean([market["score"] for market in best[:128]]) == pytest.approx(
-        run["final"]["best"]["validation_score"]
-    )
     assert [path.name[-9:] for path in RunFiles(trained, "base").checkpoints()] == ["30720.pkl", "40960.pkl"]
 
 

@@ -24,6 +24,8 @@ from phantom_market.market.runtime.patches import patch_target
 from phantom_market.shop import policy_files
 
 _JOIN_SECONDS, _HEARTBEAT_SECONDS = 300, 30
+# Devices may share a core, so that a run from a larger machine can be repeated exactly.
+_MOST_CPU_DEVICES = 64
 # JAX's index of the host that has the run's files.
 _first_host = 0
 
@@ -49,12 +51,10 @@ def start_jax(flags: Flags) -> Hardware:
             f"--platform is {platform}, but JAX already runs on {found}. Set JAX_PLATFORMS before Python starts."
         )
     available = jax.local_device_count()
-    cores = thread_count() if (found, available, jax.process_count()) == ("cpu", 1, 1) else 1
-    if (devices or 0) > (most := max(available, cores)):
-        raise InputError(
-            f"--devices is {devices}, but this host has {most}. Use --devices {most}; on a CPU, "
-            f"JAX_NUM_CPU_DEVICES={devices} makes virtual ones."
-        )
+    makes_devices = (found, available, jax.process_count()) == ("cpu", 1, 1)
+    cores = thread_count() if makes_devices else 1
+    if (devices or 0) > (most := _MOST_CPU_DEVICES if makes_devices else available):
+        raise InputError(f"--devices is {devices}, but this host has at most {most}. Give fewer, or leave it out.")
     if devices not in (None, available) and jax.process_count() > 1:
         raise InputError(
             f"--devices is {devices}, but several hosts each use all of theirs ({available}). Leave it out."
