@@ -71,6 +71,12 @@ def test_the_pickle_opens_without_jax_and_reloads_to_the_same_score(trained):
     )
     run = pm.load_run(trained / "base.json")
     assert pm.evaluate(trained / "base.pkl")["score"] == run["final"]["heldout"]
+    # Checkpoints compare on the first 128 markets, but the last row is scored on all of them.
+    best, last = (
+        pm.evaluate(trained / name, markets="validation", n_markets=128, episodes=1)["score"]["mean"]
+        for name in ("checkpoints/base/best.pkl", "base.pkl")
+    )
+    assert best == pytest.approx(max(last, *(row["validation_score"] for row in run["log"][:-1])))
     assert [path.name[-9:] for path in RunFiles(trained, "base").checkpoints()] == ["30720.pkl", "40960.pkl"]
 
 

@@ -251,7 +251,8 @@ def test_simulate_follows_the_seasons_the_disguise_and_the_lost_records():
 def test_the_wide_population_follows_its_table():
     m = pm.sample_markets(20_000, population="wide").columns()
     assert same(pm.sample_markets(7, population="wide").columns(), {name: column[:7] for name, column in m.items()})
-    assert set(pm.sample_markets(1, population="wide").parts) == set(BUILT_IN[: BUILT_IN.index(Spikes())]) - {Logit()}
+    drawn = tuple(part for part in BUILT_IN[: BUILT_IN.index(Spikes())] if part != Logit())
+    assert pm.sample_markets(1, population="wide").parts == drawn
     is_normal = m["demand"] == "normal"
     assert (is_normal.mean(), np.mean(m["records"] == "sales")) == pytest.approx((0.2, 1 / 3), abs=0.01)
     assert (set(m["traffic"][is_normal]), m["start_price"][is_normal].max()) == ({100}, 0)
