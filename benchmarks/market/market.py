@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from benchmarks.harness import Figure, best_times
 from benchmarks.market import plain_walk
-from benchmarks.market.stepping import ENVS, STEPS, stepper
+from benchmarks.market.stepping import ENVS, STEPS, market_stepper, stepper
 from phantom_market import MarketEnv, make_market, sample_markets
 from phantom_market.market.envs.batched import PopulationEnv, make_shard
 from phantom_market.market.populations.solved import MarketSet, _lately_solved, solve
@@ -24,7 +24,7 @@ def population(n: int) -> MarketSet:
 
 def figures() -> Iterator[Figure]:
     env, keys = MarketEnv(), jax.random.split(jax.random.PRNGKey(0), ENVS)
-    stepping = stepper(jax.vmap(env.step), jax.jit(jax.vmap(env.reset))(keys))
+    stepping = market_stepper()
     seconds, walking = best_times(stepping, lambda: plain_walk.steps_per_second(2000, repeats=1), repeats=10)
     ours, plain = ENVS * STEPS / seconds, 2000 / walking
     yield Figure(
@@ -53,24 +53,15 @@ def figures() -> Iterator[Figure]:
 
 
 def wide_figures() -> Iterator[Figure]:
-    env, keys = MarketEnv(make_market(traffic=100)), jax.random.split(jax.random.PRNGKey(0), ENVS)
-    reset = jax.jit(jax.vmap(env.reset, (0, None)))
-    few, many = best_times(
-        *(stepper(jax.vmap(env.step), reset(keys, make_market(traffic=n))) for n in (100, 1e6)), repeats=8
-    )
+    few, many = best_times(*(market_stepper(traffic=n) for n in (100, 1e6)), repeats=8)
     yield Figure(
         "a step at a million visits / at a hundred", many / few, f"{ENVS * STEPS / few:,.0f} steps/s", at_most=1.2
     )
 
 
 def quote_figures() -> Iterator[Figure]:
-    keys = jax.random.split(jax.random.PRNGKey(0), ENVS)
-
-    def stepping(**fields: Any) -> Callable[[], Any]:
-        env = MarketEnv(make_market(**fields))
-        return stepper(jax.vmap(env.step), jax.jit(jax.vmap(env.reset))(keys))
-
     quotes = {"quote_spread": 0.2, "signal_value": 0.3, "delegated_share": 0.3}
-    plain, few, many = best_times(stepping(), *(stepping(**quotes, agent_sessions=n) for n in (2, 1e6)), repeats=5)
+    with_quotes = (market_stepper(**quotes, agent_sessions=n) for n in (2, 1e6))
+    plain, few, many = best_times(market_stepper(), *with_quotes, repeats=5)
     yield Figure("a step with a million sessions / with two", many / few, at_most=1.2)
     yield Figure("a step with quotes / a classic step", few / plain, f"{ENVS * STEPS / few:,.0f} steps/s")

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from phantom_market import MarketEnv, sample_markets
+from phantom_market import MarketEnv, make_market, sample_markets
 
 ENVS, STEPS = 1024, 200
 
@@ -22,6 +22,12 @@ def stepper(step: Callable[[Any, jax.Array], Any], state: Any) -> Callable[[], A
 
     run = jax.jit(lambda state: jax.lax.scan(one_step, state, length=STEPS))
     return lambda: jax.block_until_ready(run(state))
+
+
+def market_stepper(**fields: Any) -> Callable[[], Any]:
+    """All environments have the market with these `fields`."""
+    env, keys = MarketEnv(make_market(**fields)), jax.random.split(jax.random.PRNGKey(0), ENVS)
+    return stepper(jax.vmap(env.step), jax.jit(jax.vmap(env.reset))(keys))
 
 
 def population_stepper(**population: Any) -> Callable[[], Any]:
