@@ -248,9 +248,10 @@ def test_a_sweep_goes_through_rays_client(cluster):
 def test_only_a_client_server_that_died_at_birth_is_tried_again():
     # With a real head, Ray takes 40 s to give up on each.
     died, ray = ConnectionAbortedError("RuntimeError: Starting Ray client server failed. See ..."), mock.Mock()
-    ray.init.side_effect = [died, None, *[died] * 4, ConnectionAbortedError("Version mismatch")]
+    dying = ConnectionAbortedError('File "proxier.py", line 387, in start_specific_server ... psutil.ZombieProcess')
+    ray.init.side_effect = [died, dying, None, *[died] * 4, ConnectionAbortedError("Version mismatch")]
     _connect(ray, {})
-    assert [call[0] for call in ray.mock_calls] == ["init", "shutdown", "init"]
+    assert [call[0] for call in ray.mock_calls] == ["init", "shutdown", "init", "shutdown", "init"]
     for message in ("client server failed", "Version mismatch"):
         with pytest.raises(ConnectionAbortedError, match=message):
             _connect(ray, {})

@@ -38,6 +38,8 @@ _LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 _FORWARDED = ("WANDB_", "JAX_", "XLA_")
 # They name a process or a run of this machine, which a node must not take for its own.
 _LOCAL = ("WANDB_SERVICE", "WANDB_RUN_ID", "WANDB_SWEEP_ID")
+# In a head's traceback. It either reports that a client's server has died, or stumbles over the dying process.
+_DIED_AT_BIRTH = ("Starting Ray client server failed", "in start_specific_server")
 
 
 def forwarded_settings(to_accelerator: bool = False) -> dict[str, str]:
@@ -98,7 +100,7 @@ def _connect(ray: Any, options: dict[str, Any], tries: int = 4) -> None:
     try:
         ray.init(**options, logging_level=logging.ERROR, log_to_driver=False)
     except ConnectionAbortedError as error:
-        if tries == 1 or "Starting Ray client server failed" not in str(error):
+        if tries == 1 or not any(sign in str(error) for sign in _DIED_AT_BIRTH):
             raise
         ray.shutdown()
         _connect(ray, options, tries - 1)
