@@ -6,6 +6,7 @@ from phantom_market.common.arrays import Array, erfc, namespace
 
 MAX_MARKETS = 1_000_000
 MAX_PRODUCTS = 1_000
+MAX_SELLERS = 8
 # Mean visits in one step.
 MOST_TRAFFIC = 1e7
 # The share of a drift in demand that is left after one step.

@@ -23,7 +23,7 @@ from phantom_market.common.errors import InputError, suggest
 from phantom_market.common.writes import plain
 
 # The options that name code, and that a stored run therefore cannot supply by itself.
-CODE_OPTIONS = ("parts", "population", "network", "algo")
+CODE_OPTIONS = ("parts", "population", "network", "algo", "rivals")
 
 # In a worker: the objects that were sent to it by value, because no module has them.
 shipped_objects: dict[str, Any] = {}

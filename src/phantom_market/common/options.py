@@ -20,6 +20,7 @@ class Option:
     default: None where there is none, or where it depends on the device or the learner.
     brings: from its value to the further options that this makes available, as a part does its fields.
     names_others: the rule also takes the table of options, because the value names some of them.
+    gives_way: a user's part may have a field of this name, which then takes its place.
     """
 
     rule: Callable[..., Any]
@@ -28,6 +29,7 @@ class Option:
     group: str = "options"
     brings: Callable[[Any], Mapping[str, Option]] | None = None
     names_others: bool = False
+    gives_way: bool = False
 
 
 Options = Mapping[str, Option]
@@ -68,7 +70,9 @@ def extended(options: Options, given: Mapping[str, Any]) -> Options:
                 # Learners may share a name, since a run has only one of them.
                 is_shared = all(one.group.startswith("learner") for one in (brought, found.get(new, brought)))
                 # A part's field takes the place of a built-in field, and its range that of a range.
-                is_free = new not in found or (name == "parts" and found[new].group == brought.group)
+                is_free = new not in found or (
+                    name == "parts" and (found[new].group == brought.group or found[new].gives_way)
+                )
                 if not (is_free or is_shared or found[new] == brought):
                     raise InputError(f"{flag(name)} brings the option {new}, but {flag(new)} is taken. Rename yours.")
                 found[new] = brought

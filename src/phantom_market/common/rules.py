@@ -143,6 +143,22 @@ class PerProduct:
 
 
 @dataclass(frozen=True)
+class PerSeller(PerProduct):
+    """One number for every seller, or a list with one for each. A list of full length may be filled up with zeros."""
+
+    most: int
+
+    def __call__(self, name: str, raw: Any) -> float | tuple[float, ...]:
+        if _is_sequence(raw) and len(raw := list(raw)) == self.most:
+            while len(raw) > 1 and raw[-1] == 0:
+                raw.pop()
+        items = ListOf(self.item)(name, raw)
+        if len(items) > self.most:
+            raise InputError(f"{name} has {len(items)} values, but there are at most {self.most} sellers. Give fewer.")
+        return items if len(items) > 1 else items[0]
+
+
+@dataclass(frozen=True)
 class Range:
     """`low,high`, both obeying `item`."""
 

@@ -12,7 +12,10 @@ FORMAT = 1
 
 # Options that some stored runs lack, each with the value that gives what those runs did. Add a line
 # with each new option. The value is history, and stays when the default changes.
-_BEFORE_IT_EXISTED = {"population": "classic", "parts": [], "observation_version": 1, "history": 0, "train_history": 0}
+_BEFORE_IT_EXISTED = {
+    **{"population": "classic", "parts": [], "observation_version": 1, "history": 0, "train_history": 0},
+    "sellers": 1,
+}
 # The tiers that needed no training, before a benchmark listed them.
 _FIRST_BASELINES = ["static", "informed", "surge", "linear", "thompson", "bayes", "climb", "pace"]
 # The fields of built-in parts, and the populations' ranges, before a run listed its `part_options`. Neither ever grows.

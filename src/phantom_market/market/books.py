@@ -22,7 +22,7 @@ from phantom_market.market.parts.core import BUYER_METRICS, METRICS
 from phantom_market.market.trade import Trade, mean_trade, rested
 from phantom_market.shop.knowledge import Traffic
 from phantom_market.shop.outcomes import visitor_outcomes
-from phantom_market.shop.settings import Settings
+from phantom_market.shop.settings import NO_FLOOR, Settings
 
 
 class Books(NamedTuple):
@@ -200,9 +200,8 @@ def mean_books(settings: Settings, demand: Demand, prices: jax.Array, previous: 
     return books_of_trade(settings, demand.market, trade, trade.traffic, prices, previous, share)
 
 
-# The margin floor ends an episode in which the mean markup stays below it. The oracle's prices respect it too.
-NO_FLOOR = -1.0
-# So that rounding cannot take a policy that walks to the oracle's prices below the floor.
+# The margin floor ends an episode in which the mean markup stays below it. The oracle's prices respect it too,
+# by this much, so that rounding cannot take a policy that walks to them below the floor.
 _CLEARANCE = 1e-4
 
 

@@ -29,7 +29,7 @@ def mean_visits(settings: Settings, demand: Demand, share: Array) -> list[Array]
     bought = delegated * units_of(settings, _visits_of_people(settings, demand.as_delegated(), share))
     # Without the floor, rounding could leave less than no visits.
     classes = [jnp.maximum(visits - gone, 0.0) for visits, gone in zip(classes, senders, strict=True)]
-    classes[UNWILLING_AGENT] += sum(senders) - bought
+    classes[UNWILLING_AGENT] += jnp.maximum(sum(senders) - bought, 0.0)
     return [*classes, bought]
 
 
@@ -71,7 +71,7 @@ def by_buyer(settings: Settings, demand: Demand, share: Array, sales: Sales | No
 
 def price_paid(settings: Settings, demand: Demand, prices: Array, share: Array, sales: Sales | None = None) -> Array:
     """(P,): the mean price of the units of `by_buyer`, at the list `prices`."""
-    if demand.deals is None:
+    if demand.deals is None or not demand.has_quotes:
         return prices
     units = by_buyer(settings, demand, share, sales)
     extra = sum(bought * (deals.paid(prices) - prices) for bought, deals in zip(units, demand.deals, strict=True))

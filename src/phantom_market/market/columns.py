@@ -28,7 +28,7 @@ def stack_fields(markets: Sequence[Mapping[str, Any]], parts: Parts = ()) -> Col
     def value(market: Mapping[str, Any], name: str) -> Any:
         field = fields[name]
         found = market.get(name, market[field.follows] if field.follows else field.default)
-        return (found,) * n_products if field.per_product and not isinstance(found, tuple) else found
+        return field.filled(found, n_products)
 
     return {
         name: np.array([value(market, name) for market in markets], str if field.words else np.float32)

@@ -11,6 +11,7 @@ from phantom_market.common.errors import InputError
 from phantom_market.market.fields import Parts
 from phantom_market.market.parts.base import any_overrides, overrides
 from phantom_market.market.parts.quotes import Delegation
+from phantom_market.market.parts.sellers import Rivalry
 from phantom_market.shop.settings import Settings
 
 # Of the observation: the first that shows what `tell_shop` says.
@@ -20,6 +21,15 @@ _PLANNER_NOTE = (
     "planner knows the market, and follows the best path of prices that a local search finds. That is a "
     "benchmark and not a bound, so a score may exceed 1."
 )
+_BEST_REPLY_NOTE = (
+    "Among several sellers, a score is a share of what the best replies to the others' prices would have earned, had "
+    "the others not answered them. So a score may exceed 1, and a seller can earn more with a lower score."
+)
+
+
+def as_a_seller_has(parts: Parts, sellers: int) -> Parts:
+    """The markets' `parts`, with the one that makes several `sellers` compete."""
+    return (*parts, Rivalry(sellers)) if sellers > 1 else parts
 
 
 def is_planned(parts: Parts) -> bool:
@@ -70,6 +80,8 @@ def part_metrics(parts: Parts) -> tuple[str, ...]:
 
 def oracle_caveat(parts: Parts) -> str:
     """Sentences for any output that has scores, where those may pass 1; otherwise empty."""
+    if any(isinstance(part, Rivalry) for part in parts):
+        return _BEST_REPLY_NOTE
     if is_planned(parts):
         return _PLANNER_NOTE
     moving = [

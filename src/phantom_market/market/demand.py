@@ -1,7 +1,8 @@
 """Computes the probability that a visitor would buy at given prices, in NumPy or JAX.
 
 It applies the market's demand curve, then the rival quotes that agents compare, and then the market's parts. Where
-parts ask buyers other prices than the listed ones, it does so for each kind of session, which needs JAX.
+parts ask buyers other prices than the listed ones, or buyers choose among sellers, it does so for each kind of
+session, which needs JAX.
 """
 
 from __future__ import annotations
@@ -10,13 +11,15 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from phantom_market.common.arrays import Array, namespace
 from phantom_market.market import effects
 from phantom_market.market.effects import States
 from phantom_market.market.params import Market
-from phantom_market.market.parts.base import Crowd, Mix, Part, Willing, overrides
+from phantom_market.market.parts.base import Crowd, Mix, Part, Quotes, Willing, any_overrides, overrides
 from phantom_market.market.parts.core import on_curve
+from phantom_market.market.parts.sellers import Others, choice, others_in
 
 
 class ByBuyer(NamedTuple):
@@ -31,12 +34,14 @@ class Deals(NamedTuple):
     """The K kinds of session of one kind of buyer.
 
     price: (K, P). worth: (K, 1), the factor on what the buyer would pay. willing: (K, P), the chance of having such
-    a session and being willing to buy in it.
+    a session and being willing to buy in it. It passes 1 where a seller wins more buyers than its own visitors.
+    felt: (K, P), the price by which the buyer decides whether to buy. Among sellers, that is their price index.
     """
 
     price: Array
     worth: Array
     willing: Array
+    felt: Array
 
     @property
     def share(self) -> Array:
@@ -51,13 +56,18 @@ class Deals(NamedTuple):
 class Demand(NamedTuple):
     """All that a step's traffic depends on but the adversary: today's market, its parts' states, and who would buy.
 
-    deals: the `Deals` of each kind of buyer, or None if all pay the list price.
+    deals: the `Deals` of each kind of buyer, or None if all go by the list price alone.
     """
 
     market: Market
     states: States
     willing: Willing
     deals: ByBuyer | None = None
+
+    @property
+    def has_quotes(self) -> bool:
+        """Whether some buyers may pay another price than the listed one."""
+        return any_overrides(self.market.parts, "prices_offered")
 
     def as_delegated(self) -> Demand:
         """With people as willing as they are at the prices that their agents find."""
@@ -66,9 +76,9 @@ class Demand(NamedTuple):
         return self._replace(willing=self.willing._replace(person=self.deals.delegates.willing.sum(axis=0)))
 
 
-def willingness(market: Market, prices: Array, worth: Array = 1.0) -> Willing:
-    """At `prices` (P,), by the curve and the agents' quotes alone, for buyers who would pay `worth` times the usual."""
-    xp, felt = namespace(prices, market.price_high), prices / worth
+def willingness(market: Market, prices: Array, felt: Array = None) -> Willing:
+    """At `prices` (P,), by the curve and the agents' quotes alone. Buyers hold `felt` against their valuations."""
+    xp, felt = namespace(prices, market.price_high), prices if felt is None else felt
     beats_one_quote = xp.clip((market.price_high - prices) / (market.price_high - market.price_low), 0.0, 1.0)
     # exp(q log x) is much cheaper than a power, and with the floor 0^0 is 1.
     beats_all = xp.exp(market.agent_quotes * xp.log(xp.maximum(beats_one_quote, 1e-37)))
@@ -76,24 +86,52 @@ def willingness(market: Market, prices: Array, worth: Array = 1.0) -> Willing:
     return Willing(on_curve(market, "people", felt), on_curve(market, "agents", felt) * beats_all)
 
 
-def demand_at(today: Market, states: States, prices: Array, swayed_by: type[Part] = Part) -> Demand:
-    """At the list `prices` (P,). Only the parts of the class `swayed_by` change who is willing."""
+def demand_at(today: Market, states: States, prices: Array, swayed_by: Any = Part) -> Demand:
+    """At the list `prices` (P,). Only the parts of the classes `swayed_by` change who is willing."""
 
-    def willing_at(asked: Array, worth: Array = 1.0) -> Willing:
-        willing = willingness(today, asked, worth)
+    def willing_at(asked: Array, felt: Array = None) -> Willing:
+        willing = willingness(today, asked, felt)
         for part, state in zip(today.parts, states, strict=True):
             if overrides(part, "willing") and isinstance(part, swayed_by):
                 changed = effects.call(part, "willing", today, state, asked, willing, like=willing)
                 willing = Willing(*(namespace(chance).clip(chance, 0.0, 1.0) for chance in changed))
         return willing
 
-    def deals_at(asked: Array, mix: Mix) -> list[Deals]:
-        return [Deals(asked, mix.worth, mix.chance * chance) for chance in jax.vmap(willing_at)(asked, mix.worth)]
+    def deals_of(sessions: _Sessions) -> list[Deals]:
+        asked, worth, chance, felt = sessions
+        return [Deals(asked, worth, chance * willing, felt) for willing in jax.vmap(willing_at)(asked, felt / worth)]
 
-    if (quotes := effects.prices_offered(today, states, prices)) is None:
+    quotes, others = effects.prices_offered(today, states, prices), others_in(today, states)
+    if quotes is None and others is None:
         return Demand(today, states, willing_at(prices))
-    deals = ByBuyer(deals_at(quotes.people, quotes.people_mix)[0], *deals_at(quotes.agents, quotes.agent_mix))
+    quotes = quotes or Quotes(prices[None], prices[None], *[Mix(*np.ones((2, 1, 1), np.float32))] * 2)
+    people = _Sessions(quotes.people, quotes.people_mix.worth, quotes.people_mix.chance, quotes.people)
+    agents = _Sessions(quotes.agents, quotes.agent_mix.worth, quotes.agent_mix.chance, quotes.agents)
+    if others is not None:
+        people = people.comparing(today, others, today.people_sensitivity)
+        comparing = agents.comparing(today, others, today.agent_sensitivity)
+        agents = comparing.mixed_with(agents, today.first_offer_share)
+    deals = ByBuyer(deals_of(people)[0], *deals_of(agents))
     return Demand(today, states, Willing(deals.people.willing.sum(axis=0), deals.browsers.willing.sum(axis=0)), deals)
+
+
+class _Sessions(NamedTuple):
+    """As `Deals`, with each session's `chance` in place of who is willing."""
+
+    asked: Array
+    worth: Array
+    chance: Array
+    felt: Array
+
+    def comparing(self, market: Market, others: Others, sensitivity: Array) -> _Sessions:
+        index, pull = choice(market, others, self.asked, sensitivity)
+        return self._replace(chance=self.chance * pull, felt=index)
+
+    def mixed_with(self, other: _Sessions, share: Array) -> _Sessions:
+        """These and the `other` sessions, which have that `share` of the chances."""
+        chances = (1 - share) * self.chance, share * other.chance * jnp.ones_like(self.chance)
+        both = (sessions._replace(chance=chance) for sessions, chance in zip((self, other), chances, strict=True))
+        return _Sessions(*map(jnp.concatenate, zip(*both, strict=True)))
 
 
 def at_rest(market: Market, prices: Array) -> Demand:
@@ -111,7 +149,9 @@ def crowd_of(demand: Demand, n_sessions: int, share: Array) -> Crowd:
 def class_visits(crowd: Crowd) -> list[Array]:
     """The mean visits (P,) of each class, 2 * is_agent + willing."""
     people, agents = crowd.people * crowd.willing.person, crowd.agents * crowd.willing.agent
-    return [crowd.people - people, people, crowd.agents - agents, agents]
+    xp = namespace(people)
+    # Buyers whom a seller wins beyond its own visitors are further visits.
+    return [xp.maximum(crowd.people - people, 0.0), people, xp.maximum(crowd.agents - agents, 0.0), agents]
 
 
 def over_classes(of_one: Array, classes: list[Array]) -> Array:

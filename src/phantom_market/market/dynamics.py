@@ -28,6 +28,7 @@ from phantom_market.market.demand import Demand, class_visits, crowd_of, demand_
 from phantom_market.market.effects import States
 from phantom_market.market.params import Market
 from phantom_market.market.parts.base import Sales, any_overrides
+from phantom_market.market.parts.sellers import others_in
 from phantom_market.market.trade import expected_sales, mean_trade, rested
 from phantom_market.market.visits import draw_traffic
 from phantom_market.shop.actions import price_factors
@@ -79,6 +80,7 @@ class ShopState:
     thin_steps: int32 (), steps in a row with the markup below the floor.
     part_states: one for each of the market's parts.
     history: what is left of somebody else's prices, in an episode that opens with them.
+    rivals: in training, the state of the sellers with fixed policies that the shop competes with.
     """
 
     market: Market
@@ -89,6 +91,7 @@ class ShopState:
     thin_steps: jax.Array
     part_states: States = ()
     history: OthersPrices | None = None
+    rivals: Any = ()
 
     def replace(self, **fields: Any) -> ShopState:
         return dataclasses.replace(self, **fields)
@@ -134,11 +137,15 @@ def open_shop(
     layout: Layout = LAYOUTS[1],
     history: Any = None,
     settings: Settings = Settings(),  # noqa: B008  (It is frozen.)
+    shocks_key: jax.Array | None = None,
 ) -> ShopState:
-    """The start of an episode in a canonical market, with `history` steps of somebody else's prices to come."""
+    """The start of an episode in a canonical market, with `history` steps of somebody else's prices to come.
+
+    Shops with the same `shocks_key`, here and in `sell_at`, meet the same shocks from the market's parts.
+    """
     prices = jax.random.uniform(key, market.price_low.shape, jnp.float32, market.price_low, market.price_high)
     prices, zero = effects.first_prices(market, prices), jnp.zeros((), jnp.int32)
-    states = effects.start_states(market, prices, key)
+    states = effects.start_states(market, prices, key if shocks_key is None else shocks_key)
     if any_overrides(market.parts, "rest_with_demand"):
         demand = demand_at(effects.today(market, states), states, prices)
         states = rested(settings, demand, prices, adversary(settings, demand, prices, prices)).states
@@ -156,18 +163,33 @@ def open_shop(
 
 
 def advance(settings: Settings, state: ShopState, action: jax.Array, key: jax.Array) -> Step:
-    market, history = effects.today(state.market, state.part_states), state.history
-    previous = jnp.broadcast_to(jnp.asarray(state.prices, jnp.float32), market.price_low.shape)
-    prices = previous * price_factors(settings, action)
-    if history is not None:
-        prices = jnp.where(state.is_watching, others_prices(history, key), prices)
-    prices = jnp.clip(prices, market.price_low, market.price_high)
+    return sell_at(settings, state, next_prices(settings, state, action, key), key)
+
+
+def next_prices(settings: Settings, state: ShopState, action: jax.Array, key: jax.Array) -> jax.Array:
+    """(P,): the prices of the coming step."""
+    prices, today = _last_prices(state) * price_factors(settings, action), state.catalogue
+    if state.history is not None:
+        prices = jnp.where(state.is_watching, others_prices(state.history, key), prices)
+    return jnp.clip(prices, today.price_low, today.price_high)
+
+
+def _last_prices(state: ShopState) -> jax.Array:
+    return jnp.broadcast_to(jnp.asarray(state.prices, jnp.float32), state.market.price_low.shape)
+
+
+def sell_at(
+    settings: Settings, state: ShopState, prices: jax.Array, key: jax.Array, shocks_key: jax.Array | None = None
+) -> Step:
+    market, history, previous = effects.today(state.market, state.part_states), state.history, _last_prices(state)
     demand = demand_at(market, state.part_states, prices)
     sell = _sell_by_buyer if tells_buyers_apart(market.parts) else _sell
     sold = sell(settings, demand, prices, previous, key)
     recorded = effects.recorded(market, sold.states, sold.traffic, key)
     simulated = _with_simulated_clicks(recorded, sold.traffic) if market.parts else sold.traffic
-    states = effects.next_states(state.market, sold.states, prices, sold.traffic, key)
+    states = effects.next_states(
+        state.market, sold.states, prices, sold.traffic, key if shocks_key is None else shocks_key
+    )
     if history is not None and sold.sold_out is not None:
         states = effects.after_history(state.market, states, prices, key, history.steps == 1)
 
@@ -284,6 +306,13 @@ def _with_simulated_clicks(recorded: Traffic, true: Traffic) -> Traffic:
             for seen, real in zip(recorded, true, strict=True)
         )
     )
+
+
+def lowest_price_seen(state: ShopState) -> jax.Array:
+    """(P,): of the competitors in the last step, or NaN."""
+    if (others := others_in(state.market, state.part_states)) is None:
+        return effects.news(state.market, state.part_states).competitor_price
+    return jnp.where(others.is_seen, others.prices.min(axis=0), jnp.nan)
 
 
 def observe(settings: Settings, state: ShopState) -> jax.Array:

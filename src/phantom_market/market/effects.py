@@ -74,6 +74,14 @@ def rest_states(market: Market, prices: jax.Array) -> States:
     return tuple(call(part, "rest", market, prices) for part in market.parts)
 
 
+def settled_states(market: Market, states: States, prices: jax.Array) -> States:
+    """The exogenous parts' `states`, and the others' at rest with `prices`."""
+    resting = rest_states(market, prices)
+    return tuple(
+        state if part.is_exogenous else rest for part, state, rest in zip(market.parts, states, resting, strict=True)
+    )
+
+
 def first_prices(market: Market, prices: jax.Array) -> jax.Array:
     for part in market.parts:
         prices = jnp.clip(call(part, "first_prices", market, prices, like=prices), market.price_low, market.price_high)

@@ -83,9 +83,15 @@ def unknown_field(name: Any, known: Iterable[str]) -> InputError:
     return InputError(f"{name!r} is not a field of a market. {hint}{own}")
 
 
-def count_products(fields: Mapping[str, Any], n_products: Any = None) -> int | None:
+def product_lists(fields: Mapping[str, Any], parts: Parts = ()) -> dict[str, tuple[Any, ...]]:
+    """Those of the checked `fields` that list a value for each product."""
+    by_seller = [name for name, field in known_fields(parts).items() if field.per_seller]
+    return {name: value for name, value in fields.items() if isinstance(value, tuple) and name not in by_seller}
+
+
+def count_products(fields: Mapping[str, Any], n_products: Any = None, parts: Parts = ()) -> int | None:
     """The number of products that `n_products` and the lists in `fields` agree on, if they set one."""
-    lengths = {name: len(value) for name, value in fields.items() if isinstance(value, tuple)}
+    lengths = {name: len(value) for name, value in product_lists(fields, parts).items()}
     if n_products is not None:
         lengths["n_products"] = n_products
     lengths = {name: count(1, MAX_PRODUCTS)(_length_of(name), n) for name, n in lengths.items()}
@@ -102,11 +108,11 @@ def _length_of(name: str) -> str:
 def complete_fields(given: Mapping[str, Any], n_products: Any = None, parts: Parts = ()) -> dict[str, Any]:
     """Every field of one valid market: a float, a word, or a tuple of P floats for a per-product field."""
     checked = check_fields(given, parts=parts)
-    n = count_products(checked, n_products) or DEFAULT_PRODUCTS
+    n = count_products(checked, n_products, parts) or DEFAULT_PRODUCTS
     fields: dict[str, Any] = {}
     for name, field in fields_of(parts_in_use(parts, checked)).items():
         value = checked.get(name, fields[field.follows] if field.follows else field.default)
-        fields[name] = (value,) * n if field.per_product and not isinstance(value, tuple) else value
+        fields[name] = field.filled(value, n)
     for name in ("price_low", "unit_cost"):
         for product, (value, high) in enumerate(zip(fields[name], fields["price_high"], strict=True)):
             if not is_below(value, high):

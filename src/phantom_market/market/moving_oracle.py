@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from phantom_market.common.arrays import Array
 from phantom_market.common.demand import cost_of_appeal
 from phantom_market.market import effects
-from phantom_market.market.books import NO_FLOOR, expected_traffic, lifted, mean_books, unit_margin
+from phantom_market.market.books import expected_traffic, lifted, mean_books, unit_margin
 from phantom_market.market.buyers import price_paid
 from phantom_market.market.demand import Demand, demand_at
 from phantom_market.market.effects import States
@@ -21,7 +21,7 @@ from phantom_market.market.oracle import Oracle
 from phantom_market.market.params import Market
 from phantom_market.market.parts.base import built_in_field
 from phantom_market.market.parts.price_point import PricePoint
-from phantom_market.shop.settings import Settings
+from phantom_market.shop.settings import NO_FLOOR, Settings
 
 # Each round tries these log distances from the last best prices. The first is wide enough for a jump.
 _ROUNDS = np.linspace(-0.36, 0.36, 7, dtype=np.float32), np.linspace(-0.06, 0.06, 3, dtype=np.float32)
@@ -31,11 +31,7 @@ def best_today(settings: Settings, market: Market, states: States, last: jax.Arr
     """The best prices for one step, from the `last` step's. Only exogenous parts are not at rest."""
 
     def demand_for(prices: jax.Array) -> Demand:
-        resting = effects.rest_states(market, prices)
-        known = tuple(
-            state if part.is_exogenous else rest
-            for part, state, rest in zip(market.parts, states, resting, strict=True)
-        )
+        known = effects.settled_states(market, states, prices)
         return demand_at(effects.today(market, known), known, prices)
 
     def allowed(prices: jax.Array) -> jax.Array:

@@ -14,7 +14,6 @@ import jax
 import jax.numpy as jnp
 
 from phantom_market.market.books import (
-    NO_FLOOR,
     agent_shares,
     binding_floor,
     can_be_lifted,
@@ -29,13 +28,16 @@ from phantom_market.market.demand import at_rest
 from phantom_market.market.params import Market
 from phantom_market.market.parts.calls import call
 from phantom_market.market.parts.core import curves_of
-from phantom_market.shop.settings import POLICY_SETTINGS, Settings
+from phantom_market.shop.settings import NO_FLOOR, POLICY_SETTINGS, Settings
 
 _STARTING_SHARES = 9
 _ZOOMS = 5
 _CLIMBS = 60
 # They cannot move the best prices above any floor, so they need not compile that search again. Any other setting may.
-_NO_BEARING = (*POLICY_SETTINGS, "episode_length", "margin_floor", "margin_floor_patience", "history", "train_history")
+_NO_BEARING = (
+    *POLICY_SETTINGS,
+    *("episode_length", "margin_floor", "margin_floor_patience", "history", "train_history", "sellers"),
+)
 
 
 class Oracle(NamedTuple):

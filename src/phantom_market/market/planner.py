@@ -16,7 +16,7 @@ import numpy as np
 import optax
 
 from phantom_market.market import effects, noise
-from phantom_market.market.books import NO_FLOOR, adversary, books_of_trade, lifted
+from phantom_market.market.books import adversary, books_of_trade, lifted
 from phantom_market.market.demand import demand_at
 from phantom_market.market.dynamics import ShopState, others_prices
 from phantom_market.market.effects import States
@@ -24,7 +24,7 @@ from phantom_market.market.params import Market
 from phantom_market.market.parts.calls import call
 from phantom_market.market.trade import Selling, fluid_sales, mean_trade
 from phantom_market.shop.knowledge import Traffic
-from phantom_market.shop.settings import Settings
+from phantom_market.shop.settings import NO_FLOOR, Settings
 
 # Unscored steps after an episode, in which its last prices have their effects.
 AFTERMATH = 30

@@ -113,7 +113,7 @@ def mean_trade(
     traffic = traffic_of(settings, classes)
     if (limit := effects.sales_limit(market, states)) is not None:
         traffic = traffic._replace(units=selling(traffic.units, limit))
-    if demand.deals is None:
+    if demand.deals is None or not demand.has_quotes:
         return Trade(traffic, orders, classes, limit, states, prices, prices)
     paid = price_paid(settings, demand, prices, share, _split(orders, orders.units))
     return Trade(traffic, orders, classes, limit, states, paid, demand.deals.delegates.paid(prices))

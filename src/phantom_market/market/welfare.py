@@ -45,11 +45,11 @@ def welfare(
 ) -> Welfare:
     """For the `units` (P,) of a step in `market`, with the `sales` that they make up if the step tells buyers apart."""
     today, wanted = demand.market, by_buyer(settings, demand, share, sales)
-    listed = Deals(prices[None], jnp.ones((1, 1)), jnp.ones_like(prices[None]))
+    listed = Deals(prices[None], jnp.ones((1, 1)), jnp.ones_like(prices[None]), prices[None])
 
     def purchases(asked: Array, deals: Deals, whose: str) -> Purchases:
         bought = units * part_of(asked, sum(wanted))
-        gains = deals.worth * jax.vmap(lambda felt: _surplus_per_buyer(today, whose, felt))(deals.price / deals.worth)
+        gains = deals.worth * jax.vmap(lambda felt: _surplus_per_buyer(today, whose, felt))(deals.felt / deals.worth)
         for_each = 1.0, deals.paid(prices), today.price_low, jnp.sum(deals.share * gains, axis=0)
         return Purchases(*(jnp.sum(bought * amount) for amount in for_each))
 

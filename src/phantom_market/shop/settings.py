@@ -9,12 +9,15 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from phantom_market.common.demand import MAX_SELLERS
 from phantom_market.common.errors import InputError, suggest
 from phantom_market.common.rules import Number, Rule, choice, count
 from phantom_market.shop.behaviour import DEFAULT_BEHAVIOUR, Behaviour
 from phantom_market.shop.layout import LAYOUTS, Layout, features_rule, version_rule
 
 MAX_SESSIONS = 100_000
+# The `margin_floor` that never ends an episode.
+NO_FLOOR = -1.0
 BEHAVIOURS = ("behaviour", "believed_behaviour")
 # What a trained policy takes with it into any market: what it sees, and what its actions mean.
 POLICY_SETTINGS = (
@@ -83,6 +86,7 @@ class Settings:
     part_features: tuple[str, ...] | None = _setting(
         None, features_rule, "which features of your own parts a policy sees, or none (default: all)"
     )
+    sellers: int = _setting(1, count(1, MAX_SELLERS), "number of sellers of the same products; above 1, a marketplace")
 
     @property
     def is_discrete(self) -> bool:
@@ -123,6 +127,11 @@ def make_settings(given: Mapping[str, Any], label: Callable[[str], str] = str) -
             checked[name] = raw if isinstance(raw, Behaviour) else Behaviour.from_dict(raw)
         else:
             checked[name] = SETTING_RULES[name][0](label(name), raw)
+    if checked.get("sellers", 1) > 1 and checked.setdefault("margin_floor", NO_FLOOR) > NO_FLOOR:
+        raise InputError(
+            f"{label('margin_floor')} is {checked['margin_floor']:g}, but in a marketplace no seller's episode ends "
+            "before the others'. Leave it out, or make it -1."
+        )
     settings = Settings(**checked)
     if settings.action_scale_low == settings.action_scale_high:
         raise InputError(

@@ -38,6 +38,7 @@ from phantom_market.common.rules import SEED, choice, count, switch, text
 from phantom_market.common.writes import StrPath, write_json
 from phantom_market.lab.cluster.jobs import DEFAULT_ADDRESS, Jobs, pinned_requirements, submission_id_rule
 from phantom_market.lab.evaluation.evaluating import EVALUATE_OPTIONS
+from phantom_market.lab.evaluation.rivals import rival_files
 from phantom_market.lab.evaluation.subjects import listed, names_code, own_policy
 from phantom_market.lab.execution.executors import requested_platform
 from phantom_market.lab.execution.ray_connection import (
@@ -49,7 +50,7 @@ from phantom_market.lab.execution.ray_connection import (
 )
 from phantom_market.lab.execution.user_code import code_of, source_files
 from phantom_market.lab.learners import TRAIN_OPTIONS
-from phantom_market.lab.options.world import with_kernels, with_markets_in_memory, without_kernels
+from phantom_market.lab.options.world import rivals_of, with_kernels, with_markets_in_memory, without_kernels
 from phantom_market.lab.studies.benchmarking import BENCHMARK_OPTIONS
 from phantom_market.lab.studies.searching import SEARCH_OPTIONS
 from phantom_market.lab.studies.space import read_space
@@ -298,7 +299,7 @@ def _files_named(command: str, options: Mapping[str, Any], policies: list[str]) 
         ]
         named = [name for name in named if not is_shipped(name)]  # Those go with the package.
         named += [name for name in [options.get("markets", "")] if os.path.isfile(name)]
-        return {name: input_file(name, "file") for name in named}
+        return {name: input_file(name, "file") for name in (*named, *rival_files(rivals_of(options)))}
     return named_files(options)
 
 

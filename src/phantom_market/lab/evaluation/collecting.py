@@ -64,6 +64,8 @@ def collect(policy: Any, **flags: Any) -> Dataset:
     out = output_file(options.out, options.overwrite, [".npz"]) if options.out else None
     subject = find_subject(policy, options.code)
     chosen = choose_markets(subject, options.markets, options.n_markets, {**options.world, "seed": options.seed})
+    if chosen.settings.sellers > 1:
+        raise InputError(f"--sellers is {chosen.settings.sellers}, but a dataset logs a lone seller. Add --sellers 1.")
     check_code_is_used(options.code, [subject])
     _check_size(chosen, options.episodes)
 

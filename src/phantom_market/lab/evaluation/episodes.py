@@ -47,7 +47,7 @@ def batch_size(settings: Settings, n_products: int, episodes: int) -> int:
     A few long episodes are not padded to the usual size, since that would cost more than a program of their own.
     """
     usual = _ON_A_CPU if jax.default_backend() == "cpu" else _ELSEWHERE
-    size = max(1, min(usual, _MOST_SESSIONS // settings.n_sessions, _MOST_PRODUCTS // n_products))
+    size = max(1, min(usual, _MOST_SESSIONS // settings.n_sessions, _MOST_PRODUCTS // (n_products * settings.sellers)))
     work = (settings.history + settings.episode_length) * (n_products + settings.n_sessions / _SESSIONS_LIKE_A_PRODUCT)
     return episodes if (size - episodes) * work > _WORK_OF_COMPILING else size
 

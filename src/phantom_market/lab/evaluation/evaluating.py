@@ -136,6 +136,8 @@ def evaluate(policy: Any, **flags: Any) -> dict[str, Any]:
     for subject in subjects[1:]:
         _check_same_markets(subjects[0], chosen, subject, options.markets_for(subject))
     check_code_is_used(options.code, subjects + rivals)
+    if options.trace is not None and chosen.settings.sellers > 1:
+        raise InputError("--trace follows a lone seller, but these markets have several. Use phantom compete --plot.")
     if (options.trace or 0) >= len(chosen):
         raise InputError(f"--trace is {options.trace}, but the markets are numbered 0 to {len(chosen) - 1}. Pick one.")
 

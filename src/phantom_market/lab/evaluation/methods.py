@@ -92,7 +92,7 @@ def compare(
     scores = resampled_units(results["score"])
     summary = {"score": summarise(scores), **figures_of(results, markets.markets.parts)}
     summary["left_out"] = list(markets.left_out)
-    if chosen.split.history is not None:
+    if chosen.split.history is not None and chosen.settings.sellers == 1:
         summary["historical"] = summarise(
             steady_scores(chosen.settings, markets, chosen.split.history[markets.indices])
         )

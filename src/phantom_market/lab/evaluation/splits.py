@@ -20,8 +20,8 @@ from phantom_market.market.columns import Columns, stack_fields
 from phantom_market.market.declarations import is_planned
 from phantom_market.market.fields import Parts, complete_fields, without_own
 from phantom_market.market.files.reading import Entry, as_columns, products_of
-from phantom_market.market.populations.classic import named_fields
 from phantom_market.market.populations.distribution import POPULATION_RANGES, Distribution
+from phantom_market.market.populations.named import named_fields
 from phantom_market.market.populations.streams import TEST_MARKETS, Streams
 from phantom_market.market.runtime.compiling import prepare_jax
 from phantom_market.shop.settings import SCORING_SETTINGS, Settings
@@ -96,7 +96,10 @@ def drawn_split(config: Config, split: str, n: int = TEST_MARKETS) -> Split:
         columns = _distribution(config, config.pins).draw(config.n_markets, config.seed)
     else:
         return one_market(
-            named_fields(config.mode) | dict(config.pins), config, "training markets", config.mode.removeprefix("test:")
+            named_fields(config.mode, config.settings.sellers) | dict(config.pins),
+            config,
+            "training markets",
+            config.mode.removeprefix("test:"),
         )
     if is_reference(config.population):
         return Split(columns, f"{_WORDS[split]} markets of {config.population}")

@@ -132,7 +132,8 @@ class APG(Learner):
         steps = self.round_steps(config) // context.device_count  # The loss is a mean over these.
 
         # Where prices have after-effects, the steps after an episode keep the policy from profiting by its end.
-        aftermath = AFTERMATH if is_planned(context.population.markets.parts) else 0
+        has_after_effects = is_planned(context.population.markets.parts) or config.settings.sellers > 1
+        aftermath = AFTERMATH if has_after_effects else 0
 
         long_lived = math.ceil(config.long_lived_share * config.num_envs / context.device_count)
         env.opens_shops = long_lived > 0

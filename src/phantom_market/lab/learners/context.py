@@ -24,6 +24,7 @@ from phantom_market.common.errors import InputError
 from phantom_market.common.named import Named
 from phantom_market.lab.datasets import Dataset
 from phantom_market.lab.learners.epochs import Plan
+from phantom_market.lab.learners.marketplace_env import MarketplacesEnv
 from phantom_market.lab.learners.shared_options import TRACED_OPTIONS
 from phantom_market.lab.learners.snapshot import Snapshot, replicas_of
 from phantom_market.lab.learners.spec import PolicySpec
@@ -84,7 +85,8 @@ class TrainingContext:
         """Returns the training environment. Rewards are sampled, unless the learner has the option `reward`."""
         options = self.config.learning
         reward, discounting = options.get("reward", "sampled"), options.get("discounting", 0.9)
-        return PopulationEnv(self.config.settings, self.population, reward, discounting, per_product)
+        kind = MarketplacesEnv if self.config.settings.sellers > 1 else PopulationEnv
+        return kind(self.config.settings, self.population, reward, discounting, per_product)
 
     def run_rounds(
         self,

@@ -27,9 +27,18 @@ from phantom_market.lab.learners import LEARNERS, TRAIN_OPTIONS, applies_to, lea
 from phantom_market.lab.learners.base import Learner, round_up
 from phantom_market.lab.options.config import Config
 from phantom_market.lab.options.flags import Flags
-from phantom_market.lab.options.world import parts_called_for, parts_of, pins_of, population_settings, with_kernels
-from phantom_market.market.declarations import default_observation, features_to_show
+from phantom_market.lab.options.world import (
+    parts_called_for,
+    parts_of,
+    pins_of,
+    population_settings,
+    rivals_of,
+    sellers_of,
+    with_kernels,
+)
+from phantom_market.market.declarations import as_a_seller_has, default_observation, features_to_show
 from phantom_market.market.fields import DEFAULT_PRODUCTS, Parts, count_products
+from phantom_market.market.populations.named import products_in_named
 
 _SMOKE_SCORING = {"num_evals": 2, "eval_episodes": 1}
 _HOLDOUT = 0.15
@@ -86,14 +95,18 @@ def build_config(flags: Flags, facts: Facts) -> Config:
     learner, (platform, devices, hosts, cores) = learner_of(algo), facts.hardware
     _check_learner(algo, flags.given)
 
+    if (sellers := sellers_of(chosen)) > 1 and "markets" not in chosen:
+        chosen.setdefault("population", "marketplace")
     parts = parts_called_for(chosen)
-    version = _observation_version(algo, chosen.get("observation_version"), (*parts, *facts.parts))
+    version = _observation_version(
+        algo, chosen.get("observation_version"), as_a_seller_has((*parts, *facts.parts), sellers)
+    )
     options = {
         "platform": platform,
         "devices": devices,
         "action": learner.actions[0],
         "observation_version": version,
-        **population_settings(chosen.get("population", Config.population)),
+        **population_settings(chosen.get("population", Config.population), sellers),
         **learner.defaults_for(platform, chosen.get("network"), flags.smoke, observation_version=version),
         **(_SMOKE_SCORING if flags.smoke else {}),
         **chosen,
@@ -103,11 +116,13 @@ def build_config(flags: Flags, facts: Facts) -> Config:
         options["part_features"] = shown
     if "reward" not in given and options.get("reward") == "shaped" and options.get("discounting") == 1:
         options["reward"] = "expected"  # Shaping needs a discount below 1.
-    _spread_over(devices * hosts, options, given)
+    # The sellers of one marketplace must be on one device.
+    together = 1 if rivals_of(chosen) else sellers
+    _spread_over(devices * hosts, together, options, given)
     is_resumed = "steps" in facts.inherited
-    learner.settle(options, given, is_resumed, devices * hosts)
+    learner.settle(options, given, is_resumed, devices * hosts * together)
     if cores > 1:
-        options["devices"] = _cores_to_use(learner, cores, options)
+        options["devices"] = _cores_to_use(learner, cores, together, options)
     return Config.from_dict(options, learner.names)
 
 
@@ -115,11 +130,11 @@ def market_sizes(chosen: Mapping[str, Any], given: Mapping[str, Any]) -> dict[st
     """The numbers of markets and products. A markets file has its own, so it gets only the share to hold out."""
     if "markets" in chosen:
         return {"holdout": chosen.get("holdout", _HOLDOUT)}
-    has_many = chosen.get("mode", Config.mode) == "scaling"
-    pins = pins_of(given, parts_of(chosen))
+    mode, parts = chosen.get("mode", Config.mode), parts_of(chosen)
+    usual_products = products_in_named(mode.removeprefix("test:")) or DEFAULT_PRODUCTS
     return {
-        "n_markets": chosen.get("n_markets", Config.n_markets if has_many else 1),
-        "n_products": count_products(pins, chosen.get("n_products")) or DEFAULT_PRODUCTS,
+        "n_markets": chosen.get("n_markets", Config.n_markets if mode == "scaling" else 1),
+        "n_products": count_products(pins_of(given, parts), chosen.get("n_products"), parts) or usual_products,
     }
 
 
@@ -146,24 +161,24 @@ def _observation_version(algo: str, chosen: int | None, parts: Parts) -> int:
     return version
 
 
-def _spread_over(devices: int, options: dict[str, Any], given: Mapping[str, Any]) -> None:
+def _spread_over(devices: int, sellers: int, options: dict[str, Any], given: Mapping[str, Any]) -> None:
+    unit = f"the devices ({devices})" + (f" times the sellers ({sellers})" if sellers > 1 else "")
     for name in ("num_envs", "batch_size"):
         if name in options:
-            even = round_up(options[name], devices)
+            even = round_up(options[name], devices * sellers)
             if name in given and even != options[name]:
                 raise InputError(
-                    f"--{name} is {options[name]}, but it must be a multiple of the devices ({devices}). "
-                    f"Use --{name} {even}."
+                    f"--{name} is {options[name]}, but it must be a multiple of {unit}. Use --{name} {even}."
                 )
             options[name] = even
 
 
-def _cores_to_use(learner: Learner, cores: int, options: Mapping[str, Any]) -> int:
+def _cores_to_use(learner: Learner, cores: int, sellers: int, options: Mapping[str, Any]) -> int:
     """As many as share the batch evenly. No size is changed to suit them, so a run can resume on any machine."""
     if learner.least_envs_per_core is None:
         return 1
     most = max(1, min(cores, options["num_envs"] // learner.least_envs_per_core))
-    whole = math.gcd(options["num_envs"], options.get("batch_size", 0))
+    whole = math.gcd(options["num_envs"] // sellers, options.get("batch_size", 0))
     return max(count for count in range(1, most + 1) if whole % count == 0)
 
 

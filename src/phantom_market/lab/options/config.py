@@ -10,8 +10,8 @@ from phantom_market.common.named import Named, is_reference
 from phantom_market.common.options import Option, table_of
 from phantom_market.common.records import KERNELS
 from phantom_market.lab.options.flags import Flags, RunOptions
-from phantom_market.lab.options.world import WORLD_OPTIONS, parts_of, pins_of, settings_from
-from phantom_market.market.fields import DEFAULT_PRODUCTS, Parts, fields_of, parts_in_use
+from phantom_market.lab.options.world import WORLD_OPTIONS, parts_of, pins_of, rivals_of, settings_from
+from phantom_market.market.fields import DEFAULT_PRODUCTS, Parts, fields_of, parts_in_use, without_own
 from phantom_market.market.parts.own import targets
 from phantom_market.market.populations.classic import RANGE_RULES, Ranges
 from phantom_market.market.populations.distribution import POPULATION_RANGES, other_ranges
@@ -35,6 +35,7 @@ class Config(RunOptions):
     n_products: int = DEFAULT_PRODUCTS
     population: str = "classic"
     parts: tuple[Named, ...] = ()
+    rivals: tuple[str, ...] = ()
     behaviours: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     pins: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     settings: Settings = Settings()
@@ -53,6 +54,7 @@ class Config(RunOptions):
         found, parts = {name: value for name, value in options.items() if value is not None}, parts_of(options)
         return cls(
             **{name: found[name] for name in _PLAIN if name in found},
+            rivals=rivals_of(found),
             learning={name: found.get(name) for name in learning},
             behaviours={name: found[name] for name in (*KERNELS, *KERNELS.values()) if name in found},
             pins=pins_of(found, parts),
@@ -73,9 +75,11 @@ class Config(RunOptions):
             **{name: getattr(self, name) for name in _PLAIN},
             **self.learning,
             **self.behaviours,
-            **self.pins,
             **{name: getattr(self.settings, name) for name in SETTING_RULES},
+            "rivals": self.rivals or None,
         }
+        # A part's field may have taken a setting's name.
+        options = without_own(options, self.own_parts) | dict(self.pins)
         options |= {f"{name}_range": ends for name, ends in ranges.items()}
         return {name: value for name, value in options.items() if value is not None}
 

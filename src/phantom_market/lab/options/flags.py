@@ -17,7 +17,7 @@ from phantom_market.common.options import flag, option, table_of
 from phantom_market.common.rules import POSITIVE, ListOf, Number, choice, count, switch, text
 from phantom_market.lab.options.world import eval_with_rule
 from phantom_market.market.files.reading import markets_rule
-from phantom_market.market.populations.classic import mode_rule
+from phantom_market.market.populations.named import mode_rule
 from phantom_market.results.runs import RunFiles
 
 # The headings of `--help`.

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from phantom_market.common.demand import MAX_PRODUCTS
+from phantom_market.common.demand import MAX_PRODUCTS, MAX_SELLERS
 from phantom_market.common.errors import InputError
-from phantom_market.common.named import Named, require_named_again
+from phantom_market.common.named import Named, load, references_in, require_named_again
 from phantom_market.common.options import Option, Options, assignments, flag
 from phantom_market.common.records import KERNELS
-from phantom_market.common.rules import count, table, text
+from phantom_market.common.rules import ListOf, count, table, text
 from phantom_market.common.upgrade import part_curves, part_options
 from phantom_market.market.fields import (
     DEFAULT_PRODUCTS,
@@ -23,6 +24,7 @@ from phantom_market.market.fields import (
     only_own,
     parts_in_use,
     unknown_field,
+    without_own,
 )
 from phantom_market.market.parts import BUILT_IN
 from phantom_market.market.parts.base import Curve, Field, Part
@@ -38,10 +40,11 @@ from phantom_market.market.populations.distribution import (
 )
 from phantom_market.market.populations.wide import WIDE_SETTINGS
 from phantom_market.shop.behaviour import load_behaviour
-from phantom_market.shop.settings import SCORING_SETTINGS, SETTING_RULES, Settings, make_settings
+from phantom_market.shop.settings import NO_FLOOR, SCORING_SETTINGS, SETTING_RULES, Settings, make_settings
 
 FIELD_GROUP = "market fields (each pins that field in every market)"
 RANGE_GROUP = "ranges of the population, as low,high"
+_OF_A_MARKETPLACE = "sellers", "rivals"
 
 
 def _field_options(fields: Mapping[str, Field]) -> dict[str, Option]:
@@ -69,8 +72,14 @@ def brought_by_parts(named: Iterable[Named]) -> dict[str, Option]:
     }
 
 
+def _rival_rule(name: str, raw: Any) -> str:
+    """A policy's name or file, or a user's own policy."""
+    is_ours = isinstance(raw, str | os.PathLike) and not references_in(raw)
+    return text(name, raw) if is_ours else load(name, raw, "a policy")
+
+
 SETTING_OPTIONS = {
-    name: Option(rule, meaning, getattr(Settings, name), "environment")
+    name: Option(rule, meaning, getattr(Settings, name), "environment", gives_way=name in _OF_A_MARKETPLACE)
     for name, (rule, meaning) in SETTING_RULES.items()
 }
 WORLD_OPTIONS: dict[str, Option] = {
@@ -79,12 +88,19 @@ WORLD_OPTIONS: dict[str, Option] = {
     ),
     "population": Option(
         population_rule,
-        "distribution to draw markets from: classic, wide, dynamic, varied, or your own as module:name",
+        "distribution to draw markets from: classic, wide, dynamic, varied, marketplace, or your own as module:name",
         "classic",
         "markets",
     ),
     "parts": Option(
         parts_rule, "your own market parts or demand curves, as module:name; or none", (), "markets", brought_by_parts
+    ),
+    "rivals": Option(
+        ListOf(_rival_rule, may_be_empty=True),
+        "fixed policies of the other sellers, or one for them all; without any, one policy runs every seller",
+        None,
+        "markets",
+        gives_way=True,
     ),
     "behaviour": Option(
         text, "JSON file that says how visitors move through the shop, from `phantom fit behaviour`", None, "markets"
@@ -130,7 +146,7 @@ def without_former_parts(record: Mapping[str, Any], named: Iterable[Named], valu
 
     Otherwise the `stock` or the `logit` of a user's part would pass for the package's.
     """
-    built_in = [*(name for part in BUILT_IN for name in part.fields), *_POPULATION_RANGE_OPTIONS]
+    built_in = [*(name for part in BUILT_IN for name in part.fields), *_POPULATION_RANGE_OPTIONS, *_OF_A_MARKETPLACE]
     gone = part_options(record, built_in) - brought_by_parts(named).keys()
     values = values or record["config"]
     curves = part_curves(record, curve_names(BUILT_IN)) - set(curve_names(targets(named)))
@@ -153,10 +169,29 @@ def pins_of(options: Mapping[str, Any], parts: Parts) -> dict[str, Any]:
     return check_fields({name: options.get(name) for name in known}, flag, parts)
 
 
-def population_settings(population: str) -> dict[str, Any]:
+def population_settings(population: str, sellers: int = 1) -> dict[str, Any]:
     """The defaults that differ between populations."""
     is_wide = population in POPULATION_RANGES
-    return {name: value if is_wide else getattr(Settings, name) for name, value in WIDE_SETTINGS.items()}
+    found = {name: value if is_wide else getattr(Settings, name) for name, value in WIDE_SETTINGS.items()}
+    return found | {"margin_floor": NO_FLOOR} if sellers > 1 else found
+
+
+def rivals_of(options: Mapping[str, Any]) -> tuple[str, ...]:
+    return tuple(without_own(options, parts_of(options)).get("rivals") or ())
+
+
+def sellers_of(options: Mapping[str, Any]) -> int:
+    """From checked `options`. Unless it is given, there is one seller more than there are rivals."""
+    rivals = len(rivals_of(options))
+    sellers: int = without_own(options, parts_of(options)).get("sellers") or 1 + rivals
+    if sellers > MAX_SELLERS:
+        raise InputError(f"--rivals has {rivals} policies, but there are at most {MAX_SELLERS} sellers. Give fewer.")
+    if rivals and (sellers == 1 or rivals not in (1, sellers - 1)):
+        raise InputError(
+            f"--sellers is {sellers}, but --rivals names {rivals}. Give one rival for all the other sellers or one for "
+            "each, or leave --sellers out."
+        )
+    return sellers
 
 
 def parts_called_for(options: Mapping[str, Any]) -> Parts:
@@ -167,7 +202,7 @@ def parts_called_for(options: Mapping[str, Any]) -> Parts:
 
 
 def settings_from(options: Mapping[str, Any]) -> Settings:
-    given = {name: options.get(name) for name in SETTING_RULES}
+    given = {name: options.get(name) for name in SETTING_RULES} | {"sellers": sellers_of(options)}
     return make_settings(given | {file: options.get(name) for file, name in KERNELS.items()}, flag)
 
 

@@ -6,8 +6,10 @@ from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from flax import struct
 
+from phantom_market.market.dynamics import ShopState, lowest_price_seen, observe
 from phantom_market.shop.knowledge import Catalogue, Traffic
 from phantom_market.shop.settings import Settings
 
@@ -18,12 +20,20 @@ class View(NamedTuple):
     obs: the flat observation. prices: (P,). catalogue: `price_low`, `price_high` and `unit_cost`, each (P,).
     traffic: the last step's `visits`, `weight`, `units` and `agent_prob` at those prices, each summed by product (P,).
     Unless the policy `needs_clicks`, what the shop did not record is NaN.
+    lowest_price: (P,), the lowest of the competitors' prices in the last step, or NaN where the shop saw none.
     """
 
     obs: jax.Array
     prices: jax.Array
     catalogue: Catalogue
     traffic: Traffic
+    lowest_price: Any = float("nan")
+
+
+def view_of(settings: Settings, shop: ShopState, traffic: Traffic | None = None) -> View:
+    """Without `traffic`, it is the view before the first step."""
+    traffic = traffic or Traffic(*[jnp.zeros_like(shop.prices)] * 4)
+    return View(observe(settings, shop), shop.prices, shop.catalogue, traffic, lowest_price_seen(shop))
 
 
 class Policy(struct.PyTreeNode):
@@ -32,7 +42,8 @@ class Policy(struct.PyTreeNode):
     It is a pytree, so that new weights compile nothing. Both methods see one shop and run under `vmap`.
     """
 
-    # Only for a ceiling to measure against: the memory starts as the oracle's prices.
+    # Only for a ceiling to measure against: the memory starts as the oracle's prices. Among several sellers, it
+    # is the best reply to the others' last prices in every step.
     knows_oracle: ClassVar[bool] = False
     # Whether `view.traffic` has simulated visits and clicks where the shop records none, and zeros for a lost record.
     needs_clicks: ClassVar[bool] = True

@@ -23,7 +23,7 @@ from phantom_market.lab.studies.arms import Varied, arms_of, check_not_given, sl
 from phantom_market.lab.studies.earlier import stored_study, with_stored_options
 from phantom_market.lab.studies.study import RUN_OPTIONS, Outcome, Study, StudyOptions, code_in, failures
 from phantom_market.market.declarations import oracle_caveat
-from phantom_market.market.populations.classic import NAMED_MARKETS
+from phantom_market.market.populations.named import CLASSIC_MARKETS
 from phantom_market.results import arms
 from phantom_market.results.groups import Run
 from phantom_market.results.scaling import finding, interval_note, scaling_points, scaling_table, specialists_table
@@ -98,7 +98,7 @@ def sweep(**flags: Any) -> dict[str, Any]:
         (arm, [options.generalist(n, seed, arm) for seed in options.seeds for n in options.n_markets])
         for arm in arms_of(options.vary or {})
     ]
-    named_markets = NAMED_MARKETS if options.specialists else {}
+    named_markets = CLASSIC_MARKETS if options.specialists else {}
     special = [options.specialist(market, seed) for seed in options.seeds for market in named_markets]
     earlier_runs = f"{glob.escape(options.tag)}_n[0-9]*_s*" if is_continued and not options.vary else None
     study = Study(options, ("n_markets", "seed", "mode", *(options.vary or ())), earlier_runs)
@@ -166,7 +166,7 @@ def _compare_specialists(study: Study, options: SweepOptions, outcomes: Mapping[
         return score_markets(study.files(run_tag).policy, market, _SPECIALIST_EPISODES, **again)["score"][0]
 
     rows, n_markets = [], max(options.n_markets)
-    for market in NAMED_MARKETS:
+    for market in CLASSIC_MARKETS:
         pairs = [
             (options.generalist(n_markets, seed)["tag"], options.specialist(market, seed)["tag"])
             for seed in options.seeds

@@ -1,8 +1,9 @@
-"""Finds and reads a run's input files: its markets file, its dataset and its initial weights."""
+"""Finds and reads a run's input files: its markets file, its dataset, its rivals and its initial weights."""
 
 from __future__ import annotations
 
 import dataclasses
+import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,9 @@ from typing import Any
 from phantom_market.common.reading import input_file
 from phantom_market.common.writes import StrPath
 from phantom_market.lab.datasets import Dataset, load_dataset
+from phantom_market.lab.evaluation.rivals import rival_files
 from phantom_market.lab.options.config import Config
-from phantom_market.lab.options.world import parts_of
+from phantom_market.lab.options.world import parts_of, rivals_of
 from phantom_market.market.files.reading import IN_MEMORY, Entry, as_columns, fingerprint, read_markets
 from phantom_market.shop.policy_files import SHIPPED
 
@@ -20,7 +22,7 @@ from phantom_market.shop.policy_files import SHIPPED
 class Inputs:
     """What a run's markets file and dataset hold. `sources` says which those are."""
 
-    sources: tuple[Any, ...] = (None, None, ())
+    sources: tuple[Any, ...] = (None, None, (), ())
     entries: list[Entry] | None = None
     dataset: Dataset | None = None
     fingerprints: dict[str, str] = dataclasses.field(default_factory=dict)
@@ -28,7 +30,8 @@ class Inputs:
 
     def of(self, options: Mapping[str, Any]) -> Inputs:
         """Returns the inputs that the checked `options` name, and reads the files only if they are other ones."""
-        markets, dataset, parts = sources = options.get("markets"), options.get("dataset"), parts_of(options)
+        sources = options.get("markets"), options.get("dataset"), parts_of(options), rivals_of(options)
+        markets, dataset, parts, rivals = sources
         if sources == self.sources:
             return self
         entries = read_markets(markets, parts) if markets else None
@@ -38,6 +41,9 @@ class Inputs:
             fingerprints["markets"] = str(fingerprint(entries))
         if logged:
             fingerprints["dataset"] = logged.fingerprint()
+        if files := rival_files(rivals):
+            contents = b"".join(input_file(name, "policy file").read_bytes() for name in files)
+            fingerprints["rivals"] = hashlib.sha256(contents).hexdigest()[:16]
         return Inputs(sources, entries, logged, fingerprints)
 
     @property
@@ -67,6 +73,7 @@ def named_files(options: Mapping[str, Any]) -> dict[str, Path]:
         for name in ("markets", "dataset")
         if options.get(name) not in (None, IN_MEMORY)
     }
+    found |= {name: input_file(name, "policy file") for name in rival_files(rivals_of(options))}
     if source := options.get("init_from"):
         found[source] = input_file(weights_file(source, options.get("out", Config.out)), "policy file")
     return found

@@ -19,6 +19,7 @@ from phantom_market.common.memory import check_memory
 from phantom_market.common.named import is_reference, object_name
 from phantom_market.common.records import Checkpoint, RunLog
 from phantom_market.common.writes import output_folder
+from phantom_market.lab.evaluation.rivals import find_rivals
 from phantom_market.lab.evaluation.splits import check_splits, drawn_split, sized_to_file
 from phantom_market.lab.learners import applies_to, learner_of
 from phantom_market.lab.learners.footprint import needs_by_place
@@ -147,6 +148,7 @@ def prepare(flags: Flags, origin: Origin, hardware: Hardware, read_before: Input
         drawn_split(config, "train")  # It refuses pins that make the one market invalid.
     inputs.check_fit(config)
     check_splits(config)
+    find_rivals(config)
     check_trackers(config)
     return Prepared(config, flags, origin, hardware, inputs)
 

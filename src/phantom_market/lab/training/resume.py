@@ -35,8 +35,12 @@ _OF_THIS_START = (*NOT_REPEATED, "platform", "devices", "threads")
 def is_same(name: str, first: Any, second: Any) -> bool:
     """Whether an option has one value. A user's code is the same if its name is, wherever its module now lies."""
     if name in CODE_OPTIONS and references_in(first) and references_in(second):
-        return list(map(object_name, references_in(first))) == list(map(object_name, references_in(second)))
+        return _object_names(first) == _object_names(second)
     return bool(plain(first) == plain(second))
+
+
+def _object_names(value: Any) -> list[str]:
+    return list(map(object_name, value if isinstance(value, list | tuple) else [value]))
 
 
 def _shapes(stored: Mapping[str, Any], given: Mapping[str, Any]) -> tuple[str, ...]:

@@ -19,6 +19,7 @@ from phantom_market.common.progress import activity, progress_bar
 from phantom_market.common.records import History, RunLog
 from phantom_market.common.signals import catching_signals
 from phantom_market.lab.evaluation.policy_checks import clicks_caveat
+from phantom_market.lab.evaluation.rivals import find_rivals, with_rivals
 from phantom_market.lab.evaluation.splits import drawn_split, file_split, scoring_conditions
 from phantom_market.lab.learners import data_options_of, learner_of
 from phantom_market.lab.learners.context import TrainingContext
@@ -37,7 +38,7 @@ from phantom_market.lab.training.recorder import Recorder, new_history, snapshot
 from phantom_market.lab.training.scores import Scorer
 from phantom_market.lab.training.stopwatch import Stopwatch
 from phantom_market.lab.training.supervisor import Supervisor
-from phantom_market.market.declarations import blindness_caveat, is_planned, oracle_caveat
+from phantom_market.market.declarations import as_a_seller_has, blindness_caveat, is_planned, oracle_caveat
 from phantom_market.market.envs.batched import head_starts
 from phantom_market.market.fields import Parts
 from phantom_market.market.populations.solved import MarketSet
@@ -60,6 +61,7 @@ def run(prepared: Prepared) -> RunLog:
     learner, files = learner_of(config.algo), config.files
     _check_device_memory(prepared)
     check_network(PolicySpec.of(config))
+    rivals = find_rivals(config)
     start, history = _starting_point(prepared.origin, config)
     plan = learner.plan(config, start.step if start else 0)
     is_first_host = machine.is_first_host()
@@ -72,8 +74,9 @@ def run(prepared: Prepared) -> RunLog:
             for split in SPLITS
         }
         splits["train"] = splits["train"].first(_markets_in_reach(config, plan, start))
+        settings = dict.fromkeys(splits, scoring_conditions(config)[1]) | {"train": config.settings}
         sets = {
-            name: split.solved(config.settings if name == "train" else scoring_conditions(config)[1], config.own_parts)
+            name: with_rivals(split.solved(settings[name], config.own_parts), settings[name], rivals)
             for name, split in splits.items()
         }
         scored = _scored_markets(config, sets)
@@ -124,7 +127,9 @@ def run(prepared: Prepared) -> RunLog:
                 supervisor.abort("failed", reason)
                 raise RunFailed(f"The run {config.tag!r} failed. {reason}") from error
     if is_first_host:
-        say(_closing(document["final"], config, sets["heldout"].markets.parts))
+        say(
+            _closing(document["final"], config, as_a_seller_has(sets["heldout"].markets.parts, config.settings.sellers))
+        )
     return document
 
 
@@ -179,12 +184,14 @@ def _opening(config: Config, plan: Plan, n_heldout: int, heldout: str) -> str:
         for name, value in config.learning.items()
         if value is not None
     }
+    against = ", ".join(config.rivals) or "copies of the policy itself"
     steps = f"{plan.end:,} will run ({config.steps:,} asked for)"
     return "\n".join(
         [
             f"Run       {config.tag}: {config.algo}, {config.settings.action} actions, seed {config.seed}, {where}",
             f"Markets   {counted(config.n_markets, 'market')} of {counted(config.n_products, 'product')}; "
             f"scored on {n_heldout} {heldout}",
+            *([f"Sellers   {config.settings.sellers}, against {against}"] if config.settings.sellers > 1 else []),
             f"Steps     {steps}" + (f", going on from {plan.start:,}" if plan.start else ""),
             console.wrapped("Settings  ", [f"{name}={value}" for name, value in learner.items()]),
             "",
@@ -195,6 +202,7 @@ def _opening(config: Config, plan: Plan, n_heldout: int, heldout: str) -> str:
 def _warn_of_unseen_markets(config: Config, plan: Plan) -> None:
     length, steps = config.settings.episode_length, learner_of(config.algo).market_steps(config, plan.end)
     episodes = int(np.ceil((steps / config.num_envs + head_starts(config.num_envs, length)) / length).sum())
+    episodes //= 1 if config.rivals else config.settings.sellers
     if steps and episodes < config.n_markets:
         console.warn(
             f"This run has about {episodes:,} episodes, too few to train on all {config.n_markets:,} markets. "
@@ -205,7 +213,9 @@ def _warn_of_unseen_markets(config: Config, plan: Plan) -> None:
 def _warn_of_what_it_cannot_see(config: Config, training: MarketSet) -> None:
     if note := clicks_caveat("This policy", config.settings.layout.needs_clicks, training.markets):
         console.warn(note)
-    if note := blindness_caveat("This policy", config.settings, training.markets.parts):
+    if note := blindness_caveat(
+        "This policy", config.settings, as_a_seller_has(training.markets.parts, config.settings.sellers)
+    ):
         console.warn(note)
 
 

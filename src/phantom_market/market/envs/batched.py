@@ -99,6 +99,9 @@ class PopulationEnv(Env):
     Without `opens_shops`, a first state has no shops. That saves compiling, if only `whole_episodes` will follow.
     """
 
+    # So many rows in turn share each market and each episode's clock. `lab` has a subclass for several sellers.
+    shops_per_market = 1
+
     def __init__(
         self,
         settings: Settings,
@@ -128,7 +131,8 @@ class PopulationEnv(Env):
             return State(None, jnp.zeros((n_envs, self.observation_size)), zeros, zeros, {}, info)
         info["shard"], episodes = self._begin(shard, np.ones(n_envs, bool), start_key)
         if self.stagger:
-            episodes = episodes._replace(steps=jnp.asarray(head_starts(n_envs, self.settings.episode_length)))
+            ages = head_starts(n_envs // self.shops_per_market, self.settings.episode_length)
+            episodes = episodes._replace(steps=jnp.asarray(ages.repeat(self.shops_per_market)))
         obs = self._observe(episodes.shop)
         if self.per_product:
             info |= {"product_reward": jnp.zeros_like(episodes.potential), "final_obs": obs}
@@ -139,8 +143,7 @@ class PopulationEnv(Env):
     def step(self, state: State, action: jax.Array) -> State:
         episodes, shard = state.pipeline_state, state.info["shard"]
         key, step_key, start_key = noise.split(state.info["key"], 3)
-        advance = jax.vmap(functools.partial(dynamics.advance, self.settings))
-        step = advance(episodes.shop, action, noise.split(step_key, len(action)))
+        step = self._advance(episodes.shop, action, noise.split(step_key, len(action)))
 
         unit = episodes.shop.oracle_objective[:, None]
         sampled, expected = step.books.by_product / unit, step.expected.by_product / unit
@@ -219,8 +222,10 @@ class PopulationEnv(Env):
         if long_lived:
             lives_on = noise.uniform(noise.named_key(key, "long-lived"), len(state.obs)) > 1 / _LONG_LIFE
             lives_on &= (np.arange(len(state.obs)) < long_lived) & (state.done == 0)
+            lives_on = lives_on[:: self.shops_per_market].repeat(self.shops_per_market)
             episodes = jax.tree.map(functools.partial(_where_rows, lives_on), state.pipeline_state, episodes)
         first, length = episodes.shop, self.settings.episode_length
+        policy, is_learning = self._learning(policy, key, len(state.obs))
 
         @jax.checkpoint
         def one_step(carry: Any, inputs: tuple[jax.Array, jax.Array]) -> tuple[Any, jax.Array]:
@@ -231,7 +236,7 @@ class PopulationEnv(Env):
                 action = policy(self._observe(shop), steps_left <= aftermath)
             else:
                 action = policy(self._observe(shop))
-            step = jax.vmap(functools.partial(dynamics.advance, self.settings))(shop, action, keys)
+            step = self._advance(shop, action, keys)
             is_own = ~jnp.broadcast_to(shop.is_watching, alive.shape)
             expected, sampled = (
                 books.metrics["objective"] / shop.oracle_objective * alive for books in (step.expected, step.books)
@@ -242,6 +247,8 @@ class PopulationEnv(Env):
         keys = noise.split(steps_key, (length + aftermath) * len(state.obs)).reshape(-1, len(state.obs), 2)
         carry = first.replace(market=None), jnp.ones(len(state.obs), bool)
         (last, alive), figures = jax.lax.scan(one_step, carry, (keys, np.arange(length + aftermath, 0, -1)))
+        if is_learning is not True:
+            figures = jnp.where(is_learning[:, None], figures, jax.lax.stop_gradient(figures))
         if long_lived:
             episodes = episodes._replace(shop=last.replace(market=first.market))
             state = state.replace(pipeline_state=episodes, done=1 - alive.astype(jnp.float32))
@@ -252,25 +259,33 @@ class PopulationEnv(Env):
 
     def _begin(self, shard: Shard, wanted: Array, key: jax.Array) -> tuple[Shard, Episodes]:
         """Deals the next markets to the `wanted` environments. The other rows are to be ignored."""
+        wanted = wanted[:: self.shops_per_market]
         # NumPy adds up a constant at once, where XLA would take seconds to fold a long one.
         row = (shard.cursor + namespace(wanted).cumsum(wanted, dtype=np.int32) - 1) % shard.size
-        keys = noise.split(key, len(wanted))
-        shop = jax.vmap(self._open_shop)(shard.markets.take(row), shard.oracle_objective[row], keys)
+        shop = self._open_shops(shard.markets.take(row), shard.oracle_objective[row], noise.split(key, len(wanted)))
         books = jax.vmap(functools.partial(expected_books, self.settings))(shop.market, shop.prices, shop.prices)
+        row = row.repeat(self.shops_per_market)
         episodes = Episodes(shop, row, jnp.zeros_like(row), books.by_product / shop.oracle_objective[:, None])
         return shard._replace(cursor=(row[-1] + 1) % shard.size), episodes
 
-    def _open_shop(self, market: Market, oracle_objective: jax.Array, key: jax.Array) -> ShopState:
+    def _open_shops(self, markets: Market, oracle_objective: jax.Array, keys: jax.Array) -> ShopState:
+        def open_one(market: Market, oracle_objective: jax.Array, key: jax.Array) -> ShopState:
+            settings = self.settings
+            return dynamics.open_shop(market, oracle_objective, key, settings.layout, self._history(key), settings)
+
+        return jax.vmap(open_one)(markets, oracle_objective, keys)
+
+    def _history(self, key: jax.Array) -> jax.Array | None:
         # Some of every episode is left to the policy.
         most = min(self.settings.train_history, self.settings.episode_length * 7 // 10)
-        return dynamics.open_shop(
-            market,
-            oracle_objective,
-            key,
-            self.settings.layout,
-            training_steps(most, key) if most else None,
-            self.settings,
-        )
+        return training_steps(most, key) if most else None
+
+    def _advance(self, shops: ShopState, action: jax.Array, keys: jax.Array) -> dynamics.Step:
+        return jax.vmap(functools.partial(dynamics.advance, self.settings))(shops, action, keys)
+
+    def _learning(self, policy: Callable[..., jax.Array], key: jax.Array, n_envs: int) -> tuple[Any, Any]:
+        """For `whole_episodes`: the policy to play, and bool (envs,), whose rewards give its gradient, or True."""
+        return policy, True
 
     def _observe(self, shops: ShopState) -> jax.Array:
         return jax.vmap(functools.partial(dynamics.observe, self.settings))(shops)

@@ -65,6 +65,8 @@ class MarketEnv(PipelineEnv):
         self.settings = dataclasses.replace(self.settings, part_features=shown)
         if self.settings.history or self.settings.train_history:
             raise InputError("A MarketEnv's episodes have no history. Leave it out, or use train and evaluate.")
+        if self.settings.sellers > 1:
+            raise InputError(f"sellers is {self.settings.sellers}, but a MarketEnv has one. Use MarketplaceEnv.")
         super().__init__(sys=market, backend=backend)
         self._has_own_length = settings.get("episode_length") is not None
         if not isinstance((best := self.oracle()).objective, jax.core.Tracer):

@@ -12,8 +12,9 @@ import numpy as np
 from phantom_market.market.columns import stack_fields
 from phantom_market.market.fields import check_fields, complete_fields, only_own
 from phantom_market.market.params import Market, on_host
-from phantom_market.market.populations.classic import Ranges, mode_rule, named_fields
+from phantom_market.market.populations.classic import Ranges
 from phantom_market.market.populations.distribution import sample_markets
+from phantom_market.market.populations.named import mode_rule, named_fields
 from phantom_market.market.populations.solved import solve
 
 if TYPE_CHECKING:

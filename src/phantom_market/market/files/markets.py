@@ -53,7 +53,7 @@ def save_markets(markets: Market, path: StrPath, overwrite: bool = False) -> Pat
         return path
     cells = [dict(cell for field in row.items() for cell in _cells(*field)) for row in rows]
     with replacing(path) as partial, partial.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, list(cells[0]), lineterminator="\n")
+        writer = csv.DictWriter(file, list(dict.fromkeys(name for row in cells for name in row)), lineterminator="\n")
         writer.writeheader()
         writer.writerows(cells)
     return path

@@ -31,6 +31,7 @@ from phantom_market.market.fields import (
     count_products,
     fields_of,
     known_fields,
+    product_lists,
     unknown_field,
 )
 from phantom_market.market.parts import built_in_beside
@@ -90,8 +91,8 @@ def market_rows(markets: Any) -> list[dict[str, Any]]:
     """The fields of each market in a `Market`, which may be one market or a population."""
     columns, fields = markets.columns(), fields_of(markets.parts)
     # As `replace` may have left them: a field without the axis of markets is the same in all.
-    lengths = {len(column) for name, column in columns.items() if column.ndim > fields[name].per_product}
-    if len(lengths) > 1 or any(column.ndim > 1 + fields[name].per_product for name, column in columns.items()):
+    lengths = {len(column) for name, column in columns.items() if column.ndim > fields[name].is_list}
+    if len(lengths) > 1 or any(column.ndim > 1 + fields[name].is_list for name, column in columns.items()):
         shapes = ", ".join(f"{name} {column.shape}" for name, column in columns.items())
         raise InputError(f"The markets' fields must be (n,) or (n, n_products), with one n, but are: {shapes}.")
     n = lengths.pop() if lengths else 1
@@ -103,7 +104,7 @@ def market_rows(markets: Any) -> list[dict[str, Any]]:
         )
     return rows_of(
         {
-            name: column if column.ndim > fields[name].per_product else np.broadcast_to(column, (n, *column.shape))
+            name: column if column.ndim > fields[name].is_list else np.broadcast_to(column, (n, *column.shape))
             for name, column in columns.items()
         }
     )
@@ -128,7 +129,7 @@ def as_columns(entries: list[Entry], pins: Mapping[str, Any], n_products: int, p
             fields = complete_fields(entry.fields | dict(pins), entry.n_products or n_products, parts)
         except InputError as error:
             raise InputError(f"{entry.place}: {error}") from None
-        for name in [name for name, value in fields.items() if isinstance(value, tuple)]:
+        for name in product_lists(fields, parts):
             filler = 0.0 if name == "popularity" else fields[name][0]
             fields[name] += (filler,) * (n_products - len(fields[name]))
         markets.append(fields)
@@ -144,7 +145,7 @@ def _entry(index: int, place: str, row: Any, parts: Parts) -> Entry:
         place += f" ({name!r})" if name is not None else ""
         fields = check_fields(row, parts=parts)
         named = {"products": tuple(products)} if isinstance(products, list) else {}
-        n_products = count_products(fields | named, n_products)
+        n_products = count_products(fields | named, n_products, parts)
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
     name = str(index + 1) if name is None else str(name)
@@ -180,8 +181,8 @@ def _table_rows(path: Path, parts: Parts) -> list[tuple[str, Any]]:
     from phantom_market.common.tables import MOST_COLUMNS, read_table
 
     fields = known_fields(parts)
-    per_product = [name for name, field in fields.items() if field.per_product]
-    most_columns = MOST_COLUMNS + MAX_PRODUCTS * len(per_product)
+    lists = [name for name, field in fields.items() if field.is_list]
+    most_columns = MOST_COLUMNS + sum(fields[name].shape(MAX_PRODUCTS)[0] for name in lists)
     table = read_table(path, "markets file", _names(parts), most_columns=most_columns)
     rows: list[dict[str, Any]] = [{} for _ in range(table.frame.height)]
     for column in table.frame.columns:
@@ -192,8 +193,8 @@ def _table_rows(path: Path, parts: Parts) -> list[tuple[str, Any]]:
         table.sole(column)
         try:
             name = _field_name(stem or column, parts)
-            if number and (name not in (*per_product, "products") or int(number) < 1):
-                raise InputError(f"only {', '.join(per_product)} are numbered by product, from 1. Rename it.")
+            if number and (name not in (*lists, "products") or int(number) < 1):
+                raise InputError(f"only {', '.join(lists)} are numbered, from 1. Rename it.")
         except InputError as error:
             raise InputError(f"{path}, column {column}: {error}") from None
         is_text = name in _NOTES or (name in fields and fields[name].words)

@@ -20,6 +20,7 @@ from phantom_market.market.parts.logit import Logit
 from phantom_market.market.parts.memory import RememberedPrice
 from phantom_market.market.parts.price_point import PricePoint
 from phantom_market.market.parts.quotes import Delegation, SessionQuotes
+from phantom_market.market.parts.sellers import Sellers
 from phantom_market.market.parts.stock import Stock
 from phantom_market.market.parts.substitution import Substitution
 from phantom_market.market.parts.traffic import CountedTraffic, Outages, Seasons, Shocks, Spikes
@@ -48,6 +49,7 @@ _KINDS = (
     Watchers,
     Delegation,
     SessionQuotes,
+    Sellers,
 )
 BUILT_IN: Parts = tuple(map(sole_instance, _KINDS))
 

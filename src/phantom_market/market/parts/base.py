@@ -13,8 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phantom_market.common.arrays import Array
+from phantom_market.common.demand import MAX_SELLERS
 from phantom_market.common.errors import InputError
-from phantom_market.common.rules import Choice, Number, PerProduct, Range, Rule
+from phantom_market.common.rules import Choice, Number, PerProduct, PerSeller, Range, Rule
 from phantom_market.shop.knowledge import News, Traffic
 
 # A `phantom_market.Market`. That class is made from the fields of its parts, so it comes after them.
@@ -27,6 +28,7 @@ class Field(NamedTuple):
     default: a value, or for a number the name of the field whose value it takes.
     valid: a `Number`, or a `Choice` of words, which a `Market` holds as an index.
     range: (low, high), between which a population draws it, uniformly or with `log`; None keeps the default.
+    per_seller: it has a place for each seller that a marketplace can have, and 0 in those beyond a given list.
     """
 
     default: float | str
@@ -35,10 +37,17 @@ class Field(NamedTuple):
     per_product: bool = False
     range: tuple[float, float] | None = None
     log: bool = False
+    per_seller: bool = False
 
     @property
     def rule(self) -> Rule:
-        return PerProduct(self.valid) if self.per_product and isinstance(self.valid, Number) else self.valid
+        if not self.is_list or not isinstance(self.valid, Number):
+            return self.valid
+        return PerSeller(self.valid, MAX_SELLERS) if self.per_seller else PerProduct(self.valid)
+
+    @property
+    def is_list(self) -> bool:
+        return self.per_product or self.per_seller
 
     @property
     def range_rule(self) -> Rule:
@@ -49,7 +58,16 @@ class Field(NamedTuple):
 
     def shape(self, n_products: int) -> tuple[int, ...]:
         """In one market."""
+        if self.per_seller:
+            return (MAX_SELLERS,)
         return (n_products,) if self.per_product else ()
+
+    def filled(self, value: Any, n_products: int) -> Any:
+        """One market's checked `value`, with a number in each place of a list."""
+        if not self.is_list:
+            return value
+        (places,) = self.shape(n_products)
+        return value + (0.0,) * (places - len(value)) if isinstance(value, tuple) else (value,) * places
 
     @property
     def words(self) -> tuple[str, ...]:

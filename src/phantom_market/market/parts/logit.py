@@ -10,7 +10,7 @@ from phantom_market.market.parts.base import BuiltIn, Curve, Market
 from phantom_market.market.parts.core import valuations
 
 # The scale of a logistic distribution, in standard deviations.
-_SCALE = math.sqrt(3) / math.pi
+SCALE = math.sqrt(3) / math.pi
 # So many scales above the mean, the tail is exponential.
 _FAR = 20.0
 
@@ -30,9 +30,9 @@ class Logit(BuiltIn, Curve):
     def surplus_per_buyer(self, market: Market, prices: Array, whose: str) -> Array:
         xp, (mean, cv) = namespace(prices), valuations(market, whose)
         above = xp.minimum(_scales_above(market, whose, prices), _FAR)
-        return _SCALE * cv * mean * xp.logaddexp(0.0, -above) * (1 + xp.exp(above))
+        return SCALE * cv * mean * xp.logaddexp(0.0, -above) * (1 + xp.exp(above))
 
 
 def _scales_above(market: Market, whose: str, prices: Array) -> Array:
     mean, cv = valuations(market, whose)
-    return (prices / mean - 1) / (_SCALE * cv)
+    return (prices / mean - 1) / (SCALE * cv)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phantom_market.common.errors import InputError
-from phantom_market.common.rules import NOT_NEGATIVE, POSITIVE, SHARE, Number, Range, choice
+from phantom_market.common.rules import NOT_NEGATIVE, POSITIVE, SHARE, Number, Range
 from phantom_market.market.fields import (
     is_below,
     total_popularity,
@@ -115,23 +115,3 @@ def draw_classic(streams: Streams, n: int, n_products: int, ranges: Ranges, pins
         "valuation": low * (high / low) ** drawn("valuation_position") * drawn("valuation_spread", log=True),
         "agent_quotes": whole_between(ranges.agent_quotes, draws["agent_quotes"]),
     }
-
-
-# Classic markets that a mode `test:<name>` trains on, by how each differs from the default.
-NAMED_MARKETS: dict[str, dict[str, float]] = {
-    "clean": {"alpha": 0.0, "robust_radius": 0.0},
-    "agent_heavy": {"alpha": 0.8},
-    "uncertain": {"robust_radius": 0.4},
-    "narrow": {"price_low": 30.0, "price_high": 70.0},
-    "premium": {"price_low": 200.0, "price_high": 3000.0, "valuation": 900.0},
-    "price_sensitive": {"valuation_cv": 0.05},
-}
-
-
-def mode_rule(name: str, raw: Any) -> str:
-    return choice("scaling", "single", *(f"test:{market}" for market in NAMED_MARKETS))(name, raw)
-
-
-def named_fields(mode: str) -> dict[str, float]:
-    """How the one market of the mode `single` or `test:<name>` differs from the default."""
-    return {} if mode == "single" else NAMED_MARKETS[mode.removeprefix("test:")]

@@ -32,6 +32,7 @@ from phantom_market.market.parts.logit import Logit
 from phantom_market.market.parts.own import own_parts
 from phantom_market.market.populations.classic import Ranges, check_pins, draw_classic
 from phantom_market.market.populations.dynamic import DYNAMIC_RANGES, WIDE_IN_DYNAMIC, draw_dynamic
+from phantom_market.market.populations.marketplace import MARKETPLACE_RANGES, draw_marketplace
 from phantom_market.market.populations.streams import SPLITS, Streams, between, whole_between
 from phantom_market.market.populations.varied import VARIED_RANGES, draw_varied
 from phantom_market.market.populations.wide import WIDE_RANGES, draw_wide
@@ -49,14 +50,15 @@ def _sampler(label: str, raw: Any) -> Named:
     return named
 
 
-population_rule = OursOrYours(("classic", "wide", "dynamic", "varied"), _sampler)
+population_rule = OursOrYours(("classic", "wide", "dynamic", "varied", "marketplace"), _sampler)
 # The ranges that a population has beside the classic ones, each with its default, rule and meaning.
 POPULATION_RANGES = {
     "wide": WIDE_RANGES,
     "dynamic": WIDE_IN_DYNAMIC | DYNAMIC_RANGES,
     "varied": WIDE_IN_DYNAMIC | DYNAMIC_RANGES | VARIED_RANGES,
+    "marketplace": MARKETPLACE_RANGES,
 }
-_DRAWS = {"wide": draw_wide, "dynamic": draw_dynamic, "varied": draw_varied}
+_DRAWS = {"wide": draw_wide, "dynamic": draw_dynamic, "varied": draw_varied, "marketplace": draw_marketplace}
 
 
 @functools.cache
@@ -159,9 +161,10 @@ class Distribution:
         columns: Columns = {}
         for name, field in fields.items():
             given.setdefault(name, given[field.follows] if field.follows else field.default)
-            column = np.broadcast_to(given[name], (n, self.n_products if field.per_product else 1))
+            value = field.filled(given[name], self.n_products) if isinstance(given[name], tuple) else given[name]
+            column = np.broadcast_to(value, (n, *(field.shape(self.n_products) or (1,))))
             column = column.astype(str if field.words else np.float32)
-            columns[name] = column if field.per_product else column[:, 0]
+            columns[name] = column if field.is_list else column[:, 0]
         columns["popularity"] /= columns["popularity"].sum(axis=1, keepdims=True)
         check_together(columns, self.parts)
         return columns
@@ -175,7 +178,7 @@ class Distribution:
     def _from_range(self, streams: Streams, n: int, name: str, field: Field) -> NDArray:
         assert field.range and isinstance(field.valid, Number)
         ends = self.part_ranges.get(name, field.range)
-        draw = streams.of(name).random((n, self.n_products if field.per_product else 1))
+        draw = streams.of(name).random((n, *(field.shape(self.n_products) or (1,))))
         return whole_between(ends, draw) if field.valid.whole else between(ends, draw, field.log)
 
     def _sampled(self, sampler: Named, streams: Streams, index: int, drawn: Mapping[str, NDArray]) -> dict[str, Any]:
@@ -199,7 +202,7 @@ def make_distribution(
     pins = check_fields({name: raw for name, raw in given.items() if name not in names}, parts=parts)
     distribution = Distribution(
         population_rule("population", population),
-        count_products(pins, n_products) or DEFAULT_PRODUCTS,
+        count_products(pins, n_products, parts) or DEFAULT_PRODUCTS,
         ranges or Ranges(),
         pins,
         parts,

@@ -19,6 +19,7 @@ from phantom_market.common.errors import InputError
 from phantom_market.market import dynamics, effects
 from phantom_market.market.books import binding_floor
 from phantom_market.market.fields import Parts
+from phantom_market.market.marketplace.stepping import check_marketplace
 from phantom_market.market.oracle import Oracle, best_on_floor, best_prices, has_buyers, oracle_settings
 from phantom_market.market.params import Market
 from phantom_market.market.populations.fitness import (
@@ -59,6 +60,8 @@ class MarketSet:
     # Where some of the markets that were given are `left_out`, each with its name and reason: the others' indices.
     kept: NDArray | None = None
     left_out: Sequence[dict[str, str]] = ()
+    # In a marketplace: a fixed policy for each seat but the first, or none if one policy has all the seats.
+    rivals: tuple[Any, ...] = ()
 
     def __len__(self) -> int:
         return len(self.oracle.objective)
@@ -73,19 +76,19 @@ class MarketSet:
     def first(self, n: int) -> MarketSet:
         if n >= len(self):
             return self
-        markets, oracle = jax.tree.map(lambda column: column[:n], (self.markets, self.oracle))
-        return MarketSet(
-            markets, oracle, self.label, self.names and self.names[:n], {}, self.indices[:n], self.left_out
-        )
+        return self._rows(np.arange(n), self.names and self.names[:n])
 
     def only(self, indices: NDArray, left_out: Sequence[dict[str, str]]) -> MarketSet:
         """Those of it that have these `indices`. `left_out` says why not the others."""
         rows = np.flatnonzero(np.isin(self.indices, indices))
         if len(rows) == len(self):
             return dataclasses.replace(self, left_out=left_out)
+        return dataclasses.replace(self._rows(rows, list(map(self.name, rows.tolist()))), left_out=left_out)
+
+    def _rows(self, rows: NDArray, names: Sequence[str] | None) -> MarketSet:
         markets, oracle = jax.tree.map(lambda column: column[rows], (self.markets, self.oracle))
-        return MarketSet(
-            markets, oracle, self.label, list(map(self.name, rows.tolist())), {}, self.indices[rows], left_out
+        return dataclasses.replace(
+            self, markets=markets, oracle=oracle, names=names, moving_oracles={}, kept=self.indices[rows]
         )
 
 
@@ -145,6 +148,8 @@ def _solved(
     settings: Settings, markets: Market, label: str, names: Sequence[str] | None
 ) -> tuple[MarketSet, Prospects]:
     markets = jax.tree.map(np.asarray, markets)
+    if settings.sellers > 1:
+        check_marketplace(markets, settings.sellers)
     check_parts(settings, markets.take(0))
     leaves, structure = jax.tree.flatten(markets)
     conditions = oracle_settings(settings), binding_floor(settings)

@@ -20,6 +20,8 @@ BASELINES = {
     "bayes": ("posterior", "Bayes"),
     "climb": ("rules", "Climb"),
     "pace": ("rules", "Pace"),
+    "match": ("repricers", "Match"),
+    "undercut": ("repricers", "Undercut"),
 }
 
 

@@ -42,7 +42,7 @@ class Static(Policy):
 
 
 class Informed(Policy):
-    """Knows the market, and walks to the oracle's prices at rest."""
+    """Knows the market, and walks to the oracle's prices at rest. Among several sellers, it plays its best reply."""
 
     knows_oracle: ClassVar[bool] = True
     needs_clicks: ClassVar[bool] = False

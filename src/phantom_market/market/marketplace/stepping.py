@@ -1,0 +1,122 @@
+"""These pure functions step the sellers of one marketplace together.
+
+Each seller has a `ShopState` of its own, and takes the steps of `market/dynamics.py`. They meet in one place only:
+between the setting of prices and the selling, each learns what the others charge.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from phantom_market.common.demand import MAX_SELLERS
+from phantom_market.common.errors import InputError
+from phantom_market.market import dynamics, noise
+from phantom_market.market.dynamics import ShopState, Step
+from phantom_market.market.effects import States
+from phantom_market.market.fields import only_own
+from phantom_market.market.params import Market, market_class
+from phantom_market.market.parts import built_in_beside
+from phantom_market.market.parts.base import built_in_field
+from phantom_market.market.parts.sellers import Rivalry, Sellers
+from phantom_market.shop.settings import Settings
+
+
+class Team(NamedTuple):
+    """Sellers that see and act alike, and so are stepped as one batch. seats: int (T,), which sellers they are."""
+
+    settings: Settings
+    seats: Any
+
+
+def check_marketplace(markets: Market, sellers: int) -> None:
+    """Refuses one market or a population, not traced, that cannot hold so many `sellers`."""
+    if Sellers() not in built_in_beside(only_own(markets.parts)):
+        raise InputError(
+            f"A part of yours has one of the names that a marketplace needs: {', '.join(Sellers.fields)}. Rename it."
+        )
+    for name in ("seller_weight", "seller_cost"):
+        values = np.asarray(built_in_field(markets, name, 1.0))
+        given = (np.broadcast_to(values, (*values.shape[:-1], MAX_SELLERS)) > 0).sum(axis=-1)
+        if (wrong := given[(given != sellers) & (given != MAX_SELLERS)]).size:
+            raise InputError(f"{name} has {wrong[0]} values, but there are {sellers} sellers. Give one for each.")
+
+
+def seller_market(market: Market, sellers: int, seat: Any) -> Market:
+    """The canonical `market` as the seller in `seat` has it."""
+    if built_in_field(market, "seller_weight") is None:
+        market = market.replace(first_offer_share=jnp.zeros(()))  # This brings in the other fields too.
+    weights = market.seller_weight[from_seat(seat, sellers)]
+    fields = vars(market) | {"seller_weight": jnp.pad(weights / weights.sum(), (0, MAX_SELLERS - sellers))}
+    fields["unit_cost"] = market.unit_cost * market.seller_cost[seat]
+    if (salvage := built_in_field(market, "salvage")) is not None:
+        fields["salvage"] = salvage * market.seller_cost[seat]
+    return market_class((*market.parts, Rivalry(sellers)))(**fields)
+
+
+def from_seat(seat: Any, sellers: int) -> Any:
+    """int (S,): all seats in turn, starting with this one."""
+    return (seat + np.arange(sellers)) % sellers
+
+
+def against(states: States, prices: jax.Array, seat: Any) -> States:
+    """The `states` of the seller in `seat`, where all sellers charge `prices` (S, P)."""
+    return (*states[:-1], states[-1]._replace(prices=prices[from_seat(seat, len(prices))[1:]]))
+
+
+def open_shops(
+    team: Team, market: Market, oracle_objective: jax.Array, key: jax.Array, history: Callable[[jax.Array], Any]
+) -> ShopState:
+    """The team's shops. Each one's unit of reward is its share of what a lone seller's oracle earns.
+
+    history: from a seller's key to its steps of history, or to None.
+    """
+    settings = team.settings
+
+    def open_one(seat: jax.Array, own_key: jax.Array) -> ShopState:
+        own, steps = seller_market(market, settings.sellers, seat), history(own_key)
+        unit = own.seller_weight[0] * oracle_objective
+        return dynamics.open_shop(own, unit, own_key, settings.layout, steps, settings, shocks_key=key)
+
+    return jax.vmap(open_one)(team.seats, seller_keys(team, key))
+
+
+def seller_keys(team: Team, key: jax.Array, purpose: str = "sellers") -> jax.Array:
+    """(T, 2). A seller's random numbers depend on its seat, and not on its team."""
+    return noise.split(noise.named_key(key, purpose), team.settings.sellers)[team.seats]
+
+
+def by_seat(teams: Sequence[Team], values: Sequence[Any]) -> Any:
+    """One pytree with a leading axis of all sellers, from one for each team."""
+    if len(teams) == 1:
+        return values[0]
+    order = np.argsort(np.concatenate([team.seats for team in teams]))
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts)[order], *values)
+
+
+def next_prices(team: Team, shops: ShopState, actions: jax.Array, key: jax.Array) -> jax.Array:
+    """(T, P)."""
+    return jax.vmap(functools.partial(dynamics.next_prices, team.settings))(shops, actions, seller_keys(team, key))
+
+
+def sell(team: Team, shops: ShopState, prices: jax.Array, key: jax.Array) -> Step:
+    """The team's step, where all sellers charge `prices` (S, P). They meet the same shocks, but their own visitors."""
+
+    def sell_one(shop: ShopState, seat: jax.Array, own_key: jax.Array) -> Step:
+        shop = shop.replace(part_states=against(shop.part_states, prices, seat))
+        return dynamics.sell_at(team.settings, shop, prices[seat], own_key, shocks_key=key)
+
+    return jax.vmap(sell_one)(shops, team.seats, seller_keys(team, key))
+
+
+def advance(
+    teams: Sequence[Team], shops: Sequence[ShopState], actions: Sequence[jax.Array], key: jax.Array
+) -> list[Step]:
+    """Each team's step, from its shops and its actions."""
+    prices = by_seat(teams, [next_prices(*each, key) for each in zip(teams, shops, actions, strict=True)])
+    return [sell(team, own, prices, key) for team, own in zip(teams, shops, strict=True)]

@@ -1,0 +1,121 @@
+"""These parts make a market one seller's in a marketplace, where buyers choose among several.
+
+docs/marketplace.md has the model. `market/marketplace/stepping.py` tells each seller what the others charge.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phantom_market.common.arrays import Array, namespace
+from phantom_market.common.errors import InputError
+from phantom_market.common.rules import SHARE, Number
+from phantom_market.market import noise
+from phantom_market.market.parts.base import BuiltIn, Crowd, Field, Market, built_in_field
+from phantom_market.shop.knowledge import News, Traffic
+
+# Beyond these, float32 loses the differences between the sellers' prices, or their shares.
+_SENSITIVITY, _RELATIVE = Number(0.01, 1000), Number(1e-6, 1e6)
+
+
+class Sellers(BuiltIn):
+    """The fields of a marketplace. They change nothing for a seller who is alone."""
+
+    fields: ClassVar = {
+        "people_sensitivity": Field(4.0, _SENSITIVITY, "how sharply people choose the cheaper of several sellers"),
+        "agent_sensitivity": Field(4.0, _SENSITIVITY, "how sharply agents choose the cheaper of several sellers"),
+        "first_offer_share": Field(0.0, SHARE, "share of agents that take the first seller they ask, and compare none"),
+        "seller_weight": Field(1.0, _RELATIVE, "each seller's relative share of the traffic", per_seller=True),
+        "seller_cost": Field(1.0, _RELATIVE, "each seller's factor on unit_cost", per_seller=True),
+    }
+    default_observation: ClassVar[int] = 1
+
+    def check(self, fields: Mapping[str, NDArray]) -> None:
+        dearest = fields["seller_cost"].max(axis=-1, keepdims=True) + 0 * fields["price_high"]
+        if (is_too_dear := (dearest > 1) & (dearest * fields["unit_cost"] >= fields["price_high"])).any():
+            raise InputError(
+                f"seller_cost is {dearest[is_too_dear][0]:g}, but that seller's unit cost must stay below price_high "
+                f"({fields['price_high'][is_too_dear][0]:g}). Lower seller_cost or raise price_high."
+            )
+
+
+class Others(NamedTuple):
+    """prices: (S - 1, P), the other sellers' in the step at hand. is_seen: bool (P,), whether the shop noted them."""
+
+    prices: Array
+    is_seen: Array
+
+
+class Choice(NamedTuple):
+    """What buyers who compare make of one seller's price, each (..., P).
+
+    index: the price by which they decide whether to buy at all.
+    pull: the chance that they pick this seller, divided by its weight. It is 1 where all prices are equal.
+    """
+
+    index: Array
+    pull: Array
+
+
+class Rivalry(BuiltIn):
+    """The last part of one seller's market. Its `seller_weight` starts with that seller's own, and sums to 1."""
+
+    counts_visits: ClassVar[bool] = True
+    default_observation: ClassVar[int] = 3
+
+    def __init__(self, sellers: int) -> None:
+        self.sellers = sellers
+
+    def rest(self, market: Market, prices: Array) -> Others:
+        xp = namespace(prices)
+        return Others(xp.broadcast_to(prices, (self.sellers - 1, len(prices))), xp.zeros(len(prices), bool))
+
+    def crowd(self, market: Market, state: Others, crowd: Crowd) -> Crowd:
+        return crowd.times(market.seller_weight[0])
+
+    def advance(self, market: Market, state: Others, prices: Array, traffic: Traffic, key: Array) -> Others:
+        return state._replace(is_seen=noise.uniform(key, len(prices)) < built_in_field(market, "competitor_seen", 1.0))
+
+    def tell_shop(self, market: Market, state: Others, news: News) -> News:
+        index = _index_of_others(market, state, market.people_sensitivity)
+        return news._replace(competitor_price=namespace(index).where(state.is_seen, index, np.nan))
+
+
+def others_in(market: Market, states: tuple[Any, ...]) -> Others | None:
+    """None for a seller who is alone."""
+    return states[-1] if has_rivals(market.parts) else None
+
+
+def has_rivals(parts: tuple[Any, ...]) -> bool:
+    return bool(parts) and isinstance(parts[-1], Rivalry)
+
+
+def choice(market: Market, others: Others, asked: Array, sensitivity: Array) -> Choice:
+    """At this seller's prices `asked` (..., P)."""
+    xp, sharpness = namespace(asked, others.prices), sensitivity / reference_price(market)
+    theirs, weight = _index_of_others(market, others, sensitivity), market.seller_weight[0]
+    lowest = xp.minimum(asked, theirs)
+    own_appeal, their_appeal = (xp.exp(sharpness * (lowest - prices)) for prices in (asked, theirs))
+    total = weight * own_appeal + _weights_of_others(market, others).sum() * their_appeal
+    return Choice(lowest - xp.log(total) / sharpness, own_appeal / total)
+
+
+def reference_price(market: Market) -> Array:
+    return built_in_field(market, "reference_price", market.valuation)
+
+
+def _weights_of_others(market: Market, others: Others) -> Array:
+    return market.seller_weight[1 : len(others.prices) + 1, None]
+
+
+def _index_of_others(market: Market, others: Others, sensitivity: Array) -> Array:
+    if len(others.prices) == 1:
+        return others.prices[0]
+    xp, sharpness = namespace(others.prices), sensitivity / reference_price(market)
+    weights, lowest = _weights_of_others(market, others), others.prices.min(axis=0)
+    total = xp.sum(weights * xp.exp(sharpness * (lowest - others.prices)), axis=0) / weights.sum()
+    return lowest - xp.log(total) / sharpness
