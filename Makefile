@@ -5,7 +5,7 @@ PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
 install = $(BIN)/uv pip install --quiet --python $(BIN)/python $(2) -c constraints.txt -e '$(1)' \
 	|| $(BIN)/python -m pip install --quiet -c constraints.txt -e '$(1)'
 
-.PHONY: demo setup lint quick test bench pretrained transfer agents
+.PHONY: demo setup lint quick test bench pretrained transfer agents marketplace
 
 demo: .venv/.product
 	$(BIN)/python train.py --mode scaling --n_markets 100
@@ -44,6 +44,10 @@ transfer: .venv/.product
 agents: .venv/.product
 	$(BIN)/python -m benchmarks.lab.quotes_study
 	$(BIN)/python -m benchmarks.lab.agents_study
+
+# Whether prices rise or fall as agents compare sellers: writes runs/marketplace/marketplace.png.
+marketplace: .venv/.product
+	$(BIN)/python -m benchmarks.lab.marketplace_study
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'

@@ -17,7 +17,7 @@ def stepper(step: Callable[[Any, jax.Array], Any], state: Any) -> Callable[[], A
     """A call that takes `STEPS` steps. Actions depend on the observation, so that nothing is optimised away."""
 
     def one_step(state: Any, _: None) -> tuple[Any, Any]:
-        following = step(state, 0.05 * jnp.sin(100 * state.obs[:, :10]))
+        following = step(state, 0.05 * jnp.sin(100 * state.obs[..., :10]))
         return following, (following.reward, following.metrics)
 
     run = jax.jit(lambda state: jax.lax.scan(one_step, state, length=STEPS))

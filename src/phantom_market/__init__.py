@@ -28,6 +28,8 @@ _NAMES = {
     "common.options": ("Option",),
     "market.envs.market_env": ("MarketEnv",),
     "market.envs.gym": ("MarketGymEnv", "MarketVectorEnv"),
+    "market.envs.marketplace_env": ("MarketplaceEnv",),
+    "market.envs.petting_zoo": ("MarketplaceParallelEnv",),
     "market.envs.randomizer": ("make_randomizer",),
     "lab.policies.base": ("Policy", "View"),
     "lab.policies.baselines": ("baseline",),
@@ -38,6 +40,7 @@ _NAMES = {
     "lab.learners.trained": ("load_policy",),
     "lab.learners.fmq.agent": ("FMQ",),
     "lab.evaluation.evaluating": ("evaluate",),
+    "lab.compete.competing": ("compete",),
     "lab.evaluation.collecting": ("collect",),
     "lab.training.train": ("train",),
     "lab.studies.sweeps": ("sweep",),
@@ -56,8 +59,8 @@ _NAMES = {
     "lab.report": ("report",),
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names}
-# The Gymnasium adapters need an extra, so `import *` leaves them out.
-__all__ = sorted(name for name, module in _MODULES.items() if module != "market.envs.gym")
+# The adapters for Gymnasium and PettingZoo need an extra, so `import *` leaves them out.
+__all__ = sorted(name for name, module in _MODULES.items() if not module.endswith((".gym", ".petting_zoo")))
 
 
 def __getattr__(name: str) -> Any:

@@ -6,11 +6,12 @@ from phantom_market.common.errors import RunFailed as RunFailed
 from phantom_market.common.options import Option as Option
 from phantom_market.common.rules import Choice as Choice
 from phantom_market.common.rules import Number as Number
-from phantom_market.fitting.auditing import audit as audit
-from phantom_market.fitting.kernels import fit_behaviour as fit_behaviour
-from phantom_market.fitting.simulation import simulate as simulate
+from phantom_market.lab.clicks.auditing import audit as audit
+from phantom_market.lab.clicks.kernels import fit_behaviour as fit_behaviour
+from phantom_market.lab.clicks.simulation import simulate as simulate
 from phantom_market.lab.cluster.jobs import Jobs as Jobs
 from phantom_market.lab.cluster.submission import submit as submit
+from phantom_market.lab.compete.competing import compete as compete
 from phantom_market.lab.datasets import Dataset as Dataset
 from phantom_market.lab.datasets import load_dataset as load_dataset
 from phantom_market.lab.evaluation.collecting import collect as collect
@@ -33,6 +34,8 @@ from phantom_market.lab.training.train import train as train
 from phantom_market.market.envs.gym import MarketGymEnv as MarketGymEnv
 from phantom_market.market.envs.gym import MarketVectorEnv as MarketVectorEnv
 from phantom_market.market.envs.market_env import MarketEnv as MarketEnv
+from phantom_market.market.envs.marketplace_env import MarketplaceEnv as MarketplaceEnv
+from phantom_market.market.envs.petting_zoo import MarketplaceParallelEnv as MarketplaceParallelEnv
 from phantom_market.market.envs.randomizer import make_randomizer as make_randomizer
 from phantom_market.market.files.markets import load_markets as load_markets
 from phantom_market.market.files.markets import save_markets as save_markets

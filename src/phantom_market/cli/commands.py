@@ -49,6 +49,26 @@ def _evaluate() -> Command:
     )
 
 
+def _compete() -> Command:
+    """Play policies against each other in a marketplace, and check for collusion."""
+    from phantom_market.lab.compete.competing import compete
+    from phantom_market.lab.compete.options import COMPETE_OPTIONS
+    from phantom_market.lab.compete.text import describe
+
+    def run(policies: str | list[str], options: dict[str, Any]) -> None:
+        as_json = _take(options, _JSON)["json"]
+        document = compete(policies, **options)
+        say(to_json(document) if as_json else f"{describe(document)}\n{_written(options, 'out', 'plot')}".strip())
+
+    return Command(
+        _JSON | COMPETE_OPTIONS,
+        run,
+        ("POLICY...", "one for each of 2 to 8 sellers: pretrained, a run's .pkl, baseline:NAME or module:name"),
+        takes_several=True,
+        usual=_learner_defaults(),
+    )
+
+
 def _sweep() -> Command:
     """Find how many training markets are enough."""
     from phantom_market.lab.studies.sweeps import SWEEP_OPTIONS, sweep
@@ -273,6 +293,7 @@ def _take(options: dict[str, Any], own: dict[str, Option]) -> dict[str, Any]:
 COMMANDS: dict[str, Callable[[], Command]] = {
     "train": _train,
     "evaluate": _evaluate,
+    "compete": _compete,
     "sweep": _sweep,
     "report": _report,
     "benchmark": _benchmark,

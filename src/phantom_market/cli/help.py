@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 GROUPS = {
     "Price a real shop": ("recommend", "review", "backtest", "fit sales"),
-    "Train and score a policy in simulated markets": ("train", "evaluate", "collect"),
+    "Train and score a policy in simulated markets": ("train", "evaluate", "compete", "collect"),
     "Run a study of many policies": ("sweep", "benchmark", "search", "report"),
     "Work with click logs": ("simulate", "fit behaviour", "audit"),
     "Use a Ray cluster": ("submit", "job status", "job logs", "job stop", "job fetch"),
@@ -21,6 +21,10 @@ EXAMPLES = {
     "evaluate": (
         "phantom evaluate pretrained --population wide --against baseline:climb",
         "phantom evaluate runs/wide.pkl --vary alpha=0,0.4,0.8",
+    ),
+    "compete": (
+        "phantom compete pretrained pretrained --markets calvano --deviate --plot prices.png",
+        "phantom compete pretrained baseline:undercut --vary delegated_share=0,0.5,1",
     ),
     "collect": ("phantom collect baseline:surge --episodes 1000 --noise 0.3 --out surge.npz",),
     "sweep": (
@@ -50,9 +54,11 @@ _PLAYING = "markets population n_markets n_products episodes parts alpha seed ou
 MOST_USED = {
     name: tuple(flags.split())
     for name, flags in {
-        "train": "smoke population mode n_markets n_products markets parts alpha algo network steps num_envs "
-        "learning_rate seed tag out resume overwrite init_from tracker platform",
+        "train": "smoke population mode n_markets n_products markets parts alpha sellers rivals algo network "
+        "steps num_envs learning_rate seed tag out resume overwrite init_from tracker platform",
         "evaluate": f"against vary {_PLAYING} trace per_market json",
+        "compete": "deviate vary markets n_markets n_products episodes episode_length delegated_share "
+        "agent_sensitivity first_offer_share seller_weight seller_cost parts seed plot out overwrite json",
         "collect": f"noise {_PLAYING}",
         "sweep": f"n_markets seeds vary algo specialists {_STUDY}",
         "benchmark": f"tiers alpha_values seeds episodes compare_robust train_alpha {_STUDY}",

@@ -20,7 +20,7 @@ from phantom_market.common.rules import switch, table, text
 
 # Flags that may be given several times, and what a flag means when it has no value, or no_ before it.
 _REPEATABLE = ("vary",)
-_BARE, _NEGATED = {"jitter": "1"}, {"compile_cache": "off"}
+_BARE, _NEGATED = {"jitter": "1", "deviate": "1"}, {"compile_cache": "off"}
 _CONFIG = Option(text, "read options from a TOML file, or from an earlier run's JSON log; flags override them")
 
 

@@ -121,6 +121,12 @@ class RecommendOptions(TrialOptions, PricingOptions, CatalogueOptions):
     fee_per_order: float = option(
         Number(0), "what each order costs you in fees and shipping, less what its buyer pays for that", 0.0, KNOWN_GROUP
     )
+    competitor_follows: bool = option(
+        switch,
+        "count on a competitor to follow moves as it has done; false prices as if it would not",
+        True,
+        KNOWN_GROUP,
+    )
     max_revenue_loss: float | None = option(_loss, "the largest share of the revenue to give up, such as 0.02")
     max_units_loss: float | None = option(_loss, "the largest share of the units to give up, such as 0.02")
 

@@ -199,6 +199,7 @@ def _start(request: _Request, sales: Sales, known: Known) -> tuple[Start, Contro
     trial = running_trial(earlier, request.trial) if earlier else []
     marked = with_listed_prices(sales, earlier, known.stated(sales, "price")) if earlier else sales
     fitted = fit_series(marked, request.options.demand, known.beliefs(sales))
+    fitted = dataclasses.replace(fitted, competitor_follows=request.options.competitor_follows)
     start = start_before_import(fitted, request.book, request.objective, known, request.moves)
     group = group_of(sales, start, trial, request.trial, request.objective, request.moves)
     return start.holding(group.is_control) if group else start, group

@@ -28,6 +28,7 @@ def summary(start: Start, found: PriceList, objective: str, is_planned: bool, at
     said = _doubt_of_history(start, bool((table["test"] != 0).any()), is_planned)
     share, error = fitted.design.following
     following = {"mean": share, "ci95": np.clip([share - 1.96 * error, share + 1.96 * error], 0, 1)}
+    following["is_counted_on"] = fitted.competitor_follows
     last = start.known.earlier.last_period if start.known.earlier else None
     since = since_last_list(last, now.series, now.price, table["new_price"].to_numpy()) if last else None
     return {

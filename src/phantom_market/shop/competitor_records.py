@@ -103,6 +103,12 @@ def add_step(records: CompetitorRecords, move: Array, price: Array) -> Competito
     )
 
 
+def without_following(records: CompetitorRecords) -> CompetitorRecords:
+    """As if the competitor had never answered any of the shop's moves."""
+    none = 0 * records.both
+    return records._replace(both=none, products=records.products._replace(own=none))
+
+
 def response(records: CompetitorRecords) -> Response:
     """Estimates how the competitor responds to the shop's prices, by ridge regression."""
     xp, precision = namespace(records.noise), _PRIOR_SD**2 / (records.noise + _LEAST_NOISE)

@@ -64,6 +64,11 @@ def vary_rule(name: str, raw: Any, options: Options) -> dict[str, tuple[Any, ...
     return varied
 
 
+def cells_of(vary: Mapping[str, tuple[Any, ...]] | None) -> list[dict[str, Any]]:
+    """Each combination of the values in `vary`."""
+    return [dict(zip(vary, values, strict=True)) for values in itertools.product(*vary.values())] if vary else []
+
+
 @dataclasses.dataclass(frozen=True)
 class EvaluateOptions:
     """world: the flags given about the markets. code: those given about how stored policies are loaded and act."""
@@ -103,13 +108,6 @@ class EvaluateOptions:
         world, code = split_code(passed)
         return cls(**own, world=world, code=code)
 
-    @property
-    def cells(self) -> list[dict[str, Any]]:
-        """Each combination of the values in `vary`."""
-        if not self.vary:
-            return []
-        return [dict(zip(self.vary, values, strict=True)) for values in itertools.product(*self.vary.values())]
-
     def markets_for(self, subject: Subject, cell: Mapping[str, Any] = {}) -> Chosen:
         return choose_markets(subject, self.markets, self.n_markets, {**self.world, **cell})
 
@@ -132,7 +130,7 @@ def evaluate(policy: Any, **flags: Any) -> dict[str, Any]:
     subjects = find_subjects(policy, options.code)
     rivals = _rivals(options, len(subjects))
     chosen = options.markets_for(subjects[0])
-    varied = [options.markets_for(subjects[0], cell) for cell in options.cells]
+    varied = [options.markets_for(subjects[0], cell) for cell in cells_of(options.vary)]
     for subject in subjects[1:]:
         _check_same_markets(subjects[0], chosen, subject, options.markets_for(subject))
     check_code_is_used(options.code, subjects + rivals)
@@ -214,7 +212,7 @@ def _evaluation(
     if varied:
         document["vary"] = [
             {"set": cell, **compare(method, rival, found, solved)[1]}
-            for cell, found, solved in zip(options.cells, varied, solved_alike(varied), strict=True)
+            for cell, found, solved in zip(cells_of(options.vary), varied, solved_alike(varied), strict=True)
         ]
     document["note"] += _losses_note(summary, document.get("vary", []), rival.name)
     if options.trace is not None:

@@ -94,9 +94,7 @@ def _episode_among_sellers(
 ) -> dict[str, jax.Array]:
     """The means over the sellers of the first player."""
     (start_key, steps_key), own = episode_keys(asked.seed, index, episode), players[0]
-    first = tuple(
-        playing.begin(player, market, oracle.objective, start_key, own.settings.history) for player in players
-    )
+    first = playing.begin_all(players, market, oracle.objective, start_key)
     holding = asked.holds & np.isin(np.arange(own.settings.sellers), own.seats)
     return jax.tree.map(jnp.mean, play_episode(players, first, steps_key, holding, asked.with_welfare).figures[0])
 

@@ -64,9 +64,15 @@ def players_of(settings: Settings, entrants: Sequence[Entrant], first_seat: int 
 
 
 def begin(player: Player, market: Market, oracle_objective: jax.Array, key: jax.Array, history: int = 0) -> Playing:
-    return with_shops(
-        player, stepping.open_shops(player.team, market, oracle_objective, key, lambda _: history or None)
-    )
+    shops = stepping.open_shops(player.team, market, oracle_objective, key, lambda _: history or None)
+    return with_shops(player, shops)
+
+
+def begin_all(
+    players: Sequence[Player], market: Market, oracle_objective: jax.Array, key: jax.Array
+) -> tuple[Playing, ...]:
+    """For an episode that is to be scored."""
+    return tuple(begin(player, market, oracle_objective, key, player.settings.history) for player in players)
 
 
 def with_shops(player: Player, shops: ShopState) -> Playing:

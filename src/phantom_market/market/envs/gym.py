@@ -36,7 +36,8 @@ def _prepare(market: Market | None, settings: dict[str, Any]) -> tuple[MarketEnv
     return env, solve(env.settings, jax.vmap(Market.canonical)(markets), "markets")
 
 
-def _spaces(env: MarketEnv) -> tuple[spaces.Box, spaces.Space]:
+def spaces_of(env: Any) -> tuple[spaces.Box, spaces.Space]:
+    """For one seller of a `MarketEnv` or a `MarketplaceEnv`."""
     # Features are of order 1, but a lone long session can make one large, so the bound is only nominal.
     limit, levels = np.finfo(np.float32).max, env.settings.action_levels
     observations = spaces.Box(-limit, limit, (env.observation_size,), np.float32)
@@ -65,7 +66,7 @@ def _begun(state: Any) -> Any:
     return state
 
 
-class _Compiled:
+class Compiled:
     """Can be copied and pickled: the copy makes its own compiled functions."""
 
     _state: Any
@@ -81,7 +82,7 @@ class _Compiled:
         self._compile()
 
 
-class MarketGymEnv(_Compiled, gymnasium.Env):
+class MarketGymEnv(Compiled, gymnasium.Env):
     """One shop. `market` is a `Market`, or a population that each reset draws from; `settings` are `MarketEnv`'s."""
 
     metadata = _METADATA
@@ -89,7 +90,7 @@ class MarketGymEnv(_Compiled, gymnasium.Env):
     def __init__(self, market: Market | None = None, render_mode: str | None = None, **settings: Any) -> None:
         self.render_mode, self._state = _render_mode(render_mode), None
         self._env, self._markets = _prepare(market, settings)
-        self.observation_space, self.action_space = _spaces(self._env)
+        self.observation_space, self.action_space = spaces_of(self._env)
         self._compile()
 
     def _compile(self) -> None:
@@ -127,7 +128,7 @@ class MarketGymEnv(_Compiled, gymnasium.Env):
         return self._env.render(_begun(self._state)) if self.render_mode else None
 
 
-class MarketVectorEnv(_Compiled, VectorEnv):
+class MarketVectorEnv(Compiled, VectorEnv):
     """`num_envs` shops in one compiled step, which work through the population in turn.
 
     By default, an episode that ends is reset in the same step, with its last observation in `info["final_obs"]`.
@@ -162,7 +163,7 @@ class MarketVectorEnv(_Compiled, VectorEnv):
                 "but they are two names for the same limit. Leave one out."
             )
         self._env, markets = _prepare(market, settings)
-        self.single_observation_space, self.single_action_space = _spaces(self._env)
+        self.single_observation_space, self.single_action_space = spaces_of(self._env)
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         rewards = choice("sampled", "expected", "shaped")("reward", reward), SHARE("discounting", discounting)

@@ -23,7 +23,7 @@ from phantom_market.market.fields import only_own
 from phantom_market.market.params import Market, market_class
 from phantom_market.market.parts import built_in_beside
 from phantom_market.market.parts.base import built_in_field
-from phantom_market.market.parts.sellers import Rivalry, Sellers
+from phantom_market.market.parts.sellers import Rivalry, Sellers, check_seller_lists
 from phantom_market.shop.settings import Settings
 
 
@@ -40,11 +40,7 @@ def check_marketplace(markets: Market, sellers: int) -> None:
         raise InputError(
             f"A part of yours has one of the names that a marketplace needs: {', '.join(Sellers.fields)}. Rename it."
         )
-    for name in ("seller_weight", "seller_cost"):
-        values = np.asarray(built_in_field(markets, name, 1.0))
-        given = (np.broadcast_to(values, (*values.shape[:-1], MAX_SELLERS)) > 0).sum(axis=-1)
-        if (wrong := given[(given != sellers) & (given != MAX_SELLERS)]).size:
-            raise InputError(f"{name} has {wrong[0]} values, but there are {sellers} sellers. Give one for each.")
+    check_seller_lists(vars(markets), sellers)
 
 
 def seller_market(market: Market, sellers: int, seat: Any) -> Market:

@@ -39,8 +39,6 @@ _CLIMBS, _MOVES = 3, 70
 _FIRST_STRIDE, _LONGEST_STRIDE = 0.02, 0.2
 # A share of a seller's objective. A deviation that gains less is taken for rounding.
 _LEAST_GAIN = 2e-4
-# Where the joint prices are less far above the Nash prices, a profit gain would be a ratio of two roundings.
-LEAST_GAP = 0.02
 
 
 class Yardsticks(NamedTuple):
@@ -101,16 +99,24 @@ def best_reply(settings: Settings, market: Market, states: States, start: jax.Ar
     return Oracle(jnp.where(found > held["objective"], prices, start), jnp.maximum(found, held["objective"]))
 
 
+def for_each_seller(
+    figure: Callable[..., Any], settings: Settings, market: Market, own: jax.Array, everybody: jax.Array
+) -> Any:
+    """`settled_books` or `best_reply` at rest, for each seller at its `own` prices against `everybody`'s, (S, P)."""
+
+    def of_one(prices: jax.Array, seat: jax.Array) -> Any:
+        its_market = seller_market(market, settings.sellers, seat)
+        return figure(settings, its_market, against(effects.rest_states(its_market, prices), everybody, seat), prices)
+
+    return jax.vmap(of_one)(own, np.arange(settings.sellers))
+
+
 def find_yardsticks(settings: Settings, market: Market, lone_prices: jax.Array) -> Yardsticks:
     """For a canonical `market`, in which a lone seller's best prices are `lone_prices` (P,)."""
-    seats = np.arange(settings.sellers)
-    markets = jax.vmap(functools.partial(seller_market, market, settings.sellers))(seats)
+    markets = jax.vmap(functools.partial(seller_market, market, settings.sellers))(np.arange(settings.sellers))
 
     def for_each(figure: Callable[..., Any], own: jax.Array, everybody: jax.Array) -> Any:
-        def of_one(market: Market, prices: jax.Array, seat: jax.Array) -> Any:
-            return figure(settings, market, against(effects.rest_states(market, prices), everybody, seat), prices)
-
-        return jax.vmap(of_one)(markets, own, seats)
+        return for_each_seller(figure, settings, market, own, everybody)
 
     def slope(prices: jax.Array, is_one_firm: jax.Array) -> jax.Array:
         """One firm counts what a price does to all sellers, and a rival only what it does to itself."""

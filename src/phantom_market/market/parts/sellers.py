@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phantom_market.common.arrays import Array, namespace
+from phantom_market.common.demand import MAX_SELLERS
 from phantom_market.common.errors import InputError
 from phantom_market.common.rules import SHARE, Number
 from phantom_market.market import noise
@@ -20,6 +21,7 @@ from phantom_market.shop.knowledge import News, Traffic
 
 # Beyond these, float32 loses the differences between the sellers' prices, or their shares.
 _SENSITIVITY, _RELATIVE = Number(0.01, 1000), Number(1e-6, 1e6)
+SELLER_LISTS = "seller_weight", "seller_cost"
 
 
 class Sellers(BuiltIn):
@@ -41,6 +43,15 @@ class Sellers(BuiltIn):
                 f"seller_cost is {dearest[is_too_dear][0]:g}, but that seller's unit cost must stay below price_high "
                 f"({fields['price_high'][is_too_dear][0]:g}). Lower seller_cost or raise price_high."
             )
+
+
+def check_seller_lists(fields: Mapping[str, Any], sellers: int) -> None:
+    """For one market's `fields`, or the columns of many. A list of the greatest length serves any number of sellers."""
+    for name in SELLER_LISTS:
+        if (values := np.asarray(fields.get(name, 1.0))).shape[-1:] == (MAX_SELLERS,):
+            given = (values > 0).sum(axis=-1)
+            if (wrong := given[(given != sellers) & (given != MAX_SELLERS)]).size:
+                raise InputError(f"{name} has {wrong[0]} values, but there are {sellers} sellers. Give one for each.")
 
 
 class Others(NamedTuple):

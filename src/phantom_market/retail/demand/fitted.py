@@ -38,6 +38,7 @@ class Fitted:
     series: one row for each; see `describe_series`. The panel's controls are the user's, then the log of any
     competitor's price, and then the `influences`. control_scales: what each of the former was divided by.
     sold: (n,), the units with the wild ones still in. campaign_units: (n,), those of campaigns, and otherwise NaN.
+    competitor_follows: whether the `slopes` and their `draws` count on that.
     """
 
     sales: Sales
@@ -49,6 +50,7 @@ class Fitted:
     heldout_error: dict[str, Any] | None
     sold: NDArray
     campaign_units: NDArray
+    competitor_follows: bool = True
 
     @property
     def panel(self) -> Panel:
@@ -68,11 +70,14 @@ class Fitted:
     @functools.cached_property
     def slopes(self) -> Slopes:
         followed = self.design.following.share * self.design.pull(self.fit.parameters[..., None])[0]
-        return Slopes(self.fit.shape, self.fit.substitution, followed)
+        return self._as_counted_on(Slopes(self.fit.shape, self.fit.substitution, followed))
 
     @functools.cached_property
     def draws(self) -> Slopes:
-        return draws(self.design, self.fit, self.result.posterior)
+        return self._as_counted_on(draws(self.design, self.fit, self.result.posterior))
+
+    def _as_counted_on(self, slopes: Slopes) -> Slopes:
+        return slopes if self.competitor_follows else slopes.unfollowed()
 
     @functools.cached_property
     def covariance(self) -> NDArray:

@@ -49,6 +49,10 @@ class Slopes(NamedTuple):
     def of(self, series: NDArray) -> Slopes:
         return Slopes(*(values[..., series] for values in self))
 
+    def unfollowed(self) -> Slopes:
+        """As if a competitor kept its prices, whatever the shop does."""
+        return self._replace(followed=0 * self.followed)
+
 
 class Posterior(NamedTuple):
     """Given the verdict's coefficients, the shared values have the mean `shared_mean - by_coefficients @ those`.

@@ -83,10 +83,10 @@ def findings(document: Mapping[str, Any]) -> list[str]:
         )
     if following := response.get("following"):
         low, high = following["ci95"]
-        found.append(
-            f"The competitor follows about {following['mean']:.0%} of a move ({low:.0%} to {high:.0%}). Gains are "
-            "those that are left once it has."
-        )
+        use = "Gains are those that are left once it has."
+        if not following["is_counted_on"]:
+            use = "The prices and their gains take it that it will not."
+        found.append(f"The competitor follows about {following['mean']:.0%} of a move ({low:.0%} to {high:.0%}). {use}")
     if response.get("borrowed", 0) >= 0.1:
         found.append(
             f"About {response['borrowed']:.0%} of what a cut first adds to the units is borrowed from later "

@@ -97,6 +97,10 @@ class Outlook:
         unit = dataclasses.replace(self, level=1.0 * (demand > 0))
         return dataclasses.replace(self, level=demand / np.maximum(unit.demand(prices), 1e-300))
 
+    def unfollowed(self, prices: NDArray) -> Outlook:
+        """Returns a copy with the same demand at `prices`, in which a competitor follows no move away from them."""
+        return dataclasses.replace(self, slopes=self._slopes.unfollowed()).through(prices, self.demand(prices))
+
     def alone(self, prices: NDArray, moved: NDArray, cost: NDArray) -> tuple[NDArray, NDArray]:
         """If only one price went to `moved` (..., len(series)): its demand, and the profit of its whole shelf."""
         curve, new = self.on_curve(prices), self.on_curve(moved)

@@ -16,6 +16,7 @@ _FORCING = (
 )
 # Add-ons are named as a reason to keep a price if they earn this share of the product's own margin.
 _LARGE_CREDIT = 0.5
+NEEDS_FOLLOWING = "; it pays only if the competitor follows"
 
 
 def reasons(start: Start, moves: Moves, objective: str, is_planned: bool) -> NDArray:
@@ -68,4 +69,13 @@ def reasons(start: Start, moves: Moves, objective: str, is_planned: bool) -> NDA
         (move > 0, f"expected gain: the higher {margin} outweighs lost sales"),
         (move < 0, f"expected gain: more sales outweigh the lower {margin}"),
     ]
-    return np.select([case for case, _ in cases], [words for _, words in cases], "")
+    found = np.select([case for case, _ in cases], [words for _, words in cases], "")
+    is_chosen_rise = (move > 0) & ~is_forced & ~np.strings.endswith(found, "a rule")
+    return found + np.where(is_chosen_rise & _needs_following(start, moves.base), NEEDS_FOLLOWING, "")
+
+
+def _needs_following(start: Start, planned: NDArray) -> NDArray:
+    """The rises to the `planned` prices that gain only because a competitor is expected to raise its price too."""
+    outlook, price, cost = start.outlook, start.now.price, start.counted_cost
+    followed, alone = (one.gain_alone(price, planned, cost) for one in (outlook, outlook.unfollowed(price)))
+    return (planned > price) & (followed > 0) & (alone <= 0)

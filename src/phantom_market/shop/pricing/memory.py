@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phantom_market.shop import observation_2, observation_3
+from phantom_market.shop.competitor_records import without_following
 from phantom_market.shop.knowledge import Catalogue, News, Traffic
 from phantom_market.shop.policies.plain_policy import PlainPolicy
 from phantom_market.shop.pricing.rhythm import Rhythm
@@ -50,6 +51,12 @@ class Memory:
             policy.settings, self.records, traffic, prices, self.prices, news or News.nothing(prices)
         )
         return Memory(records, prices, self.steps + 1, self.rhythm)
+
+    def without_following(self) -> Memory:
+        """With nothing to suggest that a competitor follows the shop's moves."""
+        if not isinstance(records := self.records, observation_3.Records):
+            return self
+        return dataclasses.replace(self, records=records._replace(competitor=without_following(records.competitor)))
 
     def factors(self, policy: PlainPolicy, low: NDArray, high: NDArray, cost: NDArray) -> NDArray:
         """(..., P): what the policy would multiply the last prices by."""

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from phantom_market.common.console import some_of, warn
 from phantom_market.common.errors import InputError
 from phantom_market.common.reading import check_json_nesting, input_file
-from phantom_market.common.rules import NOT_NEGATIVE, SEED, SMALLEST
+from phantom_market.common.rules import NOT_NEGATIVE, SEED, SMALLEST, switch
 from phantom_market.common.upgrade import FORMAT, upgrade
 from phantom_market.common.writes import StrPath, output_file, to_json, write_bytes
 from phantom_market.shop.knowledge import News, Traffic
@@ -50,6 +50,8 @@ class Pricer:
     `products` and `categories` give each product's name and category, for rules that name them.
     `seed` sets the rhythm of its price tests. It is drawn at random unless given, so that no two shops test in step.
     `random_tests=False` gives exactly the policy's prices in `evaluate`. It is for simulated shops without rivals.
+    `competitor_follows=False` hides from the policy that a competitor has followed its moves, so that it raises no
+    price for that reason.
 
     After a step, the attribute `prices` holds the prices that it returned, and `rule` names the rule that limited each.
     """
@@ -68,7 +70,9 @@ class Pricer:
         categories: Sequence[str] | None = None,
         seed: int | None = None,
         random_tests: bool = True,
+        competitor_follows: bool = True,
     ) -> None:
+        self.competitor_follows = switch("competitor_follows", competitor_follows)
         self._policy = policy if isinstance(policy, PlainPolicy) else plain_policy(policy)
         self.prices = checked("prices", prices, None, SMALLEST)
         n = len(self.prices)
@@ -150,7 +154,8 @@ class Pricer:
         low, high = bounds = self.price_low, self.price_high
         if self._limits:
             low, high = np.fmax(low, self._limits.floor), np.fmin(high, self._limits.ceiling)
-        wanted = charged * np.where(is_kept, 1.0, self._memory.factors(self._policy, low, high, self.unit_cost))
+        shown = self._memory if self.competitor_follows else self._memory.without_following()
+        wanted = charged * np.where(is_kept, 1.0, shown.factors(self._policy, low, high, self.unit_cost))
         if self._limits:
             wanted = self._obeyed(self._limits, wanted, charged, news, is_kept)
         else:
@@ -206,7 +211,7 @@ class Pricer:
             "kind": "pricer",
             "format": FORMAT,
             "observation_version": self._policy.settings.observation_version,
-            **{name: getattr(self, name) for name in (*given, "rule")},
+            **{name: getattr(self, name) for name in (*given, "rule", "competitor_follows")},
             "rules": self._rules and self._rules.as_table(),
             "memory": {"records": self._memory.records, "prices": self._memory.prices, "steps": self._memory.steps},
             "seed": self.seed,
@@ -227,6 +232,7 @@ class Pricer:
             given = ("prices", "unit_cost", "price_low", "price_high", "rules", "products", "categories")
             policy: Any = PlainPolicy.from_dict(stored["policy"])
             pricer, memory = cls(policy, **{name: stored[name] for name in given}), stored["memory"]
+            pricer.competitor_follows = bool(stored.get("competitor_follows", True))
             fresh = pricer._memory.opened(policy) if memory["steps"] else pricer._memory
             records, prices = _like((fresh.records, fresh.prices), (memory["records"], memory["prices"]))
             rhythm = None if stored.get("seed") is None else Rhythm(SEED("seed", stored["seed"]))

@@ -1,0 +1,1 @@
+"""`compete`, which plays policies against each other in marketplaces, and checks them for collusion."""
