@@ -155,7 +155,7 @@ def test_format_1_studies_still_report():
     assert "Robust training changes ppo" in Page(pm.report(PUBLISHED / "benchmark", out="benchmark.html")).text
 
 
-@pytest.mark.parametrize("name", ["market_tour", "scaling_study"])
+@pytest.mark.parametrize("name", ["market_tour", "scaling_study", "marketplace"])
 @pytest.mark.process
 def test_the_notebooks_run(name):
     import nbclient

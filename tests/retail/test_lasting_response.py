@@ -154,3 +154,18 @@ def test_stock_is_paced_to_the_price_that_just_sells_it():
     assert (sold_out["change"], sold_out["units"], sold_out["reason"]) == (0, 0, "kept: sold out")
     rows = pm.recommend("sales.csv", **options, only_markdowns=True)["prices"]
     assert (rows[0]["change"], rows[0]["rule"], rows[1]["change"] < 0) == (0, "only_markdowns", True)
+
+
+def test_a_rise_that_needs_the_competitor_to_follow_says_so_and_is_left_out_on_request():
+    counted, wary = (
+        first_list(weekly_shops.Matched(1), competitor_follows=follows, seed=0) for follows in (True, False)
+    )
+    marked = [index for index, row in enumerate(counted["prices"]) if "only if the competitor follows" in row["reason"]]
+    assert marked
+    for row, other in ((counted["prices"][index], wary["prices"][index]) for index in marked):
+        assert row["new_price"] > row["price"] and row["new_price"] > other["new_price"]
+        # With the competitor's price fixed, this price is already at least the best one, or the rise passes that.
+        assert (1 - row["unit_cost"] / row["new_price"]) * -row["elasticity"] > 0.9
+    assert not any("competitor follows" in row["reason"] for row in wary["prices"])
+    assert all(row["lasting_elasticity"] == row["elasticity"] for row in wary["prices"])
+    assert "take it that it will not" in " ".join(describe(wary, True).split())

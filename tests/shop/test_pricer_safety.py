@@ -30,3 +30,18 @@ def test_each_new_pricer_has_its_own_seed():
     twin = pm.Pricer(prices=[10], unit_cost=5, seed=pricers[0].seed)
     assert [twin.step([50]) for _ in range(9)] == [pricers[0].step([50]) for _ in range(9)]
     assert pm.Pricer.load(FIXTURES / "observation3/pricer.json").seed is None
+
+
+def test_a_pricer_that_counts_on_no_follower_stays_lower_against_one_and_saves_its_choice():
+    def late_price(pricer):
+        rng, theirs, path = np.random.default_rng(0), np.array([duopoly.NASH]), []
+        for _ in range(120):
+            path.append(pricer.prices)
+            pricer.step(rng.poisson(1000 * duopoly.shares(np.stack([path[-1], theirs]))[0]), competitor_price=theirs)
+            theirs = path[-1]
+        return np.mean(path[-40:])
+
+    shop = {"prices": [duopoly.NASH], "unit_cost": 1, "price_low": 1, "price_high": 2.5, "seed": 0}
+    pm.Pricer(**shop, competitor_follows=False).save("wary.json")
+    middle = (duopoly.NASH + duopoly.JOINT) / 2
+    assert late_price(pm.Pricer.load("wary.json")) < middle < late_price(pm.Pricer(**shop))

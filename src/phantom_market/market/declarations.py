@@ -21,9 +21,9 @@ _PLANNER_NOTE = (
     "planner knows the market, and follows the best path of prices that a local search finds. That is a "
     "benchmark and not a bound, so a score may exceed 1."
 )
-_BEST_REPLY_NOTE = (
-    "Among several sellers, a score is a share of what the best replies to the others' prices would have earned, had "
-    "the others not answered them. So a score may exceed 1, and a seller can earn more with a lower score."
+_MARKETPLACE_NOTE = (
+    "With several sellers, this score is a share of the seller's part of what a monopoly would earn, so competition "
+    "lowers it. To see the prices, and a score against the best replies, use phantom compete."
 )
 
 
@@ -81,7 +81,7 @@ def part_metrics(parts: Parts) -> tuple[str, ...]:
 def oracle_caveat(parts: Parts) -> str:
     """Sentences for any output that has scores, where those may pass 1; otherwise empty."""
     if any(isinstance(part, Rivalry) for part in parts):
-        return _BEST_REPLY_NOTE
+        return _MARKETPLACE_NOTE
     if is_planned(parts):
         return _PLANNER_NOTE
     moving = [

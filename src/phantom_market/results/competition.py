@@ -17,7 +17,7 @@ _MARKERS_ON_A_LINE = 10
 
 
 def competition_figure(document: Mapping[str, Any]) -> Figure:
-    drawings = [(_draw_prices, document)]
+    drawings: list[tuple[Any, Any]] = [(_draw_prices, document)]
     drawings += [
         (draw, document[name])
         for name, draw in (("deviation", _draw_deviation), ("vary", _draw_varied))

@@ -123,7 +123,7 @@ class RecommendOptions(TrialOptions, PricingOptions, CatalogueOptions):
     )
     competitor_follows: bool = option(
         switch,
-        "count on a competitor to follow moves as it has done; false prices as if it would not",
+        "count on a competitor to follow moves as it has; false prices as if it would not",
         True,
         KNOWN_GROUP,
     )

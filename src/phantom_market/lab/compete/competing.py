@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,13 +20,16 @@ from phantom_market.lab.compete.options import COMPETE_OPTIONS, CompeteOptions, 
 from phantom_market.lab.evaluation.chosen_markets import Chosen, choose_markets
 from phantom_market.lab.evaluation.evaluating import cells_of
 from phantom_market.lab.evaluation.subjects import Subject
-from phantom_market.market.declarations import oracle_caveat
 from phantom_market.market.parts.sellers import SELLER_LISTS, check_seller_lists
 from phantom_market.market.runtime.compiling import prepare_jax
 
 _USUAL_EPISODES, _MOST_EPISODES = 256, 200_000
 # The marketplaces belong to no seller, so no stored run's options apply to them.
 _NOBODY = Subject("The marketplace")
+_SCORE_NOTE = (
+    "A score is a share of what the seller's best replies to the others' prices would have earned, had nobody answered "
+    "them. So a seller can earn more with a lower score."
+)
 
 
 @documented(COMPETE_OPTIONS)
@@ -37,7 +41,7 @@ def compete(*policies: Any, **flags: Any) -> dict[str, Any]:
     """
     options = CompeteOptions.of(flags)
     out = output_file(options.out, options.overwrite, [".json"]) if options.out else None
-    plot = output_file(options.plot, options.overwrite, [".png", ".svg", ".pdf"], "--plot") if options.plot else None
+    plot = _plot_file(options)
     sellers, cells = find_sellers(policies, options), cells_of(options.vary)
     chosen = [_seated(options, sellers, {**options.world, **cell}) for cell in ({}, *cells)]
     episodes = options.episodes or max(1, _USUAL_EPISODES // len(chosen[0][0]))
@@ -55,6 +59,15 @@ def compete(*policies: Any, **flags: Any) -> dict[str, Any]:
 
         save(competition_figure(document), plot)
     return document
+
+
+def _plot_file(options: CompeteOptions) -> Path | None:
+    if not options.plot:
+        return None
+    from phantom_market.results.plots import kind_of
+
+    kind_of(options.plot)
+    return output_file(options.plot, options.overwrite, flag="--plot")
 
 
 def _seated(options: CompeteOptions, sellers: Sequence[Subject], world: Mapping[str, Any]) -> tuple[Chosen, NDArray]:
@@ -111,9 +124,7 @@ def _competition(
         "steps": settings.episode_length,
         "late_steps": Late.steps(settings.episode_length),
         "seed": options.seed,
-        "note": " ".join(
-            filter(None, [over, oracle_caveat(chosen[0][0].all_parts), *notes, left_out_note(markets.left_out)])
-        ),
+        "note": " ".join(filter(None, [over, _SCORE_NOTE, *notes, left_out_note(markets.left_out)])),
         "left_out": list(markets.left_out),
         **figures,
         **({"vary": [{"set": cell, **row} for cell, (row, _) in zip(cells, found[1:], strict=True)]} if cells else {}),

@@ -29,8 +29,9 @@ from phantom_market.lab.policies.playing import Entrant, Player
 from phantom_market.market import noise
 from phantom_market.market.declarations import as_a_seller_has, blindness_caveat
 from phantom_market.market.dynamics import Step
+from phantom_market.market.effects import States
 from phantom_market.market.marketplace.stepping import against, by_seat
-from phantom_market.market.marketplace.yardsticks import Yardsticks, find_yardsticks, settled_books
+from phantom_market.market.marketplace.yardsticks import Yardsticks, best_reply, find_yardsticks, settled_books
 from phantom_market.market.oracle import Oracle, oracle_settings
 from phantom_market.market.params import Market
 from phantom_market.market.populations.solved import MarketSet
@@ -40,6 +41,8 @@ from phantom_market.shop.settings import Settings
 
 # Marketplaces whose yardsticks are found in one call, and the most products that they may have together.
 _AT_ONCE, _MOST_PRODUCTS = 16, 2000
+# Of a seller's part of a lone seller's objective. It keeps a score finite where no price could earn anything.
+_LEAST_BEST = 1e-3
 
 
 class _Rules(NamedTuple):
@@ -62,10 +65,8 @@ def hold_contest(
     are_learners = sellers[0].source == Q_LEARNER
     seated = (q_learners.entrant(),) * 2 if are_learners else entrants(sellers, settings, markets)
     yardsticks = _yardsticks(settings, markets)
-    prices = Prices(
-        *(np.einsum("nsp,np->n", at, markets.markets.popularity) / settings.sellers for at in yardsticks[:2]),
-        yardsticks.has_nash,
-    )
+    nash, joint = (np.einsum("np,np->n", at.mean(axis=1), markets.markets.popularity) for at in yardsticks[:2])
+    prices = Prices(nash, joint, np.asarray(yardsticks.has_nash))
     sessions = _sessions(settings, markets, yardsticks, prices, episodes, options.seed) if are_learners else None
     players, rules = playing.players_of(settings, seated), _Rules(0 if are_learners else options.lead_in, deviator)
 
@@ -179,35 +180,37 @@ def _episode(
         first = (playing.with_shops(players[0], shops)._replace(memory=session.strategies),)
     teams, names = [player.team for player in players], tallies.names(first[0].shops.market.parts)
 
-    def profit_at(prices: jax.Array, steps: Sequence[Step]) -> jax.Array:
-        """All sellers', with the traffic and the valuations of these `steps`."""
-
-        def of_one(market: Market, states: Any, seat: jax.Array) -> jax.Array:
-            return settled_books(settings, market, against(states, prices, seat), prices[seat]).metrics["profit"]
-
-        markets, states = by_seat(teams, [(step.state.market, step.demand.states) for step in steps])
-        return jax.vmap(of_one)(markets, states, np.arange(settings.sellers)).sum()
-
-    def measure(steps: Sequence[Step], tallied: Sequence[jax.Array]) -> tuple[jax.Array, Late]:
-        figures = dict(zip(names, by_seat(teams, tallied).T, strict=False))
-        nash, joint = jax.vmap(profit_at, (0, None))(jnp.stack(yardsticks[:2]), steps)
-        return figures["list.price"], Late(
+    def measure(steps: Sequence[Step], tallied: Sequence[jax.Array]) -> tuple[jax.Array, jax.Array, Late]:
+        """Each seller's mean price and the objective of its best reply, and the figures of all together."""
+        figures = dict(zip(names, by_seat(teams, tallied).T, strict=True))
+        sellers = by_seat(teams, [(step.state.market, step.demand.states, step.state.prices) for step in steps])
+        nash, joint = jax.vmap(functools.partial(_profit_at, settings, *sellers[:2]))(jnp.stack(yardsticks[:2]))
+        together = Late(
             profit=sum(step.expected.metrics["profit"].sum() for step in steps),
             nash_profit=nash,
             joint_profit=joint,
             surplus=(figures["people.surplus"] + figures["agents.surplus"]).sum(),
         )
+        return figures["list.price"], jax.vmap(functools.partial(best_reply, settings))(*sellers).objective, together
 
     played = play_episode(players, first, steps_key, with_welfare=True, lead_in=rules.lead_in, measure=measure)
-    prices, by_step = played.measured
-    late = Late.steps(settings.episode_length)
+    (prices, best, by_step), sellers = played.measured, by_seat(teams, played.figures)
+    late, least = Late.steps(settings.episode_length), _LEAST_BEST * oracle.objective / settings.sellers
+    sellers["score"] = sellers["objective"] / jnp.maximum(best.mean(axis=0), least)
+    sellers["late.price"] = prices[-late:].mean(axis=0)
     # A mean for each of a few stretches of steps is all that a plot needs, and keeps a long episode's results small.
     stretch = Episodes.stretches(settings.episode_length)
-    return Episodes(
-        sellers=by_seat(teams, played.figures) | {"late_price": prices[-late:].mean(axis=0)},
-        late=jax.tree.map(lambda values: values[-late:].mean(), by_step),
-        path=jax.ops.segment_sum(prices, stretch, stretch[-1] + 1) / np.bincount(stretch)[:, None],
-        deviation=None
-        if rules.deviator is None
-        else deviate(players, played.last, rules.deviator, noise.named_key(steps_key, "deviation")),
-    )
+    path = jax.ops.segment_sum(prices, stretch, stretch[-1] + 1) / np.bincount(stretch)[:, None]
+    deviation = None
+    if rules.deviator is not None:
+        deviation = deviate(players, played.last, rules.deviator, noise.named_key(steps_key, "deviation"))
+    return Episodes(sellers, jax.tree.map(lambda values: values[-late:].mean(), by_step), path, deviation)
+
+
+def _profit_at(settings: Settings, markets: Market, states: States, prices: jax.Array) -> jax.Array:
+    """All sellers' together at `prices` (S, P), with the traffic and the valuations that their `states` have."""
+
+    def of_one(market: Market, states: States, seat: Any) -> jax.Array:
+        return settled_books(settings, market, against(states, prices, seat), prices[seat]).metrics["profit"]
+
+    return jax.vmap(of_one)(markets, states, np.arange(len(prices))).sum()

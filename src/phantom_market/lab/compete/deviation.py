@@ -24,7 +24,7 @@ def deviate(players: Sequence[Player], now: tuple[Playing, ...], seat: int, key:
     replies = by_seat(teams, [best_replies(player, own.shops) for player, own in zip(players, now, strict=True)])
     is_forced, popularity = np.arange(len(replies))[:, None] == seat, now[0].shops.market.popularity[0]
 
-    def branch(deviates: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def branch(deviates: Any) -> tuple[jax.Array, jax.Array]:
         def one_step(now: tuple[Playing, ...], clock: jax.Array) -> tuple[tuple[Playing, ...], Any]:
             forced = jnp.where(is_forced & deviates & (clock == 0), replies, jnp.nan)
             turn = take_turn(players, now, jax.random.fold_in(key, clock), forced)

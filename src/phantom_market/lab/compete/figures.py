@@ -68,7 +68,7 @@ class Results(NamedTuple):
 
     episodes: Episodes
     prices: Prices
-    learning: tuple[NDArray, NDArray] | None
+    learning: tuple[Array, Array] | None
     notes: list[str]
 
 
@@ -77,7 +77,7 @@ def figures_of(
 ) -> dict[str, Any]:
     """`names` are the policies as they were given, and `seats` (S,) says where each sat. `deviator` counts from 0."""
     (sellers, late, path, deviation), yardsticks = results.episodes, results.prices
-    price, joint, has_nash = sellers["late_price"].mean(axis=-1), yardsticks.joint, yardsticks.has_nash
+    price, joint, has_nash = sellers["late.price"].mean(axis=-1), yardsticks.joint, yardsticks.has_nash
     gains = profit_gains(results)
     has_gain = ~np.isnan(gains[:, 0])
     # Marketplaces differ in their scale of prices, so those that have a Nash price give only its ratio to the joint.
@@ -95,7 +95,7 @@ def figures_of(
         "sellers": [
             {
                 "policy": name,
-                "price": sellers["late_price"][..., seat].mean(),
+                "price": sellers["late.price"][..., seat].mean(),
                 "units": sellers["units"][..., seat].mean(),
                 **_with_interval("profit", sellers["profit"][..., seat]),
                 "score": summarise(resampled_units(sellers["score"][..., seat])),
@@ -120,7 +120,7 @@ def by_market(results: Results, seats: NDArray) -> list[dict[str, Any]]:
     columns = {
         "nash_price": np.where(yardsticks.has_nash, yardsticks.nash, np.nan),
         "joint_price": yardsticks.joint,
-        "price": sellers["late_price"].mean(axis=(1, 2)),
+        "price": sellers["late.price"].mean(axis=(1, 2)),
         "profit_gain": profit_gains(results).mean(axis=1),
         "total_profit": late.profit.mean(axis=1),
         "joint_profit": late.joint_profit.mean(axis=1),

@@ -20,11 +20,13 @@ def describe(document: dict[str, Any]) -> str:
         ]
         for number, seller in enumerate(document["sellers"], 1)
     ]
+    gain = document["profit_gain"]
     together = [
         ["Nash price", _price(document["nash_price"])],
         ["price", _amount(document, "price", _price)],
         ["joint price", _price(document["joint_price"])],
         ["profit gain", _gain(document)],
+        *([["its interquartile mean", f"{gain['iqm']:.3f}"]] if gain and len(document["markets"]) > 1 else []),
         ["consumer surplus", _amount(document, "surplus")],
     ]
     parts = [
@@ -33,7 +35,7 @@ def describe(document: dict[str, Any]) -> str:
         console.table(["seller", "price at the end", "profit", "score"], sellers),
         console.table([f"in the last {console.counted(document['late_steps'], 'step')}", ""], together),
         document["gain_note"]
-        if document["profit_gain"] is None
+        if gain is None
         else f"The profit gain is 0 at the Nash price and 1 at the joint price. {document['gain_note']}".strip(),
     ]
     if learning := document.get("learning"):

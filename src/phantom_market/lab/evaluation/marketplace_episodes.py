@@ -1,4 +1,4 @@
-"""Plays one episode of a marketplace, and scores each seller against its best replies."""
+"""Plays one episode of a marketplace, in which the sellers meet the shocks that a lone seller would."""
 
 from __future__ import annotations
 
@@ -10,15 +10,12 @@ import jax
 import jax.numpy as jnp
 
 from phantom_market.lab.evaluation import tallies
+from phantom_market.lab.evaluation.episodes import market_key
 from phantom_market.lab.policies import playing
 from phantom_market.lab.policies.playing import Player, Playing
 from phantom_market.market import noise
-from phantom_market.market.dynamics import ShopState, Step
+from phantom_market.market.dynamics import Step
 from phantom_market.market.marketplace import stepping
-from phantom_market.market.marketplace.yardsticks import best_reply
-
-# Of a seller's share of a lone seller's objective. It keeps a score finite where no price could earn anything.
-_LEAST_BEST = 1e-3
 
 # From each player's step, and its tallies (T, figures), to whatever else is to be kept of that step.
 Measure = Callable[[Sequence[Step], Sequence[jax.Array]], Any]
@@ -76,48 +73,30 @@ def play_episode(
         now, sums = carry
         is_waiting = clock < starts
         is_held = (is_waiting | holding) & (clock >= settings.history)
-        turn = take_turn(players, now, jax.random.fold_in(key, clock), jnp.where(is_held[:, None], opening, jnp.nan))
+        turn = take_turn(players, now, market_key(key, clock), jnp.where(is_held[:, None], opening, jnp.nan))
         steps_left = unscored + settings.episode_length - clock
         tallied, following = [], []
         for player, before, after, action, step in zip(players, now, *turn, strict=True):
-            tally = functools.partial(_tally, player.settings, steps_left, with_welfare)
-            tallied.append(jax.vmap(tally)(before.shops, action, step))
-            if lead_in:
-                after = jax.vmap(_in_lead_in, (0, 0, 0, None))(
-                    before, after, is_waiting[player.team.seats], clock < unscored
-                )
-            following.append(after)
+            tally = jax.vmap(functools.partial(tallies.of_step, player.settings), (0, 0, 0, None, None))
+            tallied.append(tally(before.shops, action, step, steps_left, with_welfare))
+            in_lead_in = jax.vmap(functools.partial(_in_lead_in, clock < unscored))
+            following.append(in_lead_in(is_waiting[player.team.seats], before, after) if lead_in else after)
         sums = [total + jnp.where(clock >= unscored, one, 0.0) for total, one in zip(sums, tallied, strict=True)]
         return (tuple(following), sums), measure(turn.steps, tallied)
 
     parts = first[0].shops.market.parts
-    zeros = [jnp.zeros((len(player.seats), len(tallies.names(parts)) + 1)) for player in players]
+    zeros = [jnp.zeros((len(player.seats), len(tallies.names(parts)))) for player in players]
     (last, sums), measured = jax.lax.scan(one_step, (first, zeros), jnp.arange(unscored + settings.episode_length))
-
-    def figures(now: Playing, total: jax.Array) -> dict[str, jax.Array]:
-        *totals, best = total.T
-        means, best = tallies.means(settings, parts, totals), best / settings.episode_length
-        least = _LEAST_BEST * now.shops.oracle_objective
-        return means | {"oracle": best, "score": means["objective"] / jnp.maximum(best, least)}
-
-    return Played(list(map(figures, first, sums)), jax.tree.map(lambda path: path[unscored:], measured), last)
+    figures = [tallies.means(settings, parts, total.T) for total in sums]
+    return Played(figures, jax.tree.map(lambda path: path[unscored:], measured), last)
 
 
-def _tally(
-    settings: Any, steps_left: jax.Array, with_welfare: Any, before: ShopState, action: jax.Array, step: Step
-) -> jax.Array:
-    """One seller's tallies, and then the objective of its best reply to what the others charged in this step."""
-    best = best_reply(settings, before.market, step.demand.states, step.state.prices).objective
-    return jnp.append(tallies.of_step(settings, before, action, step, steps_left, with_welfare), best)
-
-
-def _in_lead_in(before: Playing, after: Playing, is_waiting: jax.Array, is_unscored: jax.Array) -> Playing:
+def _in_lead_in(is_unscored: jax.Array, is_waiting: jax.Array, before: Playing, after: Playing) -> Playing:
     """One seller's state, with no records or memory until it has started, and no time passed until the episode has."""
 
     def unchanged(old: Any, new: Any) -> Any:
         return jax.tree.map(functools.partial(jnp.where, is_waiting), old, new)
 
-    records, clock = unchanged(before.shops.records, after.shops.records), jnp.where(is_unscored, 0, after.shops.clock)
-    return Playing(
-        after.shops.replace(records=records, clock=clock), after.view, unchanged(before.memory, after.memory)
-    )
+    records, memory = unchanged((before.shops.records, before.memory), (after.shops.records, after.memory))
+    shops = after.shops.replace(records=records, clock=jnp.where(is_unscored, 0, after.shops.clock))
+    return Playing(shops, after.view, memory)

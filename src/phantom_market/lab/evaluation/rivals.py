@@ -20,10 +20,8 @@ if TYPE_CHECKING:
 
 
 def rival_files(rivals: Iterable[str]) -> list[str]:
-    """Those of `--rivals` that name a stored policy of the user's."""
-    return [
-        name for name in rivals if not (references_in(name) or is_shipped(name) or name.lower().startswith("baseline:"))
-    ]
+    """Those of `--rivals` that name a stored policy of the user's, each of which is checked."""
+    return [name for name in rivals if not (references_in(name) or is_shipped(name)) and find_subject(name).record]
 
 
 def find_rivals(config: Config) -> tuple[Subject, ...]:

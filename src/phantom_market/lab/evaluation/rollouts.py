@@ -85,18 +85,18 @@ def _episode(
 
     first = begin(settings, policy, market, oracle, start_key), jnp.zeros(len(tallies.names(market.parts)))
     sums = jax.lax.fori_loop(0, settings.history + settings.episode_length, one_step, first)[1]
-    means = tallies.means(settings, market.parts, sums)
-    return {"score": means["objective"] / oracle.objective, **means}
+    return tallies.means(settings, market.parts, sums)
 
 
 def _episode_among_sellers(
     players: tuple[Player, ...], asked: _Asked, market: Market, oracle: Oracle, index: Any, episode: Any
 ) -> dict[str, jax.Array]:
-    """The means over the sellers of the first player."""
+    """The means over the sellers of the first player. `seller.weight` is their share of the traffic."""
     (start_key, steps_key), own = episode_keys(asked.seed, index, episode), players[0]
     first = playing.begin_all(players, market, oracle.objective, start_key)
     holding = asked.holds & np.isin(np.arange(own.settings.sellers), own.seats)
-    return jax.tree.map(jnp.mean, play_episode(players, first, steps_key, holding, asked.with_welfare).figures[0])
+    figures = play_episode(players, first, steps_key, holding, asked.with_welfare).figures[0]
+    return jax.tree.map(jnp.mean, figures | {"seller.weight": first[0].shops.market.seller_weight[:, 0]})
 
 
 @functools.partial(GradientFreeJit, static_argnums=0)
@@ -129,19 +129,18 @@ def play(
 
     Each is (markets, episodes). An episode's random numbers depend only on (seed, market's index, episode's index).
     With `holds`, it is `baseline:static` that plays, in the code that was compiled for `policy`. The figures of
-    `WELFARE` are 0 unless they are asked for. In a marketplace, the best replies take the oracle's place.
+    `WELFARE` are 0 unless they are asked for. In a marketplace, `oracle` is a seller's share of a lone seller's.
     """
     asked = _Asked(np.bool_(holds), np.bool_(with_welfare), np.int32(seed))
     compute = functools.partial(_episodes, settings, _who_plays(settings, policy, markets), asked)
     results = over_episodes(compute, settings, markets, episodes, f"Playing the {markets.label}")
-    if settings.sellers > 1:
-        return results
-    if (best := best_results(settings, markets, episodes, seed)) is None:
-        return results | {"oracle": np.repeat(markets.oracle.objective[:, None], episodes, axis=1).astype(float)}
+    weight, at_rest = results.pop("seller.weight", 1.0), markets.oracle.objective[:, None].astype(float)
+    best = best_results(settings, markets, episodes, seed)
+    best = np.repeat(at_rest, episodes, axis=1) if best is None else best
     # The floor is for an episode in which drift has taken every buyer away.
     return results | {
-        "oracle": best,
-        "score": results["objective"] / np.maximum(best, 1e-3 * markets.oracle.objective[:, None]),
+        "oracle": weight * best,
+        "score": results["objective"] / (weight * np.maximum(best, 1e-3 * at_rest)),
     }
 
 
@@ -152,8 +151,7 @@ def compile_play(settings: Settings, policy: Policy, markets: MarketSet, episode
     first = np.zeros(size, int)
     who = _who_plays(settings, policy, markets)
     _episodes.lower(settings, who, _Asked(), *episode_rows(markets, first, first)).compile()
-    if settings.sellers == 1:
-        compile_yardsticks(settings, markets, size)
+    compile_yardsticks(settings, markets, size)
 
 
 @in_32_bits

@@ -20,6 +20,7 @@ from phantom_market.market.columns import Columns, stack_fields
 from phantom_market.market.declarations import is_planned
 from phantom_market.market.fields import Parts, complete_fields, without_own
 from phantom_market.market.files.reading import Entry, as_columns, products_of
+from phantom_market.market.parts.sellers import SELLER_LISTS, Sellers, check_seller_lists
 from phantom_market.market.populations.distribution import POPULATION_RANGES, Distribution
 from phantom_market.market.populations.named import named_fields
 from phantom_market.market.populations.streams import TEST_MARKETS, Streams
@@ -87,6 +88,9 @@ def check_splits(config: Config) -> None:
     if not config.markets:
         for pins in (config.pins if config.mode == "scaling" else {}, scoring_conditions(config)[0]):
             _distribution(config, pins).check(flag)
+            if config.settings.sellers > 1:
+                lists = {name: Sellers.fields[name].filled(pins[name], 1) for name in SELLER_LISTS if name in pins}
+                check_seller_lists(without_own(lists, config.own_parts), config.settings.sellers)
 
 
 def drawn_split(config: Config, split: str, n: int = TEST_MARKETS) -> Split:

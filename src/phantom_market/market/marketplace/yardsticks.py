@@ -90,7 +90,7 @@ def best_reply(settings: Settings, market: Market, states: States, start: jax.Ar
     undercuts = others.prices.min(axis=0) - _UNDERCUTS[:, None] * reference_price(today) / today.agent_sensitivity
     rough = best_of(jnp.concatenate([start[None], undercuts, cost + _MARGINS[:, None] * (today.price_high - cost)]))
 
-    def zoom(prices: jax.Array, reach: jax.Array) -> tuple[jax.Array, None]:
+    def zoom(prices: jax.Array, reach: Any) -> tuple[jax.Array, None]:
         return best_of(cost + (prices - cost) * jnp.exp(reach * _NEARBY[:, None])), None
 
     prices = jax.lax.scan(zoom, rough, _CLOSER ** np.arange(_ZOOMS, dtype=np.float32))[0]
@@ -104,7 +104,7 @@ def for_each_seller(
 ) -> Any:
     """`settled_books` or `best_reply` at rest, for each seller at its `own` prices against `everybody`'s, (S, P)."""
 
-    def of_one(prices: jax.Array, seat: jax.Array) -> Any:
+    def of_one(prices: jax.Array, seat: Any) -> Any:
         its_market = seller_market(market, settings.sellers, seat)
         return figure(settings, its_market, against(effects.rest_states(its_market, prices), everybody, seat), prices)
 
