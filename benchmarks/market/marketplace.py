@@ -10,13 +10,20 @@ import jax
 import numpy as np
 
 import phantom_market as pm
-from benchmarks.harness import Figure, best_times
+from benchmarks.harness import Figure, best_times, in_fresh_process
 from benchmarks.market.stepping import ENVS, STEPS, stepper
 from phantom_market.lab.compete import q_learners
 from phantom_market.market.runtime.compiling import prepare_jax
+from phantom_market.results.stats import with_interval
 
 # A public replication in Numba plays about so many periods a second, on a whole laptop.
 _NUMBA = 47e6
+_ON_ONE_CORE = """
+from phantom_market.market.runtime.compiling import prepare_jax
+prepare_jax(threads=1)
+from benchmarks.market.marketplace import learning_speed
+result = learning_speed()
+"""
 
 
 def _steppers(population: str, version: int, sellers: list[int]) -> Iterator[Callable[[], Any]]:
@@ -39,15 +46,28 @@ def figures() -> Iterator[Figure]:
             yield Figure(
                 f"{population}: a step with {n} sellers / {n} single steps", seconds / lone, speed, at_most=1.3
             )
+    useful, played = in_fresh_process(_ON_ONE_CORE)[0]
+    yield Figure(
+        "Q-learners: million periods a second on one core", useful / 1e6, f"{played / 1e6:.1f} with the idle ones"
+    )
+    yield Figure("Q-learners: one core / a laptop with Numba, as published", useful / _NUMBA)
+    found = pm.compete("baseline:qlearner", "baseline:qlearner", markets="calvano", deviate=True)
+    detail = f"{with_interval(found['profit_gain'])} in {found['episodes']} sessions; {found['deviation']['kind']}"
+    yield Figure(
+        "Q-learners: profit gain, from the paper's 0.849",
+        abs(found["profit_gain"]["mean"] - 0.849),
+        detail,
+        at_most=0.03,
+    )
 
-    env = pm.MarketplaceEnv("calvano")
+
+def learning_speed() -> tuple[float, float]:
+    """Periods a second: those of sessions that were still learning, and all that were played."""
+    env, n = pm.MarketplaceEnv("calvano"), q_learners.SESSIONS_AT_ONCE
     grids = q_learners.price_grids(env.market, env.yardsticks())
     game = grids, q_learners.payoffs(env.settings, env.market, grids)
-    n = q_learners.SESSIONS_AT_ONCE
     arguments = *(np.stack([part] * n) for part in game), jax.random.split(jax.random.PRNGKey(0), n)
-    learn, began = jax.jit(q_learners.learn).lower(*arguments).compile(), time.process_time()
+    learn, began = jax.jit(q_learners.learn).lower(*arguments).compile(), time.perf_counter()
     periods = np.asarray(learn(*arguments).periods, float)
-    seconds = time.process_time() - began
-    played = f"{n * periods.max() / seconds / 1e6:.1f} with those of sessions that had settled"
-    yield Figure("Q-learners: million periods a second on one core", periods.sum() / seconds / 1e6, played)
-    yield Figure("Q-learners: one core / a laptop with Numba, as published", periods.sum() / seconds / _NUMBA)
+    seconds = time.perf_counter() - began
+    return periods.sum() / seconds, n * periods.max() / seconds

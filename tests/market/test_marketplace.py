@@ -121,7 +121,7 @@ def test_the_consumer_surplus_is_the_logits_log_sum():
     @jax.jit
     def surplus(seat):
         market = seller_market(calvano(delegated_share=0.4), 2, seat)
-        demand = settled_demand(market, against(rest_states(market, prices[seat]), prices, seat), prices[seat])
+        demand = settled_demand(market, against(market, rest_states(market, prices[seat]), prices, seat), prices[seat])
         units = mean_trade(settings, demand, prices[seat], market.alpha).traffic.units
         found = welfare(settings, market, demand, prices[seat], market.alpha, units, None)
         return found.people.surplus + found.agents.surplus

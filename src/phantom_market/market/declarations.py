@@ -29,7 +29,7 @@ _MARKETPLACE_NOTE = (
 
 def as_a_seller_has(parts: Parts, sellers: int) -> Parts:
     """The markets' `parts`, with the one that makes several `sellers` compete."""
-    return (*parts, Rivalry(sellers)) if sellers > 1 else parts
+    return (*parts, Rivalry()) if sellers > 1 else parts
 
 
 def is_planned(parts: Parts) -> bool:

@@ -19,7 +19,7 @@ from phantom_market.market.effects import States
 from phantom_market.market.params import Market
 from phantom_market.market.parts.base import Crowd, Mix, Part, Quotes, Willing, any_overrides, overrides
 from phantom_market.market.parts.core import on_curve
-from phantom_market.market.parts.sellers import Others, choice, others_in
+from phantom_market.market.parts.sellers import choice, others_in
 
 
 class ByBuyer(NamedTuple):
@@ -57,12 +57,14 @@ class Demand(NamedTuple):
     """All that a step's traffic depends on but the adversary: today's market, its parts' states, and who would buy.
 
     deals: the `Deals` of each kind of buyer, or None if all go by the list price alone.
+    delegating: (P,), with `deals`, the chance that a person would buy at the prices that their agent finds.
     """
 
     market: Market
     states: States
     willing: Willing
     deals: ByBuyer | None = None
+    delegating: Array = None
 
     @property
     def has_quotes(self) -> bool:
@@ -73,7 +75,7 @@ class Demand(NamedTuple):
         """With people as willing as they are at the prices that their agents find."""
         if self.deals is None:
             return self
-        return self._replace(willing=self.willing._replace(person=self.deals.delegates.willing.sum(axis=0)))
+        return self._replace(willing=self.willing._replace(person=self.delegating))
 
 
 def willingness(market: Market, prices: Array, felt: Array = None) -> Willing:
@@ -106,13 +108,16 @@ def demand_at(today: Market, states: States, prices: Array, swayed_by: Any = Par
         return Demand(today, states, willing_at(prices))
     quotes = quotes or Quotes(prices[None], prices[None], *[Mix(*np.ones((2, 1, 1), np.float32))] * 2)
     people = _Sessions(quotes.people, quotes.people_mix.worth, quotes.people_mix.chance, quotes.people)
-    agents = _Sessions(quotes.agents, quotes.agent_mix.worth, quotes.agent_mix.chance, quotes.agents)
+    agents = [_Sessions(quotes.agents, quotes.agent_mix.worth, quotes.agent_mix.chance, quotes.agents)]
     if others is not None:
-        people = people.comparing(today, others, today.people_sensitivity)
-        comparing = agents.comparing(today, others, today.agent_sensitivity)
-        agents = comparing.mixed_with(agents, today.first_offer_share)
-    deals = ByBuyer(deals_of(people)[0], *deals_of(agents))
-    return Demand(today, states, Willing(deals.people.willing.sum(axis=0), deals.browsers.willing.sum(axis=0)), deals)
+        people, first = people.comparing(today, others.for_people, today.people_sensitivity), today.first_offer_share
+        comparing = agents[0].comparing(today, others.for_agents, today.agent_sensitivity)
+        agents = [comparing.times(1 - first), agents[0].times(first)]
+    by_way = ByBuyer([deals_of(people)[0]], *zip(*map(deals_of, agents), strict=True))
+    # Each way of buying is summed by itself, since XLA makes slow code of a sum over arrays that were joined.
+    person, delegate, agent = (sum(deals.willing.sum(axis=0) for deals in ways) for ways in by_way)
+    deals = ByBuyer(*(Deals(*map(jnp.concatenate, zip(*ways, strict=True))) for ways in by_way))
+    return Demand(today, states, Willing(person, agent), deals, delegate)
 
 
 class _Sessions(NamedTuple):
@@ -123,15 +128,12 @@ class _Sessions(NamedTuple):
     chance: Array
     felt: Array
 
-    def comparing(self, market: Market, others: Others, sensitivity: Array) -> _Sessions:
-        index, pull = choice(market, others, self.asked, sensitivity)
-        return self._replace(chance=self.chance * pull, felt=index)
+    def times(self, factor: Array) -> _Sessions:
+        return self._replace(chance=self.chance * factor)
 
-    def mixed_with(self, other: _Sessions, share: Array) -> _Sessions:
-        """These and the `other` sessions, which have that `share` of the chances."""
-        chances = (1 - share) * self.chance, share * other.chance * jnp.ones_like(self.chance)
-        both = (sessions._replace(chance=chance) for sessions, chance in zip((self, other), chances, strict=True))
-        return _Sessions(*map(jnp.concatenate, zip(*both, strict=True)))
+    def comparing(self, market: Market, theirs: Array, sensitivity: Array) -> _Sessions:
+        index, pull = choice(market, theirs, self.asked, sensitivity)
+        return self._replace(felt=index).times(pull)
 
 
 def at_rest(market: Market, prices: Array) -> Demand:

@@ -29,6 +29,7 @@ from phantom_market.market.effects import States
 from phantom_market.market.params import Market
 from phantom_market.market.parts.base import Sales, any_overrides
 from phantom_market.market.parts.sellers import others_in
+from phantom_market.market.runtime.branches import in_any_market, stored
 from phantom_market.market.trade import expected_sales, mean_trade, rested
 from phantom_market.market.visits import draw_traffic
 from phantom_market.shop.actions import price_factors
@@ -266,26 +267,16 @@ def _draw(settings: Settings, demand: Demand, share: jax.Array, key: jax.Array, 
 
     if is_counted is False:
         return one_by_one()
-    counts = draw_classes(settings, classes or class_visits(crowd), noise.named_key(key, "counts"))
+    count = functools.partial(draw_classes, settings, classes or class_visits(crowd), noise.named_key(key, "counts"))
     if is_counted is True:
-        return counts
+        return stored(count, not_negative=share)
+    counts = count()
     # A population whose traffic is all counted never pays for single visits.
     return jax.lax.cond(
-        _in_any_market(~is_counted),
+        in_any_market(~is_counted),
         lambda: jax.tree.map(functools.partial(jnp.where, is_counted), counts, one_by_one()),
         lambda: counts,
     )
-
-
-@jax.custom_batching.custom_vmap
-def _in_any_market(flag: jax.Array) -> jax.Array:
-    """`flag`, but under `vmap` one answer for the whole batch, so that a `cond` on it stays a real branch."""
-    return flag
-
-
-@_in_any_market.def_vmap
-def _in_any_of_batch(size: int, is_batched: Any, flags: jax.Array) -> tuple[jax.Array, bool]:
-    return _in_any_market(flags.any()), False
 
 
 @jax.custom_jvp
@@ -312,7 +303,7 @@ def lowest_price_seen(state: ShopState) -> jax.Array:
     """(P,): of the competitors in the last step, or NaN."""
     if (others := others_in(state.market, state.part_states)) is None:
         return effects.news(state.market, state.part_states).competitor_price
-    return jnp.where(others.is_seen, others.prices.min(axis=0), jnp.nan)
+    return jnp.where(others.is_seen, others.lowest, jnp.nan)
 
 
 def observe(settings: Settings, state: ShopState) -> jax.Array:

@@ -211,6 +211,6 @@ def _profit_at(settings: Settings, markets: Market, states: States, prices: jax.
     """All sellers' together at `prices` (S, P), with the traffic and the valuations that their `states` have."""
 
     def of_one(market: Market, states: States, seat: Any) -> jax.Array:
-        return settled_books(settings, market, against(states, prices, seat), prices[seat]).metrics["profit"]
+        return settled_books(settings, market, against(market, states, prices, seat), prices[seat]).metrics["profit"]
 
     return jax.vmap(of_one)(markets, states, np.arange(len(prices))).sum()

@@ -16,14 +16,14 @@ import numpy as np
 
 from phantom_market.common.demand import MAX_SELLERS
 from phantom_market.common.errors import InputError
-from phantom_market.market import dynamics, noise
+from phantom_market.market import dynamics, effects, noise
 from phantom_market.market.dynamics import ShopState, Step
 from phantom_market.market.effects import States
 from phantom_market.market.fields import only_own
 from phantom_market.market.params import Market, market_class
 from phantom_market.market.parts import built_in_beside
 from phantom_market.market.parts.base import built_in_field
-from phantom_market.market.parts.sellers import Rivalry, Sellers, check_seller_lists
+from phantom_market.market.parts.sellers import Others, Rivalry, Sellers, check_seller_lists, others_of_each
 from phantom_market.shop.settings import Settings
 
 
@@ -52,7 +52,7 @@ def seller_market(market: Market, sellers: int, seat: Any) -> Market:
     fields["unit_cost"] = market.unit_cost * market.seller_cost[seat]
     if (salvage := built_in_field(market, "salvage")) is not None:
         fields["salvage"] = salvage * market.seller_cost[seat]
-    return market_class((*market.parts, Rivalry(sellers)))(**fields)
+    return market_class((*market.parts, Rivalry()))(**fields)
 
 
 def from_seat(seat: Any, sellers: int) -> Any:
@@ -60,9 +60,19 @@ def from_seat(seat: Any, sellers: int) -> Any:
     return (seat + np.arange(sellers)) % sellers
 
 
-def against(states: States, prices: jax.Array, seat: Any) -> States:
-    """The `states` of the seller in `seat`, where all sellers charge `prices` (S, P)."""
-    return (*states[:-1], states[-1]._replace(prices=prices[from_seat(seat, len(prices))[1:]]))
+def against(market: Market, states: States, prices: jax.Array, seat: Any) -> States:
+    """The `states` of the seller in `seat`, whose own `market` this is, where all sellers charge `prices` (S, P)."""
+    return _told(states, _others_of_each(market, states, prices, seat), seat)
+
+
+def _others_of_each(market: Market, states: States, prices: jax.Array, seat: Any) -> tuple[jax.Array, ...]:
+    """Any one seller's `market`, `states` and `seat` give the same answer."""
+    return others_of_each(effects.today(market, states), prices, market.seller_weight[from_seat(-seat, len(prices))])
+
+
+def _told(states: States, others: tuple[jax.Array, ...], seat: Any) -> States:
+    for_people, for_agents, lowest = (each[seat] for each in others)
+    return (*states[:-1], Others(for_people, for_agents, lowest, states[-1].is_seen))
 
 
 def open_shops(
@@ -102,9 +112,11 @@ def next_prices(team: Team, shops: ShopState, actions: jax.Array, key: jax.Array
 
 def sell(team: Team, shops: ShopState, prices: jax.Array, key: jax.Array) -> Step:
     """The team's step, where all sellers charge `prices` (S, P). They meet the same shocks, but their own visitors."""
+    first = jax.tree.map(lambda leaf: leaf[0], (shops.market, shops.part_states))
+    others = _others_of_each(*first, prices, team.seats[0])
 
     def sell_one(shop: ShopState, seat: jax.Array, own_key: jax.Array) -> Step:
-        shop = shop.replace(part_states=against(shop.part_states, prices, seat))
+        shop = shop.replace(part_states=_told(shop.part_states, others, seat))
         return dynamics.sell_at(team.settings, shop, prices[seat], own_key, shocks_key=key)
 
     return jax.vmap(sell_one)(shops, team.seats, seller_keys(team, key))

@@ -66,7 +66,7 @@ def best_reply(settings: Settings, market: Market, states: States, start: jax.Ar
     apart = tuple(type(part) for part in market.parts if not isinstance(part, Substitution))
 
     def appeal(prices: jax.Array) -> jax.Array:
-        index = choice(today, others, prices, today.people_sensitivity).index
+        index = choice(today, others.for_people, prices, today.people_sensitivity).index
         return today.popularity * on_curve(today, "people", index)
 
     def worth(prices: jax.Array) -> jax.Array:
@@ -87,7 +87,7 @@ def best_reply(settings: Settings, market: Market, states: States, start: jax.Ar
         return jnp.take_along_axis(candidates, jax.vmap(value)(candidates).argmax(axis=0)[None], axis=0)[0]
 
     cost = today.profit_weight * today.unit_cost
-    undercuts = others.prices.min(axis=0) - _UNDERCUTS[:, None] * reference_price(today) / today.agent_sensitivity
+    undercuts = others.lowest - _UNDERCUTS[:, None] * reference_price(today) / today.agent_sensitivity
     rough = best_of(jnp.concatenate([start[None], undercuts, cost + _MARGINS[:, None] * (today.price_high - cost)]))
 
     def zoom(prices: jax.Array, reach: Any) -> tuple[jax.Array, None]:
@@ -106,7 +106,8 @@ def for_each_seller(
 
     def of_one(prices: jax.Array, seat: Any) -> Any:
         its_market = seller_market(market, settings.sellers, seat)
-        return figure(settings, its_market, against(effects.rest_states(its_market, prices), everybody, seat), prices)
+        states = against(its_market, effects.rest_states(its_market, prices), everybody, seat)
+        return figure(settings, its_market, states, prices)
 
     return jax.vmap(of_one)(own, np.arange(settings.sellers))
 

@@ -20,7 +20,7 @@ from phantom_market.market.parts.base import BuiltIn, Crowd, Field, Market, buil
 from phantom_market.shop.knowledge import News, Traffic
 
 # Beyond these, float32 loses the differences between the sellers' prices, or their shares.
-_SENSITIVITY, _RELATIVE = Number(0.01, 1000), Number(1e-6, 1e6)
+_SENSITIVITY, _RELATIVE = Number(0.01, 1000), Number(1e-3, 1e3)
 SELLER_LISTS = "seller_weight", "seller_cost"
 
 
@@ -55,10 +55,33 @@ def check_seller_lists(fields: Mapping[str, Any], sellers: int) -> None:
 
 
 class Others(NamedTuple):
-    """prices: (S - 1, P), the other sellers' in the step at hand. is_seen: bool (P,), whether the shop noted them."""
+    """The other sellers' prices in the step at hand, each (P,).
 
-    prices: Array
+    for_people, for_agents: their index, by each kind of buyer's sensitivity. is_seen: whether the shop noted them.
+    """
+
+    for_people: Array
+    for_agents: Array
+    lowest: Array
     is_seen: Array
+
+
+def others_of_each(market: Market, prices: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """The first three fields of every seller's `Others`, each (S, P), from all `prices` (S, P) and `weights` (S,)."""
+    xp, weights = namespace(prices), weights[:, None]
+    first, is_cheapest = prices.min(axis=0), np.arange(len(prices))[:, None] == prices.argmin(axis=0)
+    second = xp.where(is_cheapest, np.inf, prices).min(axis=0)
+    lowest = xp.where(is_cheapest, second, first)
+
+    def index(sensitivity: Array) -> Array:
+        """Each seller takes its own appeal from the sum. For the cheapest, that would leave only rounding."""
+        sharpness = sensitivity / reference_price(market)
+        appeal = weights * xp.exp(sharpness * (first - prices))
+        dearer = ~is_cheapest * weights * xp.exp(sharpness * xp.where(is_cheapest, 0.0, second - prices))
+        total = xp.where(is_cheapest, dearer.sum(axis=0), xp.maximum(appeal.sum(axis=0) - appeal, 0.5 * weights.min()))
+        return lowest - xp.log(total / (weights.sum() - weights)) / sharpness
+
+    return index(market.people_sensitivity), index(market.agent_sensitivity), lowest
 
 
 class Choice(NamedTuple):
@@ -78,12 +101,8 @@ class Rivalry(BuiltIn):
     counts_visits: ClassVar[bool] = True
     default_observation: ClassVar[int] = 3
 
-    def __init__(self, sellers: int) -> None:
-        self.sellers = sellers
-
     def rest(self, market: Market, prices: Array) -> Others:
-        xp = namespace(prices)
-        return Others(xp.broadcast_to(prices, (self.sellers - 1, len(prices))), xp.zeros(len(prices), bool))
+        return Others(prices, prices, prices, namespace(prices).zeros(len(prices), bool))
 
     def crowd(self, market: Market, state: Others, crowd: Crowd) -> Crowd:
         return crowd.times(market.seller_weight[0])
@@ -92,8 +111,8 @@ class Rivalry(BuiltIn):
         return state._replace(is_seen=noise.uniform(key, len(prices)) < built_in_field(market, "competitor_seen", 1.0))
 
     def tell_shop(self, market: Market, state: Others, news: News) -> News:
-        index = _index_of_others(market, state, market.people_sensitivity)
-        return news._replace(competitor_price=namespace(index).where(state.is_seen, index, np.nan))
+        seen = namespace(state.for_people).where(state.is_seen, state.for_people, np.nan)
+        return news._replace(competitor_price=seen)
 
 
 def others_in(market: Market, states: tuple[Any, ...]) -> Others | None:
@@ -105,28 +124,14 @@ def has_rivals(parts: tuple[Any, ...]) -> bool:
     return bool(parts) and isinstance(parts[-1], Rivalry)
 
 
-def choice(market: Market, others: Others, asked: Array, sensitivity: Array) -> Choice:
-    """At this seller's prices `asked` (..., P)."""
-    xp, sharpness = namespace(asked, others.prices), sensitivity / reference_price(market)
-    theirs, weight = _index_of_others(market, others, sensitivity), market.seller_weight[0]
+def choice(market: Market, theirs: Array, asked: Array, sensitivity: Array) -> Choice:
+    """At this seller's prices `asked` (..., P), where `theirs` (P,) is the others' index at that `sensitivity`."""
+    xp, sharpness = namespace(asked, theirs), sensitivity / reference_price(market)
     lowest = xp.minimum(asked, theirs)
     own_appeal, their_appeal = (xp.exp(sharpness * (lowest - prices)) for prices in (asked, theirs))
-    total = weight * own_appeal + _weights_of_others(market, others).sum() * their_appeal
+    total = market.seller_weight[0] * own_appeal + market.seller_weight[1:].sum() * their_appeal
     return Choice(lowest - xp.log(total) / sharpness, own_appeal / total)
 
 
 def reference_price(market: Market) -> Array:
     return built_in_field(market, "reference_price", market.valuation)
-
-
-def _weights_of_others(market: Market, others: Others) -> Array:
-    return market.seller_weight[1 : len(others.prices) + 1, None]
-
-
-def _index_of_others(market: Market, others: Others, sensitivity: Array) -> Array:
-    if len(others.prices) == 1:
-        return others.prices[0]
-    xp, sharpness = namespace(others.prices), sensitivity / reference_price(market)
-    weights, lowest = _weights_of_others(market, others), others.prices.min(axis=0)
-    total = xp.sum(weights * xp.exp(sharpness * (lowest - others.prices)), axis=0) / weights.sum()
-    return lowest - xp.log(total) / sharpness
