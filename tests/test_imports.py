@@ -43,3 +43,8 @@ def test_a_pricer_loads_only_numpy():
     packages = {name.partition(".")[0] for name in modules} - sys.stdlib_module_names
     # NumPy's generators are written in Cython, which registers modules of its own.
     assert {name for name in packages if not name.startswith(("cython", "_"))} == {"numpy", "phantom_market"}
+
+
+def test_the_type_stubs_name_the_public_names_where_they_are():
+    stubs = re.findall(r"from phantom_market\.(\S+) import (\w+)", Path(pm.__file__ + "i").read_text())
+    assert {name: module for module, name in stubs} == pm._MODULES
