@@ -1,12 +1,16 @@
 """Each product loads only what it needs."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from helpers import FIXTURES
+
+import phantom_market as pm
 
 pytestmark = pytest.mark.process
 

@@ -238,3 +238,8 @@ def test_a_users_fields_keep_the_names_sellers_and_rivals():
     assert config.pins == {"sellers": 12, "rivals": 2.5}
     assert config.pins.items() <= config.to_dict().items()
     assert "sellers" not in resolve({"parts": Crowded}).to_dict()
+
+
+def test_a_stored_rival_of_the_users_own_must_be_named_again_with_the_others():
+    with pytest.raises(pm.InputError, match="add --rivals baseline:match,mine:creep "):
+        resolve({}, inherited={"rivals": ["baseline:match", "mine:creep"], "sellers": 3})

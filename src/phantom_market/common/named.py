@@ -186,8 +186,13 @@ def require_named_again(
     }
     if not missing:
         return
-    flags = shlex.join(word for name, value in missing.items() for word in (f"--{name}", value))
-    keywords = ", ".join(f"{name}={value!r}" for name, value in missing.items())
+    # A list is given again whole, with those of its items that are no code.
+    whole = {
+        name: ",".join(map(str, stored[name])) if isinstance(stored[name], list | tuple) else value
+        for name, value in missing.items()
+    }
+    flags = shlex.join(word for name, value in whole.items() for word in (f"--{name}", value))
+    keywords = ", ".join(f"{name}={value!r}" for name, value in whole.items())
     fix = f"If you trust that code, name it again: add {flags} (in Python, {keywords})."
     if not all(is_importable(item) for value in missing.values() for item in value.split(",")):
         fix = (
