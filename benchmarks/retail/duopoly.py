@@ -115,7 +115,7 @@ def watching_figures() -> Iterator[Figure]:
         for policy in ("pretrained", "baseline:pace")
     }
     for past, spread in _PASTS.items():
-        cases[f"two lists, past prices {past}"] = functools.partial(two_lists, past_spread=spread), 8
+        cases[f"two lists, past prices {past}"] = functools.partial(two_lists, past_spread=spread), 6
     with on_every_core() as pool:
         for (name, (play, n_seeds)), follows in itertools.product(cases.items(), (True, False)):
             watching = functools.partial(play, sees_rival=True, competitor_follows=follows)

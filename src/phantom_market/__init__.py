@@ -41,6 +41,7 @@ _NAMES = {
     "lab.learners.fmq.agent": ("FMQ",),
     "lab.evaluation.evaluating": ("evaluate",),
     "lab.compete.competing": ("compete",),
+    "lab.stress.stressing": ("stress",),
     "lab.evaluation.collecting": ("collect",),
     "lab.training.train": ("train",),
     "lab.studies.sweeps": ("sweep",),

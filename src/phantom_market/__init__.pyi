@@ -27,6 +27,7 @@ from phantom_market.lab.policies.base import Policy as Policy
 from phantom_market.lab.policies.base import View as View
 from phantom_market.lab.policies.baselines import baseline as baseline
 from phantom_market.lab.report import report as report
+from phantom_market.lab.stress.stressing import stress as stress
 from phantom_market.lab.studies.benchmarking import benchmark as benchmark
 from phantom_market.lab.studies.searching import search as search
 from phantom_market.lab.studies.sweeps import sweep as sweep

@@ -69,6 +69,21 @@ def _compete() -> Command:
     )
 
 
+def _stress() -> Command:
+    """Search for markets in which a policy loses to a simple rule."""
+    from phantom_market.lab.stress.stressing import STRESS_OPTIONS, stress
+    from phantom_market.lab.stress.text import describe
+
+    def run(policy: str, options: dict[str, Any]) -> None:
+        as_json = _take(options, _JSON)["json"]
+        document = stress(policy, **options)
+        written = _written(options, "out", "plot") if document["failures"] else ""
+        say(to_json(document) if as_json else f"{describe(document)}\n{written}".strip())
+
+    operand = "POLICY", "pretrained, a run's .pkl, baseline:NAME or module:name"
+    return Command(_JSON | STRESS_OPTIONS, run, operand, usual=_learner_defaults())
+
+
 def _sweep() -> Command:
     """Find how many training markets are enough."""
     from phantom_market.lab.studies.sweeps import SWEEP_OPTIONS, sweep
@@ -294,6 +309,7 @@ COMMANDS: dict[str, Callable[[], Command]] = {
     "train": _train,
     "evaluate": _evaluate,
     "compete": _compete,
+    "stress": _stress,
     "sweep": _sweep,
     "report": _report,
     "benchmark": _benchmark,

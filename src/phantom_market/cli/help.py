@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 GROUPS = {
     "Price a real shop": ("recommend", "review", "backtest", "fit sales"),
-    "Train and score a policy in simulated markets": ("train", "evaluate", "compete", "collect"),
+    "Train and score a policy in simulated markets": ("train", "evaluate", "compete", "stress", "collect"),
     "Run a study of many policies": ("sweep", "benchmark", "search", "report"),
     "Work with click logs": ("simulate", "fit behaviour", "audit"),
     "Use a Ray cluster": ("submit", "job status", "job logs", "job stop", "job fetch"),
@@ -25,6 +25,10 @@ EXAMPLES = {
     "compete": (
         "phantom compete pretrained pretrained --markets calvano --deviate --plot prices.png",
         "phantom compete pretrained baseline:undercut --vary delegated_share=0,0.5,1",
+    ),
+    "stress": (
+        "phantom stress pretrained --out failures.json --plot failures.png",
+        "phantom stress runs/wide.pkl --fields cost_trend,money_trend,season",
     ),
     "collect": ("phantom collect baseline:surge --episodes 1000 --noise 0.3 --out surge.npz",),
     "sweep": (
@@ -59,6 +63,7 @@ MOST_USED = {
         "evaluate": f"against vary {_PLAYING} trace per_market json",
         "compete": "deviate vary markets n_markets n_products episodes episode_length delegated_share "
         "agent_sensitivity first_offer_share seller_weight seller_cost parts seed plot out overwrite json",
+        "stress": "fields against budget markets population n_markets n_products parts seed out plot overwrite json",
         "collect": f"noise {_PLAYING}",
         "sweep": f"n_markets seeds vary algo specialists {_STUDY}",
         "benchmark": f"tiers alpha_values seeds episodes compare_robust train_alpha {_STUDY}",

@@ -84,7 +84,13 @@ def plan(
         selling = functools.partial(_soft_sales, softness)
         return _play(settings, floor, market, known, states, prices, selling)[1].objective.sum() / shop.oracle_objective
 
-    found = _search(objective, jnp.broadcast_to(guess, (length + AFTERMATH, len(guess))), market)
+    def bounds(given: States) -> tuple[jax.Array, jax.Array]:
+        today = effects.today(market, _merged(market, states, given))
+        return today.price_low, today.price_high
+
+    low, high = jax.vmap(bounds, axis_size=length + AFTERMATH)(known.states)
+    # Where the bounds move with the value of money, so do the best prices.
+    found = _search(objective, guess * (low / market.price_low), low, high, market.popularity > 0)
     prices, objectives = _play(settings, floor, market, known, states, found)[1]
     return Plan(prices[:length], objectives[:length].mean())
 
@@ -154,13 +160,15 @@ def _soft_sales(softness: jax.Array, wanted: jax.Array, limit: jax.Array) -> jax
     return jnp.where(over >= 1, limit, wanted - width * jnp.maximum(over + 1, 0.0) ** 2 / 4)
 
 
-def _search(objective: Callable[..., jax.Array], guess: jax.Array, market: Market) -> jax.Array:
+def _search(
+    objective: Callable[..., jax.Array], guess: jax.Array, low: jax.Array, high: jax.Array, is_visited: jax.Array
+) -> jax.Array:
     """The path of prices (steps, P) that Adam reaches from near `guess`, on `objective(prices, softness)`."""
     adam = optax.adam(optax.cosine_decay_schedule(_RATE, _ROUNDS), *_MOMENTS, eps=1e-9)
 
     def allowed(logs: jax.Array) -> jax.Array:
         # Just inside the bounds, so that rounding cannot take a price to where it has no gradient.
-        return jnp.clip(logs, jnp.log(market.price_low) + 1e-6, jnp.log(market.price_high) - 1e-6)
+        return jnp.clip(logs, jnp.log(low) + 1e-6, jnp.log(high) - 1e-6)
 
     def one_round(carry: Any, softness: Any) -> tuple[Any, None]:
         logs, moments = carry
@@ -169,6 +177,6 @@ def _search(objective: Callable[..., jax.Array], guess: jax.Array, market: Marke
         return (allowed(logs + change), moments), None
 
     scatter = _SCATTER * noise.normal(np.zeros(2, np.uint32), guess.size).reshape(guess.shape)
-    logs = allowed(jnp.log(guess) + scatter * (market.popularity > 0))
+    logs = allowed(jnp.log(guess) + scatter * is_visited)
     softness = np.geomspace(*_SOFTNESS, _ROUNDS, dtype=np.float32)
     return jnp.exp(jax.lax.scan(one_round, (logs, adam.init(logs)), softness)[0][0])

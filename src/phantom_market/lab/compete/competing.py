@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from phantom_market.common.writes import output_file, plain, write_json
 from phantom_market.lab.compete.figures import Late, by_market, figures_of, gain_note
 from phantom_market.lab.compete.options import COMPETE_OPTIONS, CompeteOptions, find_sellers
 from phantom_market.lab.evaluation.chosen_markets import Chosen, choose_markets
-from phantom_market.lab.evaluation.evaluating import cells_of
+from phantom_market.lab.evaluation.evaluating import cells_of, plot_file
 from phantom_market.lab.evaluation.subjects import Subject
 from phantom_market.market.parts.sellers import SELLER_LISTS, check_seller_lists
 from phantom_market.market.runtime.compiling import prepare_jax
@@ -41,7 +40,7 @@ def compete(*policies: Any, **flags: Any) -> dict[str, Any]:
     """
     options = CompeteOptions.of(flags)
     out = output_file(options.out, options.overwrite, [".json"]) if options.out else None
-    plot = _plot_file(options)
+    plot = plot_file(options.plot, options.overwrite)
     sellers, cells = find_sellers(policies, options), cells_of(options.vary)
     chosen = [_seated(options, sellers, {**options.world, **cell}) for cell in ({}, *cells)]
     episodes = options.episodes or max(1, _USUAL_EPISODES // len(chosen[0][0]))
@@ -59,15 +58,6 @@ def compete(*policies: Any, **flags: Any) -> dict[str, Any]:
 
         save(competition_figure(document), plot)
     return document
-
-
-def _plot_file(options: CompeteOptions) -> Path | None:
-    if not options.plot:
-        return None
-    from phantom_market.results.plots import kind_of
-
-    kind_of(options.plot)
-    return output_file(options.plot, options.overwrite, flag="--plot")
 
 
 def _seated(options: CompeteOptions, sellers: Sequence[Subject], world: Mapping[str, Any]) -> tuple[Chosen, NDArray]:

@@ -184,7 +184,9 @@ def _episode(
         """Each seller's mean price and the objective of its best reply, and the figures of all together."""
         figures = dict(zip(names, by_seat(teams, tallied).T, strict=True))
         sellers = by_seat(teams, [(step.state.market, step.demand.states, step.state.prices) for step in steps])
-        nash, joint = jax.vmap(functools.partial(_profit_at, settings, *sellers[:2]))(jnp.stack(yardsticks[:2]))
+        nash, joint = jax.vmap(functools.partial(_profit_at, settings, sellers[0], sellers[1]))(
+            jnp.stack(yardsticks[:2])
+        )
         together = Late(
             profit=sum(step.expected.metrics["profit"].sum() for step in steps),
             nash_profit=nash,

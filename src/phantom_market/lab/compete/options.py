@@ -11,15 +11,13 @@ from phantom_market.common.demand import MAX_MARKETS, MAX_SELLERS
 from phantom_market.common.errors import InputError
 from phantom_market.common.options import Options, option, split_options, table_of
 from phantom_market.common.rules import SEED, count, switch, text
-from phantom_market.lab.evaluation.evaluating import EVALUATE_OPTIONS, vary_rule
+from phantom_market.lab.evaluation.evaluating import EVALUATE_OPTIONS, PASSED_ON, vary_rule
 from phantom_market.lab.evaluation.subjects import Subject, check_code_is_used, find_subject, listed, split_code
-from phantom_market.lab.learners import ACTING_OPTIONS, CODE_AGAIN
-from phantom_market.lab.options.world import WORLD_OPTIONS, with_markets_in_memory
+from phantom_market.lab.options.world import with_markets_in_memory
 
 Q_LEARNER = "baseline:qlearner"
 # The policies say how many sellers there are, and who they are.
-_PASSED = CODE_AGAIN | ACTING_OPTIONS | WORLD_OPTIONS
-_PASSED = {name: one for name, one in _PASSED.items() if name not in ("sellers", "rivals")}
+_PASSED = {name: one for name, one in PASSED_ON.items() if name not in ("sellers", "rivals")}
 _PASSED["population"] = dataclasses.replace(_PASSED["population"], default="marketplace")
 
 

@@ -104,7 +104,7 @@ class EvaluateOptions:
 
     @classmethod
     def of(cls, flags: Mapping[str, Any]) -> EvaluateOptions:
-        own, passed = split_options(with_markets_in_memory(flags), table_of(cls), _PASSED)
+        own, passed = split_options(with_markets_in_memory(flags), table_of(cls), PASSED_ON)
         world, code = split_code(passed)
         return cls(**own, world=world, code=code)
 
@@ -112,8 +112,9 @@ class EvaluateOptions:
         return choose_markets(subject, self.markets, self.n_markets, {**self.world, **cell})
 
 
-_PASSED = CODE_AGAIN | ACTING_OPTIONS | WORLD_OPTIONS
-EVALUATE_OPTIONS = table_of(EvaluateOptions) | _PASSED
+# The flags about the markets and about stored policies, which every command that plays policies takes.
+PASSED_ON = CODE_AGAIN | ACTING_OPTIONS | WORLD_OPTIONS
+EVALUATE_OPTIONS = table_of(EvaluateOptions) | PASSED_ON
 
 
 @documented(EVALUATE_OPTIONS)
@@ -152,7 +153,7 @@ def score_markets(
 
     With them come the markets' `indices`, and those that were `left_out`.
     """
-    world, code = split_code(check_options(flags, _PASSED))
+    world, code = split_code(check_options(flags, PASSED_ON))
     subject = find_subject(policy, code)
     chosen = choose_markets(subject, markets, None, world)
     solved = chosen.solved()
@@ -236,6 +237,16 @@ def _losses_note(summary: dict[str, Any], cells: list[dict[str, Any]], rival: st
     if early := max(one.get("against", {}).get("ended_early", 0) for one in compared):
         note += " " + ended_early_note(early, f"the episodes of {rival}")
     return note
+
+
+def plot_file(path: str | None, overwrite: bool) -> Path | None:
+    """Checks `--plot` before any work begins."""
+    if not path:
+        return None
+    from phantom_market.results.plots import kind_of
+
+    kind_of(path)
+    return output_file(path, overwrite, flag="--plot")
 
 
 def _write(out: Path, document: dict[str, Any]) -> None:

@@ -116,6 +116,22 @@ def _who_plays(settings: Settings, policy: Policy, markets: MarketSet) -> Policy
 
 
 @in_32_bits
+def tallied(
+    settings: Settings,
+    policy: Policy,
+    markets: MarketSet,
+    episodes: int,
+    seed: int,
+    holds: bool = False,
+    with_welfare: bool = False,
+) -> dict[str, NDArray]:
+    """`play` without the yardstick, which may cost far more than the episodes do."""
+    asked = _Asked(np.bool_(holds), np.bool_(with_welfare), np.int32(seed))
+    compute = functools.partial(_episodes, settings, _who_plays(settings, policy, markets), asked)
+    return over_episodes(compute, settings, markets, episodes, f"Playing the {markets.label}")
+
+
+@in_32_bits
 def play(
     settings: Settings,
     policy: Policy,
@@ -131,9 +147,7 @@ def play(
     With `holds`, it is `baseline:static` that plays, in the code that was compiled for `policy`. The figures of
     `WELFARE` are 0 unless they are asked for. In a marketplace, `oracle` is a seller's share of a lone seller's.
     """
-    asked = _Asked(np.bool_(holds), np.bool_(with_welfare), np.int32(seed))
-    compute = functools.partial(_episodes, settings, _who_plays(settings, policy, markets), asked)
-    results = over_episodes(compute, settings, markets, episodes, f"Playing the {markets.label}")
+    results = tallied(settings, policy, markets, episodes, seed, holds, with_welfare)
     weight, at_rest = results.pop("seller.weight", 1.0), markets.oracle.objective[:, None].astype(float)
     best = best_results(settings, markets, episodes, seed)
     best = np.repeat(at_rest, episodes, axis=1) if best is None else best

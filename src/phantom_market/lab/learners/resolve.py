@@ -42,6 +42,9 @@ from phantom_market.market.populations.named import products_in_named
 
 _SMOKE_SCORING = {"num_evals": 2, "eval_episodes": 1}
 _HOLDOUT = 0.15
+_SIZES = "num_envs", "batch_size"
+# A default number of marketplaces is a multiple of this, so that a CPU's cores can share them.
+_USUAL_CORES = 4
 
 
 class Hardware(NamedTuple):
@@ -118,6 +121,9 @@ def build_config(flags: Flags, facts: Facts) -> Config:
         options["reward"] = "expected"  # Shaping needs a discount below 1.
     # The sellers of one marketplace must be on one device.
     together = 1 if rivals_of(chosen) else sellers
+    if together > 1:
+        unset = [name for name in _SIZES if name in options and name not in chosen]
+        options |= {name: round_up(options[name], together * _USUAL_CORES) for name in unset}
     _spread_over(devices * hosts, together, options, given)
     is_resumed = "steps" in facts.inherited
     learner.settle(options, given, is_resumed, devices * hosts * together)
@@ -163,7 +169,7 @@ def _observation_version(algo: str, chosen: int | None, parts: Parts) -> int:
 
 def _spread_over(devices: int, sellers: int, options: dict[str, Any], given: Mapping[str, Any]) -> None:
     unit = f"the devices ({devices})" + (f" times the sellers ({sellers})" if sellers > 1 else "")
-    for name in ("num_envs", "batch_size"):
+    for name in _SIZES:
         if name in options:
             even = round_up(options[name], devices * sellers)
             if name in given and even != options[name]:

@@ -112,8 +112,8 @@ def next_prices(team: Team, shops: ShopState, actions: jax.Array, key: jax.Array
 
 def sell(team: Team, shops: ShopState, prices: jax.Array, key: jax.Array) -> Step:
     """The team's step, where all sellers charge `prices` (S, P). They meet the same shocks, but their own visitors."""
-    first = jax.tree.map(lambda leaf: leaf[0], (shops.market, shops.part_states))
-    others = _others_of_each(*first, prices, team.seats[0])
+    market, states = jax.tree.map(lambda leaf: leaf[0], (shops.market, shops.part_states))
+    others = _others_of_each(market, states, prices, team.seats[0])
 
     def sell_one(shop: ShopState, seat: jax.Array, own_key: jax.Array) -> Step:
         shop = shop.replace(part_states=_told(shop.part_states, others, seat))

@@ -18,6 +18,7 @@ from phantom_market.market.parts.drift import CostJumps, ValuationDrift
 from phantom_market.market.parts.elastic import Elastic
 from phantom_market.market.parts.logit import Logit
 from phantom_market.market.parts.memory import RememberedPrice
+from phantom_market.market.parts.money import MovingCosts, MovingMoney, MovingValuations
 from phantom_market.market.parts.price_point import PricePoint
 from phantom_market.market.parts.quotes import Delegation, SessionQuotes
 from phantom_market.market.parts.sellers import Sellers
@@ -36,6 +37,9 @@ _KINDS = (
     Shocks,
     ValuationDrift,
     CostJumps,
+    MovingMoney,
+    MovingCosts,
+    MovingValuations,
     Waves,
     Stealth,
     StartPrice,

@@ -129,6 +129,14 @@ def solve_to_score(
     return solved.only(np.setdiff1d(solved.indices, list(unfit)), left_out)
 
 
+def solve_those_fit(settings: Settings, markets: Market, label: str) -> MarketSet:
+    """`solve_to_score` for a search, which leaves markets out in silence. There may be none left."""
+    solved, found = _solved(settings, markets, label, None)
+    best = solved.oracle.objective
+    unfit = [*unfit_markets(settings, solved.markets, best, found), *np.flatnonzero(np.isnan(best))]
+    return solved.only(np.setdiff1d(solved.indices, unfit), ())
+
+
 # A study meets the same markets in every cell.
 _warn_once = functools.cache(warn)
 forget_warnings = _warn_once.cache_clear

@@ -20,6 +20,7 @@ BASELINES = {
     "bayes": ("posterior", "Bayes"),
     "climb": ("rules", "Climb"),
     "pace": ("rules", "Pace"),
+    "markup": ("rules", "Markup"),
     "match": ("repricers", "Match"),
     "undercut": ("repricers", "Undercut"),
 }

@@ -1,8 +1,8 @@
 """Holds the baselines that follow a rule.
 
 `static` never changes a price, and `informed` knows the market, so they give a low and a high score to compare with.
-`surge` and `linear` are rules of the kind that shops use today. `climb` and `pace` are in `shop/policies/`, since a
-shop can run them without JAX, and are only wrapped here.
+`markup`, `surge` and `linear` are rules of the kind that shops use today. `climb` and `pace` are in `shop/policies/`,
+since a shop can run them without JAX, and are only wrapped here.
 """
 
 from __future__ import annotations
@@ -39,6 +39,20 @@ class Static(Policy):
     def act(self, settings: Settings, memory: Any, view: View, key: jax.Array) -> tuple[jax.Array, Any]:
         factors = memory / view.prices if settings.history else jnp.ones_like(view.prices)
         return action_towards(settings, factors, view.obs), memory
+
+
+class Markup(Policy):
+    """Keeps the starting ratio of each price to its cost. A product that costs nothing keeps its price."""
+
+    needs_clicks: ClassVar[bool] = False
+
+    def start(self, settings: Settings, view: View) -> tuple[jax.Array, jax.Array]:
+        return view.prices, view.catalogue.unit_cost
+
+    def act(self, settings: Settings, memory: Any, view: View, key: jax.Array) -> tuple[jax.Array, Any]:
+        prices, cost = memory
+        rise = jnp.where(cost > 0, view.catalogue.unit_cost / jnp.where(cost > 0, cost, 1.0), 1.0)
+        return walk_to(settings, view, prices * rise), memory
 
 
 class Informed(Policy):
