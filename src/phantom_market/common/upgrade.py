@@ -49,7 +49,8 @@ def upgrade(record: dict[str, Any], source: StrPath) -> dict[str, Any]:
         )
     record = dict(record)
     if isinstance(config := record.get("config"), dict):
-        record["config"] = config | {name: value for name, value in _BEFORE_IT_EXISTED.items() if name not in config}
+        taken = {*config, *record.get("part_options", ())}
+        record["config"] = config | {name: value for name, value in _BEFORE_IT_EXISTED.items() if name not in taken}
     if record.get("kind") == "benchmark":
         record.setdefault("untrained", _FIRST_BASELINES)
     if record.get("kind") == "search" and str((options := record.get("options", {})).get("kind")).endswith(".toml"):

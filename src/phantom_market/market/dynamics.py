@@ -33,7 +33,7 @@ from phantom_market.market.runtime.branches import in_any_market, stored
 from phantom_market.market.trade import expected_sales, mean_trade, rested
 from phantom_market.market.visits import draw_traffic
 from phantom_market.shop.actions import price_factors
-from phantom_market.shop.knowledge import Catalogue, Traffic
+from phantom_market.shop.knowledge import Catalogue, News, Traffic
 from phantom_market.shop.layout import LAYOUTS, Layout
 from phantom_market.shop.settings import Settings
 
@@ -118,6 +118,7 @@ class Step(NamedTuple):
     traffic: what happened, less the records that were lost. recorded: the same with NaN for all
     that the shop does not record. expected: the books of the mean traffic at the same prices.
     units: (P,), all that were sold, recorded or not. sales: those by buyer, if the market tells buyers apart.
+    news: what the shop knows beside its sales.
     """
 
     state: ShopState
@@ -129,6 +130,7 @@ class Step(NamedTuple):
     units: jax.Array
     demand: Demand
     sales: Sales | None
+    news: News
 
 
 def open_shop(
@@ -164,7 +166,7 @@ def open_shop(
 
 
 def advance(settings: Settings, state: ShopState, action: jax.Array, key: jax.Array) -> Step:
-    return sell_at(settings, state, next_prices(settings, state, action, key), key)
+    return with_records(settings, state, sell_at(settings, state, next_prices(settings, state, action, key), key))
 
 
 def next_prices(settings: Settings, state: ShopState, action: jax.Array, key: jax.Array) -> jax.Array:
@@ -182,6 +184,7 @@ def _last_prices(state: ShopState) -> jax.Array:
 def sell_at(
     settings: Settings, state: ShopState, prices: jax.Array, key: jax.Array, shocks_key: jax.Array | None = None
 ) -> Step:
+    """A step at these `prices`, whatever a policy sees. It leaves the shop's records as they were."""
     market, history, previous = effects.today(state.market, state.part_states), state.history, _last_prices(state)
     demand = demand_at(market, state.part_states, prices)
     sell = _sell_by_buyer if tells_buyers_apart(market.parts) else _sell
@@ -194,16 +197,14 @@ def sell_at(
     if history is not None and sold.sold_out is not None:
         states = effects.after_history(state.market, states, prices, key, history.steps == 1)
 
-    layout, news = settings.layout, effects.news(state.market, states)
+    news = effects.news(state.market, states)
     if sold.sold_out is not None:
         news = news._replace(sold_out=sold.sold_out)
-    shown = simulated if layout.needs_clicks else recorded
 
     is_thin = mean_markup(market, prices) < settings.margin_floor
     thin_steps = jnp.where(is_thin & ~jnp.asarray(state.is_watching), state.thin_steps + 1, 0)
     following = state.replace(
         prices=prices,
-        records=layout.observer.add_step(settings.as_believed, state.records, shown, prices, previous, news),
         clock=state.clock + 1 - state.is_watching,
         thin_steps=thin_steps,
         part_states=states,
@@ -212,8 +213,18 @@ def sell_at(
     terminated = thin_steps >= settings.margin_floor_patience
     books = _with_gradient_of(sold.expected, sold.books)
     return Step(
-        following, simulated, recorded, books, sold.expected, terminated, sold.traffic.units, demand, sold.sales
+        following, simulated, recorded, books, sold.expected, terminated, sold.traffic.units, demand, sold.sales, news
     )
+
+
+def with_records(settings: Settings, before: ShopState, step: Step) -> Step:
+    """The `step` from `sell_at`, once the shop has added it to the records that it had `before`."""
+    layout, prices = settings.layout, step.state.prices
+    shown = step.traffic if layout.needs_clicks else step.recorded
+    records = layout.observer.add_step(
+        settings.as_believed, before.records, shown, prices, _last_prices(before), step.news
+    )
+    return step._replace(state=step.state.replace(records=records))
 
 
 class _Sold(NamedTuple):

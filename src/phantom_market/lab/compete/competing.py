@@ -72,7 +72,8 @@ def _seated(options: CompeteOptions, sellers: Sequence[Subject], world: Mapping[
         raise InputError("A part of yours has a field named sellers, but a marketplace needs that name. Rename it.")
     columns = dict(chosen.split.columns)
     check_seller_lists(columns, n)
-    given = [name for name in SELLER_LISTS if name in columns and (name in world or chosen.split.names)]
+    are_drawn = not chosen.split.names and world.get("population", "marketplace") == "marketplace"
+    given = [name for name in SELLER_LISTS if name in columns and (name in world or not are_drawn)]
     order = sorted(range(n), key=lambda one: (sellers[one].name, *(columns[name][0, one] for name in given)))
     for name in given:
         columns[name] = np.concatenate([columns[name][:, order], columns[name][:, n:]], axis=1)

@@ -30,7 +30,7 @@ from phantom_market.market import noise
 from phantom_market.market.declarations import as_a_seller_has, blindness_caveat
 from phantom_market.market.dynamics import Step
 from phantom_market.market.effects import States
-from phantom_market.market.marketplace.stepping import against, by_seat
+from phantom_market.market.marketplace.stepping import against
 from phantom_market.market.marketplace.yardsticks import Yardsticks, best_reply, find_yardsticks, settled_books
 from phantom_market.market.oracle import Oracle, oracle_settings
 from phantom_market.market.params import Market
@@ -178,17 +178,17 @@ def _episode(
     if session is not None:  # The two go on from where their learning ended.
         shops = first[0].shops.replace(prices=session.prices)
         first = (playing.with_shops(players[0], shops)._replace(memory=session.strategies),)
-    teams, names = [player.team for player in players], tallies.names(first[0].shops.market.parts)
+    names = tallies.names(first[0].shops.market.parts)
 
-    def measure(steps: Sequence[Step], tallied: Sequence[jax.Array]) -> tuple[jax.Array, jax.Array, Late]:
+    def measure(step: Step, tallied: jax.Array) -> tuple[jax.Array, jax.Array, Late]:
         """Each seller's mean price and the objective of its best reply, and the figures of all together."""
-        figures = dict(zip(names, by_seat(teams, tallied).T, strict=True))
-        sellers = by_seat(teams, [(step.state.market, step.demand.states, step.state.prices) for step in steps])
+        figures = dict(zip(names, tallied.T, strict=True))
+        sellers = step.state.market, step.demand.states, step.state.prices
         nash, joint = jax.vmap(functools.partial(_profit_at, settings, sellers[0], sellers[1]))(
             jnp.stack(yardsticks[:2])
         )
         together = Late(
-            profit=sum(step.expected.metrics["profit"].sum() for step in steps),
+            profit=step.expected.metrics["profit"].sum(),
             nash_profit=nash,
             joint_profit=joint,
             surplus=(figures["people.surplus"] + figures["agents.surplus"]).sum(),
@@ -196,7 +196,7 @@ def _episode(
         return figures["list.price"], jax.vmap(functools.partial(best_reply, settings))(*sellers).objective, together
 
     played = play_episode(players, first, steps_key, with_welfare=True, lead_in=rules.lead_in, measure=measure)
-    (prices, best, by_step), sellers = played.measured, by_seat(teams, played.figures)
+    (prices, best, by_step), sellers = played.measured, played.figures
     late, least = Late.steps(settings.episode_length), _LEAST_BEST * oracle.objective / settings.sellers
     sellers["score"] = sellers["objective"] / jnp.maximum(best.mean(axis=0), least)
     sellers["late.price"] = prices[-late:].mean(axis=0)

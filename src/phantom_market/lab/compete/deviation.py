@@ -13,24 +13,23 @@ import jax.numpy as jnp
 import numpy as np
 
 from phantom_market.lab.compete.verdict import STEPS, Deviation
-from phantom_market.lab.evaluation.marketplace_episodes import take_turn
-from phantom_market.lab.policies.playing import Player, Playing, best_replies
-from phantom_market.market.marketplace.stepping import by_seat
+from phantom_market.lab.evaluation.marketplace_episodes import shops_of, take_turn
+from phantom_market.lab.policies.playing import Player, Playing
+from phantom_market.market.marketplace.yardsticks import best_reply
 
 
 def deviate(players: Sequence[Player], now: tuple[Playing, ...], seat: int, key: jax.Array) -> Deviation:
     """From the sellers at the end of an episode."""
-    teams = [player.team for player in players]
-    replies = by_seat(teams, [best_replies(player, own.shops) for player, own in zip(players, now, strict=True)])
-    is_forced, popularity = np.arange(len(replies))[:, None] == seat, now[0].shops.market.popularity[0]
+    own = jax.tree.map(lambda leaf: leaf[seat], shops_of(players, now))
+    reply = best_reply(players[0].settings, own.market, own.part_states, own.prices).prices
+    is_forced = np.arange(players[0].settings.sellers)[:, None] == seat
 
     def branch(deviates: Any) -> tuple[jax.Array, jax.Array]:
         def one_step(now: tuple[Playing, ...], clock: jax.Array) -> tuple[tuple[Playing, ...], Any]:
-            forced = jnp.where(is_forced & deviates & (clock == 0), replies, jnp.nan)
+            forced = jnp.where(is_forced & deviates & (clock == 0), reply, jnp.nan)
             turn = take_turn(players, now, jax.random.fold_in(key, clock), forced)
-            found = [(step.state.prices, step.expected.metrics["objective"]) for step in turn.steps]
-            prices, objectives = by_seat(teams, found)
-            return turn.after, (jnp.log(prices) @ popularity, objectives[seat])
+            log_prices = jnp.log(turn.step.state.prices) @ own.market.popularity
+            return turn.after, (log_prices, turn.step.expected.metrics["objective"][seat])
 
         return jax.lax.scan(one_step, now, jnp.arange(STEPS))[1]
 

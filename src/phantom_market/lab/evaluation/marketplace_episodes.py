@@ -14,42 +14,46 @@ from phantom_market.lab.evaluation.episodes import market_key
 from phantom_market.lab.policies import playing
 from phantom_market.lab.policies.playing import Player, Playing
 from phantom_market.market import noise
-from phantom_market.market.dynamics import Step
+from phantom_market.market.dynamics import ShopState, Step
 from phantom_market.market.marketplace import stepping
 
-# From each player's step, and its tallies (T, figures), to whatever else is to be kept of that step.
-Measure = Callable[[Sequence[Step], Sequence[jax.Array]], Any]
+# From all sellers' step, and its tallies (S, figures), to whatever else is to be kept of that step.
+Measure = Callable[[Step, jax.Array], Any]
 
 
 class Played(NamedTuple):
-    """figures: for each player, by name, each (T,). measured: with a leading axis of the scored steps."""
+    """figures: by name, each (S,). measured: with a leading axis of the scored steps. last: for each player."""
 
-    figures: list[dict[str, jax.Array]]
+    figures: dict[str, jax.Array]
     measured: Any
     last: tuple[Playing, ...]
 
 
 class Turn(NamedTuple):
-    """For each player: its sellers after a step, their actions, and the step."""
+    """after: for each player. The rest are by seat: the shops `before` the `step`, and the `faults` of the actions."""
 
     after: tuple[Playing, ...]
-    actions: Sequence[jax.Array]
-    steps: Sequence[Step]
+    before: ShopState
+    faults: jax.Array
+    step: Step
 
 
 def take_turn(players: Sequence[Player], now: Sequence[Playing], key: jax.Array, forced: jax.Array) -> Turn:
     """`forced` (S, P) has the prices that sellers charge whatever their policies do, and NaN for the others."""
-    actions, memories = zip(*(playing.act(*each, key) for each in zip(players, now, strict=True)), strict=True)
-    teams, shops = [player.team for player in players], [own.shops for own in now]
-    chosen = [stepping.next_prices(*each, key) for each in zip(teams, shops, actions, strict=True)]
-    prices = jnp.where(jnp.isnan(forced), stepping.by_seat(teams, chosen), forced)
-    steps = [stepping.sell(team, own, prices, key) for team, own in zip(teams, shops, strict=True)]
-    return Turn(tuple(map(playing.after, players, steps, memories)), actions, steps)
+    teams, moves, memories = [player.team for player in players], [], []
+    for player, own in zip(players, now, strict=True):
+        actions, memory = playing.act(player, own, key)
+        faults = jax.vmap(functools.partial(tallies.faults_of, player.settings))(actions)
+        moves.append((stepping.next_prices(player.team, own.shops, actions, key), faults))
+        memories.append(memory)
+    (chosen, faults), before = stepping.by_seat(teams, moves), shops_of(players, now)
+    step = stepping.sell(players[0].settings, before, jnp.where(jnp.isnan(forced), chosen, forced), key)
+    steps = [stepping.with_records(team, own.shops, step) for team, own in zip(teams, now, strict=True)]
+    return Turn(tuple(map(playing.after, players, steps, memories)), before, faults, step)
 
 
-def prices_of(players: Sequence[Player], now: Sequence[Playing]) -> jax.Array:
-    """(S, P)."""
-    return stepping.by_seat([player.team for player in players], [own.shops.prices for own in now])
+def shops_of(players: Sequence[Player], now: Sequence[Playing]) -> ShopState:
+    return stepping.together([player.team for player in players], [own.shops for own in now])
 
 
 def play_episode(
@@ -59,13 +63,13 @@ def play_episode(
     holding: Any = False,
     with_welfare: Any = False,
     lead_in: int = 0,
-    measure: Measure = lambda steps, tallied: (),
+    measure: Measure = lambda step, tallied: (),
 ) -> Played:
     """From the sellers as they open. Those that are `holding`, bool (S,), keep their starting prices.
 
     Each seller starts its policy in a random one of the `lead_in` steps before the episode, which are not scored.
     """
-    settings, opening = players[0].settings, prices_of(players, first)
+    settings, opening = players[0].settings, shops_of(players, first).prices
     unscored = max(settings.history, lead_in)
     starts = jnp.floor(lead_in * noise.uniform(noise.named_key(key, "starts"), settings.sellers))
 
@@ -74,21 +78,18 @@ def play_episode(
         is_waiting = clock < starts
         is_held = (is_waiting | holding) & (clock >= settings.history)
         turn = take_turn(players, now, market_key(key, clock), jnp.where(is_held[:, None], opening, jnp.nan))
-        steps_left = unscored + settings.episode_length - clock
-        tallied, following = [], []
-        for player, before, after, action, step in zip(players, now, *turn, strict=True):
-            tally = jax.vmap(functools.partial(tallies.of_step, player.settings), (0, 0, 0, None, None))
-            tallied.append(tally(before.shops, action, step, steps_left, with_welfare))
+        tally = jax.vmap(functools.partial(tallies.of_step, settings), (0, 0, 0, None, None))
+        tallied = tally(turn.before, turn.faults, turn.step, unscored + settings.episode_length - clock, with_welfare)
+        following = turn.after
+        if lead_in:
             in_lead_in = jax.vmap(functools.partial(_in_lead_in, clock < unscored))
-            following.append(in_lead_in(is_waiting[player.team.seats], before, after) if lead_in else after)
-        sums = [total + jnp.where(clock >= unscored, one, 0.0) for total, one in zip(sums, tallied, strict=True)]
-        return (tuple(following), sums), measure(turn.steps, tallied)
+            following = tuple(map(in_lead_in, [is_waiting[player.team.seats] for player in players], now, following))
+        return (following, sums + jnp.where(clock >= unscored, tallied, 0.0)), measure(turn.step, tallied)
 
     parts = first[0].shops.market.parts
-    zeros = [jnp.zeros((len(player.seats), len(tallies.names(parts)))) for player in players]
+    zeros = jnp.zeros((settings.sellers, len(tallies.names(parts))))
     (last, sums), measured = jax.lax.scan(one_step, (first, zeros), jnp.arange(unscored + settings.episode_length))
-    figures = [tallies.means(settings, parts, total.T) for total in sums]
-    return Played(figures, jax.tree.map(lambda path: path[unscored:], measured), last)
+    return Played(tallies.means(settings, parts, sums.T), jax.tree.map(lambda path: path[unscored:], measured), last)
 
 
 def _in_lead_in(is_unscored: jax.Array, is_waiting: jax.Array, before: Playing, after: Playing) -> Playing:

@@ -80,7 +80,9 @@ def _episode(
         now, sums = carry
         after, action, step = proceed(settings, policy, now, jax.random.fold_in(steps_key, clock), asked.holds)
         steps_left = settings.history + settings.episode_length - clock
-        figures = tallies.of_step(settings, now.shop, action, step, steps_left, asked.with_welfare)
+        figures = tallies.of_step(
+            settings, now.shop, tallies.faults_of(settings, action), step, steps_left, asked.with_welfare
+        )
         return after, sums + jnp.where(now.alive & (clock >= settings.history), figures, 0.0)
 
     first = begin(settings, policy, market, oracle, start_key), jnp.zeros(len(tallies.names(market.parts)))
@@ -95,8 +97,9 @@ def _episode_among_sellers(
     (start_key, steps_key), own = episode_keys(asked.seed, index, episode), players[0]
     first = playing.begin_all(players, market, oracle.objective, start_key)
     holding = asked.holds & np.isin(np.arange(own.settings.sellers), own.seats)
-    figures = play_episode(players, first, steps_key, holding, asked.with_welfare).figures[0]
-    return jax.tree.map(jnp.mean, figures | {"seller.weight": first[0].shops.market.seller_weight[:, 0]})
+    figures = play_episode(players, first, steps_key, holding, asked.with_welfare).figures
+    means = {name: values[own.team.seats].mean() for name, values in figures.items()}
+    return means | {"seller.weight": first[0].shops.market.seller_weight[:, 0].mean()}
 
 
 @functools.partial(GradientFreeJit, static_argnums=0)

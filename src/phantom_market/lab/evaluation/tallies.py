@@ -40,13 +40,14 @@ def names(parts: Parts) -> tuple[str, ...]:
 
 
 def of_step(
-    settings: Settings, before: ShopState, action: jax.Array, step: Step, steps_left: Any, with_welfare: Any
+    settings: Settings, before: ShopState, faults: jax.Array, step: Step, steps_left: Any, with_welfare: Any
 ) -> jax.Array:
-    """`steps_left` counts this one."""
+    """`faults` are those of the action. `steps_left` counts this one."""
     parts = before.market.parts
     metrics = step.books.metrics | {"volatility": jnp.mean(jnp.abs(step.state.prices / before.prices - 1))}
     metrics |= dict(zip(WELFARE, _welfare(settings, step, with_welfare), strict=True))
-    metrics |= dict(zip(FAULTS, _faults(settings, action, step), strict=True)) | {"ep_len": jnp.ones(())}
+    is_broken = jnp.isnan(step.expected.metrics["objective"]) if parts else jnp.array(False)
+    metrics |= dict(zip(FAULTS, (*faults, is_broken), strict=True)) | {"ep_len": jnp.ones(())}
     if any_overrides(parts, "near_end"):
         metrics["objective"] = _objective_within_share(before, step, steps_left)
     if tells_buyers_apart(parts):
@@ -62,11 +63,11 @@ def means(settings: Settings, parts: Parts, sums: Any) -> dict[str, jax.Array]:
     return found | {"ep_len": length, "ended_early": length < settings.episode_length}
 
 
-def _faults(settings: Settings, action: jax.Array, step: Step) -> list[jax.Array]:
+def faults_of(settings: Settings, action: jax.Array) -> jax.Array:
+    """bool (2,): the first two of the `FAULTS`."""
     low, high = action_range(settings)
     action = jnp.asarray(action, jnp.float32)
-    is_broken = jnp.isnan(step.expected.metrics["objective"]) if step.state.market.parts else jnp.array(False)
-    return [jnp.isnan(action).any(), ((action < low - 1) | (action > high + 1)).any(), is_broken]
+    return jnp.stack([jnp.isnan(action).any(), ((action < low - 1) | (action > high + 1)).any()])
 
 
 def _objective_within_share(shop: ShopState, step: Step, steps_left: jax.Array) -> jax.Array:

@@ -31,7 +31,8 @@ class MarketplacesEnv(PopulationEnv):
     def _open_shops(self, markets: Market, oracle_objective: jax.Array, keys: jax.Array) -> ShopState:
         def open_one(market: Market, oracle_objective: jax.Array, key: jax.Array) -> tuple[ShopState, Any]:
             shops = stepping.open_shops(self._team, market, oracle_objective, key, self._history)
-            return shops, tuple(playing.begin(rival, market, oracle_objective, key) for rival in self._rivals)
+            history = None if shops.history is None else 0
+            return shops, tuple(playing.begin(rival, market, oracle_objective, key, history) for rival in self._rivals)
 
         shops, rivals = jax.vmap(open_one)(markets, oracle_objective, keys)
         return _as_rows(shops).replace(rivals=rivals)

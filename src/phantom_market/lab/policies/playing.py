@@ -63,8 +63,9 @@ def players_of(settings: Settings, entrants: Sequence[Entrant], first_seat: int 
     return tuple(map(player, seats.values()))
 
 
-def begin(player: Player, market: Market, oracle_objective: jax.Array, key: jax.Array, history: int = 0) -> Playing:
-    shops = stepping.open_shops(player.team, market, oracle_objective, key, lambda _: history or None)
+def begin(player: Player, market: Market, oracle_objective: jax.Array, key: jax.Array, history: int | None) -> Playing:
+    """If any seller of a marketplace has a `history`, all need one, if only of 0 steps."""
+    shops = stepping.open_shops(player.team, market, oracle_objective, key, lambda _: history)
     return with_shops(player, shops)
 
 
@@ -72,7 +73,7 @@ def begin_all(
     players: Sequence[Player], market: Market, oracle_objective: jax.Array, key: jax.Array
 ) -> tuple[Playing, ...]:
     """For an episode that is to be scored."""
-    return tuple(begin(player, market, oracle_objective, key, player.settings.history) for player in players)
+    return tuple(begin(player, market, oracle_objective, key, player.settings.history or None) for player in players)
 
 
 def with_shops(player: Player, shops: ShopState) -> Playing:
@@ -88,19 +89,14 @@ def act(player: Player, now: Playing, key: jax.Array) -> tuple[jax.Array, Any]:
     """The actions (T, action_size) and the next memory. A policy that knows the market remembers its best reply."""
     settings, memory = player.settings, now.memory
     if player.policy.knows_oracle:
-        memory = best_replies(player, jax.lax.stop_gradient(now.shops))
+        shops = jax.lax.stop_gradient(now.shops)
+        memory = jax.vmap(functools.partial(best_reply, settings))(shops.market, shops.part_states, shops.prices).prices
 
     def act_one(memory: Any, view: View, key: jax.Array) -> tuple[jax.Array, Any]:
         action, memory = player.policy.act(settings.as_believed, memory, view, key)
         return jnp.broadcast_to(jnp.asarray(action), (settings.action_size(len(view.prices)),)), memory
 
     return jax.vmap(act_one)(memory, now.view, stepping.seller_keys(player.team, key, "policies"))
-
-
-def best_replies(player: Player, shops: ShopState) -> jax.Array:
-    """(T, P): to the others' prices in the last step."""
-    reply = functools.partial(best_reply, player.settings)
-    return jax.vmap(reply)(shops.market, shops.part_states, shops.prices).prices
 
 
 def after(player: Player, step: Step, memory: Any) -> Playing:

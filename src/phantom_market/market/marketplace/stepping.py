@@ -62,7 +62,7 @@ def from_seat(seat: Any, sellers: int) -> Any:
 
 def against(market: Market, states: States, prices: jax.Array, seat: Any) -> States:
     """The `states` of the seller in `seat`, whose own `market` this is, where all sellers charge `prices` (S, P)."""
-    return _told(states, _others_of_each(market, states, prices, seat), seat)
+    return _told(states, *(each[seat] for each in _others_of_each(market, states, prices, seat)))
 
 
 def _others_of_each(market: Market, states: States, prices: jax.Array, seat: Any) -> tuple[jax.Array, ...]:
@@ -70,8 +70,7 @@ def _others_of_each(market: Market, states: States, prices: jax.Array, seat: Any
     return others_of_each(effects.today(market, states), prices, market.seller_weight[from_seat(-seat, len(prices))])
 
 
-def _told(states: States, others: tuple[jax.Array, ...], seat: Any) -> States:
-    for_people, for_agents, lowest = (each[seat] for each in others)
+def _told(states: States, for_people: jax.Array, for_agents: jax.Array, lowest: jax.Array) -> States:
     return (*states[:-1], Others(for_people, for_agents, lowest, states[-1].is_seen))
 
 
@@ -110,21 +109,34 @@ def next_prices(team: Team, shops: ShopState, actions: jax.Array, key: jax.Array
     return jax.vmap(functools.partial(dynamics.next_prices, team.settings))(shops, actions, seller_keys(team, key))
 
 
-def sell(team: Team, shops: ShopState, prices: jax.Array, key: jax.Array) -> Step:
-    """The team's step, where all sellers charge `prices` (S, P). They meet the same shocks, but their own visitors."""
+def together(teams: Sequence[Team], shops: Sequence[ShopState]) -> ShopState:
+    """All sellers' shops by seat, without their records, which differ from team to team."""
+    return by_seat(teams, [own.replace(records=None) for own in shops])
+
+
+def sell(settings: Settings, shops: ShopState, prices: jax.Array, key: jax.Array) -> Step:
+    """The step of all `shops` `together`, at `prices` (S, P). They meet the same shocks, but their own visitors."""
+    everybody = Team(settings, np.arange(len(prices)))
     market, states = jax.tree.map(lambda leaf: leaf[0], (shops.market, shops.part_states))
-    others = _others_of_each(market, states, prices, team.seats[0])
 
-    def sell_one(shop: ShopState, seat: jax.Array, own_key: jax.Array) -> Step:
-        shop = shop.replace(part_states=_told(shop.part_states, others, seat))
-        return dynamics.sell_at(team.settings, shop, prices[seat], own_key, shocks_key=key)
+    def sell_one(shop: ShopState, others: tuple[jax.Array, ...], own: jax.Array, own_key: jax.Array) -> Step:
+        shop = shop.replace(part_states=_told(shop.part_states, *others))
+        return dynamics.sell_at(settings, shop, own, own_key, shocks_key=key)
 
-    return jax.vmap(sell_one)(shops, team.seats, seller_keys(team, key))
+    return jax.vmap(sell_one)(shops, _others_of_each(market, states, prices, 0), prices, seller_keys(everybody, key))
+
+
+def with_records(team: Team, before: ShopState, step: Step) -> Step:
+    """The team's part of all sellers' `step`, added to the records that its shops had `before`."""
+    if len(team.seats) < team.settings.sellers:
+        step = jax.tree.map(lambda leaf: leaf[team.seats], step)
+    return jax.vmap(functools.partial(dynamics.with_records, team.settings))(before, step)
 
 
 def advance(
     teams: Sequence[Team], shops: Sequence[ShopState], actions: Sequence[jax.Array], key: jax.Array
 ) -> list[Step]:
-    """Each team's step, from its shops and its actions."""
+    """Each team's step, from its shops and its actions. The market's part of it is compiled once for all teams."""
     prices = by_seat(teams, [next_prices(*each, key) for each in zip(teams, shops, actions, strict=True)])
-    return [sell(team, own, prices, key) for team, own in zip(teams, shops, strict=True)]
+    step = sell(teams[0].settings, together(teams, shops), prices, key)
+    return [with_records(team, own, step) for team, own in zip(teams, shops, strict=True)]

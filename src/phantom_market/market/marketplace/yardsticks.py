@@ -55,10 +55,13 @@ def settled_demand(market: Market, states: States, prices: jax.Array, swayed_by:
     return demand_at(effects.today(market, settled), settled, prices, swayed_by)
 
 
+# These two are traced once for all their uses, since a market with many parts is slow to trace.
+@functools.partial(jax.jit, static_argnums=0)
 def settled_books(settings: Settings, market: Market, states: States, prices: jax.Array) -> Books:
     return mean_books(settings, settled_demand(market, states, prices), prices, prices)
 
 
+@functools.partial(jax.jit, static_argnums=0)
 def best_reply(settings: Settings, market: Market, states: States, start: jax.Array) -> Oracle:
     """One seller's best prices, between its bounds, against the others' in `states`. They are no worse than `start`."""
     today, held = settled_demand(market, states, start).market, settled_books(settings, market, states, start).metrics
