@@ -162,6 +162,7 @@ def test_a_rise_that_needs_the_competitor_to_follow_says_so_and_is_left_out_on_r
     )
     marked = [index for index, row in enumerate(counted["prices"]) if "only if the competitor follows" in row["reason"]]
     assert marked
+    assert "--competitor_follows false" in " ".join(describe(counted, False).split())
     for row, other in ((counted["prices"][index], wary["prices"][index]) for index in marked):
         assert row["new_price"] > row["price"] and row["new_price"] > other["new_price"]
         # With the competitor's price fixed, this price is already at least the best one, or the rise passes that.

@@ -7,6 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from phantom_market.common.console import counted, some_of
+from phantom_market.retail.plan.reasons import NEEDS_FOLLOWING
 from phantom_market.retail.plan.start import Moves, Start
 from phantom_market.retail.plan.structure import ENDED
 from phantom_market.retail.sales.screening import STRAY
@@ -34,6 +35,8 @@ def attention(start: Start, moves: Moves, table: pl.DataFrame, may_be_renamed: N
         "Kept, since the catalogue's price is far from those in the sales. Check it": now.is_far,
         "Kept, since the end date has passed. Give a new one, or clear it": start.why_held == ENDED,
         "Kept with the control group, since they may be its products under new names": may_be_renamed,
+        "These rises pay only if the competitor follows, which can lead you both to a monopoly's prices. To price as "
+        "if it would not, add --competitor_follows false": table["reason"].str.ends_with(NEEDS_FOLLOWING).to_numpy(),
     }
     found = [
         f"{what}: {_named(table, is_so, len(sales.markets) > 1)}." for what, is_so in cases.items() if np.any(is_so)
