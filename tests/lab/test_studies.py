@@ -39,7 +39,7 @@ QUICK_FLAGS = [*TINY_FLAGS, "--num_evals", "4", "--steps", "10240"]
 
 @pytest.mark.process
 def test_a_sweep_carries_on_past_a_failure_and_skips_what_is_finished(monkeypatch, capsys):
-    monkeypatch.setattr(sweeps, "NAMED_MARKETS", ["premium"])
+    monkeypatch.setattr(sweeps, "CLASSIC_MARKETS", ["premium"])
     Path("runs").mkdir()
     Path("runs/scaling_n2_s0.pkl").write_text("torn")
     options = {**QUICK, "n_markets": [1, 2, 30], "seeds": 0, "specialists": True}
