@@ -74,7 +74,6 @@ def rows_of(name: str, policy: Any, sellers: int) -> list[dict[str, Any]]:
                 measure: summarise([market[top] / market[bottom] for market in cell["markets"]])
                 for measure, (top, bottom, _) in MEASURES.items()
             },
-            "profit_gain": cell["profit_gain"],
             "without_nash": cell["without_nash"],
         }
         for cell in found["vary"]

@@ -13,6 +13,7 @@ from helpers import FIXTURES, in_process
 
 import phantom_market as pm
 from phantom_market.lab.compete import q_learners
+from phantom_market.lab.compete.figures import Late, _mean_gain
 from phantom_market.lab.compete.verdict import STEPS, Deviation, judged
 from phantom_market.lab.learners.marketplace_env import MarketplacesEnv
 from phantom_market.lab.learners.resolve import resolve
@@ -243,3 +244,10 @@ def test_a_users_fields_keep_the_names_sellers_and_rivals():
 def test_a_stored_rival_of_the_users_own_must_be_named_again_with_the_others():
     with pytest.raises(pm.InputError, match="add --rivals baseline:match,mine:creep "):
         resolve({}, inherited={"rivals": ["baseline:match", "mine:creep"], "sellers": 3})
+
+
+def test_a_marketplace_with_little_at_stake_counts_little_in_the_mean_gain():
+    # Competition would take half of the first one's profit, and a hundredth of the second's.
+    late = Late(np.array([[75.0], [0.9]]), np.array([[50.0], [0.99]]), np.array([[100.0], [1.0]]), None)
+    found = _mean_gain((late.profit - late.nash_profit) / (late.joint_profit - late.nash_profit), late)
+    assert found["mean"] == pytest.approx((0.25 - 0.09) / (0.5 + 0.01))

@@ -23,10 +23,10 @@ def competition_figure(document: Mapping[str, Any]) -> Figure:
         for name, draw in (("deviation", _draw_deviation), ("vary", _draw_varied))
         if name in document
     ]
-    figure, axes = panels(len(drawings))
+    figure, axes = panels(len(drawings), height=4.6)
     for ax, (draw, content) in zip(axes, drawings, strict=True):
         draw(ax, content)
-        ax.legend(frameon=False, fontsize="small")
+        ax.legend(frameon=False, fontsize="small", loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=2)
     figure.suptitle(f"{len(document['sellers'])} sellers on {plain_text(document['on'])}")
     return figure
 

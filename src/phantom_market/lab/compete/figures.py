@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from phantom_market.common.arrays import Array
 from phantom_market.common.console import counted
 from phantom_market.lab.compete.verdict import Deviation, judged
-from phantom_market.results.stats import interval, resampled_units, summarise
+from phantom_market.results.stats import Summary, interval, resampled_units, summarise
 
 # Where the joint price is less far above the Nash price, a profit gain would be a ratio of two roundings.
 _LEAST_GAP = 0.02
@@ -87,7 +87,9 @@ def figures_of(
         "nash_price": nash,
         "joint_price": joint.mean(),
         **_with_interval("price", price),
-        "profit_gain": summarise(resampled_units(gains[has_gain])) if has_gain.any() else None,
+        "profit_gain": _mean_gain(gains[has_gain], Late(*(figure[has_gain] for figure in late)))
+        if has_gain.any()
+        else None,
         **_with_interval("total_profit", late.profit),
         **_with_interval("surplus", late.surplus),
         "without_nash": int((~has_nash).sum()),
@@ -134,7 +136,19 @@ def profit_gains(results: Results) -> NDArray:
     """(markets, episodes), with NaN in the marketplaces that have none."""
     late = results.episodes.late
     gap = (late.joint_profit - late.nash_profit).mean(axis=1, keepdims=True)
-    return (late.profit - late.nash_profit) / np.where(results.prices.has_gap[:, None] & (gap > 0), gap, np.nan)
+    return (late.profit - late.nash_profit) / np.where(
+        results.prices.has_gap[:, None] & (gap > 0) & (late.joint_profit.mean(axis=1, keepdims=True) > 0), gap, np.nan
+    )
+
+
+def _mean_gain(gains: NDArray, late: Late) -> Summary:
+    """Each marketplace weighs by the share of its joint profit that is at stake, so that no narrow gap swamps it."""
+    stakes = 1 - late.nash_profit.mean(axis=1) / late.joint_profit.mean(axis=1)
+    weights = (stakes / stakes.mean())[:, None]
+    mean = float((weights * gains).mean())
+    # To first order, the weighted mean has the errors of this plain one.
+    ends = interval(resampled_units(mean + weights * (gains - mean)))
+    return {**summarise(resampled_units(gains)), "mean": mean, "ci95": ends}
 
 
 def gain_note(figures: dict[str, Any], n_markets: int) -> str:

@@ -26,7 +26,6 @@ def describe(document: dict[str, Any]) -> str:
         ["price", _amount(document, "price", _price)],
         ["joint price", _price(document["joint_price"])],
         ["profit gain", _gain(document)],
-        *([["its interquartile mean", f"{gain['iqm']:.3f}"]] if gain and len(document["markets"]) > 1 else []),
         ["consumer surplus", _amount(document, "surplus")],
     ]
     parts = [

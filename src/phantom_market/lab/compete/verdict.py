@@ -17,8 +17,8 @@ _LEAST_CUT = 0.01
 _LEAST_ANSWER, _BACK = 0.1, 0.1
 
 SENTENCES = {
-    "competitive": "There is no sign of collusion: the seller's best reply is hardly below its price, so there are no "
-    "high prices for a punishment to hold up.",
+    "competitive": "There is no sign of collusion: the seller's best reply is no real cut, so there are no high "
+    "prices for a punishment to hold up.",
     "punishment": "High prices are held up by punishment: the others answer a cut with cuts of their own, and so it "
     "does not pay.",
     "weak punishment": "High prices rest on sellers that misjudge demand: the others do answer a cut, but too weakly "

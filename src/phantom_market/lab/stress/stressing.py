@@ -20,6 +20,7 @@ from phantom_market.lab.evaluation.evaluating import EVALUATE_OPTIONS, PASSED_ON
 from phantom_market.lab.evaluation.subjects import Subject, check_code_is_used, find_subject, listed, split_code
 from phantom_market.lab.options.world import FIELD_GROUP, pins_of, with_markets_in_memory
 from phantom_market.lab.stress.changes import Candidate, Space, space_of
+from phantom_market.lab.stress.text import shown_value
 from phantom_market.market.columns import rows_of
 from phantom_market.market.fields import unknown_field
 from phantom_market.market.parts.own import parts_rule
@@ -125,14 +126,14 @@ def stress(policy: Any, **flags: Any) -> dict[str, Any]:
     return document
 
 
-def _name(candidate: Candidate) -> str:
-    changes = [f"{'higher' if is_raised else 'lower'} {name}" for name, is_raised in candidate.kind]
+def _name(space: Space, candidate: Candidate) -> str:
+    changes = [f"{name} {shown_value(_typical(space, [candidate], name))}" for name, _ in candidate.changes]
     return f"{candidate.base} with {' and '.join(changes)}" if changes else f"{candidate.base} as drawn"
 
 
 def _markets(space: Space, finds: Sequence[Find]) -> list[dict[str, Any]]:
     rows = rows_of(space.columns_of([find.candidate for find in finds]))
-    return [{"name": _name(find.candidate), **row} for find, row in zip(finds, rows, strict=True)]
+    return [{"name": _name(space, find.candidate), **row} for find, row in zip(finds, rows, strict=True)]
 
 
 def _typical(space: Space, candidates: Sequence[Candidate], name: str) -> Any:
@@ -157,10 +158,16 @@ def _failure(space: Space, rules: Sequence[Subject], finds: Sequence[Find], dose
         ],
         "rule": rules[finds[0].rule].name,
         "loss": finds[0].loss,
-        "markets": [_name(find.candidate) for find in finds],
+        "markets": [_name(space, find.candidate) for find in finds],
         "elsewhere": [
-            {"set": {name: _typical(space, dose.candidates, name) for name, _ in worst.changes}, "loss": dose.loss}
+            {
+                "set": {name: _typical(space, dose.candidates, name) for name, _ in worst.changes},
+                "loss": dose.loss,
+                "markets": len(dose.candidates),
+            }
             for dose in scored
         ],
-        "added_loss": losses[-1] - losses[0] if losses else 0.0,
+        "added_loss": (losses[-1] - losses[0]) * len(scored[-1].candidates) / len(scored[0].candidates)
+        if losses
+        else 0.0,
     }

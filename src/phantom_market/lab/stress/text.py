@@ -35,17 +35,19 @@ def _in_words(failure: dict[str, Any]) -> str:
     if not failure["fields"]:
         return f"In {counted(len(failure['markets']), 'market')} it fails with nothing changed. In the worst, {loss}."
     causes = " and ".join(
-        f"{field['name']} is {_shown(field['value'])} and not {_shown(field['was'])}" for field in failure["fields"]
+        f"{field['name']} is {shown_value(field['value'])} and not {shown_value(field['was'])}"
+        for field in failure["fields"]
     )
     meanings = " ".join(f"{field['name']}: {field['meaning']}." for field in failure["fields"])
     elsewhere = ""
     if len(doses := failure["elsewhere"]) > 1:
         before, after = (doses[end]["loss"]["mean"] for end in (0, -1))
-        elsewhere = f" Over the starting markets, that change takes its mean loss from {before:+.0%} to {after:+.0%}."
+        where = f"In {doses[-1]['markets']} of the starting markets"
+        elsewhere = f" {where}, that change takes its mean loss from {before:+.0%} to {after:+.0%}."
     return f"Where {causes}, {loss}.{elsewhere} ({meanings})"
 
 
-def _shown(value: Any) -> str:
+def shown_value(value: Any) -> str:
     return value if isinstance(value, str) else f"{value:.3g}" if abs(value) < 1000 else f"{value:,.0f}"
 
 
