@@ -8,7 +8,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -33,6 +33,7 @@ from phantom_market.shop.settings import NO_FLOOR, POLICY_SETTINGS, Settings
 _STARTING_SHARES = 9
 _ZOOMS = 5
 _CLIMBS = 60
+_FIRST_STRIDE, _LONGEST_STRIDE = 0.02, 0.2
 # They cannot move the best prices above any floor, so they need not compile that search again. Any other setting may.
 _NO_BEARING = (
     *POLICY_SETTINGS,
@@ -166,6 +167,23 @@ def _moves(market: Market, prices: jax.Array, held: _Terms, options: jax.Array, 
     return jnp.stack([prices, choice, 0.5 * (prices + choice), one_move])
 
 
+class Climbing(NamedTuple):
+    """A search by the signs of a slope (Rprop). stride: in log price. way: the signs of the last move."""
+
+    prices: jax.Array
+    stride: jax.Array
+    way: jax.Array
+
+    @classmethod
+    def start(cls, prices: jax.Array) -> Climbing:
+        return cls(prices, jnp.full_like(prices, _FIRST_STRIDE), jnp.zeros_like(prices))
+
+    def moved(self, slope: jax.Array, market: Market) -> Climbing:
+        way = jnp.sign(jnp.nan_to_num(slope))
+        stride = jnp.minimum(self.stride * jnp.where(way * self.way < 0, 0.5, 1.2), _LONGEST_STRIDE)
+        return Climbing(jnp.clip(self.prices * jnp.exp(way * stride), market.price_low, market.price_high), stride, way)
+
+
 def _climb(
     settings: Settings,
     market: Market,
@@ -178,16 +196,11 @@ def _climb(
         prices = allowed(prices)
         return expected_books(settings, market, prices, prices).metrics["objective"]
 
-    def one_move(carry: Any, _: None) -> tuple[Any, Oracle]:
-        prices, stride, before = carry
-        found, slope = jax.value_and_grad(value)(prices)
-        way = jnp.sign(jnp.nan_to_num(slope))
-        stride = jnp.minimum(stride * jnp.where(way * before < 0, 0.5, 1.2), 0.2)
-        moved = jnp.clip(prices * jnp.exp(way * stride), market.price_low, market.price_high)
-        return (moved, stride, way), Oracle(allowed(prices), found)
+    def one_move(now: Climbing, _: None) -> tuple[Climbing, Oracle]:
+        found, slope = jax.value_and_grad(value)(now.prices)
+        return now.moved(slope, market), Oracle(allowed(now.prices), found)
 
-    first = prices, jnp.full_like(prices, 0.02), jnp.zeros_like(prices)
-    tried = jax.lax.scan(one_move, first, length=_CLIMBS)[1]
+    tried = jax.lax.scan(one_move, Climbing.start(prices), length=_CLIMBS)[1]
     return jax.tree.map(lambda column: column[tried.objective.argmax()], tried)
 
 

@@ -15,10 +15,10 @@ from phantom_market.common.options import documented
 from phantom_market.common.upgrade import FORMAT
 from phantom_market.common.writes import output_file, plain, write_json
 from phantom_market.lab.compete.figures import Late, by_market, figures_of, gain_note
-from phantom_market.lab.compete.options import COMPETE_OPTIONS, CompeteOptions, find_sellers
+from phantom_market.lab.compete.options import COMPETE_OPTIONS, PASSED_BY_COMPETE, CompeteOptions, find_sellers
 from phantom_market.lab.evaluation.chosen_markets import Chosen, choose_markets
 from phantom_market.lab.evaluation.evaluating import cells_of, plot_file
-from phantom_market.lab.evaluation.subjects import Subject
+from phantom_market.lab.evaluation.subjects import Subject, read_options
 from phantom_market.market.parts.sellers import SELLER_LISTS, check_seller_lists
 from phantom_market.market.runtime.compiling import prepare_jax
 
@@ -38,7 +38,7 @@ def compete(*policies: Any, **flags: Any) -> dict[str, Any]:
     Each policy is one seller, and may be anything that `evaluate` takes. They may also be given as one list. Amounts of
     money are per step.
     """
-    options = CompeteOptions.of(flags)
+    options = read_options(CompeteOptions, flags, PASSED_BY_COMPETE)
     out = output_file(options.out, options.overwrite, [".json"]) if options.out else None
     plot = plot_file(options.plot, options.overwrite)
     sellers, cells = find_sellers(policies, options), cells_of(options.vary)

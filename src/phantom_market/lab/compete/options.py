@@ -9,16 +9,15 @@ from typing import Any
 
 from phantom_market.common.demand import MAX_MARKETS, MAX_SELLERS
 from phantom_market.common.errors import InputError
-from phantom_market.common.options import Options, option, split_options, table_of
+from phantom_market.common.options import Options, option, table_of
 from phantom_market.common.rules import SEED, count, switch, text
 from phantom_market.lab.evaluation.evaluating import EVALUATE_OPTIONS, PASSED_ON, vary_rule
-from phantom_market.lab.evaluation.subjects import Subject, check_code_is_used, find_subject, listed, split_code
-from phantom_market.lab.options.world import with_markets_in_memory
+from phantom_market.lab.evaluation.subjects import Subject, check_code_is_used, find_subject, listed
 
 Q_LEARNER = "baseline:qlearner"
 # The policies say how many sellers there are, and who they are.
-_PASSED = {name: one for name, one in PASSED_ON.items() if name not in ("sellers", "rivals")}
-_PASSED["population"] = dataclasses.replace(_PASSED["population"], default="marketplace")
+PASSED_BY_COMPETE = {name: one for name, one in PASSED_ON.items() if name not in ("sellers", "rivals")}
+PASSED_BY_COMPETE["population"] = dataclasses.replace(PASSED_BY_COMPETE["population"], default="marketplace")
 
 
 def _deviate_rule(name: str, raw: Any) -> int | None:
@@ -64,14 +63,8 @@ class CompeteOptions:
     world: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     code: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
-    @classmethod
-    def of(cls, flags: Mapping[str, Any]) -> CompeteOptions:
-        own, passed = split_options(with_markets_in_memory(flags), table_of(cls), _PASSED)
-        world, code = split_code(passed)
-        return cls(**own, world=world, code=code)
 
-
-COMPETE_OPTIONS = table_of(CompeteOptions) | _PASSED
+COMPETE_OPTIONS = table_of(CompeteOptions) | PASSED_BY_COMPETE
 
 
 def find_sellers(policies: Any, options: CompeteOptions) -> list[Subject]:

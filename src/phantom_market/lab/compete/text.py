@@ -7,6 +7,7 @@ from typing import Any
 
 from phantom_market.common import console
 from phantom_market.lab.compete.verdict import DISCOUNT, STEPS
+from phantom_market.lab.evaluation.text import cell_label
 from phantom_market.results.stats import with_interval
 
 
@@ -46,7 +47,7 @@ def describe(document: dict[str, Any]) -> str:
         parts += [_what_followed(deviation), deviation["verdict"]]
     if cells := document.get("vary"):
         parts.append(_varied(cells))
-        parts += ["\n".join(f"{_label(cell)}: {cell['gain_note']}" for cell in cells if cell["gain_note"])]
+        parts += ["\n".join(f"{cell_label(cell)}: {cell['gain_note']}" for cell in cells if cell["gain_note"])]
     return "\n\n".join(filter(None, [*parts, document["note"]]))
 
 
@@ -68,7 +69,7 @@ def _varied(cells: list[dict[str, Any]]) -> str:
     checked = ["deviation"] if "deviation" in cells[0] else []
     rows = [
         [
-            _label(cell),
+            cell_label(cell),
             *(_price(cell[name]) for name in ("nash_price", "price", "joint_price")),
             _gain(cell),
             console.amount(cell["surplus"]),
@@ -78,10 +79,6 @@ def _varied(cells: list[dict[str, Any]]) -> str:
         for cell in cells
     ]
     return console.table(["with", "Nash", "price", "joint", "profit gain", "surplus", *sellers, *checked], rows)
-
-
-def _label(cell: dict[str, Any]) -> str:
-    return " ".join(f"{name}={value}" for name, value in cell["set"].items())
 
 
 def _gain(figures: dict[str, Any]) -> str:

@@ -8,15 +8,15 @@ from typing import Any
 
 from phantom_market.common.demand import MAX_MARKETS
 from phantom_market.common.errors import InputError
-from phantom_market.common.options import documented, option, split_options, table_of
+from phantom_market.common.options import documented, option, table_of
 from phantom_market.common.reading import MAX_INPUT_BYTES
 from phantom_market.common.rules import SEED, Number, count, switch, text
 from phantom_market.common.writes import output_file
 from phantom_market.lab.datasets import Dataset
 from phantom_market.lab.evaluation.chosen_markets import Chosen, choose_markets
-from phantom_market.lab.evaluation.subjects import check_code_is_used, find_subject, split_code
+from phantom_market.lab.evaluation.subjects import check_code_is_used, find_subject, read_options
 from phantom_market.lab.learners import CODE_AGAIN
-from phantom_market.lab.options.world import WORLD_OPTIONS, with_markets_in_memory
+from phantom_market.lab.options.world import WORLD_OPTIONS
 from phantom_market.market.files.reading import markets_rule
 
 # What a dataset's file holds beside its transitions.
@@ -42,12 +42,6 @@ class CollectOptions:
     world: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     code: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
-    @classmethod
-    def of(cls, flags: Mapping[str, Any]) -> CollectOptions:
-        own, passed = split_options(with_markets_in_memory(flags), table_of(cls), _PASSED)
-        world, code = split_code(passed)
-        return cls(**own, world=world, code=code)
-
 
 _PASSED = CODE_AGAIN | WORLD_OPTIONS
 COLLECT_OPTIONS = table_of(CollectOptions) | _PASSED
@@ -60,7 +54,7 @@ def collect(policy: Any, **flags: Any) -> Dataset:
     `policy` may be any policy that `evaluate` accepts. If `out` is given, the dataset is also written to that file.
     Actions are always stored as continuous ones.
     """
-    options = CollectOptions.of(flags)
+    options = read_options(CollectOptions, flags, _PASSED)
     out = output_file(options.out, options.overwrite, [".npz"]) if options.out else None
     subject = find_subject(policy, options.code)
     chosen = choose_markets(subject, options.markets, options.n_markets, {**options.world, "seed": options.seed})

@@ -20,7 +20,6 @@ from phantom_market.common.options import (
     check_options,
     documented,
     option,
-    split_options,
     table_of,
 )
 from phantom_market.common.rules import SEED, ListOf, count, switch, text
@@ -33,12 +32,13 @@ from phantom_market.lab.evaluation.subjects import (
     check_code_is_used,
     find_subject,
     find_subjects,
+    read_options,
     split_code,
 )
 from phantom_market.lab.evaluation.text import as_table
 from phantom_market.lab.learners import ACTING_OPTIONS, CODE_AGAIN
 from phantom_market.lab.options.config import COMMON_OPTIONS, Config
-from phantom_market.lab.options.world import SETTING_OPTIONS, WORLD_OPTIONS, pinnable, with_markets_in_memory
+from phantom_market.lab.options.world import SETTING_OPTIONS, WORLD_OPTIONS, pinnable
 from phantom_market.market.declarations import oracle_caveat
 from phantom_market.market.fields import Parts
 from phantom_market.market.files.reading import markets_rule
@@ -102,12 +102,6 @@ class EvaluateOptions:
     world: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     code: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
-    @classmethod
-    def of(cls, flags: Mapping[str, Any]) -> EvaluateOptions:
-        own, passed = split_options(with_markets_in_memory(flags), table_of(cls), PASSED_ON)
-        world, code = split_code(passed)
-        return cls(**own, world=world, code=code)
-
     def markets_for(self, subject: Subject, cell: Mapping[str, Any] = {}) -> Chosen:
         return choose_markets(subject, self.markets, self.n_markets, {**self.world, **cell})
 
@@ -126,7 +120,7 @@ def evaluate(policy: Any, **flags: Any) -> dict[str, Any]:
     between them. `markets` may also be a `Market`. Amounts of money are per step, and every policy meets the same
     random numbers.
     """
-    options = EvaluateOptions.of(flags)
+    options = read_options(EvaluateOptions, flags, PASSED_ON)
     out = output_file(options.out, options.overwrite, [".json", *exports.ENDINGS]) if options.out else None
     subjects = find_subjects(policy, options.code)
     rivals = _rivals(options, len(subjects))

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, cast
 
 from phantom_market.common.errors import InputError
 from phantom_market.common.named import Named, instance_of, is_reference, load, wrong_kind
-from phantom_market.common.options import flag
+from phantom_market.common.options import Options, Typed, flag, split_options, table_of
 from phantom_market.common.reading import shipped_files
 from phantom_market.common.records import Checkpoint
 from phantom_market.common.rules import choice
 from phantom_market.lab.learners import CODE_AGAIN, LEARNERS, learner_of, with_code_again
-from phantom_market.lab.options.world import world_of
+from phantom_market.lab.options.world import with_markets_in_memory, world_of
 from phantom_market.lab.policies.baselines import BASELINES, baseline
 from phantom_market.shop.policy_files import is_shipped, read_policy_file
 from phantom_market.shop.settings import POLICY_SETTINGS, Settings
@@ -124,6 +124,13 @@ def split_code(flags: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]
     """Those of the checked `flags` that are about the markets, and those that are about stored policies."""
     world = world_of(flags)
     return world, {name: value for name, value in flags.items() if name not in world}
+
+
+def read_options(kind: type[Typed], flags: Mapping[str, Any], passed: Options) -> Typed:
+    """The options of a command that plays policies. Those that it has `passed` on become its `world` and `code`."""
+    own, others = split_options(with_markets_in_memory(flags), table_of(kind), passed)
+    world, code = split_code(others)
+    return kind(**own | {"world": world, "code": code})
 
 
 def check_code_is_used(code: Mapping[str, Any], subjects: Sequence[Subject]) -> None:

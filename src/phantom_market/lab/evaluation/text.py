@@ -42,7 +42,7 @@ def describe(document: dict[str, Any], most_markets: int = 20) -> str:
             f"The paired difference is {with_interval(rival['difference'], signed=True)}."
         )
     if "vary" in document:
-        rows = [[_label(cell), *figures(cell)] for cell in document["vary"]]
+        rows = [[cell_label(cell), *figures(cell)] for cell in document["vary"]]
         if rival:
             for row, cell in zip(rows, document["vary"], strict=True):
                 row.append(with_interval(cell["against"]["difference"], signed=True))
@@ -61,7 +61,7 @@ def describe(document: dict[str, Any], most_markets: int = 20) -> str:
     return "\n\n".join([*parts, f"Intervals are 95%. {document['note']}{listing}"])
 
 
-def _label(cell: dict[str, Any]) -> str:
+def cell_label(cell: dict[str, Any]) -> str:
     return " ".join(f"{name}={value}" for name, value in cell["set"].items())
 
 
@@ -86,7 +86,7 @@ def _buyers_table(figures: dict[str, Any]) -> str:
 
 def _varied_buyers_table(cells: list[dict[str, Any]]) -> str:
     header = ["with", "price", "markup", "people: units", "paid", "surplus", "agents: units", "paid", "surplus"]
-    rows = [[_label(cell), _amount(cell["list.price"]), _markup(cell)] for cell in cells]
+    rows = [[cell_label(cell), _amount(cell["list.price"]), _markup(cell)] for cell in cells]
     for row, cell in zip(rows, cells, strict=True):
         row += [*_purchases(cell, "people"), *_purchases(cell, "agents")]
     return console.table(header, rows)

@@ -10,15 +10,21 @@ import numpy as np
 
 from phantom_market.common.demand import MAX_MARKETS
 from phantom_market.common.errors import InputError
-from phantom_market.common.options import Options, documented, option, split_options, table_of
+from phantom_market.common.options import Options, documented, option, table_of
 from phantom_market.common.progress import activity
 from phantom_market.common.rules import SEED, ListOf, count, switch, text
 from phantom_market.common.upgrade import FORMAT
 from phantom_market.common.writes import output_file, plain, write_json
 from phantom_market.lab.evaluation.chosen_markets import choose_markets
 from phantom_market.lab.evaluation.evaluating import EVALUATE_OPTIONS, PASSED_ON, plot_file
-from phantom_market.lab.evaluation.subjects import Subject, check_code_is_used, find_subject, listed, split_code
-from phantom_market.lab.options.world import FIELD_GROUP, pins_of, with_markets_in_memory
+from phantom_market.lab.evaluation.subjects import (
+    Subject,
+    check_code_is_used,
+    find_subject,
+    listed,
+    read_options,
+)
+from phantom_market.lab.options.world import FIELD_GROUP, pins_of
 from phantom_market.lab.stress.changes import Candidate, Space, space_of
 from phantom_market.lab.stress.text import shown_value
 from phantom_market.market.columns import rows_of
@@ -77,9 +83,8 @@ def stress(policy: Any, **flags: Any) -> dict[str, Any]:
 
     `policy` may be anything that `evaluate` takes. The files are written only if it fails somewhere.
     """
-    own, passed = split_options(with_markets_in_memory(flags), table_of(StressOptions), PASSED_ON)
-    world, code = split_code(passed)
-    options = StressOptions(**own, world=world, code=code)
+    options = read_options(StressOptions, flags, PASSED_ON)
+    world, code = options.world, options.code
     out = output_file(options.out, options.overwrite, [".json"]) if options.out else None
     plot = plot_file(options.plot, options.overwrite)
     subject, rules = find_subject(policy, code), [find_subject(rule, code) for rule in listed(options.against)]

@@ -19,7 +19,7 @@ from phantom_market.market.books import Books, mean_books, objective, resting_st
 from phantom_market.market.demand import Demand, demand_at
 from phantom_market.market.effects import States
 from phantom_market.market.marketplace.stepping import against, seller_market
-from phantom_market.market.oracle import Oracle
+from phantom_market.market.oracle import Climbing, Oracle
 from phantom_market.market.params import Market
 from phantom_market.market.parts.base import built_in_field
 from phantom_market.market.parts.core import on_curve
@@ -36,7 +36,6 @@ _UNDERCUTS = np.array([1.0, 3.0], np.float32)
 _NEARBY, _CLOSER, _ZOOMS = np.array([-0.3, -0.15, 0.0, 0.15, 0.3], np.float32), 0.35, 4
 # A climb finds prices from which no small move pays. If a large one does, the next climb starts there.
 _CLIMBS, _MOVES = 3, 70
-_FIRST_STRIDE, _LONGEST_STRIDE = 0.02, 0.2
 # A share of a seller's objective. A deviation that gains less is taken for rounding.
 _LEAST_GAIN = 2e-4
 
@@ -151,11 +150,7 @@ def find_yardsticks(settings: Settings, market: Market, lone_prices: jax.Array) 
 def _climb(slope: Callable[[jax.Array], jax.Array], prices: jax.Array, market: Market) -> jax.Array:
     """Follows the signs of the `slope` (Rprop), which also settles on a kink, such as a limit on sales."""
 
-    def one_move(carry: Any, _: None) -> tuple[Any, None]:
-        prices, stride, before = carry
-        way = jnp.sign(jnp.nan_to_num(slope(prices)))
-        stride = jnp.minimum(stride * jnp.where(way * before < 0, 0.5, 1.2), _LONGEST_STRIDE)
-        return (jnp.clip(prices * jnp.exp(way * stride), market.price_low, market.price_high), stride, way), None
+    def one_move(now: Climbing, _: None) -> tuple[Climbing, None]:
+        return now.moved(slope(now.prices), market), None
 
-    first = prices, jnp.full_like(prices, _FIRST_STRIDE), jnp.zeros_like(prices)
-    return jax.lax.scan(one_move, first, length=_MOVES)[0][0]
+    return jax.lax.scan(one_move, Climbing.start(prices), length=_MOVES)[0].prices
