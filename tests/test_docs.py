@@ -31,7 +31,7 @@ BRIEF_FMQ = {"offline_steps": 10, "online_steps": 10}
 # These take minutes, or need a cluster, an accelerator or data from elsewhere. So they are only parsed.
 LONG = re.compile(
     r"^phantom (sweep|benchmark|search|submit|job|compete|stress) |--sellers|--rivals|failures\.json"
-    r"|report runs/(scaling|arms)|--population dynamic|--algo dqn"
+    r"|report runs/(scaling|arms)|--population (dynamic|moving)|--money_trend|--algo dqn"
     r"|train .*--population wide|--steps 1|--tracker|--platform|--coordinator|dominicks|^train\.train\(",
     re.MULTILINE,
 )

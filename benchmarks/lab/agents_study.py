@@ -58,7 +58,16 @@ def trained(folder: Path) -> dict[str, list[str]]:
         for seed in SEEDS:
             tag = f"{name.replace(' ', '_')}_s{seed}"
             options = {"algo": "apg", "n_markets": 4000, "num_evals": 1, "eval_episodes": 1, **WORLD, **ranges}
-            pm.train(**options, seed=seed, threads=1, out=folder, tag=tag, resume=True, quiet=True)
+            pm.train(
+                **options,
+                seed=seed,
+                robust_training="adversary",
+                threads=1,
+                out=folder,
+                tag=tag,
+                resume=True,
+                quiet=True,
+            )
             policies[name].append(str(folder / f"{tag}.pkl"))
     return policies | {name: [rule] for name, rule in RULES.items()}
 

@@ -31,15 +31,15 @@ _ONE_PRODUCT_CURVE = {"n_products": 1, "demand": "elastic", "willing_share": 0.0
 
 def trained(algo: str) -> str:
     options = {"population": "dynamic", "n_markets": 1000, "num_evals": 1, "eval_episodes": 1, "threads": 1}
-    pm.train(algo=algo, **options, out="runs/dynamic", tag=algo, resume=True, quiet=True)
+    pm.train(algo=algo, **options, robust_training="adversary", out="runs/dynamic", tag=algo, resume=True, quiet=True)
     return f"runs/dynamic/{algo}.pkl"
 
 
 def by_part() -> Rows:
     """Mean scores on the held-out markets with each part alone, and then on the population as it is drawn."""
-    policies = {"`pretrained`": "pretrained", "`--algo apg`": trained("apg"), "PPO": trained("ppo")}
+    policies = {"`--algo apg`": trained("apg"), "PPO": trained("ppo")}
     rules = (f"baseline:{name}" for name in ("pace", "climb", "bayes", "informed", "static"))
-    policies |= {f"`{name}`": name for name in ("pretrained:wide", *rules)}
+    policies |= {f"`{name}`": name for name in ("pretrained:dynamic", "pretrained:wide", *rules)}
     columns = {"Watchers" if part == "watcher" else part.capitalize(): with_parts(part) for part in PARTS}
     paced = 1 - scores("baseline:pace", "dynamic", episodes=2).mean()
     yield ["Policy", *columns, "The population", "Loss ÷ that of `pace`"]

@@ -33,7 +33,7 @@ RULES = {
     "best replies": "baseline:informed",
     "match": "baseline:match",
     "undercut": "baseline:undercut",
-    "pretrained": "pretrained",
+    "pretrained:dynamic": "pretrained:dynamic",
 }
 SELF_PLAY = "trained against itself"
 # Each is a figure of one marketplace, divided by another, so that marketplaces count alike.
@@ -52,6 +52,7 @@ def trained(folder: Path, sellers: int) -> Path:
         algo="apg",
         n_markets=1000,
         steps=TRAINING_STEPS,
+        robust_training="adversary",
         num_evals=2,
         out=folder,
         tag=tag,

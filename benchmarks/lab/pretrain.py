@@ -14,26 +14,35 @@ from phantom_market.shop.policy_files import PRETRAINED, read_policy_file, write
 
 RECIPE: dict[str, Any] = {
     "algo": "apg",
-    "population": "varied",
+    "population": "moving",
     "num_envs": 128,
-    "hidden": (96, 96, 96),
+    "hidden": (128, 128, 128),
+    "activation": "swiglu",
+    "max_step_gradient": 2.0,
     "long_lived_share": 0.2,
     "eval_episodes": 1,
+    "num_evals": 1,
     # A step is many small kernels, so two devices of one core each are far quicker than one device of two.
     "devices": 2,
     "threads": 2,
 }
 # Small shops teach most of it, at more than twice the pace. Larger ones then teach it to pool many products' evidence.
 STAGES: dict[str, dict[str, Any]] = {
-    "pretrained_small": {"n_products": 4, "n_markets": 50_000, "steps": 44_000_000, "learning_rate": 0.006},
+    "pretrained_small": {
+        "n_products": 4,
+        "n_markets": 30_000,
+        "steps": 56_000_000,
+        "learning_rate": 0.008,
+        "price_test_bonus": 0.14,
+    },
     "pretrained": {
         "init_from": "runs/pretrained_small.pkl",
         "n_products": 10,
-        "n_markets": 20_000,
-        "steps": 6_000_000,
-        "learning_rate": 0.002,
+        "n_markets": 8_000,
+        "steps": 4_500_000,
+        "learning_rate": 0.0025,
+        "price_test_bonus": 0.2,
         "seed": 1,
-        "num_evals": 1,
     },
 }
 

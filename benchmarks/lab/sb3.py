@@ -63,7 +63,7 @@ class _Shared(nn.Module):
         own, shop, (width, _), (wide, _) = len(PRODUCT_FEATURES), len(SHOP_FEATURES), CONFIG.hidden, CONFIG.value_hidden
         self.layers = nn.ModuleList(nn.Linear(n, width) for n in (own, shop, width, width))
         self.last = nn.Linear(width, 1)
-        self.critic = nn.Sequential(nn.Linear(own + shop, wide), nn.ReLU(), nn.Linear(wide, wide), nn.ReLU())
+        self.critic = nn.Sequential(nn.Linear(own + shop, wide), nn.SiLU(), nn.Linear(wide, wide), nn.SiLU())
         self.latent_dim_pi, self.latent_dim_vf = CONFIG.n_products, wide
 
     def _split(self, obs: Any) -> tuple[Any, Any]:
@@ -71,8 +71,8 @@ class _Shared(nn.Module):
 
     def forward_actor(self, obs: Any) -> Any:
         products, shop = self._split(obs)
-        x = torch.relu(self.layers[0](products) + self.layers[1](shop)[:, None])
-        return 0.1 * self.last(torch.relu(self.layers[2](x) + self.layers[3](x.mean(1))[:, None]))[..., 0]
+        x = torch.nn.functional.silu(self.layers[0](products) + self.layers[1](shop)[:, None])
+        return 0.1 * self.last(torch.nn.functional.silu(self.layers[2](x) + self.layers[3](x.mean(1))[:, None]))[..., 0]
 
     def forward_critic(self, obs: Any) -> Any:
         products, shop = self._split(obs)

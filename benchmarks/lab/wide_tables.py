@@ -18,16 +18,19 @@ from benchmarks.lab import shifted
 from phantom_market.results.stats import paired_difference, summarise, with_interval
 
 CLASSIC = "runs/published/scaling_n100_s0.pkl"
+# The policy of the tables that have only one.
+STUDIED = "pretrained:dynamic"
 Rows = Iterator[list[str]]
 
 
 def trained(tag: str, **options: Any) -> str:
-    pm.train(population="wide", n_markets=1000, threads=1, out="runs/wide", tag=tag, resume=True, quiet=True, **options)
+    options |= {"population": "wide", "n_markets": 1000, "robust_training": "adversary", "threads": 1}
+    pm.train(**options, out="runs/wide", tag=tag, resume=True, quiet=True)
     return f"runs/wide/{tag}.pkl"
 
 
 def scores(policy: str, population: Any = "wide", **options: Any) -> NDArray:
-    result = pm.evaluate(policy, population=population, **{"episodes": 4} | options)
+    result = pm.evaluate(policy, population=population, worst_share=False, **{"episodes": 4} | options)
     return np.array([market["score"] for market in result["markets"]])
 
 
@@ -41,6 +44,7 @@ def policies() -> Rows:
     yield ["Policy", "Score", "p10", "Share of the gap closed"]
     for name, policy in {
         "`pretrained`": "pretrained",
+        "`pretrained:dynamic`": "pretrained:dynamic",
         "`pretrained:wide`": "pretrained:wide",
         **learners,
         **rules,
@@ -52,7 +56,7 @@ def policies() -> Rows:
 
 def elsewhere() -> Rows:
     rivals = {
-        "`pretrained`": "pretrained",
+        "`pretrained:dynamic`": STUDIED,
         "`climb`": "baseline:climb",
         "`bayes`": "baseline:bayes",
         "Classic PPO": CLASSIC,
@@ -65,7 +69,7 @@ def elsewhere() -> Rows:
 
 
 def records() -> Rows:
-    found = {level: scores("pretrained", records=level) for level in ("sales", "visits", "clicks")}
+    found = {level: scores(STUDIED, records=level) for level in ("sales", "visits", "clicks")}
     yield ["The shop records", "Score", "Gain on sales alone"]
     for level, own in found.items():
         yield [
@@ -89,7 +93,8 @@ def agents() -> Rows:
 
 def later() -> Rows:
     def total(length: int) -> tuple[NDArray, ...]:
-        markets = pm.evaluate("pretrained", population="wide", episode_length=length, episodes=2)["markets"]
+        options: dict[str, Any] = {"episode_length": length, "episodes": 2, "worst_share": False}
+        markets = pm.evaluate(STUDIED, population="wide", **options)["markets"]
         return tuple(length * np.array([market[name] for market in markets]) for name in ("objective", "oracle"))
 
     first, two, three = map(total, (100, 200, 300))
@@ -97,7 +102,7 @@ def later() -> Rows:
     yield ["Steps", "Score"]
     yield ["1 to 100", with_interval(summarise(early))]
     yield ["201 to 300", with_interval(summarise(late))]
-    yield ["1 to 100, after `--history 60`", with_interval(summarise(scores("pretrained", history=60, episodes=2)))]
+    yield ["1 to 100, after `--history 60`", with_interval(summarise(scores(STUDIED, history=60, episodes=2)))]
 
 
 def print_tables(*tables: Callable[[], Rows]) -> None:

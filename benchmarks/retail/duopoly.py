@@ -24,7 +24,7 @@ from benchmarks.retail.weekly_shops import FIRST_MONDAY
 NASH, JOINT, COST = 1.4729, 1.925, 1.0
 # Prices are ten times the paper's for `recommend`, so that a cent is as small a step as in a real shop.
 _SCALE, _PRODUCTS, _PAST_WEEKS = 10, 6, 26
-_POLICIES = "pretrained", "pretrained:wide", "baseline:pace", "baseline:climb"
+_POLICIES = "pretrained", "pretrained:dynamic", "pretrained:wide", "baseline:pace", "baseline:climb"
 _PASTS = {"never moved": 0.0, "moved": 0.05}
 
 
@@ -112,7 +112,7 @@ def watching_figures() -> Iterator[Figure]:
     """Each shop is given the other's prices."""
     cases: dict[str, tuple[Callable[..., float], int]] = {
         f"two Pricers, {policy}": (functools.partial(two_pricers, policy=policy), 40)
-        for policy in ("pretrained", "baseline:pace")
+        for policy in ("pretrained", "pretrained:dynamic", "baseline:pace")
     }
     for past, spread in _PASTS.items():
         cases[f"two lists, past prices {past}"] = functools.partial(two_lists, past_spread=spread), 6

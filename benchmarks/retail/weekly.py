@@ -108,7 +108,7 @@ def informed_policy_moves(start: Start, policy: PlainPolicy, eta_ux: float) -> M
 
 def followed_with_informed_policy(family: type[Clean], seed: int) -> Followed:
     with mock.patch.object(price_list, "policy_moves", informed_policy_moves):
-        return followed(family, seed, policy="pretrained")
+        return followed(family, seed, policy="pretrained:dynamic")
 
 
 def over_shops(measure: Callable[..., Any], families: Sequence[type], seeds: range) -> Iterator[NDArray]:

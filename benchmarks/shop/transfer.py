@@ -8,64 +8,74 @@ from __future__ import annotations
 
 import argparse
 import functools
-import itertools
-from collections.abc import Callable, Mapping, Sequence
+import importlib
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 import phantom_market as pm
-from benchmarks.shop import dynamic_shops, other_shops
+from benchmarks.harness import on_every_core
 from phantom_market.common.console import table
 from phantom_market.results.stats import paired_difference, summarise, with_interval
 
-POLICIES = ("pretrained", "pretrained:wide", "baseline:pace", "baseline:climb")
+POLICIES = "pretrained", "pretrained:dynamic", "pretrained:wide"
+RULES = "baseline:pace", "baseline:climb", "hold", "keep_markup"
 # For each module of shops: the seed that builds them, and how many there are of each family.
-SHOPS = {other_shops: (7, 40), dynamic_shops: (11, 60)}
+SHOPS = {"other_shops": (7, 40), "dynamic_shops": (11, 60), "moving_shops": (31, 40)}
 
 
-def pricer_of(policy: str) -> Callable[[Any], Callable[..., Any]]:
-    seeds = itertools.count()
-
-    def make(shop: Any) -> Callable[..., Any]:
-        bounds = {"price_low": shop.low, "price_high": shop.high}
-        return pm.Pricer(policy, prices=shop.start, unit_cost=shop.cost, **bounds, seed=next(seeds)).step
-
-    return make
+def shops_module(name: str) -> Any:
+    return importlib.import_module(f"benchmarks.shop.{name}")
 
 
-def scores_in(module: ModuleType, families: Mapping[str, Any], policies: Sequence[str]) -> str:
-    seed, count = SHOPS[module]
-    shops = [[family(np.random.default_rng([seed, index])) for index in range(count)] for family in families.values()]
-    pricers = {Path(name).name: pricer_of(name) for name in policies} | {"holding": module.hold}
-    found = {
-        name: np.array(
-            [[module.play(shop, make(shop), np.random.default_rng(i)) for i, shop in enumerate(row)] for row in shops]
-        )
-        for name, make in pricers.items()
-    }
+def family_scores(name: str, policy: str, number: int, family: Any, **options: Any) -> list[float]:
+    """In each shop of a `family`, which has this `number` in the module `name`. `policy` may be a rule there."""
+    module, (seed, count), scores = shops_module(name), SHOPS[name], []
+    for index in range(count):
+        shop = family(np.random.default_rng([seed, index]))
+        if policy in vars(module):
+            pricer = getattr(module, policy)(shop)
+        else:
+            known = {"prices": shop.start, "unit_cost": np.atleast_2d(shop.cost)[0]}
+            pricer = pm.Pricer(
+                policy, **known, price_low=shop.low, price_high=shop.high, seed=count * number + index, **options
+            ).step
+        scores.append(module.play(shop, pricer, np.random.default_rng(index)))
+    return scores
+
+
+def scores_in(name: str, families: Mapping[str, Any], policies: Sequence[str], **options: Any) -> str:
+    rules = [rule for rule in RULES if rule.startswith("baseline:") or rule in vars(shops_module(name))]
+    with on_every_core() as pool:
+        jobs = {
+            policy: [pool.submit(family_scores, name, policy, *one, **options) for one in enumerate(families.values())]
+            for policy in (*policies, *rules)
+        }
+        found = {policy: np.array([job.result() for job in own]) for policy, own in jobs.items()}
     rows = [
-        [name, *(f"{mean:.3f}" for mean in scores.mean(axis=1)), with_interval(summarise(scores.mean(axis=0)))]
-        for name, scores in found.items()
+        [Path(policy).name, *(f"{mean:.3f}" for mean in own.mean(axis=1)), with_interval(summarise(own.mean(axis=0)))]
+        for policy, own in found.items()
     ]
-    lead = paired_difference(*(found[name].mean(axis=0) for name in ("pretrained", "baseline:pace")))
-    return f"{table(['policy', *families, 'mean'], rows)}\npretrained less pace: {with_interval(lead, signed=True)}\n"
+    best = max(rules, key=lambda rule: found[rule].mean())
+    lead = paired_difference(*(found[policy].mean(axis=0) for policy in (policies[0], best)))
+    return f"{table(['policy', *families, 'mean'], rows)}\n{policies[0]} less {best}: {with_interval(lead, True)}\n"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("policies", nargs="*", help="more policies of observation version 2 or 3")
+    parser.add_argument("policies", nargs="*", help="more policies of observation version 2 or later")
     parser.add_argument("--orange_juice", type=Path, help="Dominick's weekly sales; docs/results.md has the source")
     arguments = parser.parse_args()
-    for module in SHOPS:
+    for name in SHOPS:
+        module = shops_module(name)
         families: dict[str, Any] = {family.__name__: family for family in module.FAMILIES}
-        if module is other_shops and arguments.orange_juice:
-            families["orange_juice"] = functools.partial(other_shops.orange_juice, arguments.orange_juice)
-        elif module is other_shops:
+        if name == "other_shops" and arguments.orange_juice:
+            families["orange_juice"] = functools.partial(module.orange_juice, arguments.orange_juice)
+        elif name == "other_shops":
             print("Orange juice is left out, since its data was not given: make transfer ORANGE_JUICE=dominicks_oj.csv")
-        print(scores_in(module, families, (*POLICIES, *arguments.policies)), flush=True)
+        print(scores_in(name, families, (*POLICIES, *arguments.policies)), flush=True)
 
 
 if __name__ == "__main__":

@@ -195,7 +195,7 @@ def test_the_wheel_holds_the_package_and_its_data():
         "phantom_market/lab/studies/shipped_spaces/train.toml",
         "phantom_market/lab/report.html.j2",
         "phantom_market/retail/pages/price_page.html.j2",
-        "phantom_market/shop/pretrained.pkl",
+        *(f"phantom_market/shop/pretrained{kind}.pkl" for kind in ("", "_dynamic", "_wide")),
     } <= set(names)
     assert all(name.startswith("phantom_market") for name in names)
 

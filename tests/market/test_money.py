@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import phantom_market as pm
-from phantom_market.market import effects
+from phantom_market.market import dynamics, effects
 from phantom_market.shop.knowledge import Traffic
 
 SHOP = {"n_products": 2, "valuation": 50, "unit_cost": 20, "price_low": 10, "price_high": 150}
@@ -66,3 +66,29 @@ def test_under_inflation_keeping_the_best_markup_is_as_good_as_the_oracle():
     found = pm.evaluate("baseline:markup", markets="single", **shop, **plain, money_trend=0.01, episode_length=30)
     assert found["score"]["mean"] == pytest.approx(1, abs=0.003)
     assert found["list.price"] == pytest.approx(50 * np.exp(0.01 * np.arange(30)).mean(), rel=1e-3)
+
+
+def test_a_competitor_keeps_up_with_inflation():
+    market = pm.make_market(**SHOP, traffic=100, money_trend=0.01, competitor_share=0.5, competitor_price=40)
+    settings = pm.Settings(observation_version=2)
+
+    def one_step(shop, key):
+        step = dynamics.advance(settings, shop, jnp.zeros(2), key)
+        return step.state, step.news.competitor_price
+
+    def episode(keys):
+        return jax.lax.scan(one_step, dynamics.open_shop(market, 1.0, keys[0], settings.layout), keys)[1]
+
+    theirs = np.array(jax.jit(episode)(jax.random.split(jax.random.PRNGKey(0), 12)))
+    # Like any change in its aim, inflation reaches its price a step later.
+    assert theirs[1:, 0] == pytest.approx(40 * np.exp(0.01 * np.arange(11)), rel=1e-5)
+
+
+def test_the_moving_population_has_its_kinds_of_shop_and_its_repricers():
+    markets = pm.sample_markets(4000, population="moving", n_products=2).columns()
+    for what, chance in {"money": 0.15, "cost": 0.1, "valuation": 0.25}.items():
+        sizes = [markets[f"{what}_{way}"].reshape(4000, -1)[:, 0] for way in ("trend", "walk", "shift_chance", "cycle")]
+        assert np.any(sizes, axis=0).mean() == pytest.approx(chance, abs=0.02)
+    repricers = pm.sample_markets(50, population="moving", repricer_chance_range=(1, 1)).columns()
+    assert (repricers["competitor_follow"] == 1).all() and (repricers["competitor_speed"] == 1).all()
+    assert not repricers["competitor_noise"].any() and (repricers["competitor_offset"] <= 0).all()

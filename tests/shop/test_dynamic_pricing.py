@@ -1,5 +1,6 @@
 """`pretrained`, `pace` and `Pricer` in shops with stock, a competitor or thin evidence."""
 
+import functools
 import json
 
 import jax
@@ -19,40 +20,44 @@ from phantom_market.shop.pricing.memory import Shelves
 from phantom_market.shop.pricing.rhythm import Rhythm
 
 NAN = float("nan")
-SETTINGS = pm.Settings(observation_version=3)
 SHOP = {"prices": [10.0, 20.0], "unit_cost": [6.0, 9.0], "price_low": [7, 12], "price_high": [15, 30]}
 SEEDED = SHOP | {"seed": 0}
 POLICIES = ["pretrained", "baseline:pace"]
 
 
-@pytest.fixture(scope="module")
-def episode():
-    """Twelve steps in a market with stock and a competitor: what the shop knew, and the observation that followed."""
+@functools.cache
+def episode(settings):
+    """Twelve steps with stock, a competitor and moving costs: what the shop knew, and the observation that followed."""
     fields = {name.replace("prices", "start_price"): value for name, value in SHOP.items()}
     fields |= {"stock": [900, 0], "stock_periods": 20, "competitor_share": 0.5, "competitor_follow": 0.7}
+    fields |= {"money_walk": 0.02, "money_bounds": 0} if settings.observation_version == 4 else {}
     market = pm.make_market(**fields, traffic=900, valuation=[12, 22], competitor_seen=0.7, eta_ux=0.3).canonical()
 
     def step(shop, key):
-        found = dynamics.advance(SETTINGS, shop, jax.random.uniform(key, (2,), minval=-0.5, maxval=0.5), key)
-        news = effects.news(market, found.state.part_states)
-        return found.state, (found.state.prices, found.recorded, news, dynamics.observe(SETTINGS, found.state))
+        found = dynamics.advance(settings, shop, jax.random.uniform(key, (2,), minval=-0.5, maxval=0.5), key)
+        shop, news = found.state, effects.news(market, found.state.part_states)
+        return shop, (shop.prices, shop.catalogue.unit_cost, found.recorded, news, dynamics.observe(settings, shop))
 
-    keys = jax.random.split(jax.random.PRNGKey(0), 12)
-    return jax.device_get(
-        jax.jit(lambda: jax.lax.scan(step, dynamics.open_shop(market, 1.0, keys[0], SETTINGS.layout), keys)[1])()
-    )
+    def play(keys):
+        shop = dynamics.open_shop(market, 1.0, keys[0], settings.layout)
+        if settings.layout.has_random_waves:
+            shop = shop.replace(records=shop.records._replace(seed=0 * shop.records.seed))
+        return jax.lax.scan(step, shop, keys)[1]
+
+    return jax.device_get(jax.jit(play)(jax.random.split(jax.random.PRNGKey(0), 12)))
 
 
-@pytest.mark.parametrize("name", POLICIES)
-def test_a_pricer_gives_the_evaluators_prices_and_goes_on_after_saving(name, episode):
-    prices, traffic, news, observations = episode
+@pytest.mark.parametrize("name", [*POLICIES, "pretrained:dynamic"])
+def test_a_pricer_gives_the_evaluators_prices_and_goes_on_after_saving(name):
+    settings = pm.Settings(observation_version=plain_policy(name).settings.observation_version)
+    prices, costs, traffic, news, observations = episode(settings)
     policy = pm.baseline("pace") if name == "baseline:pace" else pm.load_policy(name)
-    act = jax.vmap(lambda obs, clock: policy.act(SETTINGS, clock, pm.View(obs, None, None, None), None)[0])
-    factors = price_factors(SETTINGS, np.asarray(jax.jit(act)(observations, np.arange(1, 13))))
+    act = jax.vmap(lambda obs, clock: policy.act(settings, clock, pm.View(obs, None, None, None), None)[0])
+    factors = price_factors(settings, np.asarray(jax.jit(act)(observations, np.arange(1, 13))))
     pricer, found = pm.Pricer(name, **SHOP, eta_ux=0.3, random_tests=False), []
     for t in range(12):
         pricer.save("p.json")
-        pricer, known = pm.Pricer.load("p.json"), traffic._asdict() | news._asdict()
+        pricer, known = pm.Pricer.load("p.json"), traffic._asdict() | news._asdict() | {"unit_cost": costs}
         found.append(pricer.step(**{key: known[key][t] for key in known if key != "sold_out"}, prices=prices[t]))
     np.testing.assert_allclose(found, (prices * factors).clip(SHOP["price_low"], SHOP["price_high"]), rtol=2e-3)
     assert np.isnan(news.competitor_price).any() and news.stock[-1, 0] > 0
@@ -168,18 +173,18 @@ def test_a_policy_that_cannot_see_stock_says_so_once(name, capsys):
     assert said.count("cannot see the stock") == 1 and "competitor" not in said
 
 
-def test_pretrained_acts_the_same_in_jax_and_numpy_and_reads_only_version_3():
+def test_pretrained_acts_the_same_in_jax_and_numpy_and_reads_only_version_4():
     newest = pm.load_policy("pretrained")
-    obs = np.random.default_rng(0).uniform(0, 1, (4, LAYOUTS[3].size(3)))
-    factors = price_factors(SETTINGS, np.asarray(jax.jit(newest)(obs)))
+    obs = np.random.default_rng(0).uniform(0, 1, (4, LAYOUTS[4].size(3)))
+    factors = price_factors(pm.Settings(), np.asarray(jax.jit(newest)(obs)))
     np.testing.assert_allclose(factors, plain_policy("pretrained").factors(np.float32(obs), 0), atol=1e-5)
-    for version in (1, 2):
-        with pytest.raises(pm.InputError, match=f"of version {version}, but the policy reads version 3"):
+    for version in (1, 2, 3):
+        with pytest.raises(pm.InputError, match=f"of version {version}, but the policy reads version 4"):
             newest(np.zeros(LAYOUTS[version].size(3)))
 
 
 @pytest.mark.parametrize("population", ["wide", "dynamic"])
-@pytest.mark.parametrize("source", ["pretrained", "pretrained:wide"])
+@pytest.mark.parametrize("source", ["pretrained", "pretrained:dynamic", "pretrained:wide"])
 def test_a_run_takes_its_network_and_observation_from_the_pretrained_policy_that_it_names(source, population):
     config = preflight({"init_from": source, "population": population})[0]
     stored = read_policy_file(source)["config"]

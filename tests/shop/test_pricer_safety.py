@@ -19,7 +19,9 @@ def test_a_pricer_mends_a_price_below_cost_but_not_for_stock_or_a_cost_in_cents(
     )
 
 
-@pytest.mark.parametrize("policy", ["pretrained", "pretrained:wide", "baseline:pace", "baseline:climb"])
+@pytest.mark.parametrize(
+    "policy", ["pretrained", "pretrained:dynamic", "pretrained:wide", "baseline:pace", "baseline:climb"]
+)
 def test_two_pricers_started_together_stay_near_the_competitive_price(policy):
     assert np.mean([duopoly.two_pricers(seed, policy, steps=120) for seed in range(4)]) < 0.3
 

@@ -27,7 +27,7 @@ EXAMPLES = {
         "phantom compete pretrained baseline:undercut --vary delegated_share=0,0.5,1",
     ),
     "stress": (
-        "phantom stress pretrained --out failures.json --plot failures.png",
+        "phantom stress pretrained:dynamic --out failures.json --plot failures.png",
         "phantom stress runs/wide.pkl --fields cost_trend,money_trend,season",
     ),
     "collect": ("phantom collect baseline:surge --episodes 1000 --noise 0.3 --out surge.npz",),

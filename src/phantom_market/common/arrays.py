@@ -32,3 +32,10 @@ def log1p(x: Array) -> Array:
 def sigmoid(x: Array) -> Array:
     """By way of tanh, which neither overflows nor loses its gradient to NaN."""
     return 0.5 + 0.5 * namespace(x).tanh(0.5 * x)
+
+
+def mixed_bits(x: Array) -> Array:
+    """A bijective xorshift-multiply mixer of uint32, in which each input bit flips half of the output bits."""
+    x = (x ^ (x >> 16)) * np.uint32(0x21F0AAAD)
+    x = (x ^ (x >> 15)) * np.uint32(0x735A2D97)
+    return x ^ (x >> 15)

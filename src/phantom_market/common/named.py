@@ -24,6 +24,8 @@ from phantom_market.common.writes import plain
 
 # The options that name code, and that a stored run therefore cannot supply by itself.
 CODE_OPTIONS = ("parts", "population", "network", "algo", "rivals")
+# These have a colon too, but are policies in the package.
+_EARLIER_POLICIES = "pretrained:dynamic", "pretrained:wide"
 
 # In a worker: the objects that were sent to it by value, because no module has them.
 shipped_objects: dict[str, Any] = {}
@@ -158,7 +160,7 @@ def references_in(value: Any) -> list[Any]:
         item
         for item in items
         if is_reference(item)
-        and not (item.lower().startswith("baseline:") or item == "pretrained:wide" or item.endswith((".pkl", ".json")))
+        and not (item.lower().startswith("baseline:") or item in _EARLIER_POLICIES or item.endswith((".pkl", ".json")))
     ]
 
 

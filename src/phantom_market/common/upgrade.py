@@ -15,6 +15,7 @@ FORMAT = 1
 _BEFORE_IT_EXISTED = {
     **{"population": "classic", "parts": [], "observation_version": 1, "history": 0, "train_history": 0},
     "sellers": 1,
+    "robust_training": "adversary",
 }
 # The tiers that needed no training, before a benchmark listed them.
 _FIRST_BASELINES = ["static", "informed", "surge", "linear", "thompson", "bayes", "climb", "pace"]

@@ -245,9 +245,9 @@ def _benchmark(document: dict[str, Any]) -> _Section:
     for title, table in tables.items():
         section.heading(title)
         section.paragraph(
-            "In robust training, an adversary moves alpha, the agents' share of the visits, to whichever value within "
-            "a radius is worst for the shop. That is usually alpha plus the radius. The label 'all alphas' marks one "
-            "policy that was trained over the whole range of shares."
+            "In robust training, the agents' share of the visits moves within a radius of alpha, in the way that the "
+            "runs' --robust_training says. The label 'all alphas' marks one policy that was trained over the whole "
+            "range of shares."
         )
         section.plot(plots.robust_effects(document), "Paired effects of robust training against the agents' share")
         section.table(*table)

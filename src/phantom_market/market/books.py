@@ -57,13 +57,14 @@ def expected_traffic(settings: Settings, demand: Demand, share: jax.Array | floa
     return Traffic(*(total(column) for column in range(4)))
 
 
-def agent_shares(market: Market, points: int) -> jax.Array:
-    """(points,): the shares that the adversary may pick, lowest first."""
+def agent_shares(market: Market, points: int) -> Array:
+    """(points, ...): the shares that the adversary may pick, lowest first, in one market or in many."""
     if points == 1:
         return market.alpha[None]
-    low = jnp.maximum(market.alpha - market.robust_radius, 0.0)
-    high = jnp.minimum(market.alpha + market.robust_radius, 1.0)
-    return low + (high - low) * (jnp.arange(points) / (points - 1))
+    xp = namespace(market.alpha, market.robust_radius)
+    low = xp.maximum(market.alpha - market.robust_radius, 0.0)
+    high = xp.minimum(market.alpha + market.robust_radius, 1.0)
+    return low + (high - low) * (xp.arange(points, dtype=low.dtype) / (points - 1)).reshape(-1, *[1] * low.ndim)
 
 
 def unit_margin(market: Market, prices: jax.Array) -> jax.Array:

@@ -153,11 +153,12 @@ def open_shop(
         demand = demand_at(effects.today(market, states), states, prices)
         states = rested(settings, demand, prices, adversary(settings, demand, prices, prices)).states
     news, catalogue = effects.news(market, states), _catalogue(market, states)
+    seed = noise.named_key(key, "price tests")[0]
     return ShopState(
         market,
         oracle_objective,
         prices,
-        layout.observer.start_records(market.popularity > 0, market.eta_ux, news, catalogue, prices),
+        layout.observer.start_records(market.popularity > 0, market.eta_ux, news, catalogue, prices, seed),
         zero,
         zero,
         states,
@@ -222,7 +223,7 @@ def with_records(settings: Settings, before: ShopState, step: Step) -> Step:
     layout, prices = settings.layout, step.state.prices
     shown = step.traffic if layout.needs_clicks else step.recorded
     records = layout.observer.add_step(
-        settings.as_believed, before.records, shown, prices, _last_prices(before), step.news
+        settings.as_believed, before.records, shown, prices, _last_prices(before), step.news, before.catalogue.unit_cost
     )
     return step._replace(state=step.state.replace(records=records))
 

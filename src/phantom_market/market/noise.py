@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from phantom_market.common.arrays import Array, namespace
+from phantom_market.common.arrays import Array, mixed_bits, namespace
 
 # Room for one stream's numbers.
 _STREAM = 2**20
@@ -23,14 +23,7 @@ def bits(key: Array, n: int, first: int = 0) -> Array:
     import jax
 
     words = jax.random.key_data(key)
-    return _mix(_mix(jax.numpy.arange(first, first + n, dtype=np.uint32) + words[0]) ^ words[1])
-
-
-def _mix(x: Array) -> Array:
-    """A bijective xorshift-multiply mixer, in which each input bit flips half of the output bits."""
-    x = (x ^ (x >> 16)) * np.uint32(0x21F0AAAD)
-    x = (x ^ (x >> 15)) * np.uint32(0x735A2D97)
-    return x ^ (x >> 15)
+    return mixed_bits(mixed_bits(jax.numpy.arange(first, first + n, dtype=np.uint32) + words[0]) ^ words[1])
 
 
 def as_uniform(random_bits: Array) -> Array:
@@ -93,12 +86,12 @@ def _generator() -> Any:
     # Each use of a key counts from a place of its own.
     return define_prng_impl(
         key_shape=(2,),
-        seed=lambda seed: _mix(seed.astype(np.uint32) + np.array([1, 2**31], np.uint32)),
+        seed=lambda seed: mixed_bits(seed.astype(np.uint32) + np.array([1, 2**31], np.uint32)),
         split=jax.jit(
             lambda words, shape: bits(words, 2 * math.prod(shape), 2**30).reshape(*shape, 2), static_argnums=1
         ),
         random_bits=random_bits,
-        fold_in=jax.jit(lambda words, data: bits(words ^ _mix(data.astype(np.uint32)), 2, 2**31 - 2)),
+        fold_in=jax.jit(lambda words, data: bits(words ^ mixed_bits(data.astype(np.uint32)), 2, 2**31 - 2)),
         name="phantom",
         tag="phantom",
     )

@@ -22,6 +22,7 @@ from phantom_market.market.dynamics import ShopState, others_prices
 from phantom_market.market.effects import States
 from phantom_market.market.params import Market
 from phantom_market.market.parts.calls import call
+from phantom_market.market.parts.money import valuation_factor
 from phantom_market.market.trade import Selling, fluid_sales, mean_trade
 from phantom_market.shop.knowledge import Traffic
 from phantom_market.shop.settings import NO_FLOOR, Settings
@@ -84,13 +85,14 @@ def plan(
         selling = functools.partial(_soft_sales, softness)
         return _play(settings, floor, market, known, states, prices, selling)[1].objective.sum() / shop.oracle_objective
 
-    def bounds(given: States) -> tuple[jax.Array, jax.Array]:
-        today = effects.today(market, _merged(market, states, given))
-        return today.price_low, today.price_high
+    def guess_and_bounds(given: States) -> tuple[jax.Array, jax.Array, jax.Array]:
+        merged = _merged(market, states, given)
+        today = effects.today(market, merged)
+        return guess * valuation_factor(market, merged), today.price_low, today.price_high
 
-    low, high = jax.vmap(bounds, axis_size=length + AFTERMATH)(known.states)
-    # Where the bounds move with the value of money, so do the best prices.
-    found = _search(objective, guess * (low / market.price_low), low, high, market.popularity > 0)
+    found = _search(
+        objective, *jax.vmap(guess_and_bounds, axis_size=length + AFTERMATH)(known.states), market.popularity > 0
+    )
     prices, objectives = _play(settings, floor, market, known, states, found)[1]
     return Plan(prices[:length], objectives[:length].mean())
 

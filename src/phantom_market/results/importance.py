@@ -65,7 +65,7 @@ def finding(summary: dict[str, Any]) -> str:
         sentences.append(f"The setting that matters most is {name}.")
     if compared := summary.get("compare_best"):
         sentences.append(
-            f"On fresh seeds, training it with the adversary (radius {compared['robust_radius']:.2g}) "
+            f"On fresh seeds, training it robustly (radius {compared['robust_radius']:.2g}) "
             f"changes that score by {with_interval(compared['difference'], signed=True)}."
         )
         if len(compared["seeds"]) == 1:

@@ -8,7 +8,7 @@ from typing import Any
 
 from phantom_market.results.stats import with_interval
 
-# How a learner was trained: at the test share, with the adversary on top, or once over every share.
+# How a learner was trained: at the test share, robustly around it, or once over every share.
 ARMS = ("plain", "robust", "all_alphas")
 _SUFFIXES = {"plain": "", "robust": ", robust", "all_alphas": ", all alphas"}
 

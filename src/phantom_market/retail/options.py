@@ -14,7 +14,7 @@ from phantom_market.retail.sales.options import KNOWN_GROUP, ReadingOptions
 from phantom_market.shop.pricing.rule_book import RuleOptions
 
 PLAN, USUAL_POLICY = "plan", "pretrained"
-_POLICIES = "pretrained, pretrained:wide, baseline:pace, baseline:climb, or a .pkl of observation version 2 or 3"
+_POLICIES = "pretrained, pretrained:dynamic, baseline:pace, baseline:climb, or a .pkl of observation version 2 or later"
 _TRIAL_GROUP = "a control group, by which phantom review measures the gain"
 
 

@@ -2,9 +2,8 @@
 
 Log demand is a drifting level plus a linear function of the log price and its square, the price's gaps from two
 remembered prices, the absolute size of their mean, the competitor's log price, and the mean log price of the other
-products. Counts of units enter through the gamma-Poisson update of West and Harrison's dynamic generalised linear
-model. The level and the elasticity are always those at the latest prices, so that float32 is precise enough however far
-prices move.
+products. The level and the elasticity are always those at the latest prices, so that float32 is precise enough however
+far prices move.
 """
 
 from __future__ import annotations
@@ -14,6 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from phantom_market.common.arrays import Array, namespace
+from phantom_market.shop import count_update
+from phantom_market.shop.count_update import Noise
 from phantom_market.shop.knowledge import Traffic
 from phantom_market.shop.observation_2 import squashed
 
@@ -22,10 +23,6 @@ LEVEL, ELASTICITY, CURVATURE, FAST_GAP, SLOW_GAP, ASYMMETRY, COMPETITOR, OTHERS 
 _MEMORY_KEEPS = 0.5, 0.88
 # In each step, this share of what is known about a coefficient gives way to its prior.
 _FORGETTING = 0.0006
-# The variance of log demand beyond Poisson's: at first, and at least.
-_FIRST_NOISE, _LEAST_NOISE = 0.02, 0.0005
-# A forecast error beyond this many standard deviations counts as noise of that record alone.
-_OUTLIER = 2.0
 # The chances in a step that sales stop for a reason other than price, and that they stay stopped.
 _OUTAGE_BEGINS, _OUTAGE_LASTS = 0.003, 0.9
 
@@ -60,9 +57,7 @@ def start(margin: Array, has_stock: Array) -> DemandFilter:
     none = xp.zeros_like(size)
     mean, variances = xp.stack([none, -size, -size, *[none] * 5]), _prior_variances(size)
     covariance = _diagonal(variances) + 4 * _only_level(size)
-    return DemandFilter(
-        mean, covariance, size, (none, none), none, none + np.float32(np.log(_FIRST_NOISE)), *[none] * 5
-    )
+    return DemandFilter(mean, covariance, size, (none, none), none, Noise.prior(none).log_variance, *[none] * 5)
 
 
 def _prior_variances(size: Array) -> Array:
@@ -89,11 +84,18 @@ def add_step(state: DemandFilter, traffic: Traffic, move: Array, competitor_move
     # Visits are a regressor whose coefficient is known to be 1. They take out seasons and promotions.
     has_visits = ~xp.isnan(traffic.visits) & ~xp.isnan(traffic.units)
     log_visits = xp.where(has_visits, xp.log(xp.where(has_visits, traffic.visits, 0.0) + 0.5), state.log_visits)
-    jump = (state.log_visits != 0) * (log_visits - state.log_visits)
-    # A large one may be a wave of agents, who buy little, so the level is then less certain.
-    covariance = state.covariance + 0.2 * jump**4 / (1 + jump**4) * _only_level(jump)
-    state = state._replace(covariance=covariance, log_visits=log_visits)
+    jump = visits_change(state, log_visits)
+    state = state._replace(covariance=state.covariance + doubt_from(jump) * _only_level(jump), log_visits=log_visits)
     return _updated(state, state.mean[LEVEL] + jump, traffic.units)
+
+
+def visits_change(state: DemandFilter, log_visits: Array) -> Array:
+    return (state.log_visits != 0) * (log_visits - state.log_visits)
+
+
+def doubt_from(visits_change: Array) -> Array:
+    """What the level's variance gains. A large change may be a wave of agents, who buy little."""
+    return 0.2 * visits_change**4 / (1 + visits_change**4)
 
 
 def _at_new_prices(state: DemandFilter, move: Array, competitor_move: Array, others_move: Array) -> DemandFilter:
@@ -122,42 +124,25 @@ def _at_new_prices(state: DemandFilter, move: Array, competitor_move: Array, oth
 def _updated(state: DemandFilter, level: Array, units: Array) -> DemandFilter:
     """With one record of `units` (P,), which may be NaN, against the forecast `level` of their log."""
     xp, is_known = namespace(units, level), ~namespace(units).isnan(units)
-    units = xp.where(is_known, units, 0.0)
-    level = xp.clip(xp.where(state.has_record > 0, level, xp.log(units + 0.5)), -8.0, 25.0)
-    rate, noise, doubt = xp.exp(level), xp.exp(state.log_noise) + _LEAST_NOISE, state.covariance[LEVEL]
-    variance = xp.maximum(doubt[LEVEL], 0.0) + noise
-
-    # Errors are taken in log(1 + units), so that a slow seller's rare sale is no outlier.
-    miss, busy = xp.log(units + 1) - xp.log(rate + 1), rate / (rate + 1)
-    usual = busy**2 * variance + (busy + 0.3 / (rate + 1)) / (rate + 1)
-    error = miss / xp.sqrt(usual)
+    units, doubt = xp.where(is_known, units, 0.0), state.covariance[LEVEL]
+    level = count_update.forecast(level, state.has_record, units)
+    noise = Noise(state.log_noise, state.noise_evidence, state.bias)
 
     before = _OUTAGE_BEGINS + (_OUTAGE_LASTS - _OUTAGE_BEGINS) * state.outage
-    chance_of_none = xp.exp(-xp.log(1 + rate * variance) / variance)
+    variance = xp.maximum(doubt[LEVEL], 0.0) + noise.variance
+    chance_of_none = xp.exp(-xp.log(1 + xp.exp(level) * variance) / variance)
     outage = (units <= 0) * before / (before + (1 - before) * chance_of_none)
-    weight = is_known * (1 - outage)
+    update = count_update.update(level, doubt[LEVEL], noise, units, is_known * (1 - outage))
 
-    widened = variance + xp.maximum((miss / _OUTLIER) ** 2 - usual, 0.0)
-    change = xp.log((1 + widened * units) / (1 + widened * rate))
-    gain, shrinking = weight * change / widened, weight * units / (1 + widened * units)
-
-    # Fisher scoring for the log of the noise, by the share of the error's variance that it makes up.
-    share, bounded = weight * busy**2 * noise / usual, squashed(error, 2.5)
-    evidence = (1 - 0.03 * weight) * state.noise_evidence + share**2
-    log_noise = state.log_noise + share * (1.4 * bounded**2 - 1) / (evidence + 1.5)
-    # Errors of one sign mean that the level has shifted.
-    bias = state.bias + 0.3 * weight * (bounded - state.bias)
-    drift = 0.03 * noise + 5e-5 + weight * xp.maximum(bias**2 - 0.3, 0.0) * xp.minimum(usual, 1.0)
-
-    covariance = (1 - _FORGETTING) * (state.covariance - (shrinking * doubt)[:, None] * doubt)
-    covariance += _diagonal(_FORGETTING * _prior_variances(state.prior_size)) + drift * _only_level(level)
+    covariance = (1 - _FORGETTING) * (state.covariance - (update.shrinking * doubt)[:, None] * doubt)
+    covariance += _diagonal(_FORGETTING * _prior_variances(state.prior_size)) + update.drift * _only_level(level)
     return state._replace(
-        mean=xp.concatenate([level[None], state.mean[ELASTICITY:]]) + gain * doubt,
+        mean=xp.concatenate([level[None], state.mean[ELASTICITY:]]) + update.gain * doubt,
         covariance=covariance,
-        log_noise=xp.clip(log_noise, -9.0, 1.0),
-        noise_evidence=evidence,
-        error=is_known * bounded,
-        bias=bias,
+        log_noise=update.noise.log_variance,
+        noise_evidence=update.noise.evidence,
+        error=is_known * update.bounded_error,
+        bias=update.noise.bias,
         outage=xp.where(is_known, outage, state.outage),
         has_record=xp.maximum(state.has_record, is_known),
     )

@@ -16,6 +16,7 @@ from phantom_market.common.arrays import Array
 from phantom_market.common.rules import ListOf, choice, text
 from phantom_market.common.upgrade import NewerFormat
 from phantom_market.common.writes import StrPath
+from phantom_market.shop.waves import PRODUCT_PERIODS, SHOP_PERIODS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,18 +25,21 @@ class Layout:
 
     That module, the `observer`, has the same three functions in every version, and each uses what it needs of:
 
-        start_records(listed, eta_ux, news, catalogue, prices)
-        add_step(settings, records, traffic, prices, previous, news)
+        start_records(listed, eta_ux, news, catalogue, prices, seed)
+        add_step(settings, records, traffic, prices, previous, news, cost)
         observe(settings, catalogue, prices, records, elapsed)
 
     needs_clicks: it is shown simulated visits and clicks where a shop records none. The other versions can price a
-    real shop: they also run on NumPy, their records have `sales` and `has_stock`, and `observe` also takes a `time`.
+    real shop: they also run on NumPy, their records have `sales`, `has_stock` and `without_following`, and `observe`
+    also takes a `time`.
+    has_random_waves: a policy times its price tests by waves that follow the `seed`.
     """
 
     product_features: tuple[str, ...]
     shop_features: tuple[str, ...]
     module: str
     needs_clicks: bool = False
+    has_random_waves: bool = False
 
     def extended(self, features: tuple[str, ...]) -> Layout:
         """With further features after each product's own, as parts show them."""
@@ -164,18 +168,36 @@ _SHOP_FEATURES_3 = (
     "following_share",
     *_EFFECTS,
     "doubt_lasting",
-    *(f"{wave}_{speed}" for speed in ("fast", "slow") for wave in ("sine", "cosine")),
 )
+_PRODUCT_FEATURES_3 = (*_PRODUCT_FEATURES_2, *STOCK_FEATURES, *COMPETITOR_FEATURES, *FILTER_FEATURES)
+_FIXED_WAVES = tuple(f"{wave}_{speed}" for speed in ("fast", "slow") for wave in ("sine", "cosine"))
+
+# Version 4 adds these to version 3, and has other waves. With a dot, a name cannot be that of a user's feature.
+MONEY_FEATURES = (
+    *("money.move", "cost.move", "money.offset", "cost.offset"),
+    *("money.gradient", "money.doubt", "money.best_move"),
+    *("demand.trend", "demand.shift_fast", "demand.shift_slow", "demand.shift_lasting"),
+)
+_SHOP_FEATURES_4 = ("money.general", "demand.swings", "money.gradient", "money.move")
+
+
+def _random_waves(periods: tuple[int, ...]) -> tuple[str, ...]:
+    return tuple(f"wave.{figure}_{period}" for period in periods for figure in ("height", "change"))
+
 
 # No two versions may share a size, so that a policy can tell an observation that is not its own. Each has a
-# multiple of 5 features for a product, and the numbers of the shop's leave different remainders: 1, 4 and 2.
+# multiple of 5 features for a product, and the numbers of the shop's leave different remainders: 1, 4, 2 and 3.
 LAYOUTS = {
     1: Layout(PRODUCT_FEATURES, SHOP_FEATURES, "phantom_market.shop.observation", needs_clicks=True),
     2: Layout(_PRODUCT_FEATURES_2, _SHOP_FEATURES_2, "phantom_market.shop.observation_2"),
     3: Layout(
-        (*_PRODUCT_FEATURES_2, *STOCK_FEATURES, *COMPETITOR_FEATURES, *FILTER_FEATURES),
-        (*_SHOP_FEATURES_2, *_SHOP_FEATURES_3),
-        "phantom_market.shop.observation_3",
+        _PRODUCT_FEATURES_3, (*_SHOP_FEATURES_2, *_SHOP_FEATURES_3, *_FIXED_WAVES), "phantom_market.shop.observation_3"
+    ),
+    4: Layout(
+        (*_PRODUCT_FEATURES_3, *MONEY_FEATURES, *_random_waves(PRODUCT_PERIODS)),
+        (*_SHOP_FEATURES_2, *_SHOP_FEATURES_3, *_SHOP_FEATURES_4, *_random_waves(SHOP_PERIODS)),
+        "phantom_market.shop.observation_4",
+        has_random_waves=True,
     ),
 }
 

@@ -63,12 +63,20 @@ def update_records(records: Records, traffic: Traffic, prices: jax.Array, previo
     )
 
 
-def start_records(listed: jax.Array, eta_ux: jax.Array, news: News, catalogue: Catalogue, prices: jax.Array) -> Records:
+def start_records(
+    listed: jax.Array, eta_ux: jax.Array, news: News, catalogue: Catalogue, prices: jax.Array, seed: jax.Array
+) -> Records:
     return empty_records(len(listed))
 
 
 def add_step(
-    settings: Settings, records: Records, traffic: Traffic, prices: jax.Array, previous: jax.Array, news: News
+    settings: Settings,
+    records: Records,
+    traffic: Traffic,
+    prices: jax.Array,
+    previous: jax.Array,
+    news: News,
+    cost: jax.Array,
 ) -> Records:
     """A step that sold out counts as no visits, since its sales are only a lower bound on demand."""
     uncensored = Traffic(*(jnp.where(news.sold_out, 0.0, column) for column in traffic))

@@ -83,9 +83,18 @@ class Records(NamedTuple):
         """bool (P,): the products whose stock is known to be limited. This version knows of none."""
         return namespace(self.listed).zeros(self.listed.shape, bool)
 
+    def without_following(self) -> Records:
+        """This version knows of no competitor."""
+        return self
+
 
 def start_records(
-    listed: Array, eta_ux: Array, news: News | None = None, catalogue: Catalogue | None = None, prices: Array = None
+    listed: Array,
+    eta_ux: Array,
+    news: News | None = None,
+    catalogue: Catalogue | None = None,
+    prices: Array = None,
+    seed: Array = 0,
 ) -> Records:
     """`listed`: bool (P,), the products that the shop sells."""
     xp, n, shops = namespace(listed, eta_ux), listed.shape, listed.shape[:-1]
@@ -97,7 +106,13 @@ def start_records(
 
 
 def add_step(
-    settings: Settings, records: Records, traffic: Traffic, prices: Array, previous: Array, news: News | None = None
+    settings: Settings,
+    records: Records,
+    traffic: Traffic,
+    prices: Array,
+    previous: Array,
+    news: News | None = None,
+    cost: Array = None,
 ) -> Records:
     """The records after a step at `prices` (P,), whoever chose them."""
     if news is not None:

@@ -31,8 +31,14 @@ class Records(NamedTuple):
         """bool (P,): the products whose stock is limited."""
         return self.stock.is_limited != 0
 
+    def without_following(self) -> Records:
+        """With nothing to suggest that a competitor follows the shop's moves."""
+        return self._replace(competitor=competitor_records.without_following(self.competitor))
 
-def start_records(listed: Array, eta_ux: Array, news: News, catalogue: Catalogue, prices: Array) -> Records:
+
+def start_records(
+    listed: Array, eta_ux: Array, news: News, catalogue: Catalogue, prices: Array, seed: Array = 0
+) -> Records:
     stock = stock_records.start(news)
     return Records(
         observation_2.start_records(listed, eta_ux),
@@ -43,7 +49,13 @@ def start_records(listed: Array, eta_ux: Array, news: News, catalogue: Catalogue
 
 
 def add_step(
-    settings: Settings, records: Records, traffic: Traffic, prices: Array, previous: Array, news: News
+    settings: Settings,
+    records: Records,
+    traffic: Traffic,
+    prices: Array,
+    previous: Array,
+    news: News,
+    cost: Array = None,
 ) -> Records:
     """The records after a step at `prices` (P,), whoever chose them."""
     uncensored = without_sold_out(traffic, news.sold_out)
@@ -66,6 +78,21 @@ def observe(
     time: int | None = None,
 ) -> Array:
     """float32 (size,), in the order of `layout.py`. The waves follow `time`, or else the number of records."""
+    steps = records.sales.steps
+    steps = steps if time is None else namespace(steps).full(steps.shape, time)
+    products, shop = features(catalogue, prices, records)
+    return joined([products], [*shop, *_waves(steps)])
+
+
+def joined(products: list[Array], shop: list[Array]) -> Array:
+    """The observation, from blocks of the products' features, each (P, F), and of the shop's, each (G,)."""
+    xp = namespace(*products)
+    each = xp.concatenate(products, axis=-1)
+    return xp.concatenate([each.reshape(*each.shape[:-2], -1), *shop], axis=-1).astype(np.float32)
+
+
+def features(catalogue: Catalogue, prices: Array, records: Records) -> tuple[Array, list[Array]]:
+    """The products' (P, F), and the shop's in blocks, without the waves."""
     xp, listed, demand = namespace(prices, records.sales.sold), records.sales.listed, records.demand
     products, shop = observation_2.features(catalogue, prices, records.sales)
     averages = records.sales.averages
@@ -85,11 +112,9 @@ def observe(
         for flag in (stock[0], competitor[0])
     ]
     added = xp.stack([listed * feature for feature in (*stock, *competitor, *estimates)], axis=-1)
-    each = xp.concatenate([xp.moveaxis(products, 0, -1), added], axis=-1).reshape(*prices.shape[:-1], -1)
+    each = xp.concatenate([xp.moveaxis(products, 0, -1), added], axis=-1)
     following = competitor_records.shared_following(records.competitor, listed)
-    steps = records.sales.steps if time is None else xp.full(records.sales.steps.shape, time)
-    whole = [each, xp.moveaxis(shop[..., 0], 0, -1), *shares, following, *pooled, *_waves(steps)]
-    return xp.concatenate(whole, axis=-1).astype(np.float32)
+    return each, [xp.moveaxis(shop[..., 0], 0, -1), *shares, following, *pooled]
 
 
 def _waves(steps: Array) -> list[Array]:

@@ -24,7 +24,11 @@ from phantom_market.shop.layout import check_observation_version
 
 PRETRAINED = Path(__file__).with_name("pretrained.pkl")
 # The policies in the package. The first is the newest.
-SHIPPED = {"pretrained": PRETRAINED, "pretrained:wide": PRETRAINED.with_name("pretrained_wide.pkl")}
+SHIPPED = {
+    "pretrained": PRETRAINED,
+    "pretrained:dynamic": PRETRAINED.with_name("pretrained_dynamic.pkl"),
+    "pretrained:wide": PRETRAINED.with_name("pretrained_wide.pkl"),
+}
 
 
 class Forbidden(InputError):

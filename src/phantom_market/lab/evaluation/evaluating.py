@@ -39,7 +39,7 @@ from phantom_market.lab.evaluation.text import as_table
 from phantom_market.lab.learners import ACTING_OPTIONS, CODE_AGAIN
 from phantom_market.lab.options.config import COMMON_OPTIONS, Config
 from phantom_market.lab.options.world import SETTING_OPTIONS, WORLD_OPTIONS, pinnable
-from phantom_market.market.declarations import oracle_caveat
+from phantom_market.market.declarations import is_planned, oracle_caveat
 from phantom_market.market.fields import Parts
 from phantom_market.market.files.reading import markets_rule
 from phantom_market.market.populations.streams import TEST_MARKETS
@@ -91,6 +91,10 @@ class EvaluateOptions:
     )
     against: Any = option(
         lambda _, policy: policy, "a second policy, or several seeds of one, to compare with on the same episodes"
+    )
+    worst_share: bool | None = option(
+        switch,
+        "also score at each share of agents in alpha ± robust_radius (default: yes, unless that needs the planner)",
     )
     trace: int | None = option(count(0), "record one episode's prices in the market with this index, counting from 0")
     out: str | None = option(
@@ -179,7 +183,7 @@ def _evaluation(
     _checked_episodes(options, subjects[0], len(chosen), parts)  # Before the markets are solved, which takes time.
     prepare_jax(options.compile_cache, options.threads)
     from phantom_market.lab.evaluation.figures import figures_of
-    from phantom_market.lab.evaluation.methods import Method, compare, solved_alike
+    from phantom_market.lab.evaluation.methods import Method, compare, over_interval, solved_alike
 
     markets, settings = chosen.solved(), chosen.settings
     if options.trace is not None and options.trace not in markets.indices:
@@ -204,6 +208,10 @@ def _evaluation(
             {"policy": subject.name, "score": scores.mean()}
             for subject, scores in zip(subjects, results["score"], strict=True)
         ]
+    # Planning takes minutes, so it is not done again at each share unasked.
+    is_wanted = not is_planned(chosen.all_parts) if options.worst_share is None else options.worst_share
+    if is_wanted and settings.robust_points > 1 and markets.markets.robust_radius.any():
+        document |= over_interval(method, settings, markets)
     if varied:
         document["vary"] = [
             {"set": cell, **compare(method, rival, found, solved)[1]}

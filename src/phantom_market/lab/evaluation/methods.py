@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,12 @@ from phantom_market.lab.evaluation.subjects import Subject, own_settings
 from phantom_market.lab.policies.base import Policy
 from phantom_market.market.declarations import blindness_caveat
 from phantom_market.market.fields import Parts
-from phantom_market.market.populations.solved import MarketSet, scored_in_all
+from phantom_market.market.populations.solved import MarketSet, at_each_share, scored_in_all
 from phantom_market.results.stats import paired_difference, resampled_units, summarise
 from phantom_market.shop.settings import Settings
+
+# Each share of agents in the interval is scored on this part of the episodes, since there are several.
+_PART_AT_EACH_SHARE = 0.25
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,6 +86,16 @@ def solved_alike(chosen: list[Chosen]) -> list[MarketSet]:
     shared = scored_in_all(markets.indices for markets in sets)
     left_out = list({one["name"]: one for markets in sets for one in markets.left_out}.values())
     return [markets.only(shared, left_out) for markets in sets]
+
+
+def over_interval(method: Method, settings: Settings, markets: MarketSet) -> dict[str, Any]:
+    """The score at each of the adversary's choices, against the oracle at that share, and the lowest of them."""
+    brief = dataclasses.replace(method, episodes=math.ceil(_PART_AT_EACH_SHARE * method.episodes))
+    scores: list[dict[str, Any]] = [
+        {"alpha": fixed.markets.alpha.mean(), "score": summarise(resampled_units(brief.play(fixed, settings)["score"]))}
+        for fixed in at_each_share(settings, markets)
+    ]
+    return {"interval.scores": scores, "interval.worst": min(scores, key=lambda one: one["score"]["mean"])}
 
 
 def compare(

@@ -27,6 +27,12 @@ def describe(document: dict[str, Any], most_markets: int = 20) -> str:
             ["", *header, "IQM", "p10"], [["all", *figures(document), f"{score['iqm']:.3f}", f"{score['p10']:.3f}"]]
         ),
     ]
+    if worst := document.get("interval.worst"):
+        shares = "a share of" if len(markets) == 1 else "a mean share of"
+        parts.append(
+            f"Over the interval of the agents' share, alpha ± robust_radius, the worst score is "
+            f"{with_interval(worst['score'])}, at {shares} {worst['alpha']:.2f}."
+        )
     parts.append(_buyers_table(document))
     if document.get("coi_watchers") is not None and document["coi_others"] is not None:
         parts.append(

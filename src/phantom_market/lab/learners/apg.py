@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from phantom_market.common.arrays import Array, namespace
+from phantom_market.common.arrays import Array, namespace, sigmoid
 from phantom_market.common.errors import InputError
 from phantom_market.common.options import Option
 from phantom_market.common.rules import NOT_NEGATIVE, POSITIVE, SHARE, choice
@@ -23,9 +23,17 @@ from phantom_market.lab.learners.epochs import Work
 from phantom_market.lab.learners.spec import PolicySpec
 from phantom_market.lab.options.config import Config
 from phantom_market.market.declarations import is_planned
+from phantom_market.shop.layout import LAYOUTS, Layout
+from phantom_market.shop.waves import SHOP_PERIODS
 
 if TYPE_CHECKING:
     from phantom_market.lab.learners.context import Carry, TrainingContext
+
+# The feature `units` is this scale times their log. The bonus for testing is halved at 100 units a step.
+_UNITS_SCALE = 0.3
+_BUSY_UNITS = _UNITS_SCALE * math.log(100)
+# A thinner margin counts as this one.
+_THINNEST = 0.15
 
 
 def _before_tanh(spec: PolicySpec, params: Any, obs: Array) -> Array:
@@ -54,6 +62,21 @@ def learning_unless(is_frozen: Any, params: Any) -> Any:
     return jax.tree.map(lambda leaf: jax.numpy.where(is_frozen, jax.lax.stop_gradient(leaf), leaf), params)
 
 
+def price_test_bonus(layout: Layout, weight: float, obs: Array) -> Array:
+    """(envs,): a reward for prices that rise and fall with the shop's slowest random wave.
+
+    A log price that is off by a share x of the margin loses about x² / 2 of the profit, so the best answer is a wave
+    whose amplitude is `weight` times the margin. It is for shops that sell much, in which a policy soon stops testing.
+    """
+    import jax
+
+    xp, fixed = namespace(obs), jax.lax.stop_gradient(obs)
+    importance, margin, units = (layout.feature(fixed, "product", name) for name in ("importance", "margin", "units"))
+    is_busy = sigmoid((units - _BUSY_UNITS) / _UNITS_SCALE)
+    along = layout.feature(fixed, "shop", f"wave.height_{max(SHOP_PERIODS)}") * layout.room_to_bounds(obs)[0]
+    return weight * xp.sum(importance * is_busy * along / xp.maximum(margin, _THINNEST), axis=-1) / importance.sum(-1)
+
+
 class APG(Learner):
     """Analytic policy gradients. A round plays an episode in each of `num_envs` markets and makes one update."""
 
@@ -75,6 +98,10 @@ class APG(Learner):
             "share of the environments that keep the same shop for eight episodes on average, rather than one",
             0.0,
         ),
+        # A policy that has stopped testing cannot find out that a rival's moves have misled it.
+        "price_test_bonus": Option(
+            SHARE, "reward slow random price tests of about this share of the margin (observation version 4)", 0.0
+        ),
     }
     defaults: ClassVar = {
         "steps": 2_000_000,
@@ -92,6 +119,7 @@ class APG(Learner):
         ("gpu", 1): {"steps": 12_000_000},
         ("gpu", 2): {"steps": 30_000_000},
         ("gpu", 3): {"steps": 30_000_000},
+        ("gpu", 4): {"steps": 30_000_000},
     }
     on_smoke: ClassVar = {"num_envs": 16}
     least_envs_per_core = 4
@@ -101,6 +129,14 @@ class APG(Learner):
             raise InputError(
                 f"--optimizer is {config.optimizer}, but the run has the state of {before}. Leave the flag out, or "
                 "start a new run with another --tag and --init_from."
+            )
+
+    def settle(self, options: dict[str, Any], given: Mapping[str, Any], is_resumed: bool, devices: int) -> None:
+        bonus, version = options["price_test_bonus"], options["observation_version"]
+        if bonus and not LAYOUTS[version].has_random_waves:
+            raise InputError(
+                f"--price_test_bonus is {bonus:g}, but observation version {version} has no random waves to test by."
+                " Add --observation_version 4, or leave it out."
             )
 
     def round_steps(self, config: Config) -> int:
@@ -138,6 +174,11 @@ class APG(Learner):
         long_lived = math.ceil(config.long_lived_share * config.num_envs / context.device_count)
         env.opens_shops = long_lived > 0
         way = optimiser(config.optimizer)
+        bonus = (
+            functools.partial(price_test_bonus, spec.layout, config.price_test_bonus)
+            if config.price_test_bonus
+            else None
+        )
 
         def act(params: Any, obs: Array, is_after: Any = False) -> Array:
             params = learning_unless(is_after, params) if aftermath else params
@@ -147,7 +188,7 @@ class APG(Learner):
         def one_round(carry: Carry, key: Array, progress: Array) -> tuple[Carry, dict[str, Array]]:
             def loss(params: Any) -> tuple[Array, Any]:
                 policy = functools.partial(act, params)
-                reward, after = env.whole_episodes(carry.env_state, policy, aftermath, long_lived)
+                reward, after = env.whole_episodes(carry.env_state, policy, aftermath, long_lived, bonus)
                 return -reward, after
 
             (policy_loss, after), gradients = jax.value_and_grad(loss, has_aux=True)(carry.params)

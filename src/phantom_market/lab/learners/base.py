@@ -54,7 +54,8 @@ class Learner:
     on_smoke: with `--smoke`.
 
     observation_versions: the versions that it can read. The first is its default in a market with a field of the wide
-    population. Version 3, if it is listed, is its default in one with a field of the dynamic population.
+    population. Version 3, if it is listed, is its default in one with a field of the dynamic population, and version 4
+    in one whose money moves.
     actions: the action modes that it can use, with its default first.
     shapes: those of its own options that its weights depend on, which a resumed run must keep.
     acting: the options that only change how a trained policy acts, which `evaluate` therefore accepts.
@@ -70,7 +71,7 @@ class Learner:
     on_accelerator: ClassVar[Mapping[str, Any]] = {}
     tuned: ClassVar[Mapping[tuple[str, int], Mapping[str, Any]]] = {}
     on_smoke: ClassVar[Mapping[str, Any]] = {}
-    observation_versions: ClassVar[tuple[int, ...]] = (2, 1, 3)
+    observation_versions: ClassVar[tuple[int, ...]] = (2, 1, 3, 4)
     actions: ClassVar[tuple[str, ...]] = ("continuous",)
     shapes: ClassVar[tuple[str, ...]] = ()
     acting: ClassVar[tuple[str, ...]] = ()

@@ -22,7 +22,7 @@ from phantom_market.market.effects import shapes_of
 from phantom_market.market.noise import hashed_key
 from phantom_market.market.runtime.programs import run_once
 from phantom_market.shop.layout import Layout
-from phantom_market.shop.policies.shared_network import pooling, shared_network
+from phantom_market.shop.policies.shared_network import pooling, shared_network, swiglu
 
 Activation = Callable[[jax.Array], jax.Array]
 _HEADS = 2
@@ -129,9 +129,13 @@ def _matmul_precision(precision: str) -> str:
     return "highest" if precision == "float32" else "default"
 
 
+def _activation(spec: PolicySpec) -> Activation:
+    return swiglu if spec.activation == "swiglu" else getattr(nn, spec.activation)
+
+
 def product_module(spec: PolicySpec, hidden: tuple[int, ...], outputs: int, **ours: Any) -> nn.Module:
     """(..., P, F) and (..., G) to (..., P, outputs). `ours` are attributes that only `ProductNet` has."""
-    activation = getattr(nn, spec.activation)
+    activation = _activation(spec)
     if isinstance(spec.network, Named):
         return cast(nn.Module, spec.network.target(hidden=hidden, outputs=outputs, activation=activation))
     return ProductNet(hidden, outputs, activation, spec.layout, attend=spec.network == "attention", **ours)
@@ -159,7 +163,7 @@ def action_network(spec: PolicySpec, outputs: int) -> Network:
     """
     if spec.network == "mlp":
         actions = spec.settings.action_size(spec.n_products)
-        module = _brax_mlp((*spec.hidden, outputs * actions), getattr(nn, spec.activation))
+        module = _brax_mlp((*spec.hidden, outputs * actions), _activation(spec))
         return Network(spec, module, lambda y: jnp.swapaxes(y.reshape(*y.shape[:-1], outputs, actions), -1, -2))
     module = product_module(spec, spec.hidden, outputs, pool=True)
     return Network(spec, module, lambda y: y.mean(axis=-2, keepdims=True) if spec.settings.action == "uniform" else y)
@@ -167,7 +171,7 @@ def action_network(spec: PolicySpec, outputs: int) -> Network:
 
 def value_network(spec: PolicySpec) -> Network:
     """Observations (..., size) to values (...)."""
-    activation = getattr(nn, spec.activation)
+    activation = _activation(spec)
     is_flat = spec.network == "mlp"
     module = (
         _brax_mlp((*spec.value_hidden, 1), activation)

@@ -158,10 +158,10 @@ def _observation_version(algo: str, chosen: int | None, parts: Parts) -> int:
     readable, called_for = learner_of(algo).observation_versions, default_observation(parts)
     if chosen is not None:
         version = chosen
-    elif called_for == 1 or (called_for > 2 and called_for in readable):
+    elif called_for == 1:
         version = called_for
     else:
-        version = readable[0]
+        version = max((version for version in readable if 2 < version <= called_for), default=readable[0])
     if version not in readable:
         raise InputError(f"--observation_version is {version}, but --algo {algo} cannot read it. Leave it out.")
     return version

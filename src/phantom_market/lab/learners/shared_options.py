@@ -9,7 +9,7 @@ from phantom_market.common.named import Named, load, wrong_kind
 from phantom_market.common.options import Option
 from phantom_market.common.rules import NOT_NEGATIVE, SHARE, ListOf, Number, OursOrYours, choice, count, switch, text
 
-ACTIVATIONS = ("relu", "swish", "tanh", "gelu", "elu")
+ACTIVATIONS = ("relu", "swish", "swiglu", "tanh", "gelu", "elu")
 SIZE, RATE = count(1, 2**24), Number(0, 1e38, above=True)
 _LAYERS = ListOf(count(1, 16_384))
 _NETWORK_EXPECTED = "a Flax module class with the attributes hidden, outputs and activation"
@@ -33,7 +33,9 @@ _SHARED = {
     "value_hidden": Option(
         _LAYERS, "widths of the hidden layers of the critic, the network that estimates future reward"
     ),
-    "activation": Option(choice(*ACTIVATIONS), "activation function of the hidden layers"),
+    "activation": Option(
+        choice(*ACTIVATIONS), "activation function of the hidden layers; swiglu gates half of a layer by the rest"
+    ),
     "precision": Option(
         choice("float32", "bfloat16"),
         "floating-point type of the networks' arithmetic; the weights are always stored as float32",

@@ -69,6 +69,12 @@ class RunOptions:
         None,
         _MARKETS,
     )
+    robust_training: str = option(
+        choice("cover", "adversary"),
+        "the agents' share in training: cover alpha ± robust_radius, most where the score is worst, or the adversary's",
+        "cover",
+        _MARKETS,
+    )
     eval_with: dict[str, Any] | None = option(
         eval_with_rule,
         "field values for the test markets in place of the run's own, as in alpha=0.6",

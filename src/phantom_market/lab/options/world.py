@@ -88,7 +88,7 @@ WORLD_OPTIONS: dict[str, Option] = {
     ),
     "population": Option(
         population_rule,
-        "distribution to draw markets from: classic, wide, dynamic, varied, marketplace, or your own as module:name",
+        "where markets are drawn from: classic, wide, dynamic, varied, moving, marketplace, or your own as module:name",
         "classic",
         "markets",
     ),

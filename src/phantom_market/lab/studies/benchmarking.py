@@ -1,7 +1,7 @@
 """Provides `benchmark`, which compares baselines and learners as the agents' share of visits grows.
 
 Each baseline or learner in the comparison is called a tier. Learners can be trained with and without robust training,
-in which an adversary moves the agents' share to the nearby value that is worst for the shop.
+in which the agents' share moves within a radius of the one that is tested.
 """
 
 from __future__ import annotations
@@ -104,11 +104,11 @@ class BenchmarkOptions(StudyOptions):
     )
     robust_radius: float | None = option(
         SHARE,
-        f"how far the adversary may move alpha in training (default: {ROBUST_RADIUS} with --compare_robust, or 0)",
+        f"how far the agents' share moves in training (default: {ROBUST_RADIUS} with --compare_robust, or 0)",
     )
     robust_points: int = option(
         SETTING_RULES["robust_points"][0],
-        "number of values of alpha that the adversary chooses from in robust training",
+        "number of values that the agents' share takes in robust training",
         7,
     )
     train_alpha: float | None = option(
@@ -225,7 +225,7 @@ def _check(options: BenchmarkOptions) -> None:
     if options.compare_robust and not (options.robust_radius and options.robust_points > 1):
         raise InputError(
             f"--robust_radius is {options.robust_radius:g} and --robust_points {options.robust_points}, but "
-            "--compare_robust needs an adversary that can move. Raise them, or leave them out."
+            "--compare_robust needs a share that can move. Raise them, or leave them out."
         )
     check_splits(resolve(world_of(shared)))
     stems = [_stem(tier) for tier in learners]

@@ -41,7 +41,7 @@ from phantom_market.lab.training.supervisor import Supervisor
 from phantom_market.market.declarations import as_a_seller_has, blindness_caveat, is_planned, oracle_caveat
 from phantom_market.market.envs.batched import head_starts
 from phantom_market.market.fields import Parts
-from phantom_market.market.populations.solved import MarketSet
+from phantom_market.market.populations.solved import MarketSet, over_intervals
 from phantom_market.market.populations.streams import SPLITS, TEST_MARKETS
 from phantom_market.market.runtime.programs import in_32_bits
 from phantom_market.results.stats import ONE_MARKET_NOTE, ONE_SEED_NOTE, with_interval
@@ -80,6 +80,8 @@ def run(prepared: Prepared) -> RunLog:
             for name, split in splits.items()
         }
         scored = _scored_markets(config, sets)
+        if config.robust_training == "cover":
+            sets["train"] = over_intervals(config.settings, sets["train"])
         test_markets = {name: splits[name]._asdict() for name in ("validation", "heldout")} if inputs.entries else None
         say(_opening(config, plan, len(scored["heldout"]), scored["heldout"].label))
         if is_first_host:

@@ -6,6 +6,7 @@ population is part of the state, so that another seed or population size reuses 
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from phantom_market.common.arrays import Array, namespace
 from phantom_market.market import dynamics, effects, noise
 from phantom_market.market.books import expected_books
 from phantom_market.market.dynamics import ShopState, training_steps
+from phantom_market.market.envs.agent_shares import ShareDraws
 from phantom_market.market.params import Market
 from phantom_market.market.populations.solved import MarketSet
 from phantom_market.market.runtime.programs import in_32_bits
@@ -31,6 +33,8 @@ _LEAST_ROWS = 1024
 _PHASES = 10
 # The mean number of episodes that a long-lived shop lasts.
 _LONG_LIFE = 8
+# It also ends once it earns so many times more or less than its market at rest, as a trend in money can make it.
+_FURTHEST_DRIFT = 2.5
 # Brings the change in reward from one step to the next to about the size of a reward.
 _SHAPED_SCALE = 3.0
 
@@ -40,6 +44,7 @@ class Shard(NamedTuple):
 
     markets, oracle_objective: (rows, ...). size: int32 (), the rows that are real.
     cursor: int32 (), the row of the next episode. seen: bool (rows,), the rows that were stepped in.
+    shares: what each episode's share of agents is drawn by, or None if the adversary picks it.
     """
 
     markets: Market
@@ -47,6 +52,7 @@ class Shard(NamedTuple):
     size: Any
     cursor: Any
     seen: Any
+    shares: ShareDraws | None = None
 
 
 class Episodes(NamedTuple):
@@ -54,12 +60,16 @@ class Episodes(NamedTuple):
 
     row: its market's row in the shard. steps: its age, for the time limit.
     potential: (P,), the last expected reward, which `shaped` rewards are measured from.
+    place: of its share of agents in the market's interval, and earned: (2,), its expected reward and its steps so far.
+    Both are None where the adversary picks the share.
     """
 
     shop: ShopState
     row: jax.Array
     steps: jax.Array
     potential: jax.Array
+    place: Any = None
+    earned: Any = None
 
 
 def shard_indices(n_markets: int, device: int, devices: int) -> NDArray:
@@ -76,6 +86,7 @@ def make_shard(population: MarketSet, device: int = 0, devices: int = 1, cursor:
         np.int32(len(indices)),
         np.int32(cursor % len(indices)),
         np.zeros(len(rows), bool),
+        None if population.by_share is None else ShareDraws.of(population.by_share[rows]),
     )
 
 
@@ -112,6 +123,8 @@ class PopulationEnv(Env):
         stagger: bool = True,
         opens_shops: bool = True,
     ) -> None:
+        if population.by_share is not None:  # Each episode has one share, so the adversary has nothing to try.
+            settings = dataclasses.replace(settings, robust_points=1)
         self.settings, self.population, self.stagger = settings, population, stagger
         self.reward, self.discounting, self.per_product = reward, discounting, per_product
         self.opens_shops = opens_shops
@@ -157,20 +170,30 @@ class PopulationEnv(Env):
         if episodes.shop.history is not None:  # What somebody else's prices earn is not the policy's.
             reward = jnp.where(episodes.shop.is_watching[:, None], 0.0, reward)
 
-        stepped = Episodes(step.state, episodes.row, episodes.steps + 1, expected)
+        stepped = episodes._replace(shop=step.state, steps=episodes.steps + 1, potential=expected)
+        if shard.shares:
+            # The steps that an early end takes away count as ones that earned nothing.
+            played = 1.0 + step.terminated * (self.settings.episode_length - stepped.steps)
+            is_own = ~jnp.broadcast_to(episodes.shop.is_watching, played.shape)
+            earned = is_own[:, None] * jnp.stack([expected.sum(axis=-1), played], axis=-1)
+            stepped = stepped._replace(earned=episodes.earned + earned)
         truncated = (stepped.steps >= self.settings.episode_length) & ~step.terminated
         done = truncated | step.terminated
 
-        def restarted() -> tuple[jax.Array, Episodes]:
-            moved, fresh = self._begin(shard, done, start_key)
-            return moved.cursor, jax.tree.map(functools.partial(_where_rows, done), fresh, stepped)
+        def restarted() -> tuple[jax.Array, Any, Episodes]:
+            shares = shard.shares and shard.shares.after(stepped.place, stepped.earned, done)
+            moved, fresh = self._begin(shard._replace(shares=shares), done, start_key)
+            following = jax.tree.map(functools.partial(_where_rows, done), fresh, stepped)
+            return moved.cursor, shares and shares.tally, following
 
-        cursor, following = jax.lax.cond(done.any(), restarted, lambda: (shard.cursor, stepped))
+        unchanged = shard.cursor, shard.shares and shard.shares.tally, stepped
+        cursor, tally, following = jax.lax.cond(done.any(), restarted, lambda: unchanged)
+        shares = shard.shares and shard.shares._replace(tally=tally)
         seen = shard.seen.at[episodes.row].set(True, mode="promise_in_bounds")
         ended = done.astype(jnp.float32)
         info = state.info | {
             "key": key,
-            "shard": shard._replace(cursor=cursor, seen=seen),
+            "shard": shard._replace(cursor=cursor, seen=seen, shares=shares),
             "truncation": truncated.astype(jnp.float32),
             "episode_done": ended,
             "reward_sums": state.info["reward_sums"] + jnp.stack([sampled.sum(axis=-1), jnp.ones_like(ended)], axis=-1),
@@ -209,13 +232,19 @@ class PopulationEnv(Env):
 
     @in_32_bits
     def whole_episodes(
-        self, state: State, policy: Callable[..., jax.Array], aftermath: int = 0, long_lived: int = 0
+        self,
+        state: State,
+        policy: Callable[..., jax.Array],
+        aftermath: int = 0,
+        long_lived: int = 0,
+        bonus: Callable[[jax.Array], jax.Array] | None = None,
     ) -> tuple[jax.Array, State]:
         """Plays a fresh episode in every environment, differentiably: the mean expected reward, and the state after.
 
         With an `aftermath`, the episodes go on for that many steps, whose rewards add to the gradient alone. The
         `policy` then also takes whether a step is one of those, in which its weights must get no gradient.
         The first `long_lived` environments mostly go on in the shops of their last episodes, records and all.
+        `bonus` gives each environment a further reward for its observation, which also adds to the gradient alone.
         """
         key, start_key, steps_key = noise.split(state.info["key"], 3)
         shard, episodes = self._begin(state.info["shard"], np.ones(len(state.obs), bool), start_key)
@@ -233,14 +262,15 @@ class PopulationEnv(Env):
             if aftermath:
                 states = jax.vmap(effects.near_end, (0, 0, None))(shop.market, shop.part_states, steps_left)
                 shop = shop.replace(part_states=states)
-                action = policy(self._observe(shop), steps_left <= aftermath)
-            else:
-                action = policy(self._observe(shop))
+            obs = self._observe(shop)
+            action = policy(obs, steps_left <= aftermath) if aftermath else policy(obs)
             step = self._advance(shop, action, keys)
             is_own = ~jnp.broadcast_to(shop.is_watching, alive.shape)
             expected, sampled = (
                 books.metrics["objective"] / shop.oracle_objective * alive for books in (step.expected, step.books)
             )
+            if bonus:
+                expected += bonus(obs) - jax.lax.stop_gradient(bonus(obs))
             figures = jnp.stack([expected, sampled, jnp.ones(alive.shape)], axis=-1) * is_own[:, None]
             return (step.state.replace(market=None), alive & ~step.terminated), figures
 
@@ -249,11 +279,15 @@ class PopulationEnv(Env):
         (last, alive), figures = jax.lax.scan(one_step, carry, (keys, np.arange(length + aftermath, 0, -1)))
         if is_learning is not True:
             figures = jnp.where(is_learning[:, None], figures, jax.lax.stop_gradient(figures))
+        sums, later = figures[:length].sum(axis=0), figures[length:, :, 0].sum()
         if long_lived:
             episodes = episodes._replace(shop=last.replace(market=first.market))
+            alive &= (sums[:, 0] * _FURTHEST_DRIFT > sums[:, 2]) & (sums[:, 0] < _FURTHEST_DRIFT * sums[:, 2])
             state = state.replace(pipeline_state=episodes, done=1 - alive.astype(jnp.float32))
-        sums, later = figures[:length].sum(axis=0), figures[length:, :, 0].sum()
         shard = shard._replace(seen=shard.seen.at[episodes.row].set(True, mode="promise_in_bounds"))
+        if shard.shares:
+            earned, has_ended = jax.lax.stop_gradient(sums[:, ::2]), jnp.ones(len(sums), bool)
+            shard = shard._replace(shares=shard.shares.after(episodes.place, earned, has_ended))
         info = state.info | {"key": key, "shard": shard, "reward_sums": state.info["reward_sums"] + sums[:, 1:]}
         return (sums[:, 0].sum() + later - jax.lax.stop_gradient(later)) / sums[:, 2].sum(), state.replace(info=info)
 
@@ -262,10 +296,16 @@ class PopulationEnv(Env):
         wanted = wanted[:: self.shops_per_market]
         # NumPy adds up a constant at once, where XLA would take seconds to fold a long one.
         row = (shard.cursor + namespace(wanted).cumsum(wanted, dtype=np.int32) - 1) % shard.size
-        shop = self._open_shops(shard.markets.take(row), shard.oracle_objective[row], noise.split(key, len(wanted)))
+        markets, unit, place = shard.markets.take(row), shard.oracle_objective[row], None
+        if shard.shares:
+            markets, unit, place = shard.shares.drawn(markets, row, key)
+        shop = self._open_shops(markets, unit, noise.split(key, len(wanted)))
         books = jax.vmap(functools.partial(expected_books, self.settings))(shop.market, shop.prices, shop.prices)
         row = row.repeat(self.shops_per_market)
         episodes = Episodes(shop, row, jnp.zeros_like(row), books.by_product / shop.oracle_objective[:, None])
+        if place is not None:
+            earned = jnp.zeros((len(row), 2), jnp.float32)
+            episodes = episodes._replace(place=place.repeat(self.shops_per_market), earned=earned)
         return shard._replace(cursor=(row[-1] + 1) % shard.size), episodes
 
     def _open_shops(self, markets: Market, oracle_objective: jax.Array, keys: jax.Array) -> ShopState:

@@ -10,7 +10,7 @@ import numpy as np
 from phantom_market.common.arrays import Array, namespace, sigmoid
 from phantom_market.common.rules import NOT_NEGATIVE, POSITIVE, SHARE, Number
 from phantom_market.market import noise
-from phantom_market.market.parts.base import Dynamic, Field, Market, Willing
+from phantom_market.market.parts.base import Dynamic, Field, Market, Sales, Willing
 from phantom_market.shop.knowledge import News, Traffic
 
 # The share of a shock to its target that is left after one step, and its deepest cut in log price.
@@ -20,11 +20,13 @@ _SHOCK_KEPT, _DEEPEST_PROMOTION = 0.8, 0.3
 class RivalPrices(NamedTuple):
     """Logs, each (P,): its price in the coming step and in the last, and the shock to what it aims at.
 
+    aim: the price that it would settle at, in today's money.
     cut: how far a promotion has taken `now` below its regular price. luck: the draw that decides if `last` was seen.
     """
 
     now: Array
     last: Array
+    aim: Array
     shock: Array
     cut: Array
     luck: Array
@@ -76,7 +78,7 @@ class Competitor(Dynamic):
 
     def rest(self, market: Market, prices: Array) -> RivalPrices:
         aim = _aim(market, prices)
-        return RivalPrices(aim, aim, *[0 * prices] * 3)
+        return RivalPrices(aim, aim, aim, *[0 * prices] * 3)
 
     def start(self, market: Market, prices: Array, key: Array) -> RivalPrices:
         first = _aim(market, prices) + market.competitor_start
@@ -87,15 +89,18 @@ class Competitor(Dynamic):
         factor = 1 + market.competitor_share * (2 * won - 1)
         return willing.times(factor)
 
+    def after_sales(self, market: Market, state: RivalPrices, prices: Array, sales: Sales) -> RivalPrices:
+        return state._replace(aim=_aim(market, prices))
+
     def advance(self, market: Market, state: RivalPrices, prices: Array, traffic: Traffic, key: Array) -> RivalPrices:
         shock = _SHOCK_KEPT * state.shock + market.competitor_noise * noise.normal(key, len(prices))
         moving, promoting, depth, luck = noise.uniform(key, 4 * len(prices), stream=1).reshape(4, -1)
         regular = state.now + state.cut
-        way = _aim(market, prices) + shock - regular
+        way = state.aim + shock - regular
         speed = market.competitor_speed * (1 - market.competitor_reluctance * (way > 0))
         cut = (promoting < market.competitor_promotions) * _DEEPEST_PROMOTION * depth
         following = regular + (moving >= market.competitor_stickiness) * speed * way - cut
-        return RivalPrices(following, state.now, shock, cut, luck)
+        return RivalPrices(following, state.now, state.aim, shock, cut, luck)
 
     def tell_shop(self, market: Market, state: RivalPrices, news: News) -> News:
         xp, is_seen = namespace(state.last), (market.competitor_share > 0) & (market.competitor_seen > state.luck)

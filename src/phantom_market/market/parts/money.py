@@ -5,7 +5,8 @@ Each of the three has the same fields under a prefix of its own.
 
 from __future__ import annotations
 
-from typing import ClassVar, NamedTuple
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -52,6 +53,7 @@ class _Moving(BuiltIn):
 
     prefix: ClassVar[str]
     scales: ClassVar[tuple[str, ...]]
+    default_observation: ClassVar[int] = 4
 
     def _own(self, market: Market, name: str) -> Array:
         return getattr(market, f"{self.prefix}_{name}")
@@ -94,7 +96,7 @@ class _Moving(BuiltIn):
 class MovingMoney(_Moving):
     """Inflation, or an exchange rate."""
 
-    prefix, scales = "money", (*_COSTS, *_VALUATIONS)
+    prefix, scales = "money", (*_COSTS, *_VALUATIONS, "competitor_price", "competitor_floor")
     fields: ClassVar = _fields(prefix, "both costs and willingness to pay") | {
         "money_bounds": Field(1.0, SHARE, "share of the changes in money that the price bounds follow")
     }
@@ -113,3 +115,12 @@ class MovingCosts(_Moving):
 class MovingValuations(_Moving):
     prefix, scales = "valuation", _VALUATIONS
     fields: ClassVar = _fields(prefix, "willingness to pay alone")
+
+
+def valuation_factor(market: Market, states: Sequence[Any]) -> Array:
+    """(P,): what these parts multiply valuations by, in a market with these `states`. The best prices move with it."""
+    factor = 1.0
+    for part, state in zip(market.parts, states, strict=True):
+        if isinstance(part, MovingMoney | MovingValuations):
+            factor *= namespace(state.level).exp(part.log_factor(market, state))
+    return factor

@@ -33,6 +33,7 @@ from phantom_market.market.parts.own import own_parts
 from phantom_market.market.populations.classic import Ranges, check_pins, draw_classic
 from phantom_market.market.populations.dynamic import DYNAMIC_RANGES, WIDE_IN_DYNAMIC, draw_dynamic
 from phantom_market.market.populations.marketplace import MARKETPLACE_RANGES, draw_marketplace
+from phantom_market.market.populations.moving import MOVING_RANGES, draw_moving
 from phantom_market.market.populations.streams import SPLITS, Streams, between, whole_between
 from phantom_market.market.populations.varied import VARIED_RANGES, draw_varied
 from phantom_market.market.populations.wide import WIDE_RANGES, draw_wide
@@ -50,15 +51,22 @@ def _sampler(label: str, raw: Any) -> Named:
     return named
 
 
-population_rule = OursOrYours(("classic", "wide", "dynamic", "varied", "marketplace"), _sampler)
+population_rule = OursOrYours(("classic", "wide", "dynamic", "varied", "moving", "marketplace"), _sampler)
 # The ranges that a population has beside the classic ones, each with its default, rule and meaning.
 POPULATION_RANGES = {
     "wide": WIDE_RANGES,
     "dynamic": WIDE_IN_DYNAMIC | DYNAMIC_RANGES,
     "varied": WIDE_IN_DYNAMIC | DYNAMIC_RANGES | VARIED_RANGES,
+    "moving": WIDE_IN_DYNAMIC | DYNAMIC_RANGES | VARIED_RANGES | MOVING_RANGES,
     "marketplace": MARKETPLACE_RANGES,
 }
-_DRAWS = {"wide": draw_wide, "dynamic": draw_dynamic, "varied": draw_varied, "marketplace": draw_marketplace}
+_DRAWS = {
+    "wide": draw_wide,
+    "dynamic": draw_dynamic,
+    "varied": draw_varied,
+    "moving": draw_moving,
+    "marketplace": draw_marketplace,
+}
 
 
 @functools.cache

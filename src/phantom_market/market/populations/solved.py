@@ -17,7 +17,7 @@ from phantom_market.common.caveats import left_out_note
 from phantom_market.common.console import warn
 from phantom_market.common.errors import InputError
 from phantom_market.market import dynamics, effects
-from phantom_market.market.books import binding_floor
+from phantom_market.market.books import agent_shares, binding_floor
 from phantom_market.market.fields import Parts
 from phantom_market.market.marketplace.stepping import check_marketplace
 from phantom_market.market.oracle import Oracle, best_on_floor, best_prices, has_buyers, oracle_settings
@@ -62,6 +62,8 @@ class MarketSet:
     left_out: Sequence[dict[str, str]] = ()
     # In a marketplace: a fixed policy for each seat but the first, or none if one policy has all the seats.
     rivals: tuple[Any, ...] = ()
+    # For training over each market's whole interval of the agents' share: the oracle's objectives (n, K) along it.
+    by_share: NDArray | None = None
 
     def __len__(self) -> int:
         return len(self.oracle.objective)
@@ -86,9 +88,17 @@ class MarketSet:
         return dataclasses.replace(self._rows(rows, list(map(self.name, rows.tolist()))), left_out=left_out)
 
     def _rows(self, rows: NDArray, names: Sequence[str] | None) -> MarketSet:
-        markets, oracle = jax.tree.map(lambda column: column[rows], (self.markets, self.oracle))
+        markets, oracle, by_share = jax.tree.map(
+            lambda column: column[rows], (self.markets, self.oracle, self.by_share)
+        )
         return dataclasses.replace(
-            self, markets=markets, oracle=oracle, names=names, moving_oracles={}, kept=self.indices[rows]
+            self,
+            markets=markets,
+            oracle=oracle,
+            names=names,
+            moving_oracles={},
+            kept=self.indices[rows],
+            by_share=by_share,
         )
 
 
@@ -135,6 +145,26 @@ def solve_those_fit(settings: Settings, markets: Market, label: str) -> MarketSe
     best = solved.oracle.objective
     unfit = [*unfit_markets(settings, solved.markets, best, found), *np.flatnonzero(np.isnan(best))]
     return solved.only(np.setdiff1d(solved.indices, unfit), ())
+
+
+def at_each_share(settings: Settings, solved: MarketSet) -> list[MarketSet]:
+    """The markets at each of the adversary's choices in turn, without the adversary, and with their oracles there."""
+    markets = solved.markets
+    if not markets.robust_radius.any():
+        return [solved] * settings.robust_points
+
+    def fixed_at(shares: NDArray) -> MarketSet:
+        fixed = _solved(settings, markets.replace(alpha=shares, robust_radius=0 * shares), solved.label, None)[0]
+        found = {name: getattr(fixed, name) for name in ("markets", "oracle", "moving_oracles")}
+        return dataclasses.replace(solved, **found)
+
+    return list(map(fixed_at, agent_shares(markets, settings.robust_points)))
+
+
+def over_intervals(settings: Settings, solved: MarketSet) -> MarketSet:
+    """For training at every share of agents that the adversary could pick."""
+    objectives = [fixed.oracle.objective for fixed in at_each_share(settings, solved)]
+    return dataclasses.replace(solved, by_share=np.stack(objectives, axis=1))
 
 
 # A study meets the same markets in every cell.

@@ -133,8 +133,12 @@ def draw_varied(
     """The drawn fields, each (n, 1) or (n, P). A departure takes the place of a range, but never of a pin."""
     defaults = WIDE_IN_DYNAMIC | DYNAMIC_RANGES | VARIED_RANGES
     ranges = {name: ranges.get(name, default) for name, (default, _, _) in defaults.items()}
-    usual = Draws(streams, 0, n, n_products, ranges, pins)
-    draws = dataclasses.replace(usual, ranges=_ranges_by_shop(usual), pins={"popularity": _popularity(usual), **pins})
+    return varied_shops(Draws(streams, 0, n, n_products, ranges, pins), classic)
+
+
+def varied_shops(usual: Draws, classic: Ranges) -> dict[str, Any]:
+    ranges, pins = with_departures(usual, _departures(usual)), {"popularity": _popularity(usual), **usual.pins}
+    draws = dataclasses.replace(usual, ranges=ranges, pins=pins)
     shop = _enlivened(draws, draw_shop(draws, classic, has(draws, "myopic")))
     pinned = {name: draws.pinned(name, column) for name, column in shop.items()}
     price = usual_trade(pinned)[0]
@@ -151,10 +155,10 @@ def draw_varied(
     }
 
 
-def _ranges_by_shop(draws: Draws) -> dict[str, Any]:
-    """The ranges, some with ends of the shape (n, 1). Where two departures set one, the later wins."""
+def _departures(draws: Draws) -> dict[str, dict[str, Any]]:
+    """The ranges that each one changes."""
     given, quiet = draws.ranges, draws.ranged("quiet_factor")
-    departures: dict[str, dict[str, Any]] = {
+    return {
         "sales_only": {"eta_ux": (0, 0)},
         "quiet": {name: [quiet * end for end in given[name]] for name in (*_NOISE, "spiky_chance")},
         "wild": {"product_noise": given["wild_noise"]},
@@ -166,7 +170,11 @@ def _ranges_by_shop(draws: Draws) -> dict[str, Any]:
             "cost_plus_chance": (0, 0),
         },
     }
-    ranges: dict[str, Any] = dict(given)
+
+
+def with_departures(draws: Draws, departures: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """The ranges, some with ends of the shape (n, 1). Where two departures set one, the later wins."""
+    ranges: dict[str, Any] = dict(draws.ranges)
     for departure, changes in departures.items():
         for name, ends in changes.items():
             ranges[name] = [np.where(has(draws, departure), *pair) for pair in zip(ends, ranges[name], strict=True)]

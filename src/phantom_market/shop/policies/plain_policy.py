@@ -27,7 +27,7 @@ _BASELINES = {"baseline:climb": 2, "baseline:pace": 3}
 _RULES = {2: Climbing, 3: Pacing}
 # Where each learner keeps the weights that it acts by.
 _WEIGHTS = {"apg": "policy", "ppo": "policy", "a2c": "policy", "dqn": "q"}
-_FIX = "Use pretrained or baseline:pace, or train one with: phantom train --population varied --algo apg"
+_FIX = "Use pretrained or baseline:pace, or train one with: phantom train --population moving --algo apg"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,7 +74,7 @@ class PlainPolicy:
 
 
 def plain_policy(source: Any) -> PlainPolicy:
-    """`source` is `pretrained`, `pretrained:wide`, `baseline:climb`, `baseline:pace`, or a run's `.pkl`."""
+    """`source` is the name of a policy in the package, `baseline:climb`, `baseline:pace`, or a run's `.pkl`."""
     if not isinstance(source, str | os.PathLike):
         raise InputError(
             f"The policy is {shown(type(source).__name__)}, but it must be a name or a .pkl's path. {_FIX}"
@@ -91,7 +91,7 @@ def plain_policy(source: Any) -> PlainPolicy:
         raise InputError(f"{name} reads features that a shop's sales alone do not give. {_FIX}")
     if config["observation_version"] == 1:
         raise InputError(
-            f"{name} reads observation version 1, which needs clicks, but pricing a shop needs version 2 or 3. {_FIX}"
+            f"{name} reads observation version 1, which needs clicks, but pricing a shop needs a later one. {_FIX}"
         )
     if config.get("network") != "shared" or config.get("algo") not in _WEIGHTS:
         raise InputError(

@@ -87,9 +87,20 @@ def with_numpy(weights: Mapping[str, Any], activation: str, layout: Layout, obs:
     return shared_network(layer, _ACTIVATIONS[activation], sizes, products, shop, mean)
 
 
+def swiglu(x: Array) -> Array:
+    """One half of a layer's outputs, gated by the other. Pricing multiplies much, as a gradient by its evidence."""
+    half = (x.shape[-1] + 1) // 2
+    return x[..., :half] * _swish(x[..., -half:])
+
+
+def _swish(x: Array) -> Array:
+    return 0.5 * x * (1 + namespace(x).tanh(0.5 * x))
+
+
 _ACTIVATIONS: dict[str, Callable[[NDArray], NDArray]] = {
     "relu": lambda x: np.maximum(x, 0),
-    "swish": lambda x: 0.5 * x * (1 + np.tanh(0.5 * x)),
+    "swish": _swish,
+    "swiglu": swiglu,
     "tanh": np.tanh,
     "gelu": lambda x: 0.5 * x * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))),
     "elu": lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, 0))),

@@ -8,8 +8,7 @@ import functools
 import numpy as np
 from numpy.typing import NDArray
 
-from phantom_market.shop import observation_2, observation_3
-from phantom_market.shop.competitor_records import without_following
+from phantom_market.shop import observation_2, observation_3, observation_4
 from phantom_market.shop.knowledge import Catalogue, News, Traffic
 from phantom_market.shop.policies.plain_policy import PlainPolicy
 from phantom_market.shop.pricing.rhythm import Rhythm
@@ -22,10 +21,10 @@ _USUAL_COST = 0.6
 class Memory:
     """prices: float32 (..., P), those of the last record. steps: how many records there have been.
 
-    rhythm: of the shop's random tests. Without one, the policy acts exactly as in the simulator.
+    rhythm: of the shop's random tests. Without one, nothing is added to the policy's moves, and its seed is 0.
     """
 
-    records: observation_2.Records | observation_3.Records
+    records: observation_2.Records | observation_3.Records | observation_4.Records
     prices: NDArray
     steps: int = 0
     rhythm: Rhythm | None = None
@@ -40,23 +39,30 @@ class Memory:
         usual = _USUAL_COST * self.prices
         cost = usual if cost is None else np.where(np.isnan(cost), usual, cost).astype(np.float32)
         sales, catalogue = self.records.sales, Catalogue(self.prices, self.prices, cost)
+        seed = self.rhythm.seed if self.rhythm else 0
         records = policy.settings.layout.observer.start_records(
-            sales.listed, sales.eta_ux, news or News.nothing(self.prices), catalogue, self.prices
+            sales.listed, sales.eta_ux, news or News.nothing(self.prices), catalogue, self.prices, seed
         )
         return dataclasses.replace(self, records=records)
 
-    def after(self, policy: PlainPolicy, traffic: Traffic, prices: NDArray, news: News | None = None) -> Memory:
+    def after(
+        self,
+        policy: PlainPolicy,
+        traffic: Traffic,
+        prices: NDArray,
+        news: News | None = None,
+        cost: NDArray | None = None,
+    ) -> Memory:
+        """With one more record. Without its `cost`, the policy is shown no change in costs."""
+        cost = np.full(prices.shape, np.nan, np.float32) if cost is None else cost.astype(np.float32)
         traffic, prices = Traffic(*(np.asarray(column, np.float32) for column in traffic)), prices.astype(np.float32)
         records = policy.settings.layout.observer.add_step(
-            policy.settings, self.records, traffic, prices, self.prices, news or News.nothing(prices)
+            policy.settings, self.records, traffic, prices, self.prices, news or News.nothing(prices), cost
         )
         return Memory(records, prices, self.steps + 1, self.rhythm)
 
     def without_following(self) -> Memory:
-        """With nothing to suggest that a competitor follows the shop's moves."""
-        if not isinstance(records := self.records, observation_3.Records):
-            return self
-        return dataclasses.replace(self, records=records._replace(competitor=without_following(records.competitor)))
+        return dataclasses.replace(self, records=self.records.without_following())
 
     def factors(self, policy: PlainPolicy, low: NDArray, high: NDArray, cost: NDArray) -> NDArray:
         """(..., P): what the policy would multiply the last prices by."""
@@ -68,8 +74,9 @@ class Memory:
             return np.broadcast_to(policy.factors(observe(self.records), self.steps), self.prices.shape).astype(float)
         time, sales = self.steps + self.rhythm.offset, self.records.sales
         margin, units = observation_2.margin_at(catalogue, self.prices), observation_2.recent_units(sales)
+        nudges = self.rhythm.nudges(self.steps, margin, units, sales.eta_ux, policy.settings.layout.has_random_waves)
         # The stock decides the price of what is limited, whatever the elasticity.
-        nudges = np.where(self.records.has_stock, 0.0, self.rhythm.nudges(self.steps, margin, units, sales.eta_ux))
+        nudges = np.where(self.records.has_stock, 0.0, nudges)
         return (policy.factors(observe(self.records, time=time), time) * np.exp(nudges)).astype(float)
 
 

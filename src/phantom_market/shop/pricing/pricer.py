@@ -39,8 +39,8 @@ class Pricer:
         pricer = Pricer("pretrained", prices=today, unit_cost=cost, price_low=low, price_high=high)
         tomorrow = pricer.step(units)
 
-    `policy` is `pretrained`, `pretrained:wide`, `baseline:pace`, `baseline:climb`, or the `.pkl` of a policy that was
-    trained with observation version 2 or 3 and the shared network.
+    `policy` is `pretrained`, `pretrained:dynamic`, `pretrained:wide`, `baseline:pace`, `baseline:climb`, or the `.pkl`
+    of a policy that was trained with observation version 2 or later and the shared network.
     `prices` has today's price of each product. The other arrays have a value for each product, or one for all.
     `unit_cost` is what the shop pays for one unit.
     `price_low` and `price_high` bound the prices. They default to half and twice `prices`.
@@ -49,7 +49,7 @@ class Pricer:
     apply.
     `products` and `categories` give each product's name and category, for rules that name them.
     `seed` sets the rhythm of its price tests. It is drawn at random unless given, so that no two shops test in step.
-    `random_tests=False` gives exactly the policy's prices in `evaluate`. It is for simulated shops without rivals.
+    `random_tests=False` gives every pricer the same rhythm, and adds nothing to the policy's own moves.
     `competitor_follows=False` hides from the policy that a competitor has followed its moves, so that it raises no
     price for that reason.
 
@@ -122,9 +122,9 @@ class Pricer:
 
         NaN in `units` marks a record that was lost.
         `prices` are those really charged, if they differ from the ones last returned. For a policy of observation
-        version 3, a different price with NaN units is taken for a promotion, and the product goes back to the price
-        last returned.
-        `unit_cost` replaces the costs from now on.
+        version 3 or later, a different price with NaN units is taken for a promotion, and the product goes back to the
+        price last returned.
+        `unit_cost` replaces the costs from the coming period on.
         `visits`, `weight` and `agent_prob` are each product's sums over its visits, where the shop records them.
         `stock` is the units now on hand: 0 if sold out, and NaN if unlimited. For limited stock, `unit_cost` should be
         the salvage value, which is what a leftover unit fetches.
@@ -142,7 +142,8 @@ class Pricer:
         charged = self.prices if prices is None else checked("prices", prices, n, SMALLEST)
         news = checked_news(n, stock, periods_left, competitor_price)
         self._check_seen(news, has_stock=stock is not None)
-        self.unit_cost = self.unit_cost if unit_cost is None else checked("unit_cost", unit_cost, n)
+        last_cost = self.unit_cost
+        self.unit_cost = last_cost if unit_cost is None else checked("unit_cost", unit_cost, n)
         news = self._without_misread(news, charged)
         is_kept, remembered = news.sold_out, charged
         if self._policy.settings.layout.shows_stock_and_competitor:
@@ -150,7 +151,7 @@ class Pricer:
             charged, is_kept = np.where(is_promoted, self.prices, charged), is_kept | is_promoted
             remembered = np.where(is_promoted, self._memory.prices, charged)
         memory = self._memory if self._memory.steps else self._memory.opened(self._policy, self.unit_cost, news)
-        self._memory = memory.after(self._policy, Traffic(*traffic), remembered, news)
+        self._memory = memory.after(self._policy, Traffic(*traffic), remembered, news, last_cost)
         low, high = bounds = self.price_low, self.price_high
         if self._limits:
             low, high = np.fmax(low, self._limits.floor), np.fmin(high, self._limits.ceiling)

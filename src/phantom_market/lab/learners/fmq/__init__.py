@@ -134,7 +134,7 @@ class FlowMapQ(Learner):
         "n_candidates": 4,
         "warmup_steps": 20,
     }
-    observation_versions = (1, 2, 3)  # Its dataset settles which.
+    observation_versions = (1, 2, 3, 4)  # Its dataset settles which.
     acting = ("selector", "n_candidates", "beam_width", "beam_branches", "beam_rounds", "beam_snr", "beam_eta")
     latest = ("skipped_updates", "bad_actions", "market_steps")
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 # Shorter runs that suffice for the shared networks: in the classic markets on a CPU, and in any markets on a GPU.
 _ONE_PASS = {"num_updates_per_batch": 1, "learning_rate": 0.007}
-_QUICK_ON_CPU = _ONE_PASS | {"steps": 1_000_000, "num_envs": 512, "batch_size": 32}
+_QUICK_ON_CPU = _ONE_PASS | {"steps": 1_000_000, "num_envs": 512, "batch_size": 32, "activation": "swish"}
 _QUICK_ON_GPU = _ONE_PASS | {"steps": 40_000_000, "num_envs": 16_384, "batch_size": 1024}
 
 
@@ -128,6 +128,7 @@ class PPO(_ActorCritic):
         ("gpu", 1): _QUICK_ON_GPU,
         ("gpu", 2): _QUICK_ON_GPU,
         ("gpu", 3): _QUICK_ON_GPU,
+        ("gpu", 4): _QUICK_ON_GPU,
     }
     on_smoke: ClassVar = {"num_minibatches": 4}
 
