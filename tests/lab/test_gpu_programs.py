@@ -58,10 +58,8 @@ def test_a_users_network_has_no_chunks_and_so_keeps_autotuning(monkeypatch):
 
 @pytest.mark.parametrize(("network", "rows"), [("attention", 2048), ("mlp", 1031)])  # A prime number is padded.
 def test_chunks_change_no_gradient(network, rows):
-    networks = [
-        pm.action_network(pm.PolicySpec.of(resolve(WORLD | {"network": network, "hidden": "8,8"}, platform)), 2)
-        for platform in ("cpu", "gpu")
-    ]
+    options = WORLD | {"network": network, "hidden": "8,8", "activation": "relu"}
+    networks = [pm.action_network(pm.PolicySpec.of(resolve(options, platform)), 2) for platform in ("cpu", "gpu")]
     obs = np.random.default_rng(0).normal(size=(rows, pm.MarketEnv(**WORLD).observation_size)).astype(np.float32)
     weights = jax.tree.map(lambda weight: weight + 0.1, networks[0].init(jax.random.PRNGKey(0), obs[:1]))
 

@@ -145,7 +145,7 @@ def test_another_observation_version_is_refused(runs):
     path = RunFiles(runs, "base").checkpoints()[-1]
     write_pickle(path, read_policy_file(path) | {"observation_version": 7})
     for call in (lambda: pm.train(tag="base", resume=True, steps=1e5), lambda: pm.load_policy(path)):
-        with pytest.raises(pm.InputError, match="version 7, but this release has versions 1 to 3"):
+        with pytest.raises(pm.InputError, match="version 7, but this release has versions 1 to 4"):
             call()
 
 

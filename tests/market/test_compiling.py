@@ -67,7 +67,7 @@ def test_a_run_solves_only_the_markets_that_it_can_reach_and_each_set_once(monke
     monkeypatch.setattr(solved, "_oracles", lambda *given: sizes.append(len(given[2].alpha)) or oracles(*given))
     assert pm.train(**TINY, algo="qtable", steps=5120, n_markets=200_000, tag="r")["final"]["markets_seen"] > 256
     pm.evaluate("runs/r.pkl", against="baseline:static")
-    assert (sizes[0] < 2000, sizes[1:]) == (True, [512, 512])
+    assert (sizes[0] < 2000, sizes[1:]) == (True, [512, 512, *[sizes[0]] * 5, *[512] * 5])  # Then at five shares.
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,8 @@ def test_runs_that_share_a_kept_program_would_each_have_compiled_that_very_progr
 def test_a_change_in_any_other_option_or_setting_gives_another_key():
     def key(**options):
         config = resolve(TINY | options)
-        context = pm.TrainingContext(config, learner_of(config.algo).plan(config), None, None, print)
+        markets = solved.MarketSet(None, None, "markets")
+        context = pm.TrainingContext(config, learner_of(config.algo).plan(config), markets, None, print)
         return context._key(context.environment(), PolicySpec.as_compiled(config, data_options_of(config)))
 
     changes = {"hidden": 8, "max_grad_norm": 0.1, "reward": "sampled", "episode_length": 9, "margin_floor": 0.3}

@@ -138,7 +138,7 @@ print(pm.Pricer("baseline:climb", **shop, rules="rules.toml").step([5, 5, 5])[2]
 @pytest.mark.parametrize(
     ("given", "units", "message"),
     [
-        ({"policy": FIXTURES / "format1/ppo.pkl"}, None, "needs version 2"),
+        ({"policy": FIXTURES / "format1/ppo.pkl"}, None, "needs a later one"),
         ({"policy": "baseline:bayes"}, None, "only baseline:climb"),
         ({"unit_cost": [1, 2]}, None, r"unit_cost has shape \(2,\), but there are 3 products"),
         ({"prices": [10, 20, 50]}, None, r"prices\[2\] is 50"),

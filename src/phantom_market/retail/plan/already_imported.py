@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from phantom_market.retail.demand.fitted import Fitted
 from phantom_market.retail.ledger.earlier_lists import same_price
 from phantom_market.retail.plan.history import History
-from phantom_market.retail.plan.price_tests import LARGEST_TEST, price_test_bonuss
+from phantom_market.retail.plan.price_tests import LARGEST_TEST, test_sizes
 from phantom_market.retail.plan.standing import Known
 from phantom_market.retail.plan.start import Moves, Start, start_of
 from phantom_market.shop.pricing.rule_book import RuleBook
@@ -46,9 +46,7 @@ def start_before_import(
     if 2 * np.sum(is_ours & is_planned) <= is_planned.sum() and not (is_ours == has_changed).all():
         return start
     # That list may have had another seed, and so other tests.
-    is_tested = (price_test_bonuss(unmoved, moves.base) > 0) & (
-        np.abs(np.log(live / moves.base)) <= LARGEST_TEST + 0.01
-    )
+    is_tested = (test_sizes(unmoved, moves.base) > 0) & (np.abs(np.log(live / moves.base)) <= LARGEST_TEST + 0.01)
     is_ours |= has_changed & is_tested
     return unmoved if (is_ours == has_changed).all() else starting_from_opening(is_ours)
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phantom_market.retail.plan.outlook import Outlook
-from phantom_market.retail.plan.price_tests import Lots, base_prices, lots_of, price_test_bonuss
+from phantom_market.retail.plan.price_tests import Lots, base_prices, lots_of, test_sizes
 from phantom_market.retail.plan.start import Moves, Start
 from phantom_market.shop.pricing.limits import neighbours
 
@@ -99,7 +99,7 @@ def _is_worth_moving(start: Start, before: NDArray, best: NDArray) -> NDArray:
 
 def _tested(start: Start, base: NDArray, lots: Lots, is_free: NDArray) -> tuple[NDArray, NDArray]:
     """Returns `base` with the tests applied, and where a test is due but the rules do not allow both directions."""
-    size = price_test_bonuss(start, base) * is_free
+    size = test_sizes(start, base) * is_free
     size = (np.bincount(lots.unit, size * start.takings) / np.bincount(lots.unit, start.takings))[lots.unit]
     size = np.minimum(size, start.limits.max_change * 0.95) * (np.bincount(lots.unit, ~is_free) == 0)[lots.unit]
     below, above = neighbours(start.limits, base, start.now.tick)

@@ -93,11 +93,11 @@ def base_prices(start: Start, lots: Lots) -> NDArray:
     is_small = (
         (np.abs(np.log(price / before)) < 1.3 * LARGEST_TEST) | same_price(price, below) | same_price(price, above)
     )
-    is_small &= (price_test_bonuss(start, price) > 0) & ~start.now.is_paced & (start.limits.only_markdowns != 1)
+    is_small &= (test_sizes(start, price) > 0) & ~start.now.is_paced & (start.limits.only_markdowns != 1)
     return np.where(is_small & (changed >= lots.began) & (np.sign(price - before) == lots.last), before, price)
 
 
-def price_test_bonuss(start: Start, base: NDArray) -> NDArray:
+def test_sizes(start: Start, base: NDArray) -> NDArray:
     """(n,): in logs, and 0 where a test would cost more than it teaches.
 
     A relative error e in an elasticity loses e^2 / 2 of the profit, and a test of size d loses (elasticity * d)^2 / 2.

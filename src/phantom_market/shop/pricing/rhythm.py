@@ -4,7 +4,7 @@ A policy is deterministic, so two rival shops that start the same one would move
 take demand for less elastic than it is, because its buyers find the same move next door, and both would drift up
 towards the monopoly price (Hansen, Misra and Pai, 2021). So a shop's seed shifts the waves by which its policy times
 tests, and adds random nudges, from which the policy learns what a move of its own does. From observation
-version 4 on, the waves themselves are random, so smaller nudges are enough.
+version 4 on, the waves themselves are random, and the nudges are smaller.
 """
 
 from __future__ import annotations
