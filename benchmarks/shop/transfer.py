@@ -30,7 +30,7 @@ def shops_module(name: str) -> Any:
     return importlib.import_module(f"benchmarks.shop.{name}")
 
 
-def family_scores(name: str, policy: str, number: int, family: Any, **options: Any) -> list[float]:
+def family_scores(name: str, policy: str, number: int, family: Any) -> list[float]:
     """In each shop of a `family`, which has this `number` in the module `name`. `policy` may be a rule there."""
     module, (seed, count), scores = shops_module(name), SHOPS[name], []
     for index in range(count):
@@ -40,17 +40,17 @@ def family_scores(name: str, policy: str, number: int, family: Any, **options: A
         else:
             known = {"prices": shop.start, "unit_cost": np.atleast_2d(shop.cost)[0]}
             pricer = pm.Pricer(
-                policy, **known, price_low=shop.low, price_high=shop.high, seed=count * number + index, **options
+                policy, **known, price_low=shop.low, price_high=shop.high, seed=count * number + index
             ).step
         scores.append(module.play(shop, pricer, np.random.default_rng(index)))
     return scores
 
 
-def scores_in(name: str, families: Mapping[str, Any], policies: Sequence[str], **options: Any) -> str:
+def scores_in(name: str, families: Mapping[str, Any], policies: Sequence[str]) -> str:
     rules = [rule for rule in RULES if rule.startswith("baseline:") or rule in vars(shops_module(name))]
     with on_every_core() as pool:
         jobs = {
-            policy: [pool.submit(family_scores, name, policy, *one, **options) for one in enumerate(families.values())]
+            policy: [pool.submit(family_scores, name, policy, *one) for one in enumerate(families.values())]
             for policy in (*policies, *rules)
         }
         found = {policy: np.array([job.result() for job in own]) for policy, own in jobs.items()}

@@ -60,10 +60,16 @@ def start(margin: Array, has_stock: Array) -> DemandFilter:
     return DemandFilter(mean, covariance, size, (none, none), none, Noise.prior(none).log_variance, *[none] * 5)
 
 
+def elasticity_spread(size: Array) -> Array:
+    """The prior's standard deviation of an elasticity that is expected to have this `size`."""
+    return 0.6 * size + 0.5
+
+
 def _prior_variances(size: Array) -> Array:
     """(8, P), with 0 for the level."""
     one = 1 + 0 * size
-    spreads = 0 * size, 0.6 * size + 0.5, size * (0.7 + 0.2 * size), one, one, 0.7 * one, 0.5 * size + 0.7, 0.3 * size
+    own = 0 * size, elasticity_spread(size), size * (0.7 + 0.2 * size), one, one, 0.7 * one
+    spreads = *own, 0.5 * size + 0.7, 0.3 * size
     return namespace(size).stack(spreads) ** 2
 
 

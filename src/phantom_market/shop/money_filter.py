@@ -72,8 +72,12 @@ class MoneyFilter(NamedTuple):
 
 
 class CostMove(NamedTuple):
-    """own: (P,), in log cost. by_hypothesis: (H, P), what it does to log valuations. general: (P,), their mean."""
+    """cost: (P,), the new one, or 0 if it is unknown. own: (P,), its move in the log.
 
+    by_hypothesis: (H, P), what that does to log valuations. general: (P,), their mean.
+    """
+
+    cost: Array
     own: Array
     by_hypothesis: Array
     general: Array
@@ -88,7 +92,7 @@ def start(prior_size: Array) -> MoneyFilter:
 
 
 def _prior_variance(size: Array) -> Array:
-    return (0.6 * size + 0.5) ** 2
+    return demand_filter.elasticity_spread(size) ** 2
 
 
 def _by_hypothesis(values: Array, like: Array) -> Array:
@@ -112,23 +116,23 @@ def cost_move(state: MoneyFilter, cost: Array, listed: Array) -> CostMove:
     # The mean counts in full only if all costs moved alike.
     shared = mean * mean**2 / (mean_square + 1e-12)
     each = _by_hypothesis(_FOLLOWS_SHARED, own) * shared + _by_hypothesis(_FOLLOWS_OWN, own) * own
-    return CostMove(own, each, (_chances(state) * each).sum(axis=0))
+    return CostMove(xp.where(cost > 0, cost, 0.0), own, each, (_chances(state) * each).sum(axis=0))
 
 
 def add_step(
     state: MoneyFilter,
     units: Array,
     move: Array,
-    cost: Array,
+    moved: CostMove,
     listed: Array,
     before: DemandFilter,
     after: DemandFilter,
 ) -> MoneyFilter:
-    """After a step at this `cost`, whose log prices changed by `move`. `units` may be NaN. All are (P,).
+    """After a step whose log prices changed by `move` (P,), and whose costs have `moved`. `units` may be NaN.
 
     The demand filter `before` and `after` the step says how visits changed, and whether there is an outage.
     """
-    xp, moved = namespace(units, move, state.cost), cost_move(state, cost, listed)
+    xp = namespace(units, move, state.cost)
     is_known = ~xp.isnan(units) & listed
     units, weight = xp.where(is_known, units, 0.0), is_known * (1 - after.outage)
     visits_change = demand_filter.visits_change(before, after.log_visits)
@@ -145,7 +149,7 @@ def add_step(
         beliefs=_corrected(ahead._replace(level=level), update),
         noise=update.noise,
         evidence=xp.maximum(evidence - evidence.max(axis=0), -_MOST_EVIDENCE),
-        cost=xp.where(cost > 0, cost, 0.0),
+        cost=moved.cost,
         index=state.index + moved.general,
         shifts=tuple(
             keep * old + before.has_record * shift for keep, old in zip(_SHIFT_KEEPS, state.shifts, strict=True)

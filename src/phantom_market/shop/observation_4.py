@@ -13,7 +13,7 @@ import numpy as np
 
 from phantom_market.common.arrays import Array, namespace
 from phantom_market.shop import money_filter, observation_2, observation_3
-from phantom_market.shop.knowledge import Catalogue, News, Traffic
+from phantom_market.shop.knowledge import Catalogue, News, Traffic, without_sold_out
 from phantom_market.shop.money_filter import MoneyFilter
 from phantom_market.shop.settings import Settings
 from phantom_market.shop.waves import PRODUCT_PERIODS, SHOP_PERIODS, waves
@@ -52,15 +52,15 @@ def add_step(
 ) -> Records:
     """The records after a step at `prices` and at this unit `cost`, each (P,). A cost that is NaN has not changed."""
     xp, listed, old = namespace(prices, traffic.units, records.money.cost), records.sales.listed, records.money
-    last_worth = xp.exp(old.index)
-    worth = xp.exp(old.index + money_filter.cost_move(old, cost, listed).general)
+    moved = money_filter.cost_move(old, cost, listed)
+    last_worth, worth = xp.exp(old.index), xp.exp(old.index + moved.general)
     # Dividing NaN itself would make the gradient NaN.
     is_seen = news.competitor_price > 0
     theirs = xp.where(is_seen, xp.where(is_seen, news.competitor_price, 1.0) / worth, np.nan)
     real_news = news._replace(competitor_price=theirs)
     real = observation_3.add_step(settings, records.real, traffic, prices / worth, previous / last_worth, real_news)
-    units, move = xp.where(news.sold_out, np.nan, traffic.units), xp.log(prices / previous)
-    money = money_filter.add_step(old, units, move, cost, listed, records.real.demand, real.demand)
+    units, move = without_sold_out(traffic, news.sold_out).units, xp.log(prices / previous)
+    money = money_filter.add_step(old, units, move, moved, listed, records.real.demand, real.demand)
     return Records(real, money, records.seed, records.clock + np.uint32(1))
 
 

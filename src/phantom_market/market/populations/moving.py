@@ -17,7 +17,7 @@ from phantom_market.market.parts.traffic import Seasons
 from phantom_market.market.populations.classic import Ranges
 from phantom_market.market.populations.dynamic import DYNAMIC_RANGES, WIDE_IN_DYNAMIC, has, usual_trade
 from phantom_market.market.populations.streams import Draws, Streams, between
-from phantom_market.market.populations.varied import VARIED_RANGES, varied_shops, with_departures
+from phantom_market.market.populations.varied import VARIED_RANGES, chance_ranges, varied_shops, with_departures
 from phantom_market.market.populations.wide import WIDE_RANGES
 
 _SHARE = Range(SHARE)
@@ -30,10 +30,7 @@ _CHANCES = {
 }
 # Each is the flag `--<name>_range`, beside those of the varied population.
 MOVING_RANGES: dict[str, tuple[tuple[float, float], Rule, str]] = {
-    **{
-        f"{name}_chance": ((chance, chance), _SHARE, f"probability that a shop has {what}")
-        for name, (chance, what) in _CHANCES.items()
-    },
+    **chance_ranges(_CHANCES),
     "moving_trend": ((-0.003, 0.008), Range(Number(-0.05, 0.05)), "steady change per step in the log; uniform"),
     "moving_walk": ((0.005, 0.05), Range(Number(0, 0.2)), "standard deviation of a random walk's steps; uniform"),
     "moving_shifts": ((0.008, 0.025), _SHARE, "probability per step of a lasting jump; uniform"),

@@ -43,12 +43,19 @@ _CHANCES = {
     "myopic": (0.5, "prices that were set as if its competitor would not follow"),
     "competitor_habit": (0.3, "a competitor with a given extra habit, such as promotions (there are six)"),
 }
+
+
+def chance_ranges(chances: Mapping[str, tuple[float, str]]) -> dict[str, tuple[tuple[float, float], Rule, str]]:
+    """The ranges that `has` reads, from each departure's chance and what a shop then has."""
+    return {
+        f"{name}_chance": ((chance, chance), _SHARE, f"probability that a shop has {what}")
+        for name, (chance, what) in chances.items()
+    }
+
+
 # Each is the flag `--<name>_range`, beside those of the dynamic population.
 VARIED_RANGES: dict[str, tuple[tuple[float, float], Rule, str]] = {
-    **{
-        f"{name}_chance": ((chance, chance), _SHARE, f"probability that a shop has {what}")
-        for name, (chance, what) in _CHANCES.items()
-    },
+    **chance_ranges(_CHANCES),
     "small_products": (
         (-5, 5),
         Range(Number(-100, 100)),
