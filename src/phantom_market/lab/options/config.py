@@ -14,7 +14,7 @@ from phantom_market.lab.options.world import WORLD_OPTIONS, parts_of, pins_of, r
 from phantom_market.market.fields import DEFAULT_PRODUCTS, Parts, fields_of, parts_in_use, without_own
 from phantom_market.market.parts.own import targets
 from phantom_market.market.populations.classic import RANGE_RULES, Ranges
-from phantom_market.market.populations.distribution import POPULATION_RANGES, other_ranges
+from phantom_market.market.populations.distribution import default_ranges, other_ranges
 from phantom_market.shop.settings import SETTING_RULES, Settings
 
 
@@ -69,7 +69,7 @@ class Config(RunOptions):
         ranges = {name: field.range for name, field in fields.items() if field.range}
         if not is_reference(self.population):
             ranges |= vars(self.ranges)
-        ranges |= {name: default for name, (default, _, _) in POPULATION_RANGES.get(self.population, {}).items()}
+        ranges |= default_ranges(self.population)
         ranges |= self.part_ranges
         options = {
             **{name: getattr(self, name) for name in _PLAIN},

@@ -69,12 +69,16 @@ _DRAWS = {
 }
 
 
+def default_ranges(population: str) -> dict[str, tuple[float, float]]:
+    return {name: default for name, (default, _, _) in POPULATION_RANGES.get(population, {}).items()}
+
+
 @functools.cache
 def drawn_parts(population: str) -> Parts:
     """The built-in parts that every market of a population has. A user's sampler declares none."""
     if population not in _DRAWS:
         return ()
-    return parts_in_use((), _DRAWS[population](Streams("train", 0), 1, 1, Ranges(), {}, {}))
+    return parts_in_use((), _DRAWS[population](Streams("train", 0), 1, 1, Ranges(), default_ranges(population), {}))
 
 
 def owner_of(name: str) -> str:
@@ -159,7 +163,8 @@ class Distribution:
             return stack_fields(rows, self.parts)
 
         if draw := _DRAWS.get(self.population):
-            drawn |= draw(streams, n, self.n_products, self.ranges, self.part_ranges, self._pins_to_draw_with)
+            ranges = default_ranges(self.population) | dict(self.part_ranges)
+            drawn |= draw(streams, n, self.n_products, self.ranges, ranges, self._pins_to_draw_with)
             fields = fields_of(parts_in_use(self.parts, {**drawn, **self.pins}))
             if len(curves := curves_of(self.parts)) > 1:  # A user's curve takes the place of ours.
                 drawn["demand"] = curves[1].name

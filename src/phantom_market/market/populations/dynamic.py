@@ -7,7 +7,7 @@ explains the choices.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -120,11 +120,22 @@ DYNAMIC_RANGES: dict[str, tuple[tuple[float, float], Rule, str]] = {
 WIDE_IN_DYNAMIC = WIDE_RANGES | {"units": ((0.5, 1000), *WIDE_RANGES["units"][1:])}
 
 
+class UsualTrade(NamedTuple):
+    """price: the reference price, or with normal demand the best one. units: about what people buy there in a step."""
+
+    price: NDArray
+    units: NDArray
+    cost: NDArray
+
+    @property
+    def margin(self) -> NDArray:
+        return np.clip(1 - self.cost / self.price, 0.02, 1)
+
+
 def draw_dynamic(
     streams: Streams, n: int, n_products: int, classic: Ranges, ranges: Mapping[str, Any], pins: Mapping[str, Any]
 ) -> dict[str, Any]:
     """The drawn fields, each (n, 1) or (n, P). Every shop draws every field, so that a pin can switch a part on."""
-    ranges = {name: ranges.get(name, default) for name, (default, _, _) in (WIDE_IN_DYNAMIC | DYNAMIC_RANGES).items()}
     draws = Draws(streams, 0, n, n_products, ranges, pins)
     return with_dynamic_parts(draws, draw_shop(draws, classic))
 
@@ -147,13 +158,12 @@ def draw_shop(draws: Draws, classic: Ranges, is_myopic: Any = False) -> dict[str
 
 
 def with_dynamic_parts(draws: Draws, shop: Mapping[str, Any]) -> dict[str, Any]:
-    pinned = {name: draws.pinned(name, column) for name, column in shop.items()}
-    price, units = usual_trade(pinned)
+    usual = usual_trade(draws, shop)
     gain = draws.pinned("gain_sensitivity", has(draws, "memory") * draws.ranged("gain_sensitivity"))
     return {
         **shop,
-        **_competitor_prices(draws, price, pinned["unit_cost"]),
-        **_stock(draws, units, pinned["unit_cost"]),
+        **_competitor_prices(draws, usual),
+        **_stock(draws, usual.units, usual.cost),
         "gain_sensitivity": gain,
         "loss_sensitivity": gain * draws.ranged("loss_aversion"),
         "watcher_share": has(draws, "watcher") * draws.ranged("watcher_share"),
@@ -168,8 +178,9 @@ def has(draws: Draws, name: str) -> NDArray:
     return draws.uniform(f"has {name}") < draws.ranged(f"{name}_chance")
 
 
-def usual_trade(shop: Mapping[str, NDArray]) -> tuple[NDArray, NDArray]:
-    """The reference price, or with normal demand the best one, and about what people buy there in a step."""
+def usual_trade(draws: Draws, drawn: Mapping[str, NDArray]) -> UsualTrade:
+    """Of the shops with the `drawn` fields, in which the pins replace what was drawn."""
+    shop = {name: draws.pinned(name, column) for name, column in drawn.items()}
     is_normal, best, most = shop["demand"] == "normal", shop["price_high"], -np.inf
     for place in np.linspace(0, 1, 33):
         price = between((shop["price_low"], shop["price_high"]), place, log=True)
@@ -179,7 +190,7 @@ def usual_trade(shop: Mapping[str, NDArray]) -> tuple[NDArray, NDArray]:
     people = shop["traffic"] * people_share(shop)
     popularity = shop["popularity"] * np.ones_like(willing)
     units = BUY * people * willing * popularity / popularity.sum(axis=1, keepdims=True)
-    return np.where(is_normal, best, shop["reference_price"]), units
+    return UsualTrade(np.where(is_normal, best, shop["reference_price"]), units, shop["unit_cost"])
 
 
 def _stock(draws: Draws, units: NDArray, cost: NDArray) -> dict[str, NDArray]:
@@ -205,10 +216,9 @@ def _competitor(draws: Draws) -> dict[str, NDArray]:
     return {name: draws.pinned(name, column) for name, column in drawn.items()}
 
 
-def _competitor_prices(draws: Draws, price: NDArray, cost: NDArray) -> dict[str, NDArray]:
-    margin = np.clip(1 - cost / price, 0.02, 1)
+def _competitor_prices(draws: Draws, usual: UsualTrade) -> dict[str, NDArray]:
+    spread = draws.spread("competitor_level", each=False) * draws.spread("competitor_spread")
     return {
-        "competitor_price": price
-        * (draws.spread("competitor_level", each=False) * draws.spread("competitor_spread")) ** margin,
-        "competitor_floor": cost + draws.ranged("competitor_margin") * margin * price,
+        "competitor_price": usual.price * spread**usual.margin,
+        "competitor_floor": usual.cost + draws.ranged("competitor_margin") * usual.margin * usual.price,
     }

@@ -42,7 +42,6 @@ def draw_marketplace(
     streams: Streams, n: int, n_products: int, classic: Ranges, ranges: Mapping[str, Any], pins: Mapping[str, Any]
 ) -> dict[str, Any]:
     """The drawn fields. They do not depend on the number of sellers, which takes the first few of each list."""
-    ranges = {name: ranges.get(name, default) for name, (default, _, _) in MARKETPLACE_RANGES.items()}
     draws = Draws(streams, 0, n, n_products, ranges, pins)
     drawn = {name: draws.ranged(name) for name in ("delegated_share", "first_offer_share")}
     drawn |= {name: draws.ranged(name, log=True) for name in ("people_sensitivity", "agent_sensitivity")}

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from phantom_market.common.rules import SHARE, Number, Range, Rule
 from phantom_market.market.parts.traffic import Seasons
 from phantom_market.market.populations.classic import Ranges
-from phantom_market.market.populations.dynamic import DYNAMIC_RANGES, WIDE_IN_DYNAMIC, has, usual_trade
+from phantom_market.market.populations.dynamic import has, usual_trade
 from phantom_market.market.populations.streams import Draws, Streams, between
-from phantom_market.market.populations.varied import VARIED_RANGES, chance_ranges, varied_shops, with_departures
+from phantom_market.market.populations.varied import chance_ranges, varied_shops, with_departures
 from phantom_market.market.populations.wide import WIDE_RANGES
 
 _SHARE = Range(SHARE)
@@ -63,18 +63,15 @@ def draw_moving(
     streams: Streams, n: int, n_products: int, classic: Ranges, ranges: Mapping[str, Any], pins: Mapping[str, Any]
 ) -> dict[str, Any]:
     """The drawn fields, each (n, 1) or (n, P)."""
-    defaults = WIDE_IN_DYNAMIC | DYNAMIC_RANGES | VARIED_RANGES | MOVING_RANGES
-    ranges = {name: ranges.get(name, default) for name, (default, _, _) in defaults.items()}
     draws = Draws(streams, 0, n, n_products, ranges, pins)
     departures = {f"moving_{what}": {"room": ranges["moving_room"]} for what in _WAYS} | {"repricer": _REPRICER}
     shop = varied_shops(dataclasses.replace(draws, ranges=with_departures(draws, departures)), classic)
-    pinned = {name: draws.pinned(name, column) for name, column in shop.items()}
-    margin = np.clip(1 - pinned["unit_cost"] / usual_trade(pinned)[0], 0.02, 1).mean(axis=1, keepdims=True)
+    margin = usual_trade(draws, shop).margin.mean(axis=1, keepdims=True)
     for what in _WAYS:
         shop |= _movement(draws, what, np.minimum(margin / _FULL_MARGIN[what], 1) if what in _FULL_MARGIN else 1.0)
     is_seasonal = has(draws, "seasonal")
     # Bounds with little room must follow the money, or a cost would soon reach them.
-    is_narrow = has(draws, "tight") | (pinned["demand"] == "normal")
+    is_narrow = has(draws, "tight") | (draws.pinned("demand", shop["demand"]) == "normal")
     return shop | {
         "money_bounds": 1.0 * (is_narrow | (draws.uniform("money_bounds") < _BOUNDS_FOLLOW)),
         "season": np.where(is_seasonal, draws.ranged("strong_season"), shop["season"]),

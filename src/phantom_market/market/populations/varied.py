@@ -15,14 +15,7 @@ from numpy.typing import NDArray
 from phantom_market.common.demand import MOST_TRAFFIC
 from phantom_market.common.rules import SHARE, Number, Range, Rule
 from phantom_market.market.populations.classic import Ranges
-from phantom_market.market.populations.dynamic import (
-    DYNAMIC_RANGES,
-    WIDE_IN_DYNAMIC,
-    draw_shop,
-    has,
-    usual_trade,
-    with_dynamic_parts,
-)
+from phantom_market.market.populations.dynamic import draw_shop, has, usual_trade, with_dynamic_parts
 from phantom_market.market.populations.streams import Draws, Streams, whole_between
 from phantom_market.market.populations.wide import WIDE_RANGES, disturbances
 
@@ -138,8 +131,6 @@ def draw_varied(
     streams: Streams, n: int, n_products: int, classic: Ranges, ranges: Mapping[str, Any], pins: Mapping[str, Any]
 ) -> dict[str, Any]:
     """The drawn fields, each (n, 1) or (n, P). A departure takes the place of a range, but never of a pin."""
-    defaults = WIDE_IN_DYNAMIC | DYNAMIC_RANGES | VARIED_RANGES
-    ranges = {name: ranges.get(name, default) for name, (default, _, _) in defaults.items()}
     return varied_shops(Draws(streams, 0, n, n_products, ranges, pins), classic)
 
 
@@ -147,14 +138,12 @@ def varied_shops(usual: Draws, classic: Ranges) -> dict[str, Any]:
     ranges, pins = with_departures(usual, _departures(usual)), {"popularity": _popularity(usual), **usual.pins}
     draws = dataclasses.replace(usual, ranges=ranges, pins=pins)
     shop = _enlivened(draws, draw_shop(draws, classic, has(draws, "myopic")))
-    pinned = {name: draws.pinned(name, column) for name, column in shop.items()}
-    price = usual_trade(pinned)[0]
-    margin = np.clip(1 - pinned["unit_cost"] / price, 0.02, 1)
+    trade = usual_trade(draws, shop)
     return {
         **with_dynamic_parts(draws, shop),
         **_competitor_habits(draws, shop),
         "records": np.where(has(draws, "sales_only"), "sales", shop["records"]),
-        "price_point": price * draws.spread("price_point_spread") ** margin,
+        "price_point": trade.price * draws.spread("price_point_spread") ** trade.margin,
         "price_point_drop": has(draws, "price_point") * draws.ranged("price_point_drop"),
         "price_point_width": draws.ranged("price_point_width", log=True),
         "outage_chance": has(draws, "closing") * draws.ranged("outage_rate"),
@@ -198,7 +187,7 @@ def _popularity(draws: Draws) -> NDArray:
 
 def _enlivened(draws: Draws, shop: Mapping[str, Any]) -> dict[str, Any]:
     """The wide population's normal shops all have 100 visits, no noise and one `eta_ux`, which gives them away."""
-    units = usual_trade({name: draws.pinned(name, column) for name, column in shop.items()})[1]
+    units = usual_trade(draws, shop).units
     wanted = draws.ranged("units", log=True) * (units > 0).sum(axis=1, keepdims=True)
     traffic = np.minimum(shop["traffic"] * wanted / (units.sum(axis=1, keepdims=True) + 1e-9), MOST_TRAFFIC)
     is_lively = has(draws, "lively") & (shop["demand"] == "normal")

@@ -103,7 +103,6 @@ def draw_wide(
     added_elasticity: (n, 1), what other parts add to its size, which the costs allow for.
     start_margin: (n, 1), where above 0, the one margin at which all of a shop's prices start.
     """
-    ranges = {name: ranges.get(name, default) for name, (default, _, _) in WIDE_RANGES.items()}
     first, base = Draws(streams, 0, n, n_products, ranges, pins), draw_classic(streams, n, n_products, classic, {})
     agents = {name: first.pinned(name, base[name]) for name in ("alpha", "robust_radius", "agent_quotes")}
     is_normal = first.pinned("demand", np.where(first.uniform("kind") < _NORMAL_SHARE, "normal", "elastic")) == "normal"
