@@ -128,7 +128,7 @@ def test_value_learners_bootstrap_at_truncation_only_and_obey_the_mask(module, o
 class Steering(Probe):
     """Two steps from x = -1 or 1. An action a moves x to x + a, and costs a² plus the square of the new x."""
 
-    def whole_episodes(self, state, policy, aftermath, long_lived, bonus):
+    def whole_episodes(self, state, policy, *options):
         x, reward = 2 * state.pipeline_state - 1, 0.0
         for clock in (0.0, 1.0):
             action = policy(steering_obs(x, clock))[:, 0]

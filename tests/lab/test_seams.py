@@ -1,5 +1,6 @@
 """What a user's part can do: limit sales, keep books, show features, and say what it is."""
 
+import json
 from pathlib import Path
 from typing import ClassVar
 
@@ -127,6 +128,27 @@ def test_apg_gains_nothing_from_an_episodes_end():
 
     cut_off, played_out = (jax.jit(jax.grad(reward), static_argnums=1)(0.01, aftermath) for aftermath in (0, 30))
     assert abs(played_out) < 0.05 * cut_off
+
+
+def test_apg_can_take_an_unseen_competitors_prices_as_given():
+    # The competitor matches the last price. A move that it has not yet followed adds share / (2 * scale) = 1 to the
+    # size of the elasticity.
+    settings = pm.Settings(episode_length=2, margin_floor=-1)
+    shop = {"n_products": 1, "demand": "elastic", "elasticity": -2, "unit_cost": 20, "traffic": 1000}
+    shop |= {"reference_price": 50, "start_price": 50, "price_low": 25, "price_high": 100, "willing_share": 0.01}
+    shop |= {"competitor_share": 0.5, "competitor_scale": 0.25, "competitor_follow": 1}
+    shop |= {"alpha": 0, "robust_radius": 0, "lambda_coi": 0, "eta_ux": 0}
+    Path("shops.json").write_text(json.dumps([shop | {"competitor_seen": seen} for seen in (0, 1)]))
+    env = PopulationEnv(settings, solve(settings, pm.load_markets("shops.json"), "m"), opens_shops=False)
+    state = env.start(jax.device_put(make_shard(env.population)), KEY, 2)
+
+    def reward(moves):
+        return env.whole_episodes(state, lambda obs: moves, lead_unseen=False)[0]
+
+    unseen, seen = jax.jit(jax.grad(reward))(jnp.zeros((2, 1)))[:, 0]
+    # The shop's log price is up by one move and then by two, and the competitor's by none and then by one.
+    unfollowed = 3 * (50 / (50 - 20) - 2 - 1)
+    assert unseen / seen == pytest.approx(unfollowed / (unfollowed + 1), rel=0.01)
 
 
 class Shelf(pm.Part):

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import in_process
-from scipy import special
+from scipy import optimize, special
 
 import phantom_market as pm
 from phantom_market.lab.evaluation import best_results
@@ -40,6 +40,7 @@ SHOPS = {
     "competitor": RIVAL,
     "memory": {"gain_sensitivity": 1.5, "loss_sensitivity": 2.5, "price_memory": 0.85, "start_price": 70},
     "watchers": {"watcher_share": 0.4},
+    "rising valuations": {"stock": 1200, "stock_periods": STEPS, "salvage": 5, "valuation_trend": 0.005},
 }
 LOGS = np.linspace(np.log(25), np.log(90), 301)
 
@@ -72,6 +73,16 @@ def test_with_stock_it_charges_the_fluid_price(shops, name):
     assert np.median(prices) == pytest.approx(fluid, rel=3e-3)
     assert planned(shops, name) == pytest.approx(30 * (fluid - 5), rel=5e-3)
     assert shops.oracle.prices[list(SHOPS).index(name), 0] == pytest.approx(fluid, rel=2e-3)
+
+
+def test_with_stock_and_rising_valuations_every_step_has_the_same_marginal_revenue(shops):
+    # Demand falls by a factor e for each 20 * level in price, so the marginal revenue is the price less that amount.
+    level = np.exp(0.005 * np.arange(STEPS))
+    marginal = optimize.brentq(lambda marginal: demand(marginal / level + 20).sum() - 1200, 5, 90)
+    best = marginal + 20 * level
+    prices = best_results.planned_prices(SETTINGS, shops, list(SHOPS).index("rising valuations"), 0)
+    assert np.median(np.abs(prices[:, 0] / best - 1)) < 0.005
+    assert planned(shops, "rising valuations") == pytest.approx(np.mean((best - 5) * demand(best / level)), rel=5e-3)
 
 
 def by_dynamic_programming(step, state):

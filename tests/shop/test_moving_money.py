@@ -104,14 +104,15 @@ def test_pretrained_passes_on_a_general_rise_in_full_and_a_suppliers_only_in_par
     assert np.mean(found) == pytest.approx(1, abs=0.035)
 
 
-@pytest.mark.parametrize("cost", [0, 1e-6, 1e6])
-def test_a_wild_cost_for_one_step_does_no_lasting_harm(cost):
-    rng, pricer = np.random.default_rng(0), pm.Pricer(prices=[10], unit_cost=20 / 3, seed=0)
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("cost", [0, 1e-6, 2 / 3, 200 / 3, 1e6])
+def test_a_wild_cost_for_one_step_does_no_lasting_harm(cost, seed):
+    rng, pricer = np.random.default_rng(seed), pm.Pricer(prices=[10], unit_cost=20 / 3, seed=seed)
     path = [
         pricer.step(rng.poisson(demand(pricer.prices, 10)), unit_cost=cost if step == 30 else 20 / 3)
         for step in range(STEPS)
     ]
-    assert np.mean(path[-20:]) == pytest.approx(10, rel=0.1)
+    assert np.mean(path[-20:]) == pytest.approx(10, rel=0.05)
 
 
 def test_a_pricer_saved_with_version_4_still_loads():

@@ -110,12 +110,13 @@ def cost_move(state: MoneyFilter, cost: Array, listed: Array) -> CostMove:
     xp = namespace(cost, state.cost)
     is_known = (cost > 0) & (state.cost > 0) & listed
     own = xp.log(xp.where(is_known, cost, 1.0) / xp.where(is_known, state.cost, 1.0))
-    own = xp.clip(own, -_LARGEST_COST_MOVE, _LARGEST_COST_MOVE)
-    count = xp.maximum(is_known.sum(axis=-1, keepdims=True), 1).astype(np.float32)
-    mean, mean_square = (values.sum(axis=-1, keepdims=True) / count for values in (own, own**2))
+    may_be_money = is_known & (xp.abs(own) <= _LARGEST_COST_MOVE)
+    credible, own = may_be_money * own, xp.clip(own, -_LARGEST_COST_MOVE, _LARGEST_COST_MOVE)
+    count = xp.maximum(may_be_money.sum(axis=-1, keepdims=True), 1).astype(np.float32)
+    mean, mean_square = (values.sum(axis=-1, keepdims=True) / count for values in (credible, credible**2))
     # The mean counts in full only if all costs moved alike.
     shared = mean * mean**2 / (mean_square + 1e-12)
-    each = _by_hypothesis(_FOLLOWS_SHARED, own) * shared + _by_hypothesis(_FOLLOWS_OWN, own) * own
+    each = _by_hypothesis(_FOLLOWS_SHARED, own) * shared + _by_hypothesis(_FOLLOWS_OWN, own) * credible
     return CostMove(xp.where(cost > 0, cost, 0.0), own, each, (_chances(state) * each).sum(axis=0))
 
 

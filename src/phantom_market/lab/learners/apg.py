@@ -17,7 +17,7 @@ import numpy as np
 from phantom_market.common.arrays import Array, namespace, sigmoid
 from phantom_market.common.errors import InputError
 from phantom_market.common.options import Option
-from phantom_market.common.rules import NOT_NEGATIVE, POSITIVE, SHARE, choice
+from phantom_market.common.rules import NOT_NEGATIVE, POSITIVE, SHARE, choice, switch
 from phantom_market.lab.learners.base import Learner
 from phantom_market.lab.learners.epochs import Work
 from phantom_market.lab.learners.spec import PolicySpec
@@ -101,6 +101,10 @@ class APG(Learner):
         # A policy that has stopped testing cannot find out that a rival's moves have misled it.
         "price_test_bonus": Option(
             SHARE, "reward slow random price tests of about this share of the margin (observation version 4)", 0.0
+        ),
+        # Two copies of a policy that leads unseen followers would lead each other towards a monopoly's prices.
+        "lead_unseen_competitors": Option(
+            switch, "let the policy learn that a competitor whose prices it cannot see may follow its own", True
         ),
     }
     defaults: ClassVar = {
@@ -188,7 +192,9 @@ class APG(Learner):
         def one_round(carry: Carry, key: Array, progress: Array) -> tuple[Carry, dict[str, Array]]:
             def loss(params: Any) -> tuple[Array, Any]:
                 policy = functools.partial(act, params)
-                reward, after = env.whole_episodes(carry.env_state, policy, aftermath, long_lived, bonus)
+                reward, after = env.whole_episodes(
+                    carry.env_state, policy, aftermath, long_lived, bonus, config.lead_unseen_competitors
+                )
                 return -reward, after
 
             (policy_loss, after), gradients = jax.value_and_grad(loss, has_aux=True)(carry.params)

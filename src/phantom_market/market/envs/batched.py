@@ -25,6 +25,7 @@ from phantom_market.market.books import expected_books
 from phantom_market.market.dynamics import ShopState, training_steps
 from phantom_market.market.envs.agent_shares import ShareDraws
 from phantom_market.market.params import Market
+from phantom_market.market.parts.competitor import unseen_prices_as_given
 from phantom_market.market.populations.solved import MarketSet
 from phantom_market.market.runtime.programs import in_32_bits
 from phantom_market.shop.settings import Settings
@@ -238,6 +239,7 @@ class PopulationEnv(Env):
         aftermath: int = 0,
         long_lived: int = 0,
         bonus: Callable[[jax.Array], jax.Array] | None = None,
+        lead_unseen: bool = True,
     ) -> tuple[jax.Array, State]:
         """Plays a fresh episode in every environment, differentiably: the mean expected reward, and the state after.
 
@@ -245,6 +247,7 @@ class PopulationEnv(Env):
         `policy` then also takes whether a step is one of those, in which its weights must get no gradient.
         The first `long_lived` environments mostly go on in the shops of their last episodes, records and all.
         `bonus` gives each environment a further reward for its observation, which also adds to the gradient alone.
+        Without `lead_unseen`, the gradient leaves out how an unseen competitor answers the shop's prices.
         """
         key, start_key, steps_key = noise.split(state.info["key"], 3)
         shard, episodes = self._begin(state.info["shard"], np.ones(len(state.obs), bool), start_key)
@@ -262,6 +265,8 @@ class PopulationEnv(Env):
             if aftermath:
                 states = jax.vmap(effects.near_end, (0, 0, None))(shop.market, shop.part_states, steps_left)
                 shop = shop.replace(part_states=states)
+            if not lead_unseen:
+                shop = shop.replace(part_states=jax.vmap(unseen_prices_as_given)(shop.market, shop.part_states))
             obs = self._observe(shop)
             action = policy(obs, steps_left <= aftermath) if aftermath else policy(obs)
             step = self._advance(shop, action, keys)

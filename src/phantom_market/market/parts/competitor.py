@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -109,6 +109,16 @@ class Competitor(Dynamic):
     def shown_in_plots(self, market: Market, state: RivalPrices) -> Mapping[str, Array]:
         xp = namespace(state.last)
         return {"competitor's price": xp.where(market.competitor_share > 0, xp.exp(state.last), np.nan)}
+
+
+def unseen_prices_as_given(market: Market, states: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The parts' `states`, with no gradient through the prices of a competitor that the shop never records."""
+    import jax
+
+    def as_given(value: Array) -> Array:
+        return jax.numpy.where(market.competitor_seen > 0, value, jax.lax.stop_gradient(value))
+
+    return tuple(jax.tree.map(as_given, state) if isinstance(state, RivalPrices) else state for state in states)
 
 
 def _aim(market: Market, prices: Array) -> Array:

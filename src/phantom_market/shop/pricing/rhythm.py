@@ -37,7 +37,7 @@ class Nudge(NamedTuple):
     steps: int
 
 
-_BESIDE_FIXED_WAVES, _BESIDE_RANDOM_WAVES = Nudge(0.12, 2), Nudge(0.1, 1)
+_BESIDE_FIXED_WAVES, _BESIDE_RANDOM_WAVES = Nudge(0.12, 2), Nudge(0.08, 1)
 
 
 def random_seed() -> int:
