@@ -105,7 +105,7 @@ def test_pretrained_passes_on_a_general_rise_in_full_and_a_suppliers_only_in_par
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("cost", [0, 1e-6, 2 / 3, 200 / 3, 1e6])
+@pytest.mark.parametrize("cost", [0, 1e-6, 2 / 3, 4, 12, 200 / 3, 1e6])
 def test_a_wild_cost_for_one_step_does_no_lasting_harm(cost, seed):
     rng, pricer = np.random.default_rng(seed), pm.Pricer(prices=[10], unit_cost=20 / 3, seed=seed)
     path = [

@@ -88,11 +88,25 @@ def add_step(state: DemandFilter, traffic: Traffic, move: Array, competitor_move
     state = _at_new_prices(state, move, competitor_move, others_move)
 
     # Visits are a regressor whose coefficient is known to be 1. They take out seasons and promotions.
-    has_visits = ~xp.isnan(traffic.visits) & ~xp.isnan(traffic.units)
-    log_visits = xp.where(has_visits, xp.log(xp.where(has_visits, traffic.visits, 0.0) + 0.5), state.log_visits)
+    log_visits = latest_log_visits(state, traffic)
     jump = visits_change(state, log_visits)
     state = state._replace(covariance=state.covariance + doubt_from(jump) * _only_level(jump), log_visits=log_visits)
     return _updated(state, state.mean[LEVEL] + jump, traffic.units)
+
+
+def latest_log_visits(state: DemandFilter, traffic: Traffic) -> Array:
+    xp = namespace(traffic.units, state.mean)
+    has_visits = ~xp.isnan(traffic.visits) & ~xp.isnan(traffic.units)
+    return xp.where(has_visits, xp.log(xp.where(has_visits, traffic.visits, 0.0) + 0.5), state.log_visits)
+
+
+def outage_chance(state: DemandFilter, level: Array, units: Array) -> Array:
+    """(P,): the chance that these `units` are those of an outage, given the forecast `level` of their log."""
+    xp, noise = namespace(units, level), Noise(state.log_noise, state.noise_evidence, state.bias)
+    before = _OUTAGE_BEGINS + (_OUTAGE_LASTS - _OUTAGE_BEGINS) * state.outage
+    variance = xp.maximum(state.covariance[LEVEL, LEVEL], 0.0) + noise.variance
+    chance_of_none = xp.exp(-xp.log(1 + xp.exp(level) * variance) / variance)
+    return (units <= 0) * before / (before + (1 - before) * chance_of_none)
 
 
 def visits_change(state: DemandFilter, log_visits: Array) -> Array:
@@ -134,10 +148,7 @@ def _updated(state: DemandFilter, level: Array, units: Array) -> DemandFilter:
     level = count_update.forecast(level, state.has_record, units)
     noise = Noise(state.log_noise, state.noise_evidence, state.bias)
 
-    before = _OUTAGE_BEGINS + (_OUTAGE_LASTS - _OUTAGE_BEGINS) * state.outage
-    variance = xp.maximum(doubt[LEVEL], 0.0) + noise.variance
-    chance_of_none = xp.exp(-xp.log(1 + xp.exp(level) * variance) / variance)
-    outage = (units <= 0) * before / (before + (1 - before) * chance_of_none)
+    outage = outage_chance(state, level, units)
     update = count_update.update(level, doubt[LEVEL], noise, units, is_known * (1 - outage))
 
     covariance = (1 - _FORGETTING) * (state.covariance - (update.shrinking * doubt)[:, None] * doubt)

@@ -18,6 +18,7 @@ from phantom_market.common.arrays import Array, namespace
 from phantom_market.shop import count_update, demand_filter
 from phantom_market.shop.count_update import Noise
 from phantom_market.shop.demand_filter import DemandFilter
+from phantom_market.shop.knowledge import Traffic
 from phantom_market.shop.observation_2 import squashed
 
 # Whether each holds under each hypothesis.
@@ -121,24 +122,19 @@ def cost_move(state: MoneyFilter, cost: Array, listed: Array) -> CostMove:
 
 
 def add_step(
-    state: MoneyFilter,
-    units: Array,
-    move: Array,
-    moved: CostMove,
-    listed: Array,
-    before: DemandFilter,
-    after: DemandFilter,
+    state: MoneyFilter, traffic: Traffic, move: Array, cost: Array, listed: Array, before: DemandFilter
 ) -> MoneyFilter:
-    """After a step whose log prices changed by `move` (P,), and whose costs have `moved`. `units` may be NaN.
+    """After a step at this unit `cost`, whose log prices changed by `move`, each (P,). Its units may be NaN.
 
-    The demand filter `before` and `after` the step says how visits changed, and whether there is an outage.
+    The demand filter from `before` the step has the last visits, and the chance that an outage is going on.
     """
-    xp = namespace(units, move, state.cost)
-    is_known = ~xp.isnan(units) & listed
-    units, weight = xp.where(is_known, units, 0.0), is_known * (1 - after.outage)
-    visits_change = demand_filter.visits_change(before, after.log_visits)
+    xp, moved = namespace(traffic.units, move, state.cost), cost_move(state, cost, listed)
+    is_known = ~xp.isnan(traffic.units) & listed
+    units = xp.where(is_known, traffic.units, 0.0)
+    visits_change = demand_filter.visits_change(before, demand_filter.latest_log_visits(before, traffic))
     ahead = _at_new_prices(state.beliefs, move - moved.by_hypothesis, visits_change, before.prior_size)
     level = count_update.forecast(ahead.level, before.has_record, units)
+    weight = is_known * (1 - demand_filter.outage_chance(before, (_chances(state) * level).sum(axis=0), units))
     update = count_update.update(level, ahead.level_variance, state.noise, units, weight)
 
     fit = -0.5 * xp.log(update.usual) - 0.5 * (_DEGREES + 1) * xp.log(1 + update.error**2 / _DEGREES)
@@ -146,17 +142,20 @@ def add_step(
     evidence = (weight * fit).sum(axis=-1, keepdims=True) / xp.sqrt(xp.maximum(weight.sum(axis=-1, keepdims=True), 1.0))
     evidence += _EVIDENCE_KEEPS * state.evidence
     shift = (_chances(state) * (state.beliefs.trend + update.gain * ahead.level_variance)).sum(axis=0)
+    evidence = xp.maximum(evidence - evidence.max(axis=0), -_MOST_EVIDENCE)
+    # The step's own sales settle most of the doubt about a large move, and the index would keep a wrong guess for ever.
+    general = (_chances(state._replace(evidence=evidence)) * moved.by_hypothesis).sum(axis=0)
     return MoneyFilter(
         beliefs=_corrected(ahead._replace(level=level), update),
         noise=update.noise,
-        evidence=xp.maximum(evidence - evidence.max(axis=0), -_MOST_EVIDENCE),
+        evidence=evidence,
         cost=moved.cost,
-        index=state.index + moved.general,
+        index=state.index + general,
         shifts=tuple(
             keep * old + before.has_record * shift for keep, old in zip(_SHIFT_KEEPS, state.shifts, strict=True)
         ),
-        cost_offset=_COST_KEEPS * state.cost_offset + moved.own - moved.general,
-        index_offset=_COST_KEEPS * state.index_offset + moved.general,
+        cost_offset=_COST_KEEPS * state.cost_offset + moved.own - general,
+        index_offset=_COST_KEEPS * state.index_offset + general,
     )
 
 

@@ -52,15 +52,14 @@ def add_step(
 ) -> Records:
     """The records after a step at `prices` and at this unit `cost`, each (P,). A cost that is NaN has not changed."""
     xp, listed, old = namespace(prices, traffic.units, records.money.cost), records.sales.listed, records.money
-    moved = money_filter.cost_move(old, cost, listed)
-    last_worth, worth = xp.exp(old.index), xp.exp(old.index + moved.general)
+    uncensored, move = without_sold_out(traffic, news.sold_out), xp.log(prices / previous)
+    money = money_filter.add_step(old, uncensored, move, cost, listed, records.real.demand)
+    last_worth, worth = xp.exp(old.index), xp.exp(money.index)
     # Dividing NaN itself would make the gradient NaN.
     is_seen = news.competitor_price > 0
     theirs = xp.where(is_seen, xp.where(is_seen, news.competitor_price, 1.0) / worth, np.nan)
     real_news = news._replace(competitor_price=theirs)
     real = observation_3.add_step(settings, records.real, traffic, prices / worth, previous / last_worth, real_news)
-    units, move = without_sold_out(traffic, news.sold_out).units, xp.log(prices / previous)
-    money = money_filter.add_step(old, units, move, moved, listed, records.real.demand, real.demand)
     return Records(real, money, records.seed, records.clock + np.uint32(1))
 
 
