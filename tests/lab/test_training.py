@@ -4,6 +4,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 from typing import ClassVar
 
@@ -298,3 +299,21 @@ def test_a_config_is_built_once_unless_jax_finds_other_devices_than_expected(exp
     config = pm.train()
     assert [one.platform for one in built] == built_for
     assert (config.tag, config.platform, config.steps) == ("scaling_n100_s0", "cpu", 1_000_000)
+
+
+class StoppedWhileWaiting(pm.Learner):
+    """A signal lands where `Condition.wait` has released its lock, so that leaving the block raises a RuntimeError."""
+
+    def act(self, spec, params, obs, key):
+        return 0 * spec.layout.split(obs)[0][..., 0]
+
+    def train(self, context):
+        with (lock := threading.Lock()):
+            lock.release()
+            raise KeyboardInterrupt
+
+
+def test_an_interrupt_that_breaks_a_lock_is_still_an_interrupt():
+    with pytest.raises(KeyboardInterrupt, match="Stopped and saved"):
+        pm.train(**TINY, algo=StoppedWhileWaiting, tag="r")
+    assert strict_json(Path("runs/r.json"))["status"] == "interrupted"

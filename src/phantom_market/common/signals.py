@@ -61,6 +61,20 @@ def catching_signals(at_once: bool = False) -> Iterator[Stop]:
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
 
+@contextlib.contextmanager
+def keeping_interrupts() -> Iterator[None]:
+    """Raises an interrupt again if an error has replaced it, as happens when it lands while a lock is awaited."""
+    try:
+        yield
+    except Exception as error:
+        earlier = error.__context__
+        while earlier and not isinstance(earlier, KeyboardInterrupt):
+            earlier = earlier.__context__
+        if earlier:
+            raise earlier from None
+        raise
+
+
 def watch_signals() -> threading.Event:
     """Listens for signals in a thread, because Python runs no handler until a compiled epoch returns.
 

@@ -17,7 +17,7 @@ from phantom_market.common.named import is_importable, named_in, reason_of
 from phantom_market.common.options import as_command
 from phantom_market.common.progress import activity, progress_bar
 from phantom_market.common.records import History, RunLog
-from phantom_market.common.signals import catching_signals
+from phantom_market.common.signals import catching_signals, keeping_interrupts
 from phantom_market.lab.evaluation.policy_checks import clicks_caveat
 from phantom_market.lab.evaluation.rivals import find_rivals, with_rivals
 from phantom_market.lab.evaluation.splits import drawn_split, file_split, scoring_conditions
@@ -105,22 +105,23 @@ def run(prepared: Prepared) -> RunLog:
                 return f"Stopped and saved at step {step:,}. To go on, {_how_to_resume(prepared.flags)}"
 
             try:
-                if jax.process_count() == 1:  # Several hosts must stop together, at the end of an epoch.
-                    stop.at_once, stop.rescue = True, save_and_explain
-                    stop.check()
-                supervisor.open()
-                if plan.epochs:
-                    context = TrainingContext(
-                        config=config,
-                        plan=plan,
-                        population=sets["train"],
-                        start=start,
-                        report=supervisor.report,
-                        dataset=inputs.dataset,
-                        data_options=data_options_of(config),
-                    )
-                    learner.train(context)
-                document = supervisor.finish()
+                with keeping_interrupts():
+                    if jax.process_count() == 1:  # Several hosts must stop together, at the end of an epoch.
+                        stop.at_once, stop.rescue = True, save_and_explain
+                        stop.check()
+                    supervisor.open()
+                    if plan.epochs:
+                        context = TrainingContext(
+                            config=config,
+                            plan=plan,
+                            population=sets["train"],
+                            start=start,
+                            report=supervisor.report,
+                            dataset=inputs.dataset,
+                            data_options=data_options_of(config),
+                        )
+                        learner.train(context)
+                    document = supervisor.finish()
             except KeyboardInterrupt as error:
                 raise Interrupted(getattr(error, "signal", 2), save_and_explain()) from None
             except Exception as error:
