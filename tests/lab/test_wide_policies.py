@@ -121,7 +121,7 @@ def test_history_is_watched_and_not_scored():
 @pytest.mark.xdist_group("pretrained")
 def test_the_pretrained_policy_beats_climbing_which_beats_holding():
     assert PRETRAINED.stat().st_size < 300_000
-    wide = {"population": "wide", "n_markets": 64, "episodes": 1}
+    wide = {"population": "wide", "n_markets": 64, "episodes": 1, "worst_share": False}
     ours = pm.evaluate("pretrained", **wide, against=["baseline:climb", "baseline:static"])
     assert ours["on"] == "64 held-out wide markets"
     assert "clicks" not in ours["note"]
