@@ -49,6 +49,10 @@ class DemandFilter(NamedTuple):
     outage: Array
     has_record: Array
 
+    @property
+    def noise(self) -> Noise:
+        return Noise(self.log_noise, self.noise_evidence, self.bias)
+
 
 def start(margin: Array, has_stock: Array) -> DemandFilter:
     """`margin` (P,) is at the starting prices. With limited stock, a wide one says little about the elasticity."""
@@ -102,9 +106,9 @@ def latest_log_visits(state: DemandFilter, traffic: Traffic) -> Array:
 
 def outage_chance(state: DemandFilter, level: Array, units: Array) -> Array:
     """(P,): the chance that these `units` are those of an outage, given the forecast `level` of their log."""
-    xp, noise = namespace(units, level), Noise(state.log_noise, state.noise_evidence, state.bias)
+    xp = namespace(units, level)
     before = _OUTAGE_BEGINS + (_OUTAGE_LASTS - _OUTAGE_BEGINS) * state.outage
-    variance = xp.maximum(state.covariance[LEVEL, LEVEL], 0.0) + noise.variance
+    variance = xp.maximum(state.covariance[LEVEL, LEVEL], 0.0) + state.noise.variance
     chance_of_none = xp.exp(-xp.log(1 + xp.exp(level) * variance) / variance)
     return (units <= 0) * before / (before + (1 - before) * chance_of_none)
 
@@ -146,10 +150,8 @@ def _updated(state: DemandFilter, level: Array, units: Array) -> DemandFilter:
     xp, is_known = namespace(units, level), ~namespace(units).isnan(units)
     units, doubt = xp.where(is_known, units, 0.0), state.covariance[LEVEL]
     level = count_update.forecast(level, state.has_record, units)
-    noise = Noise(state.log_noise, state.noise_evidence, state.bias)
-
     outage = outage_chance(state, level, units)
-    update = count_update.update(level, doubt[LEVEL], noise, units, is_known * (1 - outage))
+    update = count_update.update(level, doubt[LEVEL], state.noise, units, is_known * (1 - outage))
 
     covariance = (1 - _FORGETTING) * (state.covariance - (update.shrinking * doubt)[:, None] * doubt)
     covariance += _diagonal(_FORGETTING * _prior_variances(state.prior_size)) + update.drift * _only_level(level)

@@ -106,6 +106,11 @@ def _chances(state: MoneyFilter) -> Array:
     return odds / odds.sum(axis=0)
 
 
+def _expected(state: MoneyFilter, values: Array) -> Array:
+    """The mean of `values` (H, P) over the hypotheses, by their chances."""
+    return (_chances(state) * values).sum(axis=0)
+
+
 def cost_move(state: MoneyFilter, cost: Array, listed: Array) -> CostMove:
     """From the last cost to this `cost` (P,). One that is 0 or NaN has not moved."""
     xp = namespace(cost, state.cost)
@@ -118,7 +123,7 @@ def cost_move(state: MoneyFilter, cost: Array, listed: Array) -> CostMove:
     # The mean counts in full only if all costs moved alike.
     shared = mean * mean**2 / (mean_square + 1e-12)
     each = _by_hypothesis(_FOLLOWS_SHARED, own) * shared + _by_hypothesis(_FOLLOWS_OWN, own) * credible
-    return CostMove(xp.where(cost > 0, cost, 0.0), own, each, (_chances(state) * each).sum(axis=0))
+    return CostMove(xp.where(cost > 0, cost, 0.0), own, each, _expected(state, each))
 
 
 def add_step(
@@ -134,17 +139,17 @@ def add_step(
     visits_change = demand_filter.visits_change(before, demand_filter.latest_log_visits(before, traffic))
     ahead = _at_new_prices(state.beliefs, move - moved.by_hypothesis, visits_change, before.prior_size)
     level = count_update.forecast(ahead.level, before.has_record, units)
-    weight = is_known * (1 - demand_filter.outage_chance(before, (_chances(state) * level).sum(axis=0), units))
+    weight = is_known * (1 - demand_filter.outage_chance(before, _expected(state, level), units))
     update = count_update.update(level, ahead.level_variance, state.noise, units, weight)
 
     fit = -0.5 * xp.log(update.usual) - 0.5 * (_DEGREES + 1) * xp.log(1 + update.error**2 / _DEGREES)
     # Products share shocks, so many of them count as fewer.
     evidence = (weight * fit).sum(axis=-1, keepdims=True) / xp.sqrt(xp.maximum(weight.sum(axis=-1, keepdims=True), 1.0))
     evidence += _EVIDENCE_KEEPS * state.evidence
-    shift = (_chances(state) * (state.beliefs.trend + update.gain * ahead.level_variance)).sum(axis=0)
+    shift = _expected(state, state.beliefs.trend + update.gain * ahead.level_variance)
     evidence = xp.maximum(evidence - evidence.max(axis=0), -_MOST_EVIDENCE)
     # The step's own sales settle most of the doubt about a large move, and the index would keep a wrong guess for ever.
-    general = (_chances(state._replace(evidence=evidence)) * moved.by_hypothesis).sum(axis=0)
+    general = _expected(state._replace(evidence=evidence), moved.by_hypothesis)
     return MoneyFilter(
         beliefs=_corrected(ahead._replace(level=level), update),
         noise=update.noise,

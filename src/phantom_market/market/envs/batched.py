@@ -275,7 +275,8 @@ class PopulationEnv(Env):
                 books.metrics["objective"] / shop.oracle_objective * alive for books in (step.expected, step.books)
             )
             if bonus:
-                expected += bonus(obs) - jax.lax.stop_gradient(bonus(obs))
+                extra = bonus(obs)
+                expected += extra - jax.lax.stop_gradient(extra)
             figures = jnp.stack([expected, sampled, jnp.ones(alive.shape)], axis=-1) * is_own[:, None]
             return (step.state.replace(market=None), alive & ~step.terminated), figures
 

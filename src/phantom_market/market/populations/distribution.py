@@ -51,7 +51,6 @@ def _sampler(label: str, raw: Any) -> Named:
     return named
 
 
-population_rule = OursOrYours(("classic", "wide", "dynamic", "varied", "moving", "marketplace"), _sampler)
 # The ranges that a population has beside the classic ones, each with its default, rule and meaning.
 POPULATION_RANGES = {
     "wide": WIDE_RANGES,
@@ -67,6 +66,7 @@ _DRAWS = {
     "moving": draw_moving,
     "marketplace": draw_marketplace,
 }
+population_rule = OursOrYours(("classic", *_DRAWS), _sampler)
 
 
 def default_ranges(population: str) -> dict[str, tuple[float, float]]:
